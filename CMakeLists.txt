@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(batchfeed LANGUAGES C CXX)
+
+option(BATCHFEED_JPEG "Decode JPEG with libjpeg-turbo, if it is found" ON)
+option(BATCHFEED_PNG "Decode PNG with libpng, if it is found" ON)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+
+# The core knows nothing of Python; native/bindings/ alone does.
+file(GLOB core_sources CONFIGURE_DEPENDS native/*/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/native/bindings/[^/]*$")
+add_library(core STATIC ${core_sources})
+target_include_directories(core PUBLIC native)
+target_link_libraries(core PUBLIC Threads::Threads)
+# Without fused multiply-adds, the portable and the SIMD kernels round alike.
+target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno)
+
+if(BATCHFEED_JPEG)
+  find_package(JPEG)
+endif()
+if(JPEG_FOUND)
+  # Window decoding is an extension that only libjpeg-turbo has.
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
+  set(CMAKE_REQUIRED_LIBRARIES ${JPEG_LIBRARIES})
+  check_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" JPEG_IS_TURBO)
+endif()
+if(JPEG_FOUND AND JPEG_IS_TURBO)
+  target_link_libraries(core PUBLIC JPEG::JPEG)
+  target_compile_definitions(core PRIVATE BATCHFEED_JPEG)
+else()
+  message(WARNING "Building without libjpeg-turbo: Pillow will decode JPEGs, at about half the speed.")
+endif()
+
+if(BATCHFEED_PNG)
+  find_package(PNG 1.6)
+endif()
+if(PNG_FOUND)
+  target_link_libraries(core PUBLIC PNG::PNG)
+  target_compile_definitions(core PRIVATE BATCHFEED_PNG)
+else()
+  message(WARNING "Building without libpng: Pillow will decode PNGs.")
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+target_link_libraries(_native PRIVATE core)
+install(TARGETS _native LIBRARY DESTINATION batchfeed)

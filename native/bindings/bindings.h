@@ -1,0 +1,68 @@
+// What the binding files share. Only this folder knows Python.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <initializer_list>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/dtype.h"
+#include "base/errors.h"
+#include "codecs/picture.h"
+#include "pool/pool.h"
+
+namespace batchfeed::bindings {
+
+namespace nb = nanobind;
+
+// A contiguous input array. Bind it with noconvert(), or a mismatch makes a hidden copy.
+template <class T, size_t kRank = 1>
+using In = nb::ndarray<const T, nb::ndim<kRank>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+using Out = nb::ndarray<nb::numpy, T>;
+
+// A new, uninitialised NumPy array.
+template <class T>
+Out<T> new_array(std::initializer_list<size_t> shape) {
+  size_t size = 1;
+  for (const size_t side : shape) size *= side;
+  T* data = new T[size];
+  const nb::capsule owner(data, [](void* memory) noexcept { delete[] static_cast<T*>(memory); });
+  return Out<T>(data, shape, owner);
+}
+
+DType dtype_of(nb::dlpack::dtype dtype);
+
+// A column of byte strings.
+struct Blobs {
+  std::vector<Bytes> items;
+};
+
+// A column of inputs to the renderer.
+struct Pictures {
+  std::vector<Picture> items;
+  std::vector<nb::object> borrowed;  // the Python objects that hold their bytes
+};
+
+// (row, cause, errno) for each row that failed.
+using Faults = std::vector<std::tuple<size_t, std::string, int>>;
+
+// Runs `task` for each row without the GIL.
+Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task);
+
+void bind_pool(nb::module_& module);
+void bind_hash(nb::module_& module);
+void bind_blobs(nb::module_& module);
+void bind_pictures(nb::module_& module);
+void bind_render(nb::module_& module);
+
+}  // namespace batchfeed::bindings

@@ -1,0 +1,53 @@
+// These keep the GIL: they take microseconds, and getting it back can take milliseconds.
+#include "base/hash.h"
+
+#include "bindings/bindings.h"
+
+namespace batchfeed::bindings {
+namespace {
+
+Out<uint64_t> fold_each(const In<uint64_t>& keys, const In<int64_t>& values) {
+  require(keys.size() == values.size() || keys.size() == 1, "keys and values differ in length");
+  const size_t step = keys.size() == 1 ? 0 : 1;
+  Out<uint64_t> results = new_array<uint64_t>({values.size()});
+  for (size_t i = 0; i < values.size(); ++i) results.data()[i] = fold(keys(i * step), values(i));
+  return results;
+}
+
+Out<uint64_t> fold_all(const In<uint64_t>& keys, uint64_t value) {
+  Out<uint64_t> results = new_array<uint64_t>({keys.size()});
+  for (size_t i = 0; i < keys.size(); ++i) results.data()[i] = fold(keys(i), value);
+  return results;
+}
+
+Out<double> uniform(const In<uint64_t>& keys, uint64_t first, size_t count) {
+  Out<double> results = new_array<double>({keys.size(), count});
+  double* to = results.data();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    for (size_t k = 0; k < count; ++k) *to++ = unit_interval(fold(keys(i), first + k));
+  }
+  return results;
+}
+
+Out<int64_t> permute(const In<uint64_t>& keys, const In<int64_t>& positions, int64_t size) {
+  require(keys.size() == positions.size(), "keys and positions differ in length");
+  const Permutation permutation(size);
+  Out<int64_t> results = new_array<int64_t>({keys.size()});
+  for (size_t i = 0; i < keys.size(); ++i) {
+    require(positions(i) >= 0 && positions(i) < size, "a position is out of range");
+    results.data()[i] = static_cast<int64_t>(permutation(keys(i), positions(i)));
+  }
+  return results;
+}
+
+}  // namespace
+
+void bind_hash(nb::module_& module) {
+  const auto keys = nb::arg("keys").noconvert();
+  module.def("fold", fold_all, keys, nb::arg("value"));
+  module.def("fold_each", fold_each, keys, nb::arg("values").noconvert());
+  module.def("uniform", uniform, keys, nb::arg("first"), nb::arg("count"));
+  module.def("permute", permute, keys, nb::arg("positions").noconvert(), nb::arg("size"));
+}
+
+}  // namespace batchfeed::bindings

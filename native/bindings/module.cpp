@@ -1,0 +1,26 @@
+// The extension module. Its Python signatures and docs are in batchfeed/_native.pyi.
+#include "bindings/bindings.h"
+#include "codecs/jpeg.h"
+#include "codecs/png.h"
+#include "kernels/kernels.h"
+
+NB_MODULE(_native, module) {
+  using namespace batchfeed;
+  using namespace batchfeed::bindings;
+
+  // A program may well exit with a loader still running.
+  nb::set_leak_warnings(false);
+
+  const auto text = [](const char* value) {
+    return value ? nb::object(nb::str(value)) : nb::none();
+  };
+  module.attr("JPEG") = text(jpeg::version());
+  module.attr("PNG") = text(png::version());
+  module.attr("SIMD") = text(kernels().name);
+
+  bind_pool(module);
+  bind_hash(module);
+  bind_blobs(module);
+  bind_pictures(module);
+  bind_render(module);
+}

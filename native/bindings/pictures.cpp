@@ -1,0 +1,113 @@
+#include <climits>
+
+#include "bindings/bindings.h"
+
+namespace batchfeed::bindings {
+
+DType dtype_of(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
+    const auto candidate = static_cast<DType>(i);
+    const Code code = with_type(candidate, [](auto element) {
+      using T = decltype(element);
+      if (std::is_same_v<T, bool>) return Code::Bool;
+      if (!std::is_integral_v<T>) return Code::Float;
+      return std::is_signed_v<T> ? Code::Int : Code::UInt;
+    });
+    if (dtype.code == static_cast<uint8_t>(code) && dtype.bits == 8 * size_of(candidate)) {
+      return candidate;
+    }
+  }
+  throw nb::type_error("pixels cannot have this dtype");
+}
+
+namespace {
+
+// Rows, frames, height, width, channels.
+using Pixels = nb::ndarray<nb::ro, nb::ndim<5>, nb::c_contig, nb::device::cpu>;
+
+Picture* rows_from(Pictures& pictures, size_t first, size_t count) {
+  require(first + count <= pictures.items.size(), "there is no such row");
+  return pictures.items.data() + first;
+}
+
+void put_pixels(Pictures& pictures, size_t first, const nb::object& array) {
+  const auto pixels = nb::cast<Pixels>(array, false);
+  for (size_t axis = 1; axis < 5; ++axis) {
+    require(pixels.shape(axis) <= INT_MAX && (pixels.shape(axis) > 0 || axis == 1),
+            "a picture's side is out of range");
+  }
+  Picture picture;
+  picture.format = Format::raw;
+  picture.frames = static_cast<int>(pixels.shape(1));
+  picture.shape = {static_cast<int>(pixels.shape(2)), static_cast<int>(pixels.shape(3)),
+                   static_cast<int>(pixels.shape(4)), dtype_of(pixels.dtype())};
+  picture.bytes = {nullptr, static_cast<const uint8_t*>(pixels.data()),
+                   picture.frames * picture.shape.bytes()};
+  Picture* rows = rows_from(pictures, first, pixels.shape(0));
+  for (size_t i = 0; i < pixels.shape(0); ++i, picture.bytes.data += picture.bytes.size) {
+    rows[i] = picture;
+  }
+  pictures.borrowed.push_back(array);
+}
+
+void put_encoded(Pictures& pictures, size_t first, const Blobs& blobs, int mode, bool exif,
+                 int64_t max_pixels) {
+  require(mode >= 0 && mode <= static_cast<int>(Mode::index), "unknown mode");
+  Picture* rows = rows_from(pictures, first, blobs.items.size());
+  for (size_t i = 0; i < blobs.items.size(); ++i) {
+    rows[i] = Picture();
+    rows[i].bytes = blobs.items[i];
+    rows[i].decoding = {static_cast<Mode>(mode), exif, max_pixels};
+  }
+}
+
+// Headers take about a microsecond each, so they are read here, with the GIL.
+std::pair<std::vector<size_t>, Faults> probe(Pictures& pictures, Lane* lane) {
+  std::vector<size_t> foreign, suspect;
+  Faults faults;
+  for (size_t row = 0; row < pictures.items.size(); ++row) {
+    try {
+      if (pictures.items[row].probe()) suspect.push_back(row);
+      if (pictures.items[row].format == Format::foreign) foreign.push_back(row);
+    } catch (const BadSample& bad) {
+      faults.emplace_back(row, bad.what(), bad.error_number);
+    }
+  }
+  if (lane && !suspect.empty()) {
+    const auto verify = [&](size_t i) { pictures.items[suspect[i]].verify(); };
+    for (const auto& [i, cause, error_number] :
+         run_rows(*lane, Phase::read, suspect.size(), verify)) {
+      faults.emplace_back(suspect[i], cause, error_number);
+    }
+  }
+  return {std::move(foreign), std::move(faults)};
+}
+
+Out<int64_t> shapes(const Pictures& pictures) {
+  Out<int64_t> table = new_array<int64_t>({pictures.items.size(), 5});
+  int64_t* to = table.data();
+  for (const Picture& picture : pictures.items) {
+    const Shape& shape = picture.shape;
+    *to++ = picture.frames;
+    *to++ = picture.transposed() ? shape.width : shape.height;
+    *to++ = picture.transposed() ? shape.height : shape.width;
+    *to++ = shape.channels;
+    *to++ = static_cast<int64_t>(shape.dtype);
+  }
+  return table;
+}
+
+}  // namespace
+
+void bind_pictures(nb::module_& module) {
+  nb::class_<Pictures>(module, "Pictures")
+      .def("__init__",
+           [](Pictures* self, size_t rows) { new (self) Pictures{std::vector<Picture>(rows), {}}; })
+      .def("put_pixels", put_pixels)
+      .def("put_encoded", put_encoded)
+      .def("probe", probe, nb::arg("lane").none())
+      .def("shapes", shapes);
+}
+
+}  // namespace batchfeed::bindings

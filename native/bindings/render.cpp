@@ -1,0 +1,70 @@
+#include <climits>
+
+#include "bindings/bindings.h"
+#include "render/program.h"
+
+namespace batchfeed::bindings {
+namespace {
+
+using InstructionTuple = std::tuple<std::string, In<double, 2>, std::optional<In<bool>>>;
+using NormalizationTuple = std::tuple<std::vector<double>, std::vector<double>, double>;
+using Output = nb::ndarray<nb::ndim<5>, nb::c_contig, nb::device::cpu>;
+
+Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
+  const auto& [name, parameters, active] = tuple;
+  require(parameters.shape(0) == rows || parameters.shape(0) == 1, "parameters do not match rows");
+  require(!active || active->size() == rows, "a row mask does not match the rows");
+  return {operation_named(name), parameters.data(), static_cast<int>(parameters.shape(1)),
+          parameters.shape(0) == 1 ? 0 : parameters.shape(1), active ? active->data() : nullptr};
+}
+
+void add_destinations(const Output& output, bool planar, std::vector<Destination>& destinations) {
+  const auto side = [&](size_t axis) {
+    require(output.shape(axis) <= INT_MAX, "an output's side is out of range");
+    return static_cast<int>(output.shape(axis));
+  };
+  Slot slot{planar ? Shape{side(3), side(4), side(2)} : Shape{side(2), side(3), side(4)}};
+  slot.dtype = dtype_of(output.dtype());
+  slot.plane = planar ? static_cast<size_t>(slot.height) * slot.width : 0;
+  slot.data = static_cast<uint8_t*>(output.data());
+  for (size_t i = 0; i < output.shape(0); ++i, slot.data += side(1) * slot.bytes()) {
+    destinations.push_back({slot, side(1)});
+  }
+}
+
+Faults render(Lane& lane, const Pictures& pictures,
+              const std::vector<InstructionTuple>& instructions, const std::vector<Output>& outputs,
+              const std::optional<NormalizationTuple>& normalization, bool planar, double padding,
+              bool allow_reduction) {
+  const size_t rows = pictures.items.size();
+  Program program;
+  for (const InstructionTuple& tuple : instructions) {
+    program.instructions.push_back(instruction_of(tuple, rows));
+  }
+  if (normalization) {
+    const auto& [mean, deviation, max_value] = *normalization;
+    program.normalization = {mean, deviation, max_value};
+  }
+  program.padding = padding;
+  program.allow_reduction = allow_reduction;
+
+  std::vector<Destination> destinations;
+  for (const Output& output : outputs) add_destinations(output, planar, destinations);
+  require(destinations.size() == rows, "the outputs do not match the rows");
+
+  return run_rows(lane, Phase::render, rows, [&](size_t row) {
+    const int64_t decoding = program.run(row, pictures.items[row], destinations[row]);
+    if (decoding > 0) lane.decode_time += decoding;
+  });
+}
+
+}  // namespace
+
+void bind_render(nb::module_& module) {
+  module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
+             nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
+             nb::arg("normalization") = nb::none(), nb::arg("planar") = false,
+             nb::arg("padding") = 0.0, nb::arg("allow_reduction") = true);
+}
+
+}  // namespace batchfeed::bindings

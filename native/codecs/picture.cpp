@@ -1,0 +1,72 @@
+#include "codecs/picture.h"
+
+#include <string>
+
+#include "base/errors.h"
+#include "codecs/jpeg.h"
+#include "codecs/png.h"
+
+namespace batchfeed {
+namespace {
+
+void check_size(int64_t height, int64_t width, int64_t max_pixels) {
+  const auto claim = [&] {
+    return "the header claims " + std::to_string(width) + "x" + std::to_string(height) + " pixels";
+  };
+  if (height <= 0 || width <= 0 || height > INT32_MAX || width > INT32_MAX) {
+    throw BadSample(claim());
+  }
+  if (height * width > max_pixels) {
+    throw BadSample(claim() + ", over the limit of " + std::to_string(max_pixels) +
+                    " (max_pixels)");
+  }
+}
+
+bool probe_jpeg(Picture& picture) {
+  const jpeg::Header header = jpeg::read_header(picture.bytes);
+  check_size(header.height, header.width, picture.decoding.max_pixels);
+  const Mode mode = picture.decoding.mode;
+  const bool grey = header.components == 1;
+  if (!jpeg::version() || !header.supported || (mode == Mode::index && !grey)) return false;
+  const int channels = mode == Mode::gray || (grey && mode != Mode::rgb) ? 1 : 3;
+  picture.format = Format::jpeg;
+  picture.shape = {header.height, header.width, channels, DType::u8};
+  picture.orientation = picture.decoding.exif ? header.orientation : 1;
+  return !jpeg::ends_with_marker(picture.bytes);
+}
+
+void probe_png(Picture& picture) {
+  const png::Header header = png::read_header(picture.bytes);
+  check_size(header.height, header.width, picture.decoding.max_pixels);
+  if (!png::version() || picture.decoding.exif) return;
+  if (picture.decoding.mode == Mode::index && !header.one_band()) return;
+  picture.format = Format::png;
+  picture.shape = header.shape(picture.decoding.mode);
+}
+
+}  // namespace
+
+bool Picture::probe() {
+  if (format != Format::foreign) return false;
+  if (bytes.size == 0) throw BadSample("it is empty");
+  if (jpeg::matches(bytes)) return probe_jpeg(*this);
+  if (png::matches(bytes)) probe_png(*this);
+  return false;
+}
+
+void Picture::verify() const {
+  // The last row at the smallest scale takes all of the stream and little else.
+  Scratch scratch;
+  fetch(0, {(shape.height - 1) / 8, 0, 1, 1}, 8, scratch);
+}
+
+Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const {
+  if (format == Format::jpeg) return jpeg::decode(bytes, shape, window, reduction, scratch);
+  if (format == Format::png)
+    return png::decode(bytes, shape, decoding.mode, scratch).window(window);
+  require(format == Format::raw, "the picture has not been decoded");
+  auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
+  return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
+}
+
+}  // namespace batchfeed

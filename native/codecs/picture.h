@@ -1,0 +1,48 @@
+// One row's input: pixels in memory, or a file that the core can decode.
+#pragma once
+
+#include "base/image.h"
+
+namespace batchfeed {
+
+// In the order of MODES in batchfeed/codecs/encoded.py.
+enum class Mode : uint8_t { rgb, gray, unchanged, index };
+
+struct Decoding {
+  Mode mode = Mode::rgb;
+  bool exif = false;
+  int64_t max_pixels = 0;
+};
+
+enum class Format : uint8_t {
+  foreign,  // bytes that the core does not decode, or has not looked at yet
+  raw,
+  jpeg,
+  png,
+};
+
+struct Picture {
+  Format format = Format::foreign;
+  Shape shape;  // of one frame as stored, after conversion to the mode
+  int frames = 1;
+  int orientation = 1;  // as EXIF numbers it
+  Bytes bytes;
+  Decoding decoding;
+
+  bool transposed() const { return orientation > 4; }
+
+  // Reads the format and shape from the header. Returns true if only `verify` can show whether
+  // the file is whole. Throws BadSample.
+  bool probe();
+
+  // Decodes to the end and throws BadSample if data is missing.
+  void verify() const;
+
+  // Whether `fetch` accepts a `reduction` of 2, 4 or 8.
+  bool reducible() const { return format == Format::jpeg; }
+
+  // The pixels of `window`, given in the coordinates of the picture shrunk by `reduction`.
+  Image fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const;
+};
+
+}  // namespace batchfeed

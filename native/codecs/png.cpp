@@ -1,0 +1,149 @@
+#include "codecs/png.h"
+
+#include <cstdio>
+#include <cstring>
+
+#include "base/errors.h"
+
+#ifdef BATCHFEED_PNG
+#include <png.h>
+#endif
+
+namespace batchfeed::png {
+
+constexpr int kColour = 2, kPalette = 3, kAlpha = 4;
+
+Shape Header::shape(Mode mode) const {
+  Shape shape{static_cast<int>(height), static_cast<int>(width), mode == Mode::rgb ? 3 : 1};
+  if (mode == Mode::unchanged) {
+    const bool alpha = colour_type == kPalette ? transparent : (colour_type & kAlpha) != 0;
+    shape.channels = (colour_type & kColour ? 3 : 1) + (alpha ? 1 : 0);
+  }
+  if (depth == 16 && (mode == Mode::unchanged || mode == Mode::index)) shape.dtype = DType::u16;
+  return shape;
+}
+
+bool matches(const Bytes& bytes) {
+  return bytes.size >= 8 && std::memcmp(bytes.data, "\x89PNG\r\n\x1a\n", 8) == 0;
+}
+
+Header read_header(const Bytes& bytes) {
+  Header header;
+  // A chunk is its length, its name, the body and a checksum.
+  for (size_t at = 8; at + 12 <= bytes.size; at += size_t{12} + big_endian32(bytes.data + at)) {
+    const auto is = [&](const char* name) {
+      return std::memcmp(bytes.data + at + 4, name, 4) == 0;
+    };
+    const uint8_t* body = bytes.data + at + 8;
+    if (at == 8) {
+      if (!is("IHDR")) throw BadSample("the PNG is damaged: it has no header");
+      if (bytes.size < at + 25) break;
+      header = {big_endian32(body + 4), big_endian32(body), body[8], body[9]};
+    }
+    if (is("tRNS")) header.transparent = true;
+    if (is("IDAT")) return header;
+  }
+  throw BadSample("the PNG is truncated: it ends before its pixels");
+}
+
+#ifdef BATCHFEED_PNG
+namespace {
+
+class Decoder {
+ public:
+  explicit Decoder(const Bytes& bytes) : bytes_(bytes) {
+    const auto on_error = [](png_structp png, png_const_charp cause) {
+      auto& self = *static_cast<Decoder*>(png_get_error_ptr(png));
+      std::snprintf(self.message_, sizeof self.message_, "%s", cause);
+      png_longjmp(png, 1);
+    };
+    const auto on_warning = [](png_structp, png_const_charp) {};
+    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning);
+    info_ = png_create_info_struct(png_);
+  }
+  ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  Image decode(const Shape& shape, Mode mode, Scratch& scratch) {
+    if (!info_) throw std::bad_alloc();
+    // Nothing between here and libpng may own an object with a destructor.
+    if (setjmp(png_jmpbuf(png_)) != 0) {
+      if (ran_out_) throw BadSample("the PNG is truncated");
+      throw BadSample(std::string("the PNG is damaged: ") + message_);
+    }
+    return read(shape, mode, scratch);
+  }
+
+ private:
+  static void supply(png_structp png, png_bytep to, size_t count) {
+    auto& self = *static_cast<Decoder*>(png_get_io_ptr(png));
+    self.ran_out_ = count > self.bytes_.size - self.at_;
+    if (self.ran_out_) png_error(png, "truncated");
+    std::memcpy(to, self.bytes_.data + self.at_, count);
+    self.at_ += count;
+  }
+
+  void request(const Shape& shape, Mode mode) {
+    if (mode == Mode::index) {
+      png_set_packing(png_);
+    } else if (png_get_color_type(png_, info_) == kPalette) {
+      png_set_palette_to_rgb(png_);
+      if (shape.channels == 4) png_set_add_alpha(png_, 0xFF, PNG_FILLER_AFTER);
+    } else if (png_get_bit_depth(png_, info_) < 8) {
+      png_set_expand_gray_1_2_4_to_8(png_);
+    }
+    if (shape.channels % 2 == 1) png_set_strip_alpha(png_);
+    if (mode == Mode::rgb) png_set_gray_to_rgb(png_);
+    if (shape.dtype == DType::u8) png_set_strip_16(png_);
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+    png_set_swap(png_);
+#endif
+  }
+
+  Image read(Shape shape, Mode mode, Scratch& scratch) {
+    png_set_read_fn(png_, this, supply);
+    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // max_pixels is the limit
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // text, profiles
+    png_read_info(png_, info_);
+    request(shape, mode);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    if (mode == Mode::gray && png_get_channels(png_, info_) == 3) shape.channels = 3;
+    if (png_get_rowbytes(png_, info_) != shape.row_bytes()) png_error(png_, "unexpected row size");
+    const Image image = Image::allocate(shape, scratch);
+    for (int pass = 0; pass < passes; ++pass) {
+      for (int y = 0; y < shape.height; ++y) png_read_row(png_, image.row(y), nullptr);
+    }
+    return image;
+  }
+
+  const Bytes& bytes_;
+  size_t at_ = 0;
+  bool ran_out_ = false;
+  char message_[128]{};
+  png_structp png_ = nullptr;
+  png_infop info_ = nullptr;
+};
+
+}  // namespace
+
+const char* version() { return PNG_LIBPNG_VER_STRING; }
+
+Image decode(const Bytes& bytes, const Shape& shape, Mode mode, Scratch& scratch) {
+  Image image = Decoder(bytes).decode(shape, mode, scratch);
+  if (image.channels != shape.channels) rgb_to_grey(image);
+  return image;
+}
+
+#else
+
+const char* version() { return nullptr; }
+
+Image decode(const Bytes&, const Shape&, Mode, Scratch&) {
+  throw std::logic_error("built without libpng");
+}
+
+#endif
+
+}  // namespace batchfeed::png

@@ -1,0 +1,26 @@
+// PNG: headers by our own reader, pixels by libpng.
+#pragma once
+
+#include "codecs/picture.h"
+
+namespace batchfeed::png {
+
+struct Header {
+  int64_t height = 0, width = 0;
+  int depth = 0, colour_type = 0;
+  bool transparent = false;  // it has a tRNS chunk
+
+  // Whether a pixel is one number: a grey level or a palette index.
+  bool one_band() const { return colour_type == 0 || colour_type == 3; }
+  Shape shape(Mode mode) const;
+};
+
+bool matches(const Bytes& bytes);
+Header read_header(const Bytes& bytes);
+
+// The libpng version, or null in a build without it.
+const char* version();
+
+Image decode(const Bytes& bytes, const Shape& shape, Mode mode, Scratch& scratch);
+
+}  // namespace batchfeed::png

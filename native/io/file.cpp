@@ -1,0 +1,56 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/errors.h"
+
+namespace batchfeed {
+namespace {
+
+BadSample system_fault(int error_number) {
+  return BadSample(std::generic_category().message(error_number), error_number);
+}
+
+BadSample cut_short(int64_t end, int64_t wanted) {
+  return BadSample("the file ends at byte " + std::to_string(end) + ", before byte " +
+                   std::to_string(wanted));
+}
+
+}  // namespace
+
+// O_NONBLOCK keeps a named pipe from hanging the open; it does nothing to regular files.
+File::File(const std::string& path)
+    : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) throw system_fault(errno);
+  struct stat status{};
+  const int error_number = fstat(descriptor_, &status) == 0 ? 0 : errno;
+  if (error_number != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    throw error_number != 0 ? system_fault(error_number) : BadSample("not a regular file");
+  }
+  size_ = status.st_size;
+}
+
+File::~File() { close(descriptor_); }
+
+Bytes File::read(int64_t offset, int64_t length) const {
+  require(offset >= 0 && length >= 0, "an extent cannot be negative");
+  if (length > size_ - offset) throw cut_short(size_, offset + length);
+  Bytes bytes;
+  uint8_t* memory = bytes.allocate(length);
+  for (int64_t done = 0; done < length;) {
+    const ssize_t count = pread(descriptor_, memory + done, length - done, offset + done);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw system_fault(errno);
+    if (count == 0) throw cut_short(offset + done, offset + length);
+    done += count;
+  }
+  return bytes;
+}
+
+}  // namespace batchfeed

@@ -1,0 +1,28 @@
+// Reading local files.
+#pragma once
+
+#include <string>
+
+#include "base/bytes.h"
+
+namespace batchfeed {
+
+// An open regular file. Every failure is a BadSample.
+class File {
+ public:
+  explicit File(const std::string& path);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  int64_t size() const { return size_; }
+
+  // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
+  Bytes read(int64_t offset, int64_t length) const;
+
+ private:
+  int descriptor_;
+  int64_t size_ = 0;
+};
+
+}  // namespace batchfeed

@@ -1,0 +1,47 @@
+// Resampling weights along one axis.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace batchfeed {
+
+// In the order of INTERPOLATIONS in batchfeed/core/instructions.py.
+enum class Interpolation : uint8_t { nearest, bilinear, bicubic, area };
+
+struct Filter {
+  Interpolation interpolation = Interpolation::bilinear;
+  bool antialias = true;
+};
+
+// A run of source pixels stretched to `length` pixels. The filter never looks beyond the run.
+struct Stretch {
+  int begin = 0, span = 0;
+  bool mirrored = false;  // the run is read from its far end
+  int length = 0;
+};
+
+// Output pixel i is the sum of weight[i * count + k] * input[start[i] + k] over k < count.
+struct Taps {
+  int first = 0, extent = 0;  // the source pixels in use; `start` counts from `first`
+  int size = 0, count = 0;
+  bool mirrored = false;
+  std::vector<int32_t> start;
+  std::vector<float> weight;
+
+  // Set by `quantise`: each pixel's `fixed` weights sum to 1 << bits.
+  int bits = 0;
+  std::vector<int16_t> fixed;
+
+  // The weights in the order that a SIMD kernel wants them, set by Kernels::arrange.
+  std::vector<int32_t> arranged, arranged_start;
+
+  // Taps for the stretched pixels `positions` (negative ones yield anything), in a source that
+  // has been shrunk by `reduction`. A pixel's weights do not depend on the other positions, so a
+  // fused crop gives the same bytes as a separate one.
+  void build(const Stretch& stretch, const std::vector<int>& positions, Filter filter,
+             int reduction);
+  void quantise();
+};
+
+}  // namespace batchfeed

@@ -1,0 +1,41 @@
+// Where each pixel along one side of a canvas comes from.
+#pragma once
+
+#include <vector>
+
+#include "kernels/taps.h"
+
+namespace batchfeed {
+
+// What lies beyond an edge, in the order of BORDERS in batchfeed/core/instructions.py.
+enum class Border : uint8_t { constant, edge, reflect, symmetric };
+
+// The pixel of [0, size) that shows at `position`, or -1 for the constant.
+int border_index(int position, int size, Border border);
+
+// Crops, flips, padding and nearest-neighbour resizes only rearrange `index`, so any chain of
+// them costs nothing per pixel.
+struct Axis {
+  // Source pixels; or, once the canvas is filtered, pixels of `stretch`. Negative means fill.
+  std::vector<int> index;
+  Stretch stretch;
+
+  int size() const { return static_cast<int>(index.size()); }
+  void reset(int size);
+  void flip();
+  void crop(int start, int size, Border border);
+  void resize_nearest(int size);
+
+  // Whether the pixels are neighbours in the source, in either direction.
+  bool is_run() const;
+  bool has_fill() const;
+  bool is_all_fill() const;
+
+  // Makes this run the stretch, and the axis that stretch's `size` pixels.
+  void stretch_to(int size);
+
+ private:
+  std::vector<int> spare_;
+};
+
+}  // namespace batchfeed

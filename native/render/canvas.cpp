@@ -1,0 +1,243 @@
+#include "render/canvas.h"
+
+#include <climits>
+
+#include "base/errors.h"
+#include "pool/pool.h"
+
+namespace batchfeed {
+namespace {
+
+// Calls `function` with a pixel's size, as a constant for common sizes so that copies inline.
+template <class Function>
+void with_pixel_size(size_t size, Function function) {
+  switch (size) {
+    case 1: return function(std::integral_constant<size_t, 1>{});
+    case 2: return function(std::integral_constant<size_t, 2>{});
+    case 3: return function(std::integral_constant<size_t, 3>{});
+    case 4: return function(std::integral_constant<size_t, 4>{});
+    case 8: return function(std::integral_constant<size_t, 8>{});
+    default: return function(size);
+  }
+}
+
+Image transposed(const Image& image, Scratch& scratch) {
+  const Image result =
+      Image::allocate({image.width, image.height, image.channels, image.dtype}, scratch);
+  with_pixel_size(image.pixel_bytes(), [&](auto size) {
+    constexpr int kBand = 32;  // source rows in the cache at once
+    for (int band = 0; band < image.height; band += kBand) {
+      const int end = std::min(band + kBand, image.height);
+      for (int x = 0; x < image.width; ++x) {
+        for (int y = band; y < end; ++y) {
+          std::memcpy(result.row(x) + y * size, image.row(y) + x * size, size);
+        }
+      }
+    }
+  });
+  return result;
+}
+
+// The first source pixel that an unfiltered axis uses, and how far its use extends.
+std::pair<int, int> used_range(const Axis& axis) {
+  int low = INT_MAX, high = 0;
+  for (const int index : axis.index) {
+    low = std::min(low, index < 0 ? INT_MAX : index);
+    high = std::max(high, index);
+  }
+  return {low, high - low + 1};
+}
+
+}  // namespace
+
+void Canvas::open(const Picture& picture, int frame, bool allow_reduction) {
+  picture_ = &picture;
+  frame_ = frame;
+  allow_reduction_ = allow_reduction;
+  start_from(picture.shape);
+  if (picture.transposed()) transpose();
+  // EXIF numbers the four flips 1 to 4, and again 5 to 8 after a transposition.
+  const int flips = (picture.orientation - 1) % 4;
+  flip(flips == 1 || flips == 2, flips >= 2);
+}
+
+void Canvas::start_from(const Shape& shape) {
+  source_ = shape;
+  transposed_ = false;
+  filter_.reset();
+  rows_.reset(shape.height);
+  columns_.reset(shape.width);
+  untouched_ = true;
+}
+
+void Canvas::crop(const Rect& rect, Border border, const double* fill, int fill_count) {
+  require(rect.height > 0 && rect.width > 0, "a crop cannot be empty");
+  const bool inside = rect.top >= 0 && rect.left >= 0 && rect.top + rect.height <= rows_.size() &&
+                      rect.left + rect.width <= columns_.size();
+  if (!inside && border == Border::constant) {
+    require(fill_count == 1 || fill_count == source_.channels,
+            "the fill does not match the channels");
+    const size_t element = size_of(source_.dtype);
+    new_fill_.resize(source_.pixel_bytes());
+    for (int c = 0; c < source_.channels; ++c) {
+      convert(fill + c % fill_count, DType::f64, &new_fill_[c * element], source_.dtype, 1);
+    }
+    if (new_fill_ != fill_ && (rows_.has_fill() || columns_.has_fill())) pixels();
+    fill_ = new_fill_;
+  }
+  rows_.crop(rect.top, rect.height, border);
+  columns_.crop(rect.left, rect.width, border);
+  untouched_ = false;
+}
+
+void Canvas::flip(bool horizontal, bool vertical) {
+  if (horizontal) columns_.flip();
+  if (vertical) rows_.flip();
+  untouched_ = untouched_ && !horizontal && !vertical;
+}
+
+void Canvas::transpose() {
+  if (filter_) pixels();  // the two passes round, so their order shows
+  std::swap(rows_, columns_);
+  transposed_ = !transposed_;
+  untouched_ = false;
+}
+
+void Canvas::resize(int height, int width, Filter filter) {
+  require(height > 0 && width > 0, "a resize cannot be empty");
+  if (height == rows_.size() && width == columns_.size()) return;
+  if (filter.interpolation == Interpolation::nearest) {
+    rows_.resize_nearest(height);
+    columns_.resize_nearest(width);
+  } else {
+    if (filter_ || !rows_.is_run() || !columns_.is_run()) pixels();
+    filter_ = filter;
+    rows_.stretch_to(height);
+    columns_.stretch_to(width);
+  }
+  untouched_ = false;
+}
+
+Image Canvas::pixels() {
+  if (untouched_ && !picture_) return made_;
+  const Image image = Image::allocate(shape(), images_[next_image_]);
+  own_sink_.open(Slot::of(image), image);
+  paint(own_sink_);
+  return continue_with(image);
+}
+
+Image Canvas::replace(const Shape& shape) {
+  return continue_with(Image::allocate(shape, images_[next_image_]));
+}
+
+Image Canvas::continue_with(const Image& image) {
+  made_ = image;
+  next_image_ ^= 1;
+  picture_ = nullptr;
+  start_from(image);
+  return made_;
+}
+
+// `window` is in the canvas's orientation.
+Image Canvas::fetch(Rect window, int reduction) {
+  if (transposed_) window = {window.left, window.top, window.width, window.height};
+  Image image;
+  if (picture_) {
+    const bool timed = picture_->format != Format::raw;
+    const int64_t start = timed ? nanoseconds() : 0;
+    image = picture_->fetch(frame_, window, reduction, decoded_);
+    if (timed) decode_time += nanoseconds() - start;
+  } else {
+    image = made_.window(window);
+  }
+  return transposed_ ? transposed(image, turned_) : image;
+}
+
+// The decoder may shrink a JPEG while twice the output's resolution remains on both axes.
+int Canvas::reduction() const {
+  if (!allow_reduction_ || !picture_ || !picture_->reducible() || !filter_->antialias) return 1;
+  const int ratio = std::min(rows_.stretch.span / rows_.stretch.length,
+                             columns_.stretch.span / columns_.stretch.length);
+  int factor = 1;
+  while (factor < 8 && ratio >= 4 * factor) factor *= 2;
+  return factor;
+}
+
+void Canvas::paint(Sink& sink) {
+  if (untouched_) {
+    const Image image = fetch({0, 0, source_.height, source_.width}, 1);
+    sink.write(0, image.data, image.height, image.stride);
+  } else if (rows_.is_all_fill() || columns_.is_all_fill()) {
+    std::fill(rows_.index.begin(), rows_.index.end(), -1);
+    paint_rows(sink, [](int) -> uint8_t* { return nullptr; });
+  } else if (filter_) {
+    paint_filtered(sink);
+  } else {
+    paint_gathered(sink);
+  }
+}
+
+// Sends `make_row(y)` to the sink for each row that is not fill, after filling its gaps.
+template <class MakeRow>
+void Canvas::paint_rows(Sink& sink, MakeRow make_row) {
+  const size_t width = columns_.size();
+  fill_columns_.clear();
+  for (int x = 0; x < columns_.size(); ++x) {
+    if (columns_.index[x] < 0) fill_columns_.push_back(x);
+  }
+  with_pixel_size(source_.pixel_bytes(), [&](auto size) {
+    uint8_t* blank = nullptr;
+    for (int y = 0; y < rows_.size(); ++y) {
+      if (rows_.index[y] >= 0) {
+        uint8_t* row = make_row(y);
+        for (const int x : fill_columns_) std::memcpy(row + x * size, fill_.data(), size);
+        sink.write(y, row);
+        continue;
+      }
+      if (!blank) {
+        blank = blank_.reserve(width * size);
+        for (size_t x = 0; x < width; ++x) std::memcpy(blank + x * size, fill_.data(), size);
+      }
+      sink.write(y, blank);
+    }
+  });
+}
+
+void Canvas::paint_filtered(Sink& sink) {
+  const int factor = reduction();
+  Taps& across = resampler_.across;
+  Taps& down = resampler_.down;
+  across.build(columns_.stretch, columns_.index, *filter_, factor);
+  down.build(rows_.stretch, rows_.index, *filter_, factor);
+  // Clamping between the passes makes their order show with bicubic, so this is Pillow 13's rule.
+  const int rows_lost = rows_.stretch.span - rows_.stretch.length;
+  const int columns_lost = columns_.stretch.span - columns_.stretch.length;
+  const bool down_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
+  resampler_.open(fetch({down.first, across.first, down.extent, across.extent}, factor),
+                  down_first);
+  paint_rows(sink, [&](int y) { return resampler_.row(y); });
+}
+
+void Canvas::paint_gathered(Sink& sink) {
+  const std::pair<int, int> down = used_range(rows_), across = used_range(columns_);
+  const Image window = fetch({down.first, across.first, down.second, across.second}, 1);
+  const auto source_row = [&](int y) { return window.row(rows_.index[y] - down.first); };
+  if (columns_.is_run() && columns_.index.front() == across.first) {
+    return paint_rows(sink, source_row);  // there are no gaps to fill, so nothing writes to it
+  }
+  uint8_t* row = gathered_.reserve(shape().row_bytes());
+  paint_rows(sink, [&](int y) {
+    with_pixel_size(window.pixel_bytes(), [&](auto size) {
+      const uint8_t* from = source_row(y);
+      const int left = across.first;
+      uint8_t* to = row;
+      for (const int x : columns_.index) {
+        std::memcpy(to, from + std::max(x - left, 0) * size, size);
+        to += size;
+      }
+    });
+    return row;
+  });
+}
+
+}  // namespace batchfeed

@@ -1,0 +1,73 @@
+// One frame on its way through the instructions.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "codecs/picture.h"
+#include "render/axis.h"
+#include "render/resampler.h"
+#include "render/sink.h"
+
+namespace batchfeed {
+
+// Geometry is recorded, not carried out. Pixels are made only when an instruction needs them or
+// cannot be folded into the record, so that crop, resize and flip decode one window and take one
+// pass. Folding never changes the result, except through a reduced-scale decode.
+class Canvas {
+ public:
+  void open(const Picture& picture, int frame, bool allow_reduction);
+
+  Shape shape() const { return {rows_.size(), columns_.size(), source_.channels, source_.dtype}; }
+
+  // `rect` may reach past the edges. `fill` has one value, or one per channel.
+  void crop(const Rect& rect, Border border, const double* fill, int fill_count);
+  void flip(bool horizontal, bool vertical);
+  void transpose();
+  void resize(int height, int width, Filter filter);
+
+  // The frame as it is now, in memory of the canvas's own, to be changed in place.
+  Image pixels();
+
+  // Continues with a new, uninitialised image. The last result of `pixels` stays readable until
+  // the next call of either.
+  Image replace(const Shape& shape);
+
+  // Makes the frame's rows, for a sink that was opened with `shape()`.
+  void paint(Sink& sink);
+
+  int64_t decode_time = 0;  // nanoseconds, summed until the owner clears it
+
+ private:
+  void start_from(const Shape& shape);
+  Image continue_with(const Image& image);
+  Image fetch(Rect window, int reduction);
+  int reduction() const;
+  void paint_filtered(Sink& sink);
+  void paint_gathered(Sink& sink);
+  template <class MakeRow>
+  void paint_rows(Sink& sink, MakeRow make_row);
+
+  // The source is `picture_` until pixels have been made, and `made_` afterwards.
+  const Picture* picture_ = nullptr;
+  int frame_ = 0;
+  Image made_;
+  Shape source_;
+
+  // The record: transpose the source, stretch it if there is a filter, then pick by index.
+  bool transposed_ = false;
+  std::optional<Filter> filter_;
+  Axis rows_, columns_;
+  std::vector<uint8_t> fill_;  // one pixel
+  bool untouched_ = true;
+
+  bool allow_reduction_ = true;
+  Resampler resampler_;
+  Sink own_sink_;
+  Scratch decoded_, turned_, gathered_, blank_, images_[2];
+  int next_image_ = 0;
+  std::vector<uint8_t> new_fill_;
+  std::vector<int> fill_columns_;
+};
+
+}  // namespace batchfeed

@@ -1,0 +1,99 @@
+#include "render/resampler.h"
+
+#include "kernels/kernels.h"
+
+namespace batchfeed {
+
+static_assert(Kernels::kOverrun <= Scratch::kSlack);
+
+void Resampler::open(const Image& window, bool down_first) {
+  down_first_ = down_first;
+  window_ = window;
+  values_ = static_cast<size_t>(across.size) * window.channels;
+  const bool bytes = window.dtype == DType::u8;
+  if (bytes) {
+    across.quantise();
+    down.quantise();
+    kernels().arrange(across, window.channels);
+  }
+  pitch_ = (values_ * (bytes ? 1 : sizeof(float)) + Kernels::kOverrun + 63) / 64 * 64;
+  ring_ = ring_memory_.reserve(pitch_ * down.count);
+  output_ = output_memory_.reserve(values_ * size_of(window.dtype));
+  held_.assign(down.count, -1);
+  rows_.resize(down.count);
+}
+
+uint8_t* Resampler::row(int y) {
+  if (window_.dtype != DType::u8) {
+    down_floats(y);
+    return output_;
+  }
+  const int16_t* weights = &down.fixed[static_cast<size_t>(y) * down.count];
+  int first = 0, end = down.count;
+  while (end > 1 && weights[end - 1] == 0) --end;
+  while (first + 1 < end && weights[first] == 0) ++first;
+  for (int k = first; k < end; ++k) {
+    rows_[k] = down_first_ ? source_row(down.start[y] + k) : resampled_across(down.start[y] + k);
+  }
+  const size_t size = down_first_ ? window_.row_bytes() : values_;
+  uint8_t* result = down_first_ ? between_memory_.reserve(size) : output_;
+  kernels().vertical(&rows_[first], weights + first, end - first, down.bits, size, result);
+  if (down_first_) kernels().horizontal(result, across, window_.channels, output_);
+  return output_;
+}
+
+const uint8_t* Resampler::resampled_across(int y) {
+  const int place = y % down.count;
+  uint8_t* output = ring_ + place * pitch_;
+  if (held_[place] != y) {
+    held_[place] = y;
+    if (window_.dtype == DType::u8) {
+      kernels().horizontal(source_row(y), across, window_.channels, output);
+    } else {
+      across_floats(y, reinterpret_cast<float*>(output));
+    }
+  }
+  return output;
+}
+
+// Rows near the end of borrowed memory come from a copy that the kernels may read past. Each
+// such row has its own place in it, as several can be in use at once.
+const uint8_t* Resampler::source_row(int y) {
+  const uint8_t* row = window_.row(y);
+  if (static_cast<size_t>(window_.end - row) >= window_.row_bytes() + Kernels::kOverrun) return row;
+  const size_t tail = window_.row_bytes() + Kernels::kOverrun;
+  const size_t left = window_.end - row;
+  uint8_t* place = input_memory_.reserve(tail) + (tail - left);
+  return static_cast<uint8_t*>(std::memcpy(place, row, window_.row_bytes()));
+}
+
+// Zero weights are skipped, here and below, so that a NaN spreads no further than the filter.
+void Resampler::across_floats(int y, float* output) {
+  const size_t channels = window_.channels, size = window_.width * channels;
+  auto* input = reinterpret_cast<float*>(input_memory_.reserve(size * sizeof(float)));
+  convert(window_.row(y), window_.dtype, input, DType::f32, size);
+  const float* weights = across.weight.data();
+  for (int x = 0; x < across.size; ++x, weights += across.count) {
+    for (size_t c = 0; c < channels; ++c) {
+      const float* pixel = input + across.start[x] * channels + c;
+      float sum = 0;
+      for (int k = 0; k < across.count; ++k) {
+        if (weights[k] != 0) sum += pixel[k * channels] * weights[k];
+      }
+      *output++ = sum;
+    }
+  }
+}
+
+void Resampler::down_floats(int y) {
+  sums_.assign(values_, 0.0F);
+  for (int k = 0; k < down.count; ++k) {
+    const float weight = down.weight[static_cast<size_t>(y) * down.count + k];
+    if (weight == 0) continue;
+    const auto* input = reinterpret_cast<const float*>(resampled_across(down.start[y] + k));
+    for (size_t i = 0; i < values_; ++i) sums_[i] += input[i] * weight;
+  }
+  convert(sums_.data(), DType::f32, output_, window_.dtype, values_);
+}
+
+}  // namespace batchfeed

@@ -1,0 +1,98 @@
+#include "render/sink.h"
+
+#include "base/errors.h"
+#include "kernels/kernels.h"
+
+namespace batchfeed {
+
+void Sink::open(const Slot& slot, const Shape& shape, const Normalization* normalization) {
+  require(
+      shape.height <= slot.height && shape.width <= slot.width && shape.channels == slot.channels,
+      "the image does not fit its place in the batch");
+  require(normalization || slot.plane == 0, "only normalised images can be stored in planes");
+  slot_ = slot;
+  shape_ = shape;
+  normalized_ = normalization != nullptr;
+  if (!normalized_) return;
+
+  const size_t given = normalization->mean.size();
+  require(normalization->std.size() == given &&
+              (given == 1 || given == static_cast<size_t>(shape.channels)),
+          "the mean and std do not match the channels");
+  const double white =
+      normalization->max_value > 0 ? normalization->max_value : white_of(shape.dtype);
+  scale_.resize(shape.channels);
+  bias_.resize(shape.channels);
+  for (size_t c = 0; c < scale_.size(); ++c) {
+    const double deviation = normalization->std[c % given];
+    scale_[c] = static_cast<float>(1 / (white * deviation));
+    bias_[c] = static_cast<float>(-normalization->mean[c % given] / deviation);
+  }
+}
+
+void Sink::write(int y, const uint8_t* pixels, int count, size_t stride) {
+  const size_t pitch = slot_.width;
+  // Rows without gaps on either side are one long row, which is what makes small images fast.
+  if (shape_.width == slot_.width && stride == shape_.row_bytes()) {
+    return store(y * pitch, pixels, count * pitch);
+  }
+  for (int i = 0; i < count; ++i) store((y + i) * pitch, pixels + i * stride, shape_.width);
+}
+
+void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {
+  uint8_t* to = slot_.data + offset * (slot_.plane ? size_of(slot_.dtype) : slot_.pixel_bytes());
+  if (!normalized_) return convert(pixels, shape_.dtype, to, slot_.dtype, width * shape_.channels);
+  const ScaledRow row{pixels, width, shape_.channels, scale_.data(), bias_.data(), slot_.plane};
+  if (shape_.dtype == DType::u8 && slot_.dtype == DType::f32) {
+    kernels().store_float(row, reinterpret_cast<float*>(to));
+  } else if (shape_.dtype == DType::u8 && slot_.dtype == DType::f16) {
+    kernels().store_half(row, reinterpret_cast<Half*>(to));
+  } else {
+    store_scaled(to, pixels, width);
+  }
+}
+
+// Any dtype to any dtype, by way of float32.
+void Sink::store_scaled(uint8_t* to, const uint8_t* pixels, size_t width) {
+  constexpr size_t kBlock = 1024;
+  const size_t channels = shape_.channels, element = size_of(slot_.dtype);
+  values_.resize(kBlock * channels);
+  channel_.resize(kBlock);
+  for (size_t at = 0; at < width; at += kBlock) {
+    const size_t count = std::min(kBlock, width - at);
+    convert(pixels + at * shape_.pixel_bytes(), shape_.dtype, values_.data(), DType::f32,
+            count * channels);
+    for (size_t c = 0; c < channels; ++c) {
+      float* results = slot_.plane ? channel_.data() : &values_[c];
+      const size_t step = slot_.plane ? 1 : channels;
+      const float scale = scale_[c], bias = bias_[c];
+      for (size_t x = 0; x < count; ++x)
+        results[x * step] = values_[x * channels + c] * scale + bias;
+      if (slot_.plane) {
+        convert(results, DType::f32, to + (c * slot_.plane + at) * element, slot_.dtype, count);
+      }
+    }
+    if (!slot_.plane) {
+      convert(values_.data(), DType::f32, to + at * channels * element, slot_.dtype,
+              count * channels);
+    }
+  }
+}
+
+void Sink::pad(double value) {
+  if (shape_.height == slot_.height && shape_.width == slot_.width) return;
+  const size_t planes = slot_.plane ? slot_.channels : 1;
+  const size_t per_pixel = slot_.channels / planes;
+  with_type(slot_.dtype, [&](auto element) {
+    element = saturate<decltype(element)>(value);
+    for (size_t c = 0; c < planes; ++c) {
+      auto* row = reinterpret_cast<decltype(element)*>(slot_.data) + c * slot_.plane;
+      for (int y = 0; y < slot_.height; ++y, row += slot_.width * per_pixel) {
+        const size_t covered = y < shape_.height ? shape_.width : 0;
+        std::fill(row + covered * per_pixel, row + slot_.width * per_pixel, element);
+      }
+    }
+  });
+}
+
+}  // namespace batchfeed

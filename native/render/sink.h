@@ -1,0 +1,46 @@
+// Where finished rows go: a slot of the batch, or a scratch image.
+#pragma once
+
+#include <vector>
+
+#include "base/image.h"
+
+namespace batchfeed {
+
+// Memory for one frame. Channels are interleaved, or lie in planes.
+struct Slot : Shape {
+  uint8_t* data = nullptr;
+  size_t plane = 0;  // elements from a channel to the next; 0 if they are interleaved
+
+  static Slot of(const Image& image) { return {image, image.data, 0}; }
+};
+
+// (value / max_value - mean) / std, with one mean and std or one per channel.
+struct Normalization {
+  std::vector<double> mean, std;
+  double max_value = 0;  // 0 stands for the white of the input's dtype
+};
+
+// Converts rows to the slot's dtype and layout, normalising them on the way.
+class Sink {
+ public:
+  // Prepares for an image of `shape`, which goes to the slot's top left corner.
+  void open(const Slot& slot, const Shape& shape, const Normalization* normalization = nullptr);
+
+  // Stores rows y to y + count - 1, which lie `stride` bytes apart.
+  void write(int y, const uint8_t* pixels, int count = 1, size_t stride = 0);
+
+  // Sets the part of the slot that the image does not cover.
+  void pad(double value);
+
+ private:
+  void store(size_t offset, const uint8_t* pixels, size_t width);
+  void store_scaled(uint8_t* to, const uint8_t* pixels, size_t width);
+
+  Slot slot_;
+  Shape shape_;
+  bool normalized_ = false;
+  std::vector<float> scale_, bias_, values_, channel_;
+};
+
+}  // namespace batchfeed
