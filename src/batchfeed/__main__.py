@@ -1,0 +1,5 @@
+import sys
+
+from batchfeed.cli import main
+
+sys.exit(main())

@@ -1,0 +1,88 @@
+"""Opening a column of pictures, in whatever form a source gave it, as a track."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from batchfeed import _native
+from batchfeed.codecs.encoded import Encoded, EncodedColumn, contiguous, open_encoded
+from batchfeed.core.columns import Column, numeric, rows_of
+from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.fields import FRAMED, kind_of
+from batchfeed.core.tracks import Track, with_all_axes
+from batchfeed.core.types import Array
+
+# These kinds are not photos, whatever mode their files were given.
+_MODES = {"mask": "index", "target": "unchanged"}
+
+
+def open_track(name: str, column: Column, executor: Executor) -> Track | None:
+    """None if the column holds no pictures after all, like a `target` that is a class."""
+    kind = kind_of(name)
+    pictures = _native.Pictures(len(column))
+    if isinstance(column, EncodedColumn):
+        open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
+        return Track(name, pictures, flat=kind == "mask")
+    if isinstance(column, np.ndarray):
+        if not _is_picture(column[0], kind):
+            return None
+        pictures.put_pixels(0, _borrowable(column, kind))
+        return Track(name, pictures, _is_flat(column[0], kind), column)
+    return _open_rows(name, rows_of(column), pictures, executor)
+
+
+def _open_rows(
+    name: str, rows: list[Any], pictures: _native.Pictures, executor: Executor
+) -> Track | None:
+    kind = kind_of(name)
+    encoded: dict[int, EncodedColumn] = {}
+    causes: dict[int, BaseException] = {}
+    flat = True
+    for row, value in enumerate(rows):
+        if isinstance(value, Encoded):
+            encoded[row] = _for_kind(EncodedColumn.of(value), kind)
+            flat &= kind == "mask"
+            continue
+        pixels = numeric(value)
+        if pixels is not None and kind == "masks" and pixels.shape[:1] == (0,) and pixels.ndim < 3:
+            pixels = rows[row] = np.zeros((0, 1, 1), np.uint8)
+        if pixels is not None and _is_picture(pixels, kind):
+            pictures.put_pixels(row, _borrowable(pixels[None], kind))
+            flat &= _is_flat(pixels, kind)
+        else:
+            found = type(value).__name__ if pixels is None else f"{pixels.dtype} {pixels.shape}"
+            causes[row] = FormatError(f"its {name!r} is not a picture, but {found}")
+    if len(causes) == len(rows):
+        return None
+    if causes:
+        raise RowFaults(causes)
+    if encoded:
+        open_encoded(pictures, encoded, executor)
+    return Track(name, pictures, flat, None if encoded else rows)
+
+
+def _for_kind(column: EncodedColumn, kind: str) -> EncodedColumn:
+    if kind not in _MODES:
+        return column
+    return EncodedColumn(column.blobs, replace(column.decoding, mode=_MODES[kind]))
+
+
+def _is_flat(pixels: Array, kind: str) -> bool:
+    return pixels.ndim == 2 + (kind in FRAMED)
+
+
+def _is_picture(pixels: Array, kind: str) -> bool:
+    shape = np.shape(pixels)[kind in FRAMED :]
+    if len(shape) not in (2, 3) or 0 in shape:
+        return False
+    return pixels.dtype.kind in "biuf" and pixels.dtype.itemsize <= 8
+
+
+def _borrowable(rows: Array, kind: str) -> Array:
+    if kind == "mask" and rows.dtype in (np.bool_, np.int8):  # too narrow for the ignore value
+        rows = rows.astype(np.uint8 if rows.dtype == np.bool_ else np.int16)
+    return with_all_axes(contiguous(rows), kind)

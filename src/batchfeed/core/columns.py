@@ -1,0 +1,148 @@
+"""A column holds one field of many samples: a dense array, a list, or a packed type."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from batchfeed.core.types import Array, Flags, Integers
+
+
+class Packed(ABC):
+    """A column that keeps its rows in a few flat buffers."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, row: int) -> Any: ...
+
+    @abstractmethod
+    def take(self, rows: Integers) -> Packed: ...
+
+    @abstractmethod
+    def join(self, others: Sequence[Any]) -> Packed | None:
+        """This column followed by others of its class, or None if they do not match."""
+
+
+Column: TypeAlias = "Array | list[Any] | Packed"
+Columns: TypeAlias = "dict[str, Column]"
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Integers:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+class Ragged(Packed):
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    def __init__(self, values: Array, offsets: Integers) -> None:
+        self.values = values
+        self.offsets = offsets
+
+    @classmethod
+    def of(cls, rows: Array | Sequence[Array]) -> Ragged:
+        """Rows without items take the shape and dtype of the others."""
+        if isinstance(rows, np.ndarray):
+            count, length, *rest = rows.shape
+            return cls(rows.reshape(count * length, *rest), np.arange(count + 1) * length)
+        filled = [row for row in rows if len(row)] or [max(rows, key=lambda row: row.shape)]
+        return cls(np.concatenate(filled), offsets_of([len(row) for row in rows]))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Integers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> Integers:
+        """The row of each item."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self, rows: Integers) -> Ragged:
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Ragged(self.values[items], offsets)
+
+    def select(self, keep: Flags) -> Ragged:
+        """The same rows with only the items marked `keep`."""
+        return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
+
+    def join(self, others: Sequence[Ragged]) -> Ragged | None:
+        parts = [self, *others]
+        if len({part.values.shape[1:] for part in parts}) > 1:
+            return None
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+
+
+class Strings:
+    """Many names in one buffer, at 9 bytes each beyond their text. They cannot contain NUL."""
+
+    def __init__(self, names: Iterable[str | bytes]) -> None:
+        text, ends, remaining = bytearray(), [np.zeros(1, np.int64)], iter(names)
+        while chunk := list(islice(remaining, 1 << 14)):
+            joined = b"\0".join(map(os.fsencode, chunk)) + b"\0"
+            ends.append(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0) + len(text) + 1)
+            text += joined
+        self._bytes = Ragged(np.frombuffer(text, np.uint8), np.concatenate(ends))
+
+    def __len__(self) -> int:
+        return len(self._bytes)
+
+    def take(self, rows: Integers, prefix: str = "") -> list[str]:
+        if not len(rows):
+            return []
+        text = os.fsdecode(self._bytes.take(rows).values[:-1].tobytes())
+        return (prefix + text.replace("\0", "\0" + prefix)).split("\0")
+
+
+def rows_of(column: Column) -> list[Any]:
+    if isinstance(column, Packed):
+        return [column[row] for row in range(len(column))]
+    return list(column)
+
+
+def take(column: Column, rows: Integers) -> Column:
+    if isinstance(column, list):
+        return [column[row] for row in rows.tolist()]
+    return column.take(rows) if isinstance(column, Packed) else column[rows]
+
+
+def concat(parts: Sequence[Column]) -> Column:
+    first, *others = parts
+    if all(type(part) is type(first) for part in others):
+        if isinstance(first, Packed) and (joined := first.join(others)) is not None:
+            return joined
+        arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        if len({(array.shape[1:], array.dtype) for array in arrays}) == 1:
+            return np.concatenate(arrays)
+    return list(chain.from_iterable(map(rows_of, parts)))
+
+
+def numeric(value: Any) -> Array | None:
+    """`value` as an array of numbers, or None if it is anything else."""
+    if not isinstance(value, np.ndarray):
+        if not isinstance(value, (int, float, complex, list, tuple)) and not hasattr(
+            value, "dtype"
+        ):
+            return None
+        try:
+            value = np.asarray(value)
+        except ValueError:  # a ragged list
+            return None
+    return value if value.dtype.kind in "biufc" else None

@@ -1,0 +1,71 @@
+"""Random numbers as a hash of seed, epoch, position in the stream, op and draw number.
+
+NumPy's streams may change between versions; these may not.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+
+import numpy as np
+
+from batchfeed import _native
+from batchfeed.core.types import Array, Flags, Floats, Integers, Keys
+
+
+@functools.lru_cache(maxsize=1024)
+def _tag_number(tag: str) -> int:
+    return int.from_bytes(hashlib.blake2b(tag.encode(), digest_size=8).digest(), "little")
+
+
+def tagged(keys: Keys, tag: str) -> Keys:
+    """Keys of their own for the purpose that `tag` names."""
+    return _native.fold(keys, _tag_number(tag))
+
+
+def derive(seed: int, tag: str, *numbers: Integers) -> Keys:
+    """One key for each row of the columns in `numbers`."""
+    keys = tagged(np.array([seed], np.uint64), tag)
+    for column in numbers:
+        keys = _native.fold_each(keys, column)
+    return keys
+
+
+class Draws:
+    """One op's random numbers for many rows. Each call gives every row fresh ones.
+
+    An op must make the same calls whatever its rows hold, or one row would shift another's.
+    """
+
+    def __init__(self, keys: Keys, batch_keys: Keys) -> None:
+        self._keys = keys
+        self._batch_keys = batch_keys
+        self._drawn = 0
+
+    def of(self, tag: str) -> Draws:
+        """Independent draws for the op, or the part of one, that `tag` names."""
+        return Draws(tagged(self._keys, tag), tagged(self._batch_keys, tag))
+
+    def per_batch(self) -> Draws:
+        """Draws that are the same for all rows of a global batch, on every rank."""
+        return Draws(self._batch_keys, self._batch_keys)
+
+    def uniform(
+        self, low: float | Array = 0.0, high: float | Array = 1.0, count: int | None = None
+    ) -> Floats:
+        """Numbers in [low, high), shaped (rows,), or (rows, count)."""
+        unit = _native.uniform(self._keys, self._drawn, count or 1)
+        self._drawn += count or 1
+        return low + (high - low) * (unit[:, 0] if count is None else unit)
+
+    def integers(self, end: int | Array, count: int | None = None) -> Integers:
+        """Integers in [0, end)."""
+        return self.uniform(0.0, end, count).astype(np.int64)
+
+    def chance(self, probability: float) -> Flags:
+        return self.uniform() < probability
+
+    def generator(self, row: int) -> np.random.Generator:
+        """A NumPy generator for one row, for users' functions."""
+        return np.random.Generator(np.random.PCG64(int(self._keys[row])))

@@ -1,0 +1,133 @@
+"""The exceptions and the warning that users see, and how faults travel inside a step."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core.types import Flags, Integers
+
+
+class Error(Exception):
+    """The base of batchfeed's own exceptions."""
+
+
+class SampleError(Error):
+    """One sample could not be read or processed. The cause is chained."""
+
+    def __init__(self, message: str, key: str | None = None, index: int | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+        self.index = index
+
+
+class FormatError(Error):
+    """Data is not in the format it should have."""
+
+
+class StateError(Error):
+    """A saved state does not fit the loader."""
+
+
+class CollateError(Error, ValueError):
+    """Samples cannot be joined into a batch."""
+
+
+class LoaderWarning(UserWarning):
+    """Something that is allowed, but probably not meant."""
+
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def warn(message: str) -> None:
+    """Issue a LoaderWarning that points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LoaderWarning, stacklevel=level)
+
+
+# These say something about the file. Any other errno speaks of the machine or the network, and
+# replacing the sample for it would make the stream depend on luck.
+_PERMANENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EACCES, errno.EPERM}
+
+
+def _is_passing(cause: BaseException) -> bool:
+    if isinstance(cause, SampleError) and cause.__cause__ is not None:
+        return _is_passing(cause.__cause__)
+    if isinstance(cause, (MemoryError, ConnectionError, TimeoutError, ImportError)):
+        return True
+    return isinstance(cause, OSError) and cause.errno is not None and cause.errno not in _PERMANENT
+
+
+class RowFaults(Exception):
+    """Rows that failed, by their place in the columns at hand.
+
+    Code that works on columns knows no keys. Whoever does turns this into SampleErrors.
+    `op` names the op at fault; without one the samples themselves are.
+    """
+
+    def __init__(self, causes: Mapping[int, BaseException], op: str | None = None) -> None:
+        super().__init__(causes, op)
+        self.causes = dict(sorted(causes.items()))
+        self.op = op
+
+    @property
+    def replaceable(self) -> bool:
+        return self.op is None and not any(map(_is_passing, self.causes.values()))
+
+    def error(self, row: int, key: str | None, index: int | None) -> SampleError:
+        cause = self.causes[row]
+        if isinstance(cause, SampleError):  # a user's source passed on a built-in one's
+            key, cause = cause.key or key, cause.__cause__ or cause
+        name = "the sample" if index is None else f"sample {index}"
+        if key is not None:
+            name = f"{key} ({name})"
+        if isinstance(cause, Error):
+            reason = str(cause)
+        elif isinstance(cause, OSError) and cause.strerror and cause.filename in (None, key):
+            reason = cause.strerror
+        else:
+            reason = f"{type(cause).__name__}: {cause}"
+        action = f"{self.op} failed on {name}" if self.op else f"cannot load {name}"
+        error = SampleError(f"{action}: {reason}", key, index)
+        error.__cause__ = cause
+        return error
+
+
+def native_causes(faults: Iterable[tuple[int, str, int]]) -> dict[int, BaseException]:
+    """The exceptions that stand for the faults of a native call."""
+    return {
+        row: OSError(number, text) if number else FormatError(text) for row, text, number in faults
+    }
+
+
+def raise_faults(faults: list[tuple[int, str, int]]) -> None:
+    if faults:
+        raise RowFaults(native_causes(faults))
+
+
+def refuse(bad: Flags, cause: Callable[[int], BaseException]) -> None:
+    """Fail the rows marked `bad`, each with `cause(row)`."""
+    if bad.any():
+        raise RowFaults({row: cause(row) for row in np.flatnonzero(bad).tolist()})
+
+
+@contextmanager
+def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
+    """Report faults in a selection of rows as faults of those `rows`."""
+    try:
+        yield
+    except RowFaults as faults:
+        causes = {int(rows[row]): cause for row, cause in faults.causes.items()}
+        raise RowFaults(causes, faults.op) from None

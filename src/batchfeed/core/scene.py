@@ -1,0 +1,215 @@
+"""What ops work on: a step's samples, with their pixels not yet made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from batchfeed.core import geometry, objects
+from batchfeed.core.columns import Column, Columns
+from batchfeed.core.errors import FormatError, refuse
+from batchfeed.core.fields import CLASS_MAPS, COLOURED, IGNORE, kind_of
+from batchfeed.core.instructions import BORDERS, INTERPOLATIONS, Instruction
+from batchfeed.core.tracks import Track
+from batchfeed.core.types import Array, Flags, Floats, Integers
+
+# Two values, such as height and width, each one number for all rows or an array of one for each.
+Pair: TypeAlias = "tuple[int | Array, int | Array] | Array"
+
+
+class Border(NamedTuple):
+    """What lies beyond the edges of the pictures."""
+
+    mode: str = "constant"
+    fill: float | Sequence[float] = 0
+    mask_fill: int = IGNORE
+
+
+_BLACK = Border()
+
+
+class Scene:
+    """Many rows at once. Arguments are one number for all rows, or an array of one for each.
+
+    Geometric methods add an instruction to every picture field and move all coordinates to
+    match, so an op needs to know nothing of the kinds of fields.
+    """
+
+    def __init__(
+        self,
+        columns: Columns,
+        tracks: dict[str, Track],
+        epochs: Integers,
+        transform: Floats | None,
+        render: Callable[[Track], Column],
+    ) -> None:
+        self.columns = columns  # all fields but the pictures
+        self.tracks = tracks
+        self.epochs = epochs
+        self.transform = transform  # from original coordinates; None if nobody asked for it
+        self.active: Flags | None = None
+        self.resized = False
+        self.planar: dict[str, bool] = {}  # for the images that have been normalised
+        self._render = render
+        self._moved = False
+
+    def __len__(self) -> int:
+        return len(self.epochs)
+
+    @property
+    def lead(self) -> Track:
+        """The picture that sets the size."""
+        for name, column in self.columns.items():
+            if kind_of(name) in COLOURED:
+                found = getattr(column[0], "shape", type(column[0]).__name__)
+                raise ValueError(f"{name!r} must be pixels shaped (H, W, C), not {found}")
+        if not self.tracks:
+            raise ValueError(f"the samples have no image, only the fields {list(self.columns)}")
+        return min(self.tracks.values(), key=lambda t: (t.name != "image", t.kind not in COLOURED))
+
+    @property
+    def size(self) -> Integers:
+        """Height and width of each row."""
+        return self.lead.size
+
+    @property
+    def images(self) -> list[Track]:
+        """The pictures that have colours."""
+        if self.lead.kind not in COLOURED:
+            raise ValueError(f"the samples have no image, only {[*self.tracks, *self.columns]}")
+        return [track for track in self.tracks.values() if track.kind in COLOURED]
+
+    def render(self, name: str) -> Column:
+        """Make a field's pixels now, for an op that computes with them in NumPy.
+
+        The result is one array if all rows have one shape, and belongs to the op. From here on
+        the field is a plain column, which geometric and colour ops no longer accept.
+        """
+        if name in self.tracks:
+            self.settle()
+            self.columns[name] = self._render(self.tracks.pop(name))
+        return self.columns[name]
+
+    @contextmanager
+    def only(self, rows: Flags) -> Iterator[None]:
+        """Leave all other rows as they are."""
+        outer = self.active
+        self.active = rows if outer is None else rows & outer
+        try:
+            yield
+        finally:
+            self.active = outer
+
+    def refuse(self, bad: Flags, cause: Callable[[int], BaseException]) -> None:
+        """Fail the active rows among those marked `bad`."""
+        refuse(bad if self.active is None else bad & self.active, cause)
+
+    def emit(self, track: Track, name: str, *parameters: float | Array) -> None:
+        track.instructions.append(Instruction.of(name, *parameters, active=self.active))
+
+    def update(self, old: Array, new: float | Array) -> Array:
+        """A copy of `old` with the active rows set to those of `new`."""
+        result = np.empty_like(old)
+        result[...] = new
+        if self.active is not None:
+            result[~self.active] = old[~self.active]
+        return result
+
+    def crop(self, corner: Pair, size: Pair, border: Border = _BLACK) -> None:
+        """Cut out a rectangle, which may reach past the edges. `corner` is (top, left)."""
+        top, left = corner
+        mode = BORDERS.index(border.mode)
+        for track in self.tracks.values():
+            self.emit(track, "crop", top, left, *size, mode, *self.fill_of(track, border))
+        self.move(size, lambda: geometry.scale_and_shift(len(self), shift=(-left, -top)))
+
+    def flip(
+        self,
+        horizontal: bool | Flags = False,
+        vertical: bool | Flags = False,
+        keypoint_pairs: Sequence[tuple[int, int]] = (),
+    ) -> None:
+        height, width = self.size.T
+        for track in self.tracks.values():
+            self.emit(track, "flip", horizontal, vertical)
+
+        def matrices() -> Floats:
+            scale = (1 - 2 * horizontal, 1 - 2 * vertical)
+            return geometry.scale_and_shift(
+                len(self), scale, (width * horizontal, height * vertical)
+            )
+
+        self.move((height, width), matrices)
+        if keypoint_pairs:
+            mirrored = self.update(np.zeros(len(self), bool), np.not_equal(horizontal, vertical))
+            objects.swap_keypoints(self.columns, mirrored, keypoint_pairs)
+
+    def resize(self, size: Pair, interpolation: str, antialias: bool) -> None:
+        (height, width), (old_height, old_width) = size, self.size.T
+        for track in self.tracks.values():
+            method = "nearest" if track.kind in CLASS_MAPS else interpolation
+            self.emit(track, "resize", height, width, INTERPOLATIONS.index(method), antialias)
+        self.resized = True
+        scale = (width / old_width, height / old_height)
+        self.move(size, lambda: geometry.scale_and_shift(len(self), scale))
+
+    def fill_of(self, track: Track, border: Border) -> Sequence[float]:
+        """What shows in `track` where there is no picture."""
+        if track.kind not in COLOURED:
+            return (border.mask_fill if track.kind == "mask" else 0,)
+        fill = border.fill if isinstance(border.fill, Sequence) else (border.fill,)
+        if len(fill) > 1:
+            self.refuse(
+                track.channels != len(fill),
+                lambda row: ValueError(
+                    f"fill has {len(fill)} values, but {track.name!r} has "
+                    f"{track.channels[row]} channels"
+                ),
+            )
+        return fill
+
+    def move(self, new_size: Pair, matrices: Callable[[], Floats]) -> None:
+        """Account for a geometric instruction that has been emitted to every track.
+
+        `matrices` map old coordinates to new ones. They are computed only if something needs them.
+        """
+        if not self._moved:
+            self._check_alignment()
+        self._moved = True
+        size = np.empty((len(self), 2), np.int64)
+        size[:, 0], size[:, 1] = new_size
+        if self.active is not None:
+            size = self.update(self.size, size)
+        if self.transform is not None or objects.has_coordinates(self.columns):
+            step = self.update(geometry.identity(len(self)), matrices())
+            objects.move(self.columns, step, size)
+            if self.transform is not None:
+                self.transform = step @ self.transform
+        for track in self.tracks.values():
+            track.size = size
+
+    def settle(self) -> None:
+        """Drop the objects whose boxes geometry has left under a pixel wide or high."""
+        if self._moved and "boxes" in self.columns:
+            boxes = objects.ragged(self.columns, "boxes").values
+            objects.keep(self.columns, self.tracks, (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1)
+        self._moved = False
+
+    def _check_alignment(self) -> None:
+        if any(kind_of(name) == "flow" for name in self.columns):
+            raise ValueError("optical flow cannot follow geometric ops")
+        lead = self.lead
+        for track in self.tracks.values():
+            if track is not lead:
+                _check_same_size(lead, track)
+
+
+def _check_same_size(lead: Track, other: Track) -> None:
+    def cause(row: int) -> FormatError:
+        sizes = ["{1}x{0}".format(*track.size[row]) for track in (lead, other)]
+        return FormatError(f"{lead.name!r} is {sizes[0]} but {other.name!r} is {sizes[1]}")
+
+    refuse((lead.size != other.size).any(axis=1) & (other.frames > 0), cause)

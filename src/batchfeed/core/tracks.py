@@ -1,0 +1,82 @@
+"""A picture field on its way to the renderer: its inputs, and what is to be done to them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batchfeed import _native
+from batchfeed.core.columns import Column, Ragged, rows_of
+from batchfeed.core.fields import FRAMED, kind_of
+from batchfeed.core.instructions import Instruction, Normalization
+from batchfeed.core.types import Array, Integers
+
+# The native core knows a dtype by its position here.
+DTYPES = tuple(
+    map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?"])
+)
+
+
+@dataclass
+class Track:
+    """The shape arrays describe each row as it will be after `instructions`."""
+
+    name: str
+    pictures: _native.Pictures
+    flat: bool  # the field has no axis of channels
+    decoded: Column | None = None  # the field as it came, if it needed no decoding
+    instructions: list[Instruction] = field(default_factory=list)
+    normalization: Normalization | None = None
+
+    def __post_init__(self) -> None:
+        self.kind = kind_of(self.name)
+        self.framed = self.kind in FRAMED
+        table = self.pictures.shapes()
+        self.frames: Integers = table[:, 0]
+        self.size: Integers = table[:, 1:3]
+        self.channels: Integers = table[:, 3]
+        self.dtypes: Integers = table[:, 4]
+
+    @property
+    def planar(self) -> bool:
+        return self.normalization is not None and self.normalization.planar
+
+    @property
+    def untouched(self) -> bool:
+        return self.decoded is not None and not self.instructions and self.normalization is None
+
+    def dtype(self, row: int) -> np.dtype[Any]:
+        if self.normalization is not None:
+            return np.dtype(self.normalization.dtype)
+        return DTYPES[int(self.dtypes[row])]
+
+    def shapes(self) -> Integers:
+        """Each row's shape as users see it."""
+        height, width = self.size.T
+        axes = [height, width]
+        if self.normalization is not None or not self.flat:
+            axes.insert(0 if self.planar else 2, self.channels)
+        return np.array([self.frames, *axes] if self.framed else axes).T
+
+    def select_frames(self, keep: Ragged) -> None:
+        """Drop the frames that are not marked in each row of `keep`."""
+        assert self.decoded is not None
+        self.decoded = rows = rows_of(self.decoded)
+        for row in np.unique(keep.owners[~keep.values]).tolist():
+            rows[row] = np.ascontiguousarray(np.asarray(rows[row])[keep[row]])
+            self.pictures.put_pixels(row, with_all_axes(rows[row][None], self.kind))
+            self.frames[row] = len(rows[row])
+
+
+def with_all_axes(rows: Array, kind: str) -> Array:
+    """A view of a stack of rows with the five axes that the native core expects."""
+    rows = rows if kind in FRAMED else rows[:, None]
+    return rows[..., None] if rows.ndim == 4 else rows
+
+
+def spatial_axes(name: str, planar: bool) -> tuple[int, int]:
+    """The axes of height and width in one sample of a picture field."""
+    first = (kind_of(name) in FRAMED) + planar
+    return first, first + 1

@@ -1,0 +1,1 @@
+"""One step, from indices to batches: read, draw, lay out, render."""

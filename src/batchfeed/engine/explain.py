@@ -1,0 +1,51 @@
+"""A plan in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from batchfeed import _native
+from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.plan import Stage
+
+
+def explain(pipeline: Pipeline) -> Iterator[str]:
+    source, plan = pipeline.source, pipeline.plan
+    how = (
+        "__getitem__ runs in Python for each sample" if source.runs_python else "a batch at a time"
+    )
+    yield f"read     {source!r}: {how}"
+    yield f"decode   {_decoders(pipeline)}"
+    for stage in plan.stages:
+        if stage.ops:
+            yield from _fused(stage)
+        for _, function in stage.functions:
+            yield f"Python   {function.describe()}, for each sample"
+        if stage.functions:
+            yield "         a function needs finished pixels and the GIL, so it ends a fused run"
+    for op in plan.skipped:
+        yield f"skipped  {op!r}: it changes no field that keys names"
+    if callable(pipeline.collate):
+        yield "Python   the collate function, for each batch"
+
+
+def _decoders(pipeline: Pipeline) -> str:
+    if _native.JPEG is None:
+        jpeg = "JPEG by Pillow, whole and SLOW: batchfeed was built without libjpeg-turbo"
+    else:
+        jpeg = f"JPEG by libjpeg-turbo {_native.JPEG}, only the window that the ops keep"
+        if pipeline.reduced_decode:
+            jpeg += ", at reduced scale if that leaves twice the output's size"
+    png = f"PNG by libpng {_native.PNG}; " if _native.PNG else ""
+    return f"{jpeg}\n         {png}other formats by Pillow"
+
+
+def _fused(stage: Stage) -> Iterator[str]:
+    on_pixels = any("image" in op.changes for _, op in stage.ops)
+    yield (
+        f"fused    native, without the GIL ({_native.SIMD} kernels):"
+        if on_pixels
+        else "batched  in NumPy:"
+    )
+    for _, op in stage.ops:
+        yield f"           {op!r}"

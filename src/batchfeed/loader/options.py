@@ -1,0 +1,61 @@
+"""Checks of the loader's compound options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchfeed.collate import Rule
+from batchfeed.core import checks
+from batchfeed.core.errors import warn
+from batchfeed.engine.pipeline import Collate
+from batchfeed.order.ranks import job_shard
+
+Shard = tuple[int, int] | str | None
+
+
+def checked_shard(shard: Any) -> Shard:
+    if shard is None or isinstance(shard, str):
+        return shard and checks.choice("shard", shard, ("auto",))
+    rank, world = checks.several("shard, as (rank, world),", shard, (2,))
+    world = checks.integer("the world size in shard", world, 1)
+    return checks.integer("the rank in shard", rank, 0, world - 1), world
+
+
+def resolved_shard(shard: Shard) -> tuple[int, int]:
+    if isinstance(shard, tuple):
+        return shard
+    rank, world = job_shard()
+    if shard == "auto":
+        return rank, world
+    if world > 1:
+        warn(
+            f"this is rank {rank} of {world}, but without `shard` every rank reads every sample; "
+            "pass shard='auto', or shard=(0, 1) if that is meant"
+        )
+    return 0, 1
+
+
+def checked_keys(keys: Any) -> tuple[str, ...] | None:
+    if keys is None:
+        return None
+    if not isinstance(keys, (tuple, list)) or not all(isinstance(name, str) for name in keys):
+        raise TypeError(f"keys must be a tuple of field names, like ('image',), not {keys!r}")
+    if not keys:
+        raise ValueError("keys must name at least one field")
+    return tuple(keys)
+
+
+def checked_collate(collate: Any) -> Collate:
+    if callable(collate) and not isinstance(collate, type):
+        function: Collate = collate
+        return function
+    if collate is not None and not isinstance(collate, Mapping):
+        raise TypeError(f"collate must be a dict of rules by field, or a function, not {collate!r}")
+    rules = dict(collate or {})
+    for name, rule in rules.items():
+        if not isinstance(rule, Rule):
+            raise TypeError(
+                f"collate[{name!r}] must be bf.collate.Stack(), Pad() or Append(), not {rule!r}"
+            )
+    return rules

@@ -1,0 +1,96 @@
+"""Keeping the workers ahead of the cursor."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.step import Outcome, Result
+from batchfeed.loader.stats import Stats
+from batchfeed.order.schedule import Cursor
+from batchfeed.workers.base import Ticket, Workers
+
+# Tiny steps are submitted in groups, which share the fixed cost of planning. These bound a group.
+_GROUP_STEPS = 64
+_GROUP_BYTES = 4 << 20
+_GROUP_SECONDS = 0.02
+
+
+class Prefetcher:
+    """Holds the steps from the cursor on, across epochs, as long as the cursor follows them."""
+
+    def __init__(self, pipeline: Pipeline, workers: Workers, in_flight: int, stats: Stats) -> None:
+        self._schedule = pipeline.schedule
+        self._may_group = not pipeline.runs_python
+        self._workers = workers
+        self._in_flight = in_flight
+        self._stats = stats
+        self._group = 1
+        self._tickets: deque[Ticket] = deque()
+        self._ready: deque[Result | Exception] = deque()
+        self._due: Cursor | None = None  # the step that comes out next
+        self._unsubmitted = Cursor(0)
+
+    def take(self, step: Cursor) -> Result:
+        if step != self._due:
+            self.clear()
+            self._unsubmitted = step
+        self._due = None  # an error, or Ctrl-C, leaves the queue in doubt
+        if not self._ready:
+            while len(self._tickets) < self._in_flight:
+                self._submit()
+            self._unpack(self._tickets[0].wait())
+            self._tickets.popleft()
+        result = self._ready.popleft()
+        if isinstance(result, Exception):
+            self.clear()
+            raise result
+        self._due = self._following(step)
+        return result
+
+    def peek(self, step: Cursor) -> Result:
+        """A step's result, made anew, so that changing it cannot touch the stream."""
+        outcome = self._workers.submit([step]).wait()
+        if outcome.failure is not None:
+            raise outcome.failure
+        return outcome.results[0]
+
+    def clear(self) -> None:
+        while self._tickets:
+            self._tickets.pop().cancel()
+        self._ready.clear()
+        self._due = None
+
+    def _following(self, step: Cursor) -> Cursor:
+        return self._schedule.first_step(self._schedule.after(step))
+
+    def _submit(self) -> None:
+        steps = []
+        for _ in range(self._group):
+            steps.append(self._unsubmitted)
+            self._unsubmitted = self._following(self._unsubmitted)
+        self._tickets.append(self._workers.submit(steps))
+
+    def _unpack(self, outcome: Outcome) -> None:
+        self._stats.add_work(outcome.seconds)
+        self._ready.extend(outcome.results)
+        if outcome.failure is not None:
+            self._ready.append(outcome.failure)
+        elif self._may_group:
+            seconds = sum(outcome.seconds.values()) / len(outcome.results)
+            size = max(_bytes_in(outcome.results[0].batches), 1)
+            limit = min(_GROUP_BYTES // size, _GROUP_SECONDS / max(seconds, 1e-9))
+            self._group = max(1, int(min(limit, _GROUP_STEPS, 4 * self._group)))
+
+
+def _bytes_in(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)) and value and not isinstance(value[0], str):
+        return sum(map(_bytes_in, value))
+    return len(value) if isinstance(value, bytes) else 0

@@ -1,0 +1,39 @@
+"""What the engine asks of an op."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from batchfeed.core.draws import Draws
+from batchfeed.core.fields import COLOURED, SPATIAL
+from batchfeed.core.scene import Scene
+
+
+class Op(ABC):
+    """An op that plans for a whole batch at once, and leaves the pixels to the native core.
+
+    Subclasses are frozen dataclasses.
+    """
+
+    # The kinds of field that it changes. It is skipped if `keys` asks for none of them.
+    changes: ClassVar[frozenset[str]] = COLOURED
+    # The fields that it looks at, which are read even if `keys` leaves them out.
+    reads: ClassVar[frozenset[str]] = frozenset()
+    follows_normalize: ClassVar[bool] = False
+
+    @abstractmethod
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        """Draw parameters for every row, and tell the scene what to do."""
+
+    def _set(self, **values: Any) -> None:
+        """Store checked arguments, from `__post_init__`."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+
+class Geometric(Op):
+    """An op that moves pixels, and every annotation with them."""
+
+    changes = SPATIAL
+    reads = frozenset({"image", "video", "boxes"})

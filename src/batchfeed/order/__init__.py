@@ -1,0 +1,1 @@
+"""Index arithmetic: which samples make up which step, on which rank."""

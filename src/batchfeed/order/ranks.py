@@ -1,0 +1,73 @@
+"""Which rank of a job this process is. No framework is imported to find out."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# Launchers' variables for rank and world size, innermost launcher first: torchrun may itself be
+# started by MPI or Slurm.
+_RANKS = (
+    ("RANK", "WORLD_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_LOCAL_SIZES = (
+    "LOCAL_WORLD_SIZE",
+    "HOROVOD_LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_TASKS_PER_NODE",
+    "SLURM_NTASKS_PER_NODE",
+)
+
+
+def job_shard() -> tuple[int, int]:
+    """(rank, world size), which is (0, 1) outside a job."""
+    return _from_torch() or _from_jax() or _from_environment() or (0, 1)
+
+
+def local_ranks() -> int:
+    """How many ranks of the job run on this host."""
+    world = job_shard()[1]
+    for name in _LOCAL_SIZES:
+        # Slurm writes "4(x2),3" for several hosts.
+        count = os.environ.get(name, "").replace(",", "(").partition("(")[0]
+        if count.isdigit():
+            return max(min(int(count), world), 1)
+    return world if os.environ.get("MASTER_ADDR") in ("localhost", "127.0.0.1") else 1
+
+
+def _from_torch() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def _from_jax() -> tuple[int, int] | None:
+    # Asking JAX for its process count would start its backend, too early for some programs.
+    jax = sys.modules.get("jax")
+    if jax is None or not getattr(jax.distributed, "is_initialized", bool)():
+        return None
+    return jax.process_index(), jax.process_count()
+
+
+def _from_environment() -> tuple[int, int] | None:
+    for rank_name, world_name in _RANKS:
+        rank, world = os.environ.get(rank_name), os.environ.get(world_name)
+        if not rank or not world or (world_name == "SLURM_NTASKS" and _is_batch_script()):
+            continue
+        if not (rank.isdigit() and world.isdigit() and int(rank) < int(world)):
+            raise ValueError(f"{rank_name}={rank} and {world_name}={world} do not name a rank")
+        return int(rank), int(world)
+    return None
+
+
+def _is_batch_script() -> bool:
+    """Slurm's batch script sees the job's task count, but is the only process that runs."""
+    env = os.environ
+    return "SLURM_JOB_ID" in env and "SLURM_STEP_ID" not in env and env["SLURM_PROCID"] == "0"

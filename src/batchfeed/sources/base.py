@@ -1,0 +1,75 @@
+"""What the loader asks of a source."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import numpy as np
+
+from batchfeed.core.columns import Columns
+from batchfeed.core.errors import RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Integers, Sample
+
+Fields: TypeAlias = frozenset[str] | None
+
+
+def wants(fields: Fields, name: str) -> bool:
+    return fields is None or name in fields
+
+
+class Source(ABC):
+    """The base of the built-in sources, which read many samples at once, as columns.
+
+    Where they apply, a source also has `classes` (names), `labels` (N,) and `sizes` (N, 2: height
+    and width), none of which decodes pixels.
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+        """Those of `fields` (None: all) that the source has, for the samples at `indices`.
+
+        Several threads call this at once. The caller owns the result. Bad samples raise
+        RowFaults, numbered by their place in `indices`.
+        """
+
+    def key(self, index: int) -> str | None:
+        """The name of a sample, without reading it."""
+        return None
+
+    @property
+    def runs_python(self) -> bool:
+        """Whether `read` runs Python code for each sample."""
+        return False
+
+    def __getitem__(self, index: int) -> Sample:
+        index = operator.index(index)
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of range for {len(self)} samples")
+        indices = np.array([index % len(self)])
+        with self.naming_faults(indices):
+            columns = self.read(indices, None, Executor())
+        return {name: column[0] for name, column in columns.items()}
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} samples)"
+
+    @contextmanager
+    def naming_faults(self, indices: Integers) -> Iterator[None]:
+        """Turn faults in the rows `indices` into a SampleError for the first."""
+        try:
+            yield
+        except RowFaults as faults:
+            row = next(iter(faults.causes))
+            error = faults.error(row, self.key(int(indices[row])), int(indices[row]))
+            raise error from error.__cause__

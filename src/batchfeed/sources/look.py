@@ -1,0 +1,46 @@
+"""A first look at a path, from which openers recognise their formats."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from batchfeed.sources.base import Source
+from batchfeed.storage import listing
+from batchfeed.storage.listing import Path
+
+
+@dataclass
+class Look:
+    """What a path holds: a folder's entries by name, or the files that it or its glob names."""
+
+    path: str
+    is_folder: bool
+    files: list[str]
+    folders: list[str] = field(default_factory=list)
+
+    @classmethod
+    def at(cls, path: Path) -> Look:
+        absolute = listing.absolute(path)
+        if os.path.isdir(absolute):
+            folders, files = listing.scan(absolute)
+            if not folders and not files:
+                raise listing.not_found("The folder is empty", path)
+            return cls(absolute, True, files, folders)
+        if not (files := listing.match(path)):
+            raise listing.not_found("No such file or folder", path)
+        return cls(os.fspath(path), False, files)
+
+    def __str__(self) -> str:
+        parts = []
+        for noun, names in (("folder", self.folders), ("file", self.files)):
+            if names:
+                shown = ", ".join(map(os.path.basename, names[:4])) + ", ..." * (len(names) > 4)
+                parts.append(f"{len(names)} {noun}{'s' * (len(names) > 1)} ({shown})")
+        return " and ".join(parts)
+
+
+# Takes a look and the options of `bf.open`, and gives None unless it recognises the format.
+Opener = Callable[[Look, dict[str, Any]], Source | None]

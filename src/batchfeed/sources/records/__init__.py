@@ -1,0 +1,7 @@
+"""Record files."""
+
+from batchfeed.sources.look import Opener
+
+OPENERS: tuple[Opener, ...] = ()
+
+__all__: list[str] = []

@@ -1,0 +1,7 @@
+"""Images with masks."""
+
+from batchfeed.sources.look import Opener
+
+OPENERS: tuple[Opener, ...] = ()
+
+__all__: list[str] = []

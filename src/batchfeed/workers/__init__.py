@@ -1,0 +1,1 @@
+"""Who runs the steps. The choice never changes a byte."""

@@ -1,0 +1,55 @@
+"""Generated pictures and files."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def noise(height, width, channels=3, seed=0, dtype=np.uint8):
+    """The hardest input for a resampler."""
+    rng = np.random.default_rng(seed)
+    if np.dtype(dtype).kind == "f":
+        return rng.random((height, width, channels)).astype(dtype)
+    return rng.integers(0, np.iinfo(dtype).max, (height, width, channels), dtype, endpoint=True)
+
+
+def scenery(height, width, seed=0):
+    """Smooth colours with some grain, as in a photo."""
+    coarse = Image.fromarray(noise(height // 12 + 2, width // 12 + 2, seed=seed))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC), int)
+    return (smooth + noise(height, width, 1, seed + 1) // 16 - 8).clip(0, 255).astype(np.uint8)
+
+
+def encode(pixels, format="JPEG", **options):
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def pillow(source, mode="RGB"):
+    """Pillow's decode of a path or of bytes."""
+    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+        return np.array(image.convert(mode))
+
+
+def write_folder(root, count, classes=("ant", "bee", "cat")):
+    for i in range(count):
+        folder = root / classes[i * len(classes) // count]
+        folder.mkdir(parents=True, exist_ok=True)
+        pixels = scenery(40 + i * 7 % 30, 45 + i * 11 % 40, seed=i)
+        (folder / f"{i:03}.jpg").write_bytes(encode(pixels, quality=90, subsampling=i % 3))
+    return root
+
+
+def distance(a, b):
+    """The largest difference between two arrays of one shape."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    assert a.shape == b.shape
+    return np.abs(a - b).max(initial=0)
+
+
+def psnr(a, b):
+    error = np.mean((np.asarray(a, np.float64) - np.asarray(b, np.float64)) ** 2)
+    return 10 * np.log10(255**2 / max(error, 1e-12))
