@@ -59,10 +59,14 @@ using Faults = std::vector<std::tuple<size_t, std::string, int>>;
 // Runs `task` for each row without the GIL.
 Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task);
 
-void bind_pool(nb::module_& module);
-void bind_hash(nb::module_& module);
-void bind_blobs(nb::module_& module);
-void bind_pictures(nb::module_& module);
-void bind_render(nb::module_& module);
+// Each binding file has one static Registration, whose function runs when the module loads.
+struct Registration {
+  using Bind = void (*)(nb::module_&);
+  explicit Registration(Bind bind) noexcept : bind(bind), next(first) { first = this; }
+
+  Bind bind;
+  const Registration* next;
+  static inline const Registration* first = nullptr;
+};
 
 }  // namespace batchfeed::bindings

@@ -53,7 +53,7 @@ Blobs concat(const std::vector<const Blobs*>& parts) {
 
 }  // namespace
 
-void bind_blobs(nb::module_& module) {
+const Registration registration([](nb::module_& module) {
   nb::class_<Blobs>(module, "Blobs")
       .def("__init__", copy_of)
       .def("__len__", [](const Blobs& blobs) { return blobs.items.size(); })
@@ -65,6 +65,6 @@ void bind_blobs(nb::module_& module) {
       .def("take", take, nb::arg("rows").noconvert())
       .def_static("concat", concat);
   module.def("read_files", read_files);
-}
+});
 
 }  // namespace batchfeed::bindings

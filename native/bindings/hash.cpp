@@ -29,6 +29,22 @@ Out<double> uniform(const In<uint64_t>& keys, uint64_t first, size_t count) {
   return results;
 }
 
+// Two 24-bit numbers from each draw.
+Out<float> noise(const In<uint64_t>& keys, uint64_t first, size_t count) {
+  Out<float> results = new_array<float>({keys.size(), count});
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const uint64_t key = keys(i);
+    float* to = results.data() + i * count;
+    for (size_t k = 0; k < count; k += 2) {
+      const uint64_t bits = fold(key, first + k / 2);
+      to[k] = static_cast<float>(static_cast<int32_t>(bits >> 40)) * 0x1p-24F;
+      if (k + 1 < count)
+        to[k + 1] = static_cast<float>(static_cast<int32_t>(bits & 0xFFFFFF)) * 0x1p-24F;
+    }
+  }
+  return results;
+}
+
 Out<int64_t> permute(const In<uint64_t>& keys, const In<int64_t>& positions, int64_t size) {
   require(keys.size() == positions.size(), "keys and positions differ in length");
   const Permutation permutation(size);
@@ -42,12 +58,13 @@ Out<int64_t> permute(const In<uint64_t>& keys, const In<int64_t>& positions, int
 
 }  // namespace
 
-void bind_hash(nb::module_& module) {
+const Registration registration([](nb::module_& module) {
   const auto keys = nb::arg("keys").noconvert();
   module.def("fold", fold_all, keys, nb::arg("value"));
   module.def("fold_each", fold_each, keys, nb::arg("values").noconvert());
   module.def("uniform", uniform, keys, nb::arg("first"), nb::arg("count"));
+  module.def("noise", noise, keys, nb::arg("first"), nb::arg("count"));
   module.def("permute", permute, keys, nb::arg("positions").noconvert(), nb::arg("size"));
-}
+});
 
 }  // namespace batchfeed::bindings

@@ -18,9 +18,5 @@ NB_MODULE(_native, module) {
   module.attr("PNG") = text(png::version());
   module.attr("SIMD") = text(kernels().name);
 
-  bind_pool(module);
-  bind_hash(module);
-  bind_blobs(module);
-  bind_pictures(module);
-  bind_render(module);
+  for (const auto* entry = Registration::first; entry; entry = entry->next) entry->bind(module);
 }

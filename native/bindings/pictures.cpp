@@ -53,7 +53,7 @@ void put_pixels(Pictures& pictures, size_t first, const nb::object& array) {
 
 void put_encoded(Pictures& pictures, size_t first, const Blobs& blobs, int mode, bool exif,
                  int64_t max_pixels) {
-  require(mode >= 0 && mode <= static_cast<int>(Mode::index), "unknown mode");
+  require(mode >= 0 && mode <= static_cast<int>(Mode::binary), "unknown mode");
   Picture* rows = rows_from(pictures, first, blobs.items.size());
   for (size_t i = 0; i < blobs.items.size(); ++i) {
     rows[i] = Picture();
@@ -100,7 +100,7 @@ Out<int64_t> shapes(const Pictures& pictures) {
 
 }  // namespace
 
-void bind_pictures(nb::module_& module) {
+const Registration registration([](nb::module_& module) {
   nb::class_<Pictures>(module, "Pictures")
       .def("__init__",
            [](Pictures* self, size_t rows) { new (self) Pictures{std::vector<Picture>(rows), {}}; })
@@ -108,6 +108,6 @@ void bind_pictures(nb::module_& module) {
       .def("put_encoded", put_encoded)
       .def("probe", probe, nb::arg("lane").none())
       .def("shapes", shapes);
-}
+});
 
 }  // namespace batchfeed::bindings

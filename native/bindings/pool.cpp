@@ -30,7 +30,7 @@ Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task) {
   return faults;
 }
 
-void bind_pool(nb::module_& module) {
+const Registration registration([](nb::module_& module) {
   const nb::exception<Cancelled> cancelled(module, "Cancelled", PyExc_BaseException);
 
   nb::class_<Pool>(module, "Pool")
@@ -47,6 +47,6 @@ void bind_pool(nb::module_& module) {
         return std::tuple(seconds(lane.read_time), seconds(lane.decode_time),
                           seconds(lane.render_time - lane.decode_time));
       });
-}
+});
 
 }  // namespace batchfeed::bindings

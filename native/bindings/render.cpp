@@ -60,11 +60,11 @@ Faults render(Lane& lane, const Pictures& pictures,
 
 }  // namespace
 
-void bind_render(nb::module_& module) {
+const Registration registration([](nb::module_& module) {
   module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
              nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
              nb::arg("normalization") = nb::none(), nb::arg("planar") = false,
              nb::arg("padding") = 0.0, nb::arg("allow_reduction") = true);
-}
+});
 
 }  // namespace batchfeed::bindings

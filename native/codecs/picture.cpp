@@ -28,7 +28,7 @@ bool probe_jpeg(Picture& picture) {
   const Mode mode = picture.decoding.mode;
   const bool grey = header.components == 1;
   if (!jpeg::version() || !header.supported || (mode == Mode::index && !grey)) return false;
-  const int channels = mode == Mode::gray || (grey && mode != Mode::rgb) ? 1 : 3;
+  const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;
   picture.format = Format::jpeg;
   picture.shape = {header.height, header.width, channels, DType::u8};
   picture.orientation = picture.decoding.exif ? header.orientation : 1;
@@ -39,9 +39,25 @@ void probe_png(Picture& picture) {
   const png::Header header = png::read_header(picture.bytes);
   check_size(header.height, header.width, picture.decoding.max_pixels);
   if (!png::version() || picture.decoding.exif) return;
-  if (picture.decoding.mode == Mode::index && !header.one_band()) return;
+  const Mode mode = picture.decoding.mode;
+  if (mode >= Mode::index && !header.one_band()) return;
   picture.format = Format::png;
-  picture.shape = header.shape(picture.decoding.mode);
+  picture.shape = header.shape(mode);
+}
+
+// Values of at least `least` become 1 and the others 0, as bytes, in place.
+template <class T>
+Image thresholded(Image image, T least) {
+  for (int y = 0; y < image.height; ++y) {
+    uint8_t* row = image.row(y);
+    for (size_t x = 0; x < static_cast<size_t>(image.width); ++x) {
+      T value = 0;
+      std::memcpy(&value, row + x * sizeof value, sizeof value);
+      row[x] = value >= least ? 1 : 0;
+    }
+  }
+  image.dtype = DType::u8;
+  return image;
 }
 
 }  // namespace
@@ -61,9 +77,18 @@ void Picture::verify() const {
 }
 
 Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const {
-  if (format == Format::jpeg) return jpeg::decode(bytes, shape, window, reduction, scratch);
-  if (format == Format::png)
-    return png::decode(bytes, shape, decoding.mode, scratch).window(window);
+  const bool binary = decoding.mode == Mode::binary;
+  if (format == Format::jpeg) {
+    const Image image = jpeg::decode(bytes, shape, window, reduction, scratch);
+    return binary ? thresholded<uint8_t>(image, 128) : image;  // ringing is not foreground
+  }
+  if (format == Format::png) {
+    const Image image =
+        png::decode(bytes, binary ? Mode::index : decoding.mode, scratch).window(window);
+    if (!binary) return image;
+    return image.dtype == DType::u8 ? thresholded<uint8_t>(image, 1)
+                                    : thresholded<uint16_t>(image, 1);
+  }
   require(format == Format::raw, "the picture has not been decoded");
   auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
   return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);

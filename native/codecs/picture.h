@@ -5,8 +5,8 @@
 
 namespace batchfeed {
 
-// In the order of MODES in batchfeed/codecs/encoded.py.
-enum class Mode : uint8_t { rgb, gray, unchanged, index };
+// In the order of MODES in batchfeed/codecs/decoding.py.
+enum class Mode : uint8_t { rgb, gray, unchanged, index, binary };
 
 struct Decoding {
   Mode mode = Mode::rgb;

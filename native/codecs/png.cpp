@@ -130,7 +130,8 @@ class Decoder {
 
 const char* version() { return PNG_LIBPNG_VER_STRING; }
 
-Image decode(const Bytes& bytes, const Shape& shape, Mode mode, Scratch& scratch) {
+Image decode(const Bytes& bytes, Mode mode, Scratch& scratch) {
+  const Shape shape = read_header(bytes).shape(mode);
   Image image = Decoder(bytes).decode(shape, mode, scratch);
   if (image.channels != shape.channels) rgb_to_grey(image);
   return image;
@@ -140,9 +141,7 @@ Image decode(const Bytes& bytes, const Shape& shape, Mode mode, Scratch& scratch
 
 const char* version() { return nullptr; }
 
-Image decode(const Bytes&, const Shape&, Mode, Scratch&) {
-  throw std::logic_error("built without libpng");
-}
+Image decode(const Bytes&, Mode, Scratch&) { throw std::logic_error("built without libpng"); }
 
 #endif
 

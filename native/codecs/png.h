@@ -21,6 +21,6 @@ Header read_header(const Bytes& bytes);
 // The libpng version, or null in a build without it.
 const char* version();
 
-Image decode(const Bytes& bytes, const Shape& shape, Mode mode, Scratch& scratch);
+Image decode(const Bytes& bytes, Mode mode, Scratch& scratch);
 
 }  // namespace batchfeed::png

@@ -40,6 +40,9 @@ def fold_each(keys: _Keys, values: _Integers) -> _Keys: ...
 def uniform(keys: _Keys, first: int, count: int) -> NDArray[np.float64]:
     """Draws `first` to `first + count - 1` of each key, in [0, 1)."""
 
+def noise(keys: _Keys, first: int, count: int) -> NDArray[np.float32]:
+    """As `uniform`, but two float32 numbers come from each draw."""
+
 def permute(keys: _Keys, positions: _Integers, size: int) -> _Integers:
     """Where each key's permutation of `range(size)` sends the position beside it."""
 

@@ -10,9 +10,10 @@ from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 
-# The native core knows a mode by its position here. "index" is for class maps: palette indices
-# or grey levels as they are stored.
-MODES = ("rgb", "gray", "unchanged", "index")
+# The native core knows a mode by its position here. The last two are for class maps: "index"
+# gives palette indices or grey levels as they are stored, and "binary" whether they are not 0.
+MODES = ("rgb", "gray", "unchanged", "index", "binary")
+MAP_MODES = MODES[3:]
 MAX_PIXELS = 1 << 27
 
 
@@ -61,6 +62,8 @@ def in_mode(pixels: Array, mode: str) -> Array:
     if bands > 4:
         raise FormatError(f"it has {bands} bands, which only mode='unchanged' can hold")
     pixels = pixels[..., : 3 if bands >= 3 else 1]
+    if mode == "binary":
+        return np.asarray(pixels.any(axis=2, keepdims=True), np.uint8)
     if mode == "index":
         if (pixels != pixels[..., :1]).any():
             raise FormatError("a mask must hold one number for each pixel, but this is in colour")

@@ -9,7 +9,7 @@ import numpy as np
 
 from batchfeed import _native
 from batchfeed.codecs import foreign
-from batchfeed.codecs.decoding import MAX_PIXELS, MODES, Decoding
+from batchfeed.codecs.decoding import MAP_MODES, MAX_PIXELS, MODES, Decoding
 from batchfeed.core.columns import Packed
 from batchfeed.core.errors import RowFaults, as_rows, native_causes, raise_faults
 from batchfeed.core.executor import Executor
@@ -24,8 +24,9 @@ class Encoded:
 
     Args:
         data: The file's content, in any supported format.
-        mode: "rgb", "gray", "unchanged" (the file's own depth and bands), or "index" (a class map's
-            palette indices or grey levels, as (H, W)).
+        mode: "rgb", "gray" or "unchanged" (the file's own depth and bands). Class maps, which are
+            (H, W), have "index" (palette indices or grey levels) and "binary" (1 where those are
+            not 0; in a JPEG, where they are 128 or more).
         exif: Whether to turn the image as its EXIF orientation says.
         max_pixels: A header that claims more is refused.
     """
@@ -64,7 +65,7 @@ class Encoded:
             cause = faults.causes[0]
             raise cause from cause.__cause__
         return np.asarray(
-            pixels[0, 0, ..., 0] if self.decoding.mode == "index" else pixels[0, 0], dtype
+            pixels[0, 0, ..., 0] if self.decoding.mode in MAP_MODES else pixels[0, 0], dtype
         )
 
 

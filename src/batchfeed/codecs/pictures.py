@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed import _native
+from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded, EncodedColumn, contiguous, open_encoded
 from batchfeed.core.columns import Column, numeric, rows_of
 from batchfeed.core.errors import FormatError, RowFaults
@@ -66,7 +67,7 @@ def _open_rows(
 
 
 def _for_kind(column: EncodedColumn, kind: str) -> EncodedColumn:
-    if kind not in _MODES:
+    if kind not in _MODES or column.decoding.mode in MAP_MODES:
         return column
     return EncodedColumn(column.blobs, replace(column.decoding, mode=_MODES[kind]))
 

@@ -59,6 +59,11 @@ class Draws:
         self._drawn += count or 1
         return low + (high - low) * (unit[:, 0] if count is None else unit)
 
+    def noise(self, count: int) -> Array:
+        """float32 numbers in [0, 1), shaped (rows, count): a cheaper `uniform`, for pixels."""
+        self._drawn += count
+        return _native.noise(self._keys, self._drawn - count, count)
+
     def integers(self, end: int | Array, count: int | None = None) -> Integers:
         """Integers in [0, end)."""
         return self.uniform(0.0, end, count).astype(np.int64)
