@@ -1,0 +1,33 @@
+import json
+from pathlib import Path
+
+from harness import serve
+from nvidia import dali
+from nvidia.dali import fn
+
+
+@dali.pipeline_def
+def training(paths, labels):
+    files, classes = fn.readers.file(files=paths, labels=labels, shuffle_after_epoch=True)
+    crops = fn.decoders.image_random_crop(
+        files, random_area=(0.08, 1), random_aspect_ratio=(3 / 4, 4 / 3), adjust_orientation=False
+    )
+    images = fn.crop_mirror_normalize(
+        fn.resize(crops, size=(224, 224)),
+        mirror=fn.random.coin_flip(),
+        mean=(123.675, 116.28, 103.53),
+        std=(58.395, 57.12, 57.375),
+    )
+    return images, classes
+
+
+def start(threads, listing, batch_size):
+    paths, labels = map(list, zip(*json.loads(Path(listing).read_text()), strict=True))
+    pipeline = training(paths, labels, batch_size=batch_size, num_threads=threads, device_id=None)
+    pipeline.build()
+    while True:
+        yield len(pipeline.run()[0])
+
+
+if __name__ == "__main__":
+    serve(start, dali.__version__)
