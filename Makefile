@@ -5,7 +5,8 @@ EPOCHS ?= $(if $(filter build/photos,$(DATA)),10,1)
 
 BIN := .venv/bin
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
-INSTALL := $(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=build/native --editable
+INSTALL := $(BIN)/pip install --quiet --no-build-isolation \
+	-C build-dir=build/native -C install.strip=false --editable
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 

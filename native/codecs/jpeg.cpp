@@ -1,6 +1,7 @@
 #include "codecs/jpeg.h"
 
 #include "base/errors.h"
+#include "codecs/huffman.h"
 
 #ifdef BATCHFEED_JPEG
 
@@ -19,6 +20,15 @@ namespace {
 
 // Each scan of a progressive file visits the whole image, and a scan can be ten bytes long.
 constexpr int kMaxScans = 256;
+
+// How libjpeg's private `struct jpeg_entropy_decoder` begins, unchanged since 1998. A release that
+// this has not been tested with keeps its own decoder.
+struct EntropyMethods {
+  void (*start_pass)(j_decompress_ptr);
+  boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW*);
+};
+constexpr bool kKnownInternals =
+    LIBJPEG_TURBO_VERSION_NUMBER >= 2'000'000 && LIBJPEG_TURBO_VERSION_NUMBER < 3'003'000;
 
 // Adobe stores inverted inks. The result overwrites the row.
 void cmyk_to_rgb(Image& image) {
@@ -109,6 +119,46 @@ class Decoder {
     jpeg_start_decompress(&info_);
   }
 
+  // Makes libjpeg ask our entropy decoder for its MCUs, of which it asks for each once, in order.
+  // It uses those in output columns `left` to `left + columns`, and steps over rows with null.
+  void take_over_entropy_decoding(int left, int columns) {
+    thread_local const auto scan = std::make_unique<Scan>();
+    const int interval = static_cast<int>(info_.restart_interval);
+    if (!scan->open(info_.src->next_input_byte, info_.src->bytes_in_buffer, interval)) return;
+    unsigned dc_built = 0, ac_built = 0;
+    const auto built = [](auto& tables, unsigned& done, JHUFF_TBL* const* given, int number) {
+      if (!(done >> number & 1))
+        tables[number].build({given[number]->bits, given[number]->huffval});
+      done |= 1U << number;
+      return &tables[number];
+    };
+    scan->block_count = info_.blocks_in_MCU;
+    for (int i = 0; i < info_.blocks_in_MCU; ++i) {
+      const int component = info_.MCU_membership[i];
+      const jpeg_component_info& part = *info_.cur_comp_info[component];
+      scan->blocks[i] = {component,
+                         built(scan->dc_tables, dc_built, info_.dc_huff_tbl_ptrs, part.dc_tbl_no),
+                         built(scan->ac_tables, ac_built, info_.ac_huff_tbl_ptrs, part.ac_tbl_no)};
+    }
+    const int across = info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor;
+    const int mcu_width = across * DCTSIZE / static_cast<int>(info_.scale_denom);
+    first_mcu_ = left / mcu_width;
+    last_mcu_ = (left + columns - 1) / mcu_width;
+    scan_ = scan.get();
+    reinterpret_cast<EntropyMethods*>(info_.entropy)->decode_mcu = decode_mcu;
+  }
+
+  static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW* blocks) {
+    Decoder& self = of(reinterpret_cast<j_common_ptr>(info));
+    const bool wanted = self.mcu_ >= self.first_mcu_ && self.mcu_ <= self.last_mcu_;
+    if (++self.mcu_ == static_cast<int>(info->MCUs_per_row)) self.mcu_ = 0;
+    const Scan::Status status = self.scan_->next(wanted ? blocks : nullptr);
+    if (status == Scan::Status::good) return TRUE;
+    self.ran_out_ = !self.scan_->ends_with_marker();
+    self.fail(status == Scan::Status::bad_code ? "it has a bad Huffman code"
+                                               : "its data ends early");
+  }
+
   Image read(const Rect& window, Scratch& scratch) {
     const int height = static_cast<int>(info_.output_height);
     const int width = static_cast<int>(info_.output_width);
@@ -121,6 +171,9 @@ class Decoder {
     JDIMENSION left = std::max(window.left - margin, 0);
     JDIMENSION columns = std::min(window.left + window.width + margin, width) - left;
     if (columns < info_.output_width) jpeg_crop_scanline(&info_, &left, &columns);
+    if (kKnownInternals && single_scan_) {
+      take_over_entropy_decoding(static_cast<int>(left), static_cast<int>(columns));
+    }
     if (window.top > 0) jpeg_skip_scanlines(&info_, window.top);
 
     const Shape shape{window.height, static_cast<int>(columns), info_.output_components, DType::u8};
@@ -144,6 +197,8 @@ class Decoder {
   char message_[JMSG_LENGTH_MAX]{};
   bool single_scan_ = false;
   bool ran_out_ = false;
+  Scan* scan_ = nullptr;
+  int mcu_ = 0, first_mcu_ = 0, last_mcu_ = 0;  // columns
 };
 
 }  // namespace

@@ -5,6 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
+from batchfeed.ops.base import Geometric
+
 
 def noise(height, width, channels=3, seed=0, dtype=np.uint8):
     """The hardest input for a resampler."""
@@ -53,3 +55,13 @@ def distance(a, b):
 def psnr(a, b):
     error = np.mean((np.asarray(a, np.float64) - np.asarray(b, np.float64)) ** 2)
     return 10 * np.log10(255**2 / max(error, 1e-12))
+
+
+def window_of(top, left, height, width):
+    """An op that crops exactly there."""
+
+    class Window(Geometric):
+        def plan(self, scene, draws):
+            scene.crop((top, left), (height, width))
+
+    return Window()

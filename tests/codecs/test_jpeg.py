@@ -1,0 +1,140 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.images import distance, encode, noise, pillow, psnr, scenery, window_of
+
+import batchfeed as bf
+from batchfeed import _native, ops
+
+native_only = pytest.mark.skipif(_native.JPEG is None, reason="built without libjpeg-turbo")
+
+
+def random_jpeg(rng, seed, largest=120):
+    height, width = rng.integers(1, largest, 2)
+    image = Image.fromarray((noise if seed % 2 else scenery)(height, width, seed=seed))
+    options = {
+        "quality": int(rng.choice([3, 50, 90, 100])),
+        "subsampling": int(rng.integers(3)),
+        "optimize": bool(rng.integers(2)),
+        "progressive": bool(rng.random() < 0.15),
+        "restart_marker_blocks": int(rng.choice([0, 0, 1, 3, 20])),
+    }
+    return encode(image.convert(str(rng.choice(["RGB", "RGB", "RGB", "L", "CMYK"]))), **options)
+
+
+def random_window(rng, height, width):
+    top, left = rng.integers(height), rng.integers(width)
+    return top, left, rng.integers(1, height - top + 1), rng.integers(1, width - left + 1)
+
+
+def check_windows(data, rng, count):
+    whole = np.asarray(bf.Encoded(data))
+    assert distance(whole, pillow(data)) <= (Image.open(io.BytesIO(data)).mode == "CMYK")
+    for _ in range(count):
+        top, left, height, width = window = random_window(rng, *whole.shape[:2])
+        part = bf.apply([window_of(*window)], bf.Encoded(data))
+        assert np.array_equal(part, whole[top : top + height, left : left + width]), window
+
+
+def test_decodes_equal_pillows_and_windows_equal_the_whole():
+    rng = np.random.default_rng(0)
+    for seed in range(400):
+        check_windows(random_jpeg(rng, seed), rng, 8)
+
+
+def test_real_files_and_their_windows(data):
+    rng = np.random.default_rng(0)
+    paths = [*(data / "odd_images/jpeg").iterdir(), *data.glob("imagenet/*/*")]
+    assert len(paths) == 215
+    for path in sorted(paths):
+        check_windows(path.read_bytes(), rng, 3 if "imagenet" in path.parts else 40)
+
+
+@native_only
+@pytest.mark.parametrize("factor", [2, 4, 8])
+def test_a_reduced_decode_is_pillows_draft_and_its_windows_equal_the_whole(factor):
+    rng = np.random.default_rng(factor)
+    for seed in range(12):
+        height, width = rng.integers(8, 40, 2).tolist()
+        pixels = scenery(height * 2 * factor, width * 2 * factor, seed)
+        data = encode(pixels, subsampling=seed % 3, progressive=seed >= 9)
+        draft = Image.open(io.BytesIO(data))
+        draft.draft("RGB", (2 * width, 2 * height))
+        assert draft.size == (2 * width, 2 * height)
+        shrink = ops.Resize((height, width))
+        whole = bf.apply([shrink], bf.Encoded(data))
+        assert distance(whole, draft.resize((width, height), Image.Resampling.BILINEAR)) <= 1
+        for _ in range(10):
+            top, left, rows, columns = window = random_window(rng, height, width)
+            part = bf.apply([shrink, window_of(*window)], bf.Encoded(data))
+            assert np.array_equal(part, whole[top : top + rows, left : left + columns])
+
+
+@native_only
+def test_reduction_needs_twice_the_output_and_can_be_switched_off():
+    data = encode(scenery(400, 400), quality=95)
+
+    def reduced(*chain, **options):
+        result = bf.apply(chain, bf.Encoded(data), **options)
+        return not np.array_equal(result, bf.apply(chain, pillow(data)))
+
+    assert reduced(ops.Resize(100))
+    assert not reduced(ops.Resize(101))
+    assert not reduced(ops.Resize((101, 20)))
+    assert not reduced(ops.Resize(100), reduced_decode=False)
+    assert not reduced(ops.Resize(50, antialias=False))
+
+
+def test_a_reduced_crop_keeps_its_fractional_place():
+    data = encode(scenery(803, 1205), quality=95)
+    for corner in range(1, 8):
+        chain = [
+            window_of(corner, 8 - corner, 701, 903),
+            ops.RandomHorizontalFlip(corner % 2),
+            ops.Resize(80),
+        ]
+        assert psnr(bf.apply(chain, bf.Encoded(data)), bf.apply(chain, pillow(data))) > 40
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
+def test_a_cut_anywhere_is_found_even_by_a_crop_of_the_first_pixel(options):
+    data = encode(scenery(40, 56), **options)
+    for length in range(2, len(data) - 3):
+        with pytest.raises(bf.SampleError, match="truncated"):
+            bf.apply([window_of(0, 0, 1, 1)], bf.Encoded(data[:length]))
+
+
+@native_only
+def test_harmless_irregularities_are_accepted():
+    data = encode(scenery(40, 56))
+    stray = data.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1)
+    for variant in (data[:-2], data + b"\0" * 9, data + data, data[:-2] + b"\0\0\xff\xd9", stray):
+        assert np.array_equal(bf.Encoded(variant), pillow(data))
+
+
+@native_only
+def test_missing_data_is_not_filled_with_grey():
+    data = encode(scenery(64, 64), restart_marker_blocks=1)
+    ended_early = encode(scenery(64, 64))[:900] + b"\xff\xd9"
+    lost_interval = data[: data.index(b"\xff\xd2")] + data[data.index(b"\xff\xd3") :]
+    for damaged in (ended_early, lost_interval):
+        with pytest.raises(bf.FormatError, match="damaged"):
+            np.asarray(bf.Encoded(damaged))
+
+
+def test_flipped_bytes_give_an_image_or_an_error():
+    rng = np.random.default_rng(1)
+    outcomes = set()
+    for seed in range(60):
+        data = random_jpeg(rng, seed, largest=50)
+        for _ in range(50):
+            broken = np.frombuffer(data, np.uint8).copy()
+            broken[rng.integers(2, len(data), 2)] = rng.integers(0, 256, 2)
+            try:
+                image = bf.Encoded(broken, max_pixels=1 << 20)
+                outcomes.add(bf.apply([ops.RandomResizedCrop(6)], image, seed).shape)
+            except bf.SampleError as error:
+                outcomes.add(type(error.__cause__))
+    assert outcomes == {(6, 6, 3), bf.FormatError}
