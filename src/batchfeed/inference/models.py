@@ -1,0 +1,97 @@
+"""Calling models, each on a thread of its own."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core.errors import warn
+from batchfeed.core.tensors import is_torch
+
+Model = Callable[[Any], Any]
+
+
+def checked_models(models: Any) -> list[Model]:
+    torch = sys.modules.get("torch")
+    several = (list, tuple, *([torch.nn.ModuleList] if torch else []))
+    found = list(models) if isinstance(models, several) else [models]
+    if not found:
+        raise ValueError("models is empty")
+    for model in found:
+        if not callable(model):
+            raise TypeError(f"a model is a function of a batch of images, not {model!r}")
+    if torch is not None:
+        modules = [model for model in found if isinstance(model, torch.nn.Module)]
+        for layer in chain.from_iterable(module.modules() for module in modules):
+            name = type(layer).__name__
+            if layer.training and name.startswith(("Dropout", "BatchNorm", "SyncBatchNorm")):
+                warn(f"the model's {name} is in training mode; call model.eval() first")
+                break
+    return found
+
+
+class Crew:
+    """Runs each model's calls in turn. Once one has failed, no later call begins."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self._models = models
+        self._threads = [ThreadPoolExecutor(1, "batchfeed-model") for _ in models]
+        self._lock = threading.Lock()
+        self._last_due = math.inf
+
+    def submit(self, model: int, step: int, images: Any) -> Future[Any]:
+        return self._threads[model].submit(self._run, self._models[model], step, images)
+
+    def _run(self, model: Model, step: int, images: Any) -> Any:
+        if step > self._last_due:
+            return None  # nobody asks, because the failure comes first
+        try:
+            return _call(model, images)
+        except BaseException:
+            with self._lock:
+                self._last_due = min(self._last_due, step)
+            raise
+
+    def close(self) -> None:
+        """Waits for the calls that are running, since nothing can interrupt them."""
+        with self._lock:
+            self._last_due = -1
+        for thread in self._threads:
+            thread.shutdown()
+
+
+def _call(model: Model, images: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(model, torch.nn.Module):
+        weight = next(chain(model.parameters(), model.buffers()), None)
+
+        def moved(array: Any) -> Any:
+            return torch.as_tensor(array, device=None if weight is None else weight.device)
+
+        images = _map_arrays(moved, images)
+    # PyTorch's mode belongs to the thread, so the caller's own no_grad would not reach here.
+    with nullcontext() if torch is None else torch.no_grad():
+        return _map_arrays(_kept, model(images))
+
+
+def _kept(array: Any) -> Any:
+    """A copy in main memory: a model may write its next result into the same buffer."""
+    return array.detach().to("cpu", copy=True) if is_torch(array) else np.array(array)
+
+
+def _map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _map_arrays(function, part) for name, part in value.items()}
+    if isinstance(value, (list, tuple)):
+        parts = [_map_arrays(function, part) for part in value]
+        return parts if isinstance(value, list) else getattr(value, "_make", tuple)(parts)
+    is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
+    return function(value) if is_array else value
