@@ -28,6 +28,7 @@ bool probe_jpeg(Picture& picture) {
   const Mode mode = picture.decoding.mode;
   const bool grey = header.components == 1;
   if (!jpeg::version() || !header.supported || (mode == Mode::index && !grey)) return false;
+  if (mode == Mode::binary) return false;  // Python tells foreground from ringing
   const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;
   picture.format = Format::jpeg;
   picture.shape = {header.height, header.width, channels, DType::u8};
@@ -41,19 +42,20 @@ void probe_png(Picture& picture) {
   if (!png::version() || picture.decoding.exif) return;
   const Mode mode = picture.decoding.mode;
   if (mode >= Mode::index && !header.one_band()) return;
+  if (mode == Mode::binary && header.coloured_zero) return;
   picture.format = Format::png;
   picture.shape = header.shape(mode);
 }
 
-// Values of at least `least` become 1 and the others 0, as bytes, in place.
+// Values that are not 0 become 1, as bytes, in place.
 template <class T>
-Image thresholded(Image image, T least) {
+Image binarised(Image image) {
   for (int y = 0; y < image.height; ++y) {
     uint8_t* row = image.row(y);
     for (size_t x = 0; x < static_cast<size_t>(image.width); ++x) {
       T value = 0;
       std::memcpy(&value, row + x * sizeof value, sizeof value);
-      row[x] = value >= least ? 1 : 0;
+      row[x] = value != 0 ? 1 : 0;
     }
   }
   image.dtype = DType::u8;
@@ -78,16 +80,12 @@ void Picture::verify() const {
 
 Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const {
   const bool binary = decoding.mode == Mode::binary;
-  if (format == Format::jpeg) {
-    const Image image = jpeg::decode(bytes, shape, window, reduction, scratch);
-    return binary ? thresholded<uint8_t>(image, 128) : image;  // ringing is not foreground
-  }
+  if (format == Format::jpeg) return jpeg::decode(bytes, shape, window, reduction, scratch);
   if (format == Format::png) {
     const Image image =
         png::decode(bytes, binary ? Mode::index : decoding.mode, scratch).window(window);
     if (!binary) return image;
-    return image.dtype == DType::u8 ? thresholded<uint8_t>(image, 1)
-                                    : thresholded<uint16_t>(image, 1);
+    return image.dtype == DType::u8 ? binarised<uint8_t>(image) : binarised<uint16_t>(image);
   }
   require(format == Format::raw, "the picture has not been decoded");
   auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();

@@ -41,6 +41,8 @@ Header read_header(const Bytes& bytes) {
       header = {big_endian32(body + 4), big_endian32(body), body[8], body[9]};
     }
     if (is("tRNS")) header.transparent = true;
+    if (is("PLTE") && header.colour_type == kPalette)
+      header.coloured_zero = body[0] || body[1] || body[2];
     if (is("IDAT")) return header;
   }
   throw BadSample("the PNG is truncated: it ends before its pixels");

@@ -8,7 +8,8 @@ namespace batchfeed::png {
 struct Header {
   int64_t height = 0, width = 0;
   int depth = 0, colour_type = 0;
-  bool transparent = false;  // it has a tRNS chunk
+  bool transparent = false;    // it has a tRNS chunk
+  bool coloured_zero = false;  // index 0 of its palette is not black
 
   // Whether a pixel is one number: a grey level or a palette index.
   bool one_band() const { return colour_type == 0 || colour_type == 3; }

@@ -25,8 +25,7 @@ class Encoded:
     Args:
         data: The file's content, in any supported format.
         mode: "rgb", "gray" or "unchanged" (the file's own depth and bands). Class maps, which are
-            (H, W), have "index" (palette indices or grey levels) and "binary" (1 where those are
-            not 0; in a JPEG, where they are 128 or more).
+            (H, W), have "index" (palette indices or grey levels) and "binary" (1 for foreground).
         exif: Whether to turn the image as its EXIF orientation says.
         max_pixels: A header that claims more is refused.
     """
@@ -70,9 +69,10 @@ class Encoded:
 
 
 class EncodedColumn(Packed):
-    """Many files' bytes, all to be decoded alike."""
+    """Many files' bytes, all to be decoded alike. `names` go into errors, if the key does not say."""
 
-    def __init__(self, blobs: _native.Blobs, decoding: Decoding) -> None:
+    def __init__(self, blobs: _native.Blobs, decoding: Decoding, names: Sequence[str] = ()) -> None:
+        self.names = names
         self.blobs = blobs
         self.decoding = decoding
 
@@ -87,13 +87,15 @@ class EncodedColumn(Packed):
         return Encoded(self.blobs[row], **vars(self.decoding))
 
     def take(self, rows: Integers) -> EncodedColumn:
-        return EncodedColumn(self.blobs.take(rows), self.decoding)
+        names = [self.names[row] for row in rows.tolist()] if self.names else ()
+        return EncodedColumn(self.blobs.take(rows), self.decoding, names)
 
     def join(self, others: Sequence[EncodedColumn]) -> EncodedColumn | None:
         if any(other.decoding != self.decoding for other in others):
             return None
         blobs = _native.Blobs.concat([self.blobs, *(other.blobs for other in others)])
-        return EncodedColumn(blobs, self.decoding)
+        names = [name for part in (self, *others) for name in part.names]
+        return EncodedColumn(blobs, self.decoding, names if len(names) == len(blobs) else ())
 
     def put_into(self, pictures: _native.Pictures, first: int) -> None:
         mode = MODES.index(self.decoding.mode)

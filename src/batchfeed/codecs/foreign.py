@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from batchfeed.codecs.decoding import MAP_MODES, Decoding, in_mode, upright
+from batchfeed.codecs.foreground import foreground
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
@@ -55,6 +56,8 @@ def size_of(data: bytes, decoding: Decoding) -> tuple[int, int]:
 
 def from_pillow(image: Image, mode: str) -> Array:
     """The pixels of a Pillow image, (H, W) or (H, W, C), with palettes and inks resolved."""
+    if mode == "binary" and (marked := foreground(image)) is not None:
+        return marked
     if image.mode in ("P", "1") and mode in MAP_MODES:
         pixels = np.asarray(image)
         return (pixels != 0).view(np.uint8) if image.mode == "1" else pixels
@@ -117,8 +120,6 @@ def _open_pillow(data: bytes, decoding: Decoding) -> _Opened:
     def load() -> Array:
         if image.format == "PNG" and data[24] == 16 and data[25] != 0:
             return _deep_png(data)
-        if image.format in ("JPEG", "MPO") and decoding.mode == "binary":
-            return np.asarray(image.convert("L")) >= 128  # ringing is not foreground
         return from_pillow(image, decoding.mode)
 
     return _Opened(image.height, image.width, load, orientation)

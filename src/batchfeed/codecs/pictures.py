@@ -11,7 +11,7 @@ from batchfeed import _native
 from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded, EncodedColumn, contiguous, open_encoded
 from batchfeed.core.columns import Column, numeric, rows_of
-from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.errors import FormatError, RowFaults, naming_field
 from batchfeed.core.executor import Executor
 from batchfeed.core.fields import FRAMED, kind_of
 from batchfeed.core.tracks import Track, with_all_axes
@@ -26,8 +26,9 @@ def open_track(name: str, column: Column, executor: Executor) -> Track | None:
     kind = kind_of(name)
     pictures = _native.Pictures(len(column))
     if isinstance(column, EncodedColumn):
-        open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
-        return Track(name, pictures, flat=kind == "mask")
+        with naming_field(name, column.names):
+            open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
+        return Track(name, pictures, flat=kind == "mask", files=column.names)
     if isinstance(column, np.ndarray):
         if not _is_picture(column[0], kind):
             return None
@@ -62,7 +63,8 @@ def _open_rows(
     if causes:
         raise RowFaults(causes)
     if encoded:
-        open_encoded(pictures, encoded, executor)
+        with naming_field(name):
+            open_encoded(pictures, encoded, executor)
     return Track(name, pictures, flat, None if encoded else rows)
 
 

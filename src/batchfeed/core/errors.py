@@ -6,7 +6,7 @@ import errno
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -131,3 +131,17 @@ def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
     except RowFaults as faults:
         causes = {int(rows[row]): cause for row, cause in faults.causes.items()}
         raise RowFaults(causes, faults.op) from None
+
+
+@contextmanager
+def naming_field(name: str, files: Sequence[str] = ()) -> Iterator[None]:
+    """Say which field is unreadable, as a sample's key stands for its image."""
+    try:
+        yield
+    except RowFaults as faults:
+        for row, cause in faults.causes.items():
+            if name != "image" and isinstance(cause, FormatError):
+                cause.args = (
+                    f"its {name} {files[row]}: {cause}" if files else f"its {name!r}: {cause}",
+                )
+        raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,7 @@ class Track:
     pictures: _native.Pictures
     flat: bool  # the field has no axis of channels
     decoded: Column | None = None  # the field as it came, if it needed no decoding
+    files: Sequence[str] = ()  # for errors
     instructions: list[Instruction] = field(default_factory=list)
     normalization: Normalization | None = None
 

@@ -9,7 +9,7 @@ import numpy as np
 from batchfeed import _native
 from batchfeed.collate import Append, Pad
 from batchfeed.core.columns import Column
-from batchfeed.core.errors import raise_faults
+from batchfeed.core.errors import naming_field, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.fields import batch_dtype
 from batchfeed.core.tracks import Track, with_all_axes
@@ -76,7 +76,9 @@ class Renderer:
             padding=padding,
             allow_reduction=self.reduced_decode,
         )
-        raise_faults(faults)
+        if faults:
+            with naming_field(track.name, track.files):
+                raise_faults(faults)
 
 
 def _alike(track: Track, shapes: Integers) -> bool:

@@ -16,7 +16,7 @@ Shard = tuple[int, int] | str | None
 
 def checked_shard(shard: Any) -> Shard:
     if shard is None or isinstance(shard, str):
-        return shard and checks.choice("shard", shard, ("auto",))
+        return None if shard is None else checks.choice("shard", shard, ("auto",))
     rank, world = checks.several("shard, as (rank, world),", shard, (2,))
     world = checks.integer("the world size in shard", world, 1)
     return checks.integer("the rank in shard", rank, 0, world - 1), world

@@ -1,0 +1,133 @@
+"""Threads start late, end promptly and never hold up the process."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from support.streams import numbers, python
+
+import batchfeed as bf
+
+LOADER = """
+import os, sys, time
+import batchfeed as bf
+def make(*extra, **options):
+    chain = [*extra, *bf.recipes.imagenet_train(64)]
+    return bf.Loader(bf.open(sys.argv[1]), chain, **{"batch_size": 4, "workers": 2} | options)
+"""
+
+
+def run(program, photos):
+    return subprocess.run(
+        [sys.executable, "-c", LOADER + program, photos], capture_output=True, text=True, timeout=60
+    )
+
+
+@pytest.mark.parametrize("end", ["loader.close()", "del loader, batches"])
+def test_no_thread_outlives_its_loader(photos, end):
+    if not Path("/proc/self/task").exists():
+        pytest.skip("threads are counted through /proc")
+    done = run(
+        f"""
+count = lambda: len(os.listdir("/proc/self/task"))
+before = count()
+loader = make(dict.copy)
+batches = iter(loader)
+assert count() == before
+next(batches)
+assert count() > before
+{end}
+while count() > before:
+    time.sleep(0.01)
+""",
+        photos,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "dict.copy", "lambda s: time.sleep(600 * (s['label'] > 0)) or s"]
+)
+def test_a_half_read_iterator_in_a_global_does_not_hold_up_the_exit(photos, extra):
+    done = run(f"batches = iter(make({extra}))\nnext(batches)\nraise KeyError('stop')", photos)
+    assert done.returncode == 1
+    assert done.stderr.endswith("KeyError: 'stop'\n")
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [
+        "make(epochs=None)",
+        "make(bf.ops.Resize((3000, 3000)), batch_size=5000, last_batch='pad')",
+        "make(bf.ops.Resize((3000, 3000)), batch_size=5000, last_batch='pad', workers=0)",
+        "make(lambda sample: time.sleep(600))",
+    ],
+)
+def test_ctrl_c_ends_a_run_however_long_the_step(photos, loader):
+    program = f"""
+import signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+for batch in {loader}:
+    pass
+"""
+    done = run(program, photos)
+    assert done.returncode == -signal.SIGINT
+    assert done.stderr.count("Traceback") == 1
+    assert done.stderr.endswith("KeyboardInterrupt\n")
+
+
+def test_a_loader_inherited_through_a_fork_restarts(photos):
+    done = run(
+        """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+loader = make(dict.copy, shuffle=True)
+batches = iter(loader)
+next(batches)
+child = os.fork()
+print(sum(float(batch["image"].sum()) for batch in batches), flush=True)
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+""",
+        photos,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    first, second = done.stdout.split()
+    assert first == second
+
+
+def test_kept_batches_hold_no_file_descriptors(photos):
+    program = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+print(len([batch["label"] for batch in make(batch_size=1, epochs=100)]))
+"""
+    assert python(LOADER + program, photos) == "2100\n"
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no /dev/shm")
+def test_no_shared_memory_is_used(photos):
+    program = """
+loader = make()
+batch = next(iter(loader))
+print("/dev/shm" in open("/proc/self/maps").read())
+"""
+    assert python(LOADER + program, photos) == "False\n"
+
+
+def test_closing_from_another_thread_wakes_the_consumer():
+    entered, release = threading.Event(), threading.Event()
+    loader = bf.Loader(
+        numbers(4), [lambda sample: (entered.set(), release.wait(), sample)[2]], workers=1
+    )
+    closer = threading.Thread(target=lambda: (entered.wait(), loader.close()))
+    closer.start()
+    with pytest.raises(bf.Error, match="closed"):
+        next(iter(loader))
+    release.set()
+    closer.join()
