@@ -40,9 +40,10 @@ class MaskFiles:
         """The masks, still encoded. A fault is reported under the image's key, so it names them."""
         paths = self.files.paths(indices)
         try:
-            return self.files.read(paths, executor)
+            masks = self.files.read(paths, executor)
         except RowFaults as faults:
             raise _naming(faults, paths) from None
+        return EncodedColumn(masks.blobs, masks.decoding, names=paths)
 
     def add_to(
         self, columns: Columns, indices: Integers, executor: Executor, name: str = "mask"

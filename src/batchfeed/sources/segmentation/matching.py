@@ -1,0 +1,127 @@
+"""Finding each image's mask by its name."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from batchfeed.core.errors import FormatError
+from batchfeed.sources.segmentation.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
+
+_Key = Callable[[str], str]
+
+
+class Listing(NamedTuple):
+    root: str
+    names: list[str]
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.root, name)
+
+    def where(self, keep: Callable[[str], object]) -> Listing:
+        return Listing(self.root, [name for name in self.names if keep(name)])
+
+
+class Matches(NamedTuple):
+    images: list[str]
+    masks: list[str]  # one for each image
+    lone_images: list[str]  # whole paths
+    lone_masks: list[str]
+
+
+def match(images: Listing, masks: Listing, suffix: str | None, image_suffix: str) -> Matches:
+    """Pair files of one stem: in equal subfolders or, if that finds nothing, wherever they lie."""
+    images = images.where(lambda name: stem(name).endswith(image_suffix))
+    masks = masks.where(lambda name: stem(name).endswith(suffix or ""))
+    images, masks = _apart(images, masks, suffix, image_suffix)
+    pairs: dict[str, str] = {}
+    for key in (_stem_in_folders, stem):
+        owners: dict[str, list[str]] = {}
+        for name in images.names:
+            owners.setdefault(key(name).removesuffix(image_suffix), []).append(name)
+        pair = partial(_pair, images, masks, key, owners)
+        pairs = pair(suffix)
+        if not pairs and suffix is None and (found := _own_suffix(masks, key, owners)):
+            pairs = pair(found)
+        if pairs:
+            break
+    paired, used = [name for name in images.names if name in pairs], set(pairs.values())
+    return Matches(
+        paired,
+        [pairs[name] for name in paired],
+        [images.path(name) for name in images.names if name not in pairs],
+        [masks.path(name) for name in masks.names if name not in used],
+    )
+
+
+def _apart(
+    images: Listing, masks: Listing, suffix: str | None, image_suffix: str
+) -> tuple[Listing, Listing]:
+    """Give each file that is in both listings to one of them."""
+    shared = set(map(images.path, images.names)).intersection(map(masks.path, masks.names))
+    if not shared:
+        return images, masks
+    if len(shared) == len(masks.names) < len(images.names):  # the masks were singled out
+        are_masks = shared
+    elif len(shared) == len(images.names) < len(masks.names) or (image_suffix and not suffix):
+        are_masks = set()
+    else:
+        are_masks = {path for path in shared if suffix or MASK_SUFFIX.search(stem(path))}
+    are_images = shared - are_masks
+    return (
+        images.where(lambda name: images.path(name) not in are_masks),
+        masks.where(lambda name: masks.path(name) not in are_images),
+    )
+
+
+def _stem_in_folders(name: str) -> str:
+    """case1/images/a.jpg and case1/masks/a.png are both case1/a."""
+    folders = name.split(os.sep)[:-1]
+    roles = (IMAGE_FOLDER.fullmatch(folder) or MASK_FOLDER.fullmatch(folder) for folder in folders)
+    kept = (role[1] if role else folder for folder, role in zip(folders, roles, strict=True))
+    return os.sep.join([*filter(None, kept), stem(name)])
+
+
+def _pair(
+    images: Listing, masks: Listing, key: _Key, owners: dict[str, list[str]], suffix: str | None
+) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for mask in masks.names:
+        name = key(mask)
+        if suffix is not None:
+            name = name.removesuffix(suffix) if name.endswith(suffix) else ""
+        elif name not in owners:
+            name = MASK_SUFFIX.sub("", name)
+        if name not in owners:
+            continue
+        image, *others = owners[name]
+        if others:
+            raise FormatError(
+                f"the mask {masks.path(mask)} fits both {images.path(image)} and "
+                f"{images.path(others[0])}; choose the images with a glob"
+            )
+        if pairs.setdefault(image, mask) != mask:
+            raise FormatError(
+                f"{images.path(image)} has two masks, {masks.path(pairs[image])} and "
+                f"{masks.path(mask)}; choose the masks with a glob or with `suffix`"
+            )
+    return pairs
+
+
+def _own_suffix(masks: Listing, key: _Key, owners: dict[str, list[str]]) -> str | None:
+    """What the masks add to their images' stems, if it is none of the usual words."""
+    counts: Counter[str] = Counter()
+    for name in map(key, masks.names):
+        cuts = [mark.start() for mark in re.finditer(r"[-_. ]", name)]
+        counts.update([name[cut:] for cut in cuts if name[:cut] in owners][-1:])
+    if len(counts) > 1:
+        endings = [repr(suffix) for suffix, _ in counts.most_common()]
+        raise FormatError(
+            f"the masks in {masks.root} end in {some(endings)}; "
+            f"say which are meant, as in suffix={endings[0]}"
+        )
+    return next(iter(counts), None)

@@ -1,0 +1,213 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.images import scenery
+
+import batchfeed as bf
+from batchfeed.sources import Table
+
+
+def table(root, text, files=("a.jpg", "b.jpg", "c.jpg"), size=(2, 3), **options):
+    for name in files:
+        (root / "train" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(scenery(*size)).save(root / "train" / name)
+    (root / "train.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Table(root / "train.csv", root / "train", **options)
+
+
+def stems(source):
+    return [os.path.basename(sample["key"])[:-4] for sample in source]
+
+
+def labelled(source):
+    return list(zip(stems(source), (source.classes[s["label"]] for s in source), strict=True))
+
+
+PLAIN = "id,breed\nb,collie\na,bichón\nc,collie\n"
+SAVED = {
+    "plain": PLAIN,
+    "semicolons": PLAIN.replace(",", ";"),
+    "tabs in UTF-16": PLAIN.replace(",", "\t").encode("utf-16"),
+    "byte order mark": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Windows-1252": PLAIN.encode("cp1252"),
+    "old Mac": PLAIN.replace("\n", "\r").rstrip(),
+    "sep line": "sep=;\n" + PLAIN.replace(",", ";"),
+    "titles": "Dogs, second batch\nmade in May,\n,\n" + PLAIN,
+    "empty rows and columns": ",id,breed,,\n,,,,\n,b,collie,,\n\n,a,bichón,,\n,c,collie,,\n",
+    "quoted": '"id", "breed"\n"b" , "collie"\n"a","bichón"\n"c",collie\xa0\n',
+    "row numbers": ",id,breed\n0,b,collie\n1,a,bichón\n2,c,collie\n",
+    "no header": PLAIN.partition("\n")[2],
+    "odd header": PLAIN.replace("id,", "Bild,"),
+    "swapped": "Class,File Name\ncollie,b.jpg\nbichón,A.JPG\ncollie,c.jpg\n",
+    "paths": "path,label\ntrain/b.jpg,collie\ntrain\\a.jpg,bichón\n./c.jpg,collie\n",
+    "notes": 'id,note,label\nb,"a ""good"",\ndog",collie\na,5" tall,bichón\nc,,collie\n',
+    "remarks": "id,breed,Remarks\nb,collie,blurred\na,bichón\nc,collie\n",
+    "joined": PLAIN.replace("c,", "id,breed\nc,"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_is_read_however_it_was_saved(tmp_path, form):
+    source = table(tmp_path, SAVED[form])
+    assert labelled(source) == [("b", "collie"), ("a", "bichón"), ("c", "collie")]
+    assert source.labels.tolist() == [1, 0, 1]
+
+
+def test_numbers_are_kept_as_labels_and_found_as_ids(tmp_path):
+    text = "id;label\n1,0;10\n2;2,00E+00\n010;1\n"
+    source = table(tmp_path, text, ["001.png", "002.png", "010.png"])
+    assert stems(source) == ["001", "002", "010"]
+    (batch,) = bf.Loader(source, batch_size=3)
+    assert batch["label"].tolist() == [10, 2, 1] and len(source.classes) == 11
+
+
+def test_classes_set_the_numbers(tmp_path):
+    assert table(tmp_path, PLAIN, classes=["pug", "collie", "bichón"]).labels.tolist() == [1, 2, 1]
+    assert table(tmp_path, "id,y\na,1\nb,0\n", classes=["no", "yes"]).labels.tolist() == [1, 0]
+    assert table(tmp_path, "id,y\na,7\nb,5\n", classes=["5", "7"]).labels.tolist() == [1, 0]
+    with pytest.raises(bf.FormatError, match="line 3: the label 'bichón' is none of the 1"):
+        table(tmp_path, PLAIN, classes=["collie"])
+
+
+def test_columns_are_named_where_several_fit(tmp_path):
+    text = "left,right,fold,breed\na,b,1,pug\nb,c,0,collie\n"
+    with pytest.raises(ValueError, match=r"could be the image \('left', 'right'\)"):
+        table(tmp_path, text)
+    with pytest.raises(ValueError, match=r"could be the label.*label=False"):
+        table(tmp_path, text, image="right")
+    with pytest.raises(ValueError, match=r"label='kind' must name one column.*'breed'"):
+        table(tmp_path, text, image="right", label="kind")
+    source = table(tmp_path, text, image="Right", label=3)
+    assert labelled(source) == [("b", "pug"), ("c", "collie")]
+    assert source.column("fold") == ["1", "0"]
+    assert set(table(tmp_path, text, image=0, label=False)[0]) == {"image", "key"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\na,1\nb,\n", "line 3: there is no label"),
+        ("id,label\na,1\nb,N/A\n", "line 3: the label 'N/A' is not a whole number"),
+        ("id;label\na;1,000\n", "line 2: the label '1,000' is not a whole number"),
+        ("id,target\na,1\nb,16 0\n", "line 3: the label '16 0' is not a whole number"),
+        ("id,y\na,a_m.png\n", "Pairs reads mask files"),
+        ("id,label\na,1\nb,1,2\n", "line 3: 3 cells, but the header has 2"),
+        ('id,label\na,"1\nb,2\n', "line 2: a cell's quotation marks"),
+        ("id,label\n", "no rows"),
+        ("", "no rows"),
+        (b"PK\3\4\0\0", "save or unpack it as CSV"),
+        ("id,rle\na,1 2\nb,1 2 4\n", "line 3: runs are pairs"),
+        ("id,class,rle\na,1,1 2\na,2,4 1\n", "line 3: a.jpg has another label in line 2"),
+    ],
+)
+def test_bad_tables_are_refused_with_their_line(tmp_path, text, message):
+    with pytest.raises(bf.FormatError, match=message) as caught:
+        table(tmp_path, text, order="rows")
+    assert str(tmp_path / "train.csv") in str(caught.value)
+
+
+@pytest.mark.parametrize("header", ["id,label\n", "Bild,Tier\n", ""])
+def test_a_first_row_without_its_image_is_not_taken_for_a_header(tmp_path, header):
+    text = header + "x,cat\na,dog\nb,cat\n"
+    with pytest.raises(FileNotFoundError, match=r"no image 'x' .* 1 of 3 rows"):
+        table(tmp_path, text)
+    with pytest.warns(bf.LoaderWarning, match="1 of 3 rows have none and are left out"):
+        assert labelled(table(tmp_path, text, missing="skip")) == [("a", "dog"), ("b", "cat")]
+
+
+def test_an_id_must_fit_one_file(tmp_path):
+    source = table(tmp_path, "id\na\n", ["images/a.png", "masks/a.png"])
+    assert source.key(0).endswith("images/a.png")
+    with pytest.raises(bf.FormatError, match=r"line 2: 'a' fits several files.*more/a\.png"):
+        table(tmp_path, "id\na\n", ["more/a.png"])
+    with pytest.raises(FileNotFoundError, match="no column"):
+        table(tmp_path, "id\ntest/a.png\n", [])
+
+
+def test_doubtful_labels_warn(tmp_path):
+    with pytest.warns(bf.LoaderWarning, match="'cat' and 'Cat' are taken as two classes"):
+        table(tmp_path, "id,label\na,Cat\nb,cat\n")
+    with pytest.warns(bf.LoaderWarning, match="another label in line 2"):
+        assert len(table(tmp_path, "id,label\na,cat\na,dog\n")) == 2
+
+
+def test_masks_in_both_orders_and_joined_by_image(tmp_path):
+    text = "ImageId,EncodedPixels\na.jpg,1 2\nb.jpg,\na.jpg,2 1 6 1\nc.jpg,NaN\n"
+    empty = [[0, 0, 0], [0, 0, 0]]
+    for order, first in {"rows": [[1, 1, 0], [0, 0, 1]], "columns": [[1, 0, 0], [1, 0, 1]]}.items():
+        source = pickle.loads(pickle.dumps(table(tmp_path, text, order=order)))
+        assert not hasattr(source, "labels")
+        for keys in (("mask",), ("mask", "image")):
+            ((masks, *_),) = bf.Loader(source, batch_size=3, keys=keys)
+            assert masks.tolist() == [first, empty, empty] and masks.dtype == np.int64
+
+
+def test_runs_beyond_the_image_name_the_image_and_the_line(tmp_path):
+    with pytest.raises(bf.SampleError, match=r"b\.jpg.*train\.csv, line 3: the runs reach pixel 7"):
+        list(bf.Loader(table(tmp_path, "id,rle\na,1 1\nb,6 2\n", order="rows")))
+
+
+def test_a_mask_longer_than_the_csv_module_allows(tmp_path):
+    runs = " ".join(f"{start} 1" for start in range(1, 90000, 2))
+    source = table(tmp_path, f'id,rle\na,"{runs}"\n', ["a.jpg"], (300, 300), order="rows")
+    assert np.array_equal(source[0]["mask"], np.tile([1, 0], (300, 150)))
+
+
+@pytest.mark.parametrize("order", ["rows", "columns"])
+@pytest.mark.parametrize("size", [(60, 90), (90, 60), (64, 64), (64, 66), (50, 100), (40, 400)])
+def test_the_order_is_found_only_where_the_runs_show_it(tmp_path, size, order):
+    y, x = np.mgrid[: size[0], : size[1]]
+    shapes = [(y - 20) ** 2 + (x - 30) ** 2 < 300, abs(y - x) < 6, (y > 9) & (y < 30), x > 20]
+    found = []
+    for shape in shapes:
+        text = f"id,rle\na,{bf.rle.encode(shape, order=order)}\n"
+        try:
+            source = table(tmp_path, text, ["a.jpg"], size)
+        except ValueError as error:
+            assert "pass order=" in str(error)
+        else:
+            assert np.array_equal(source[0]["mask"], shape)
+            found.append(source.order)
+    if abs(size[0] - size[1]) < 8:
+        assert not found
+    elif max(size) % min(size):
+        assert len(found) >= 2
+
+
+def test_open_takes_a_table_or_its_folder(tmp_path):
+    expected = labelled(table(tmp_path, PLAIN))
+    (tmp_path / "test").mkdir()
+    Image.new("RGB", (2, 2)).save(tmp_path / "test/a.jpg")
+    (tmp_path / "sample_submission.csv").write_text("id,breed\na,collie\n")
+    assert labelled(bf.open(tmp_path / "train.csv")) == labelled(bf.open(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["step,loss\n1,0.5\n", "", "a,b\n1,2,3\n4,5\n", "\0\0", "id\nid\n"]
+)
+def test_open_ignores_a_table_about_something_else(tmp_path, text):
+    Image.new("RGB", (2, 2)).save(tmp_path / "x.jpg")
+    (tmp_path / "log.csv").write_text(text)
+    assert isinstance(bf.open(tmp_path), bf.sources.Images)
+
+
+def test_tgs_salt(data):
+    with pytest.raises(ValueError, match="pass order="):
+        bf.open(data / "tgs_salt/train.csv")
+    source = bf.open(data / "tgs_salt/train.csv", order="columns")
+    assert len(source) == 12
+    for sample in source:
+        stored = Image.open(sample["key"].replace("/images/", "/masks/"))
+        assert np.array_equal(sample["mask"], np.asarray(stored) > 0)
+
+
+@pytest.mark.parametrize("order", ["rows", "columns"])
+def test_carvana_shows_its_order(data, tmp_path, order):
+    pairs = [(s["key"], np.asarray(s["mask"])) for s in bf.open(data / "carvana")]
+    bf.rle.write_submission(tmp_path / "masks.csv", pairs, order=order)
+    source = Table(tmp_path / "masks.csv", data / "carvana/train")
+    assert source.order == order
+    assert np.array_equal(source[1]["mask"], pairs[1][1])
