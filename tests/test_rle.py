@@ -45,6 +45,12 @@ def test_any_mask_in_any_memory_layout_round_trips(shape, order):
         assert decoded.dtype == np.uint8 and np.array_equal(decoded, mask)
 
 
+@pytest.mark.parametrize("order", ["rows", "columns"])
+def test_a_mask_of_several_blocks(order):
+    mask = np.random.default_rng(0).integers(0, 3, (401, 523))
+    assert bf.rle.encode(mask, order=order) == slow_runs(mask, order)
+
+
 def test_the_tgs_rows_round_trip(data):
     with open(data / "tgs_salt/train.csv") as file:
         rows = list(csv.DictReader(file))

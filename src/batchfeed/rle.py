@@ -30,6 +30,7 @@ __all__ = ["decode", "encode", "write_submission"]
 ORDERS = ("rows", "columns")
 _FOREIGN = re.compile(r"[^0-9 \t\r\n]")
 _LARGEST = 1 << 40
+_BLOCK = 100_000  # pixels; larger temporaries cost more in page faults than in work
 
 
 class BadRuns(FormatError, ValueError):
@@ -44,39 +45,46 @@ def encode(mask: Any, order: str) -> str:
         order: "rows" (as in Carvana) or "columns" (as in most other competitions).
     """
     checks.choice("order", order, ORDERS)
-    flags = _as_flags(mask)
-    if order == "columns":
-        flags = flags.T
+    values = _plane(mask) if order == "rows" else _plane(mask).T
     # The places where the value changes, with background imagined before and after the picture.
-    if flags.T.flags.c_contiguous and not flags.flags.c_contiguous:
-        changes = _changes_down_columns(flags.T)
+    if values.T.flags.c_contiguous and not values.flags.c_contiguous:
+        # Comparing whole lines where they lie is several times as quick as a transposed copy.
+        lines, length = values.shape
+        place, line = np.divmod(_changes(values.T.ravel(), lines), lines)
+        seams = np.flatnonzero(_flags(values[:-1, -1]) != _flags(values[1:, 0])) + 1
+        changes = np.sort(np.concatenate([line * length + place, seams * length]))
     else:
-        flat = flags.ravel()
-        changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
-    first, last = [0] * int(flags[0, 0]), [flags.size] * int(flags[-1, -1])
-    runs = np.concatenate([np.array(first, np.int64), changes, np.array(last, np.int64)])
+        changes = _changes(values.ravel(), 1)
+    corners = _flags(values[[0, -1], [0, -1]])
+    ends = np.array([0, values.size])
+    runs = np.concatenate([ends[:1][corners[:1]], changes, ends[1:][corners[1:]]])
     runs[1::2] -= runs[::2]
     runs[::2] += 1
     return " ".join(map(str, runs.tolist()))
 
 
-def _as_flags(mask: Any) -> Flags:
+def _plane(mask: Any) -> Array:
     values = to_numpy(mask)
     if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
         values = values[..., 0] if values.shape[2] == 1 else values[0]
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise ValueError(f"a mask is (H, W) numbers, not {values.shape} of {values.dtype}")
+    return values
+
+
+def _flags(values: Array) -> Flags:
     if values.dtype.kind == "f" and (values != np.trunc(values)).any():
         raise ValueError("the mask holds fractions or NaN; threshold it first, as in mask > 0.5")
     return values if values.dtype == np.bool_ else np.asarray(values != 0)
 
 
-def _changes_down_columns(flags: Flags) -> Integers:
-    """Compares whole rows, because a transposed copy takes several times as long."""
-    height, width = flags.shape
-    above, column = np.divmod(np.flatnonzero(flags[1:] != flags[:-1]), width)
-    between_columns = (np.flatnonzero(flags[-1, :-1] != flags[0, 1:]) + 1) * height
-    return np.sort(np.concatenate([column * height + above + 1, between_columns]))
+def _changes(flat: Array, distance: int) -> Integers:
+    """The pixels that are of another class than the one `distance` before them."""
+    found = [np.zeros(0, np.int64)]
+    for start in range(0, len(flat) - distance, _BLOCK):
+        flags = _flags(flat[start : start + _BLOCK + distance])
+        found.append((flags[distance:] != flags[:-distance]).nonzero()[0] + (start + distance))
+    return np.concatenate(found)
 
 
 def decode(text: str | None, shape: Sequence[int], order: str) -> Array:

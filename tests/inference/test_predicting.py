@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from support.images import noise
+from support.streams import python
 
 import batchfeed as bf
 from batchfeed.inference import predict
@@ -74,6 +75,21 @@ def test_the_queue_is_bounded_and_closing_ends_the_threads():
     predictions.close()
     assert next(pulled) == 5
     assert not [t for t in threading.enumerate() if t.name.startswith("batchfeed-model")]
+
+
+def test_a_terminal_gets_a_bar_that_ends_cleanly_at_exit():
+    shown = python(
+        """
+        import os, sys, numpy as np, batchfeed as bf
+        os.dup2(1, 2)
+        sys.stderr.isatty = lambda: True
+        loader = bf.Loader([np.zeros((2, 2, 3))] * 8, batch_size=2, shard=(1, 3))
+        predictions = bf.inference.predict(loader, lambda images: images)
+        next(predictions)
+        """,
+        NO_COLOR="1",
+    )
+    assert "1/3" in shown and "Traceback" not in shown
 
 
 def test_a_models_exception_surfaces_and_stops_the_rest():

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from itertools import chain, count, zip_longest
 from typing import Any
 
@@ -69,13 +70,19 @@ def _predictions(
     total: int | None,
     shows: bool,
 ) -> Generator[tuple[Any, Any], None, None]:
-    bar = progress_bar(total, "predicting") if shows else nullcontext(lambda count: None)
-    with closing(steps), closing(Crew(models)) as crew, bar as advance:
+    with ExitStack() as stack:
+        # A half-read generator would be closed too late in the interpreter's exit to end the bar.
+        atexit.register(close := stack.close)
+        stack.callback(atexit.unregister, close)
+        stack.enter_context(closing(steps))
+        crew = stack.enter_context(closing(Crew(models)))
+        advance = stack.enter_context(progress_bar(total, "predicting")) if shows else None
         for step in _submitted(steps, crew, len(models), field, window):
             parts = [split_rows(batch, output.result(), field) for batch, output in step]
             # Row i of a step went to split i % splits.
             for row in filter(None, chain.from_iterable(zip_longest(*parts))):
-                advance(1)
+                if advance is not None:
+                    advance(1)
                 yield row
 
 
