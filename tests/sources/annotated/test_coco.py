@@ -1,0 +1,254 @@
+import json
+import unicodedata
+
+import numpy as np
+import pytest
+from support.annotations import coco_content, coco_set, names, picture, write
+
+import batchfeed as bf
+from batchfeed.formats.outlines import Outlines
+from batchfeed.sources import COCO
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocotools' own
+
+SQUARE = {"bbox": [4, 8, 10, 20], "segmentation": [[4, 8, 14, 8, 14, 28, 4, 28]]}
+
+
+def test_fields_and_ids(tmp_path):
+    content = coco_content(
+        {"image_id": 30, "category_id": 90, "bbox": [1.5, 2, 10, 20], "iscrowd": 1},
+        {"image_id": 10, "category_id": 3, "segmentation": []},
+        {"image_id": 30, "category_id": 7, "bbox": [5, 5, 5, 5]},
+        images=3,
+    )
+    source = COCO(*coco_set(tmp_path, content))
+    assert source.classes == ["ant", "cat", "dog"]
+    assert source.category_ids.tolist() == [3, 7, 90]
+    assert source.label_of_category == {3: 0, 7: 1, 90: 2}
+    assert set(source[0]) == {"image", "boxes", "labels", "crowd", "image_id", "key"}
+    assert source[1]["boxes"].shape == (0, 4)
+    (batch,) = bf.Loader(source, batch_size=3)
+    assert batch["image_id"].tolist() == source.image_ids.tolist() == [10, 20, 30]
+    assert batch["labels"].tolist() == [[0, -1], [-1, -1], [2, 1]]
+    assert batch["boxes"][2].tolist() == [[1.5, 2, 11.5, 22], [5, 5, 10, 10]]
+    assert batch["crowd"][2].tolist() == [True, False]
+
+
+def test_chosen_classes(tmp_path):
+    content = coco_content({"category_id": 90}, {"category_id": 3}, SQUARE)
+    content["categories"].append({"id": 0, "name": "dog"})
+    files = coco_set(tmp_path, content)
+    with pytest.raises(bf.FormatError, match=r"labels\.json, annotations\[1\]: the class 'ant'"):
+        COCO(*files, classes=["dog", "cat"])
+    with pytest.raises(ValueError, match="'cow', which is no category"):
+        COCO(*files, classes=["cow"], skip_unknown=True)
+    source = COCO(*files, classes=["dog", "cat"], skip_unknown=True, masks=True)
+    assert source.category_ids.tolist() == [90, 7]
+    with pytest.warns(bf.LoaderWarning, match="no outline, so their masks are empty"):
+        sample = source[0]
+    assert sample["labels"].tolist() == [0, 1]
+    assert sample["masks"].sum(axis=(1, 2)).tolist() == [0, 200]
+
+
+@pytest.mark.parametrize("counts", [[1, 2, 3], "123"])
+def test_runs_go_down_the_columns_from_zeros(tmp_path, counts):
+    annotation = {"segmentation": {"size": [2, 3], "counts": counts}}
+    source = COCO(*coco_set(tmp_path, coco_content(annotation, height=2, width=3)), masks=True)
+    assert source[0]["masks"].tolist() == [[[0, 1, 0], [1, 0, 0]]]
+
+
+def random_segmentation(rng, kind, height, width):
+    tools = pytest.importorskip("pycocotools.mask")
+    if kind == 0:
+        blocks = rng.random((height // 6 + 1, width // 6 + 1)) < rng.choice([0, 0.1, 0.5, 1])
+        mask = np.kron(blocks, np.ones((6, 6), np.uint8))[:height, :width]
+        encoded = tools.encode(np.asfortranarray(mask))
+        return {"size": [height, width], "counts": encoded["counts"].decode()}
+    polygons = []
+    for _ in range(rng.integers(1, 4)):
+        points = rng.uniform(-0.3, 1.3, (rng.integers(3, 9), 2)) * [width, height]
+        points = points.round(kind - 1) / rng.choice([1, 1, 16])
+        polygons.append(np.repeat(points, rng.integers(1, 3, len(points)), axis=0).ravel().tolist())
+    return polygons
+
+
+def test_masks_equal_those_of_pycocotools(tmp_path):
+    tools, rng = pytest.importorskip("pycocotools.coco"), np.random.default_rng(0)
+    annotations = [
+        {"image_id": 10 + i % 3 * 10, "segmentation": random_segmentation(rng, i % 4, 47, 61)}
+        for i in range(1200)
+    ]
+    annotations.append({"segmentation": [[5, 5, 9000, 20, 5, 40]]})  # too far out for 16 bits
+    files = coco_set(tmp_path, coco_content(*annotations, images=4, height=47, width=61))
+    source, theirs = COCO(*files, masks=True), tools.COCO(files[0])
+    for i in range(3):
+        expected = [theirs.annToMask(one) for one in theirs.imgToAnns[10 + 10 * i]]
+        np.testing.assert_array_equal(source[i]["masks"], expected)
+    assert source[3]["masks"].shape == (0, 47, 61)
+
+
+def test_masks_are_drawn_only_when_asked_for(tmp_path, monkeypatch):
+    files = coco_set(tmp_path, coco_content(SQUARE, images=2))
+    expected = np.zeros((2, 1, 48, 64), np.uint8)
+    expected[0, 0, 8:28, 50:60] = 1
+    flip = [bf.ops.RandomHorizontalFlip(1)]
+    ((_, masks),) = bf.Loader(COCO(*files), flip, batch_size=2, keys=("image", "masks"))
+    (batch,) = bf.Loader(COCO(*files, masks=True), flip, batch_size=2)
+    np.testing.assert_array_equal(masks, expected)
+    np.testing.assert_array_equal(batch["masks"], expected)
+
+    monkeypatch.delattr(Outlines, "draw")
+    for ops in (flip, [lambda sample: sample]):
+        (batch,) = bf.Loader(COCO(*files), ops, batch_size=2)
+        assert "masks" not in batch
+    with pytest.raises(ValueError, match="masks=True, but no object"):
+        COCO(*coco_set(tmp_path / "boxes", coco_content({})), masks=True)
+
+
+def test_a_dropped_object_takes_its_mask_and_keypoints_along(tmp_path):
+    corner = {"bbox": [50, 0, 9, 9], "segmentation": [[50, 0, 59, 0, 59, 9]]}
+    content = coco_content(
+        {**corner, "bbox": [70, 0, 5, 5], "keypoints": [1, 1, 2, 1, 1, 2]},
+        corner,
+        {**SQUARE, "keypoints": [5, 9, 2, 12, 20, 1]},
+    )
+    content["categories"][0]["keypoints"] = ["right_eye", "left_eye"]
+    with pytest.warns(bf.LoaderWarning, match=r"1 of 3 boxes.*object 1 of .*json, images\[0\]"):
+        source = COCO(*coco_set(tmp_path, content), masks=True)
+    assert source.keypoint_pairs == [(1, 0)]
+    assert source[0]["keypoints"][0].tolist() == [[0, 0, 0]] * 2
+    sample = bf.apply([bf.ops.CenterCrop((48, 32))], source[0])
+    assert sample["masks"].shape == (0, 48, 32)
+    sample = bf.apply([bf.ops.Pad((32, 0, 0, 0)), bf.ops.CenterCrop((48, 32))], source[0])
+    assert sample["boxes"].tolist() == [[4, 8, 14, 28]]
+    assert sample["keypoints"].tolist() == [[[5, 9, 2], [12, 20, 1]]]
+    assert sample["masks"].sum() == sample["masks"][0, 8:28, 4:14].sum() == 200
+
+
+def test_captions(tmp_path):
+    content = coco_content(images=3)
+    texts = ((30, "A café."), (10, "Two\nlines"), (30, ""))
+    content["annotations"] = [{"image_id": i, "caption": text} for i, text in texts]
+    (batch,) = bf.Loader(COCO(*coco_set(tmp_path, content)), batch_size=3)
+    assert batch["captions"] == [["Two\nlines"], [], ["A café.", ""]]
+    assert "boxes" not in batch
+
+
+def test_a_file_of_images_alone_and_ids_that_are_names(tmp_path):
+    content = {"images": coco_content(images=2)["images"], "annotations": None}
+    content["images"][0]["id"] = "first"
+    (batch,) = bf.Loader(COCO(*coco_set(tmp_path, content)), batch_size=2)
+    assert batch["image_id"] == ["first", "20"]
+    assert batch["boxes"].shape == (2, 0, 4)
+
+
+CLEAN = coco_content(SQUARE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + json.dumps(CLEAN, indent=2).replace("\n", "\r\n") + "\r\n\r\n",
+        json.dumps(CLEAN).encode("utf-16"),
+        json.dumps(CLEAN, sort_keys=True),
+        json.dumps(json.loads(json.dumps(CLEAN), parse_int=str)),
+        json.dumps(json.loads(json.dumps(CLEAN), parse_int=float)),
+        json.dumps(CLEAN).replace("[[", "[").replace("]]", "]"),
+        json.dumps(CLEAN).replace('"height": 48', '"height": null'),
+        json.dumps(CLEAN).replace("1.jpg", "C:\\\\photos\\\\1.jpg"),
+        json.dumps(CLEAN).replace('"file_name": "', '"coco_url": "host/images/'),
+    ],
+)
+def test_json_as_people_save_it(tmp_path, text):
+    path, _ = coco_set(tmp_path, CLEAN)
+    sample = bf.open(write(path, text), masks=True)[0]
+    assert sample["boxes"].tolist() == [[4, 8, 14, 28]]
+    assert (sample["labels"].tolist(), sample["image_id"], sample["masks"].sum()) == ([1], 10, 200)
+    assert sample["key"] == str(tmp_path / "images/1.jpg")
+
+
+def test_accents_as_macos_stores_them(tmp_path):
+    picture(tmp_path / unicodedata.normalize("NFD", "é 1.jpg"))
+    source = COCO(write(tmp_path / "a.json", json.dumps(CLEAN).replace("1.jpg", "é 1.jpg")))
+    assert np.shape(source[0]["image"]) == (48, 64, 3)
+
+
+def second(**annotation):
+    return coco_content(SQUARE, annotation)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"images": [\n {"id": 1,, }]}', ", line 2, column 11: bad JSON"),
+        (json.dumps(CLEAN)[:-1], ", line 1, column .*but the file ends"),
+        (json.dumps(CLEAN) + "\n{}", ", line 2, column 1: bad JSON: more text follows"),
+        ("", ", line 1, column 1"),
+        ('{"info": ' + "[" * 100_000, ", line 1, column 10: .*nested too deeply"),
+        ([{"image_id": 1}], " holds a list, as COCO results do"),
+        ({"name": "x"}, r" lists no 'images'; it has the keys \['name'\]"),
+        ({"images": CLEAN["images"] * 2}, r", images\[1\]: images\[0\] has the same id, 10"),
+        ({"images": [{"id": 1}]}, r", images\[0\]: it has no 'file_name'"),
+        ({"images": ["a.jpg"]}, r", images\[0\]: expected an object"),
+        (second(image_id=11), r", annotations\[1\]: no image has the id 11"),
+        (second(category_id=8), r", annotations\[1\]: no category has the id 8"),
+        (second(category_id=7.5), r", annotations\[1\]: category_id must be a whole number"),
+        (second(bbox=None), r", annotations\[1\]: it has no 'bbox'"),
+        (second(bbox=[1, 2, 3]), r", annotations\[1\]: bbox must be a list of 4 numbers"),
+        (second(bbox=[1, 2, 3, "x"]), r", annotations\[1\]: bbox must be a number, not 'x'"),
+        (second(keypoints=[1, 2]), r", annotations\[1\]: keypoints must be triples"),
+        (second(segments_info=[]), r", annotations\[1\]: panoptic"),
+        (second(segmentation=[[1, 2, 3]]), r", annotations\[1\]: a polygon must be pairs"),
+        (second(segmentation=[[1e12, 2, 3, 4]]), r", annotations\[1\]: a polygon has a coordinate"),
+        (second(segmentation={"size": [2, 3], "counts": [1, 2]}), r".*cover 3 pixels, not 6"),
+        (second(segmentation={"size": [2, 3], "counts": [-1, 7]}), r".*a run that is negative"),
+        (second(segmentation={"size": [2, 3], "counts": "1 é"}), r".*not a compressed"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_file_is_named_with_the_place(tmp_path, content, message):
+    with pytest.raises(bf.FormatError, match=r"bad\.json" + message):
+        COCO(write(tmp_path / "bad.json", content), tmp_path)
+
+
+def test_a_mask_of_another_size_than_its_image(tmp_path):
+    source = COCO(
+        *coco_set(tmp_path, second(segmentation={"size": [2, 3], "counts": [6]})), masks=True
+    )
+    with pytest.raises(bf.SampleError, match=r"1\.jpg.*64x48 pixels, but has a mask of 3x2"):
+        source[0]
+
+
+def test_missing_images(tmp_path):
+    path, images = coco_set(tmp_path, coco_content(images=2))
+    (images / "2.jpg").unlink()
+    with pytest.raises(bf.SampleError, match=r"2\.jpg.*No such file.*labels\.json, images\[1\]"):
+        list(bf.Loader(COCO(path, images)))
+    with pytest.raises(FileNotFoundError, match="No such folder of images"):
+        COCO(path, tmp_path / "typo")
+    with pytest.warns(bf.LoaderWarning, match="does not seem to hold the images"):
+        COCO(path, tmp_path)
+    images.rename(tmp_path / "elsewhere")
+    with pytest.raises(FileNotFoundError, match="as `images`"):
+        bf.open(path)
+
+
+@pytest.mark.parametrize(
+    ("file", "images"),
+    [
+        ("annotations/instances_{}2017.json", "{}2017"),
+        ("annotations/instances_{}.json", "images/{}"),
+        ("{}/_annotations.coco.json", "{}"),
+        ("{}/labels.json", "{}/data"),
+    ],
+)
+def test_open_finds_a_splits_file_and_images(tmp_path, file, images):
+    for split, count in (("train", 2), ("val", 1)):
+        write(tmp_path / file.format(split), coco_content(images=count))
+        for i in range(count):
+            picture(tmp_path / images.format(split) / f"{i + 1}.jpg")
+    write(tmp_path / "annotations/captions_val2017.json", CLEAN if "instances" in file else {})
+    assert names(bf.open(tmp_path)) == ["1.jpg", "2.jpg"]
+    assert bf.open(tmp_path, split="valid").key(0) == str(tmp_path / images.format("val") / "1.jpg")
+    with pytest.raises(FileNotFoundError, match="No split 'test' among"):
+        bf.open(tmp_path, split="test")

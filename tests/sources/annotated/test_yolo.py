@@ -1,0 +1,170 @@
+import os
+
+import numpy as np
+import pytest
+from support.annotations import names, picture, write
+
+import batchfeed as bf
+from batchfeed.sources import YOLO
+
+LINE = "1 0.5 0.25 0.25 0.5\n"
+BOX = [24, 0, 40, 24]  # in an image of 64x48
+
+
+def one_image(root, labels=LINE, config="names: [ant, bee]"):
+    picture(root / "images/a.jpg")
+    write(root / "labels/a.txt", labels)
+    write(root / "data.yaml", config)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "config"),
+    [
+        ("images/{}", "labels/{}", ""),
+        ("images/{}", "labels/{}", "path: ../datasets/x\ntrain: images/train\nval: images/valid"),
+        (
+            "images/{}",
+            "labels/{}",
+            "train: C:\\me\\x\\images\\train\nval: /no/x/images/valid\ntest:",
+        ),
+        ("{}/images", "{}/labels", "train: ../train/images\nval: [../valid/images]"),
+        ("{}/images", "{}/labels", ""),
+        ("{}", "{}", ""),
+    ],
+)
+def test_layouts(tmp_path, images, labels, config):
+    root = tmp_path / "images" / "mes données [1]"
+    for split, name in (("train", "a"), ("valid", "b")):
+        picture(root / images.format(split) / f"{name}.rf.JPG")
+        picture(root / images.format(split) / "empty.jpg", 20, 30)
+        write(root / labels.format(split) / f"{name}.rf.txt", LINE)
+    write(root / "data.yaml", config + "\nnc: 2\nnames:\n  1: no\n  0: 7\n")
+    assert names(bf.open(root)) == ["a.rf.JPG", "empty.jpg"]
+    for source in (YOLO(root, "val"), bf.open(root / "data.yaml", split="val")):
+        assert names(source) == ["b.rf.JPG", "empty.jpg"]
+        assert source.classes == ["7", "no"]
+        assert source.sizes.tolist() == [[48, 64], [20, 30]]
+        assert (source[0]["boxes"].tolist(), source[0]["labels"].tolist()) == ([BOX], [1])
+        assert source[1]["boxes"].shape == (0, 4)
+    if images.startswith("{}"):
+        assert bf.open(root / "valid").classes == ["7", "no"]
+    with pytest.raises(FileNotFoundError, match=r"No split 'test' \(it has train, val"):
+        YOLO(root, "test")
+
+
+def test_darknets_lists(tmp_path):
+    for name in "abc":
+        picture(tmp_path / f"obj_train_data/{name}.jpg")
+        write(tmp_path / f"obj_train_data/{name}.txt", LINE)
+    write(tmp_path / "train.txt", "data/obj_train_data/c.jpg\r\ndata/obj_train_data/a.jpg\r\n")
+    write(tmp_path / "obj.names", "ant\r\nhoney bee\r\n\r\n")
+    source = bf.open(tmp_path)
+    assert (names(source), source.classes) == (["c.jpg", "a.jpg"], ["ant", "honey bee"])
+
+
+def test_a_missing_split_does_not_become_another(tmp_path):
+    one_image(tmp_path, config="names: [a, b]\ntrain: images\nval: valid/images")
+    with pytest.raises(FileNotFoundError, match=r"data\.yaml, 'val': no such folder"):
+        YOLO(tmp_path, "val")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "\ufeff" + LINE.replace("\n", "\r\n\r\n"),
+        LINE.encode("utf-16"),
+        "  1.0\t5e-1  .25 0.25 0.5",
+        LINE.replace(".", ","),
+        LINE.replace(" ", ", "),
+    ],
+)
+def test_labels_as_people_save_them(tmp_path, labels):
+    sample = YOLO(one_image(tmp_path, labels))[0]
+    assert (sample["boxes"].tolist(), sample["labels"].tolist()) == ([BOX], [1])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("2 0.5 0.5 0.1 0.1", "the class 2 is unknown"),
+        ("-1 0.5 0.5 0.1 0.1", "the class must be 0 or more"),
+        ("bee 0.5 0.5 0.1 0.1", "the class must be a number, not 'bee'"),
+        ("1 0.5 0.5 0.1", "expected a class.*found 4 values"),
+        ("1 0.5 0.5 0.1 0.1 0.9", "expected a class.*found 6 values"),
+        ("1 32 12 16 24", "coordinates must be fractions of the image's size, not 32"),
+        ("1 0.5 nan 0.1 0.1", "coordinates must be fractions"),
+        ("1 0.5 x 0.1 0.1", "a coordinate must be a number"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, message):
+    with pytest.raises(bf.FormatError, match=rf"a\.txt, line 3: {message}"):
+        YOLO(one_image(tmp_path, LINE + "\n" + line))
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("names: [a, b\nnc: 2", ", line 2, column 3: bad YAML"),
+        ("names: [a, b]\nnc: 3", ": nc is 3, but there are 2 names"),
+        ("names: {1: a, 2: b}", ": names must be numbered from 0"),
+        ("names: a", ": names must be a list"),
+        ("names: [a, b]\nkpt_shape: [2, 4]", ": kpt_shape must be"),
+    ],
+)
+def test_a_bad_configuration_is_named(tmp_path, config, message):
+    with pytest.raises(bf.FormatError, match=r"data\.yaml" + message):
+        YOLO(one_image(tmp_path, config=config))
+
+
+def test_polygons_give_boxes_and_masks(tmp_path):
+    sample = YOLO(one_image(tmp_path, "0 0.25 0.5 0.75 0.5 0.75 1 0.25 1\n"), masks=True)[0]
+    expected = np.zeros((1, 48, 64))
+    expected[0, 24:, 16:48] = 1
+    assert sample["boxes"].tolist() == [[16, 24, 48, 48]]
+    np.testing.assert_array_equal(sample["masks"], expected)
+
+
+@pytest.mark.parametrize(("depth", "points"), [(3, "0.5 0.25 2 -1 -1 0"), (2, "0.5 0.25 -1 -1")])
+def test_keypoints(tmp_path, depth, points):
+    config = f"names: [a, b]\nkpt_shape: [2, {depth}]\nflip_idx: [1, 0]"
+    source = YOLO(one_image(tmp_path, f"{LINE.strip()} {points}", config))
+    assert source.keypoint_pairs == [(0, 1)]
+    assert source[0]["keypoints"].tolist() == [[[32, 12, 2], [-64, -48, 0]]]
+    assert source[0]["boxes"].tolist() == [BOX]
+
+
+def test_files_without_their_partner_are_reported(tmp_path):
+    write(one_image(tmp_path) / "labels/b.txt", LINE)
+    with pytest.warns(bf.LoaderWarning, match=r"1 label files have no image.*b\.txt"):
+        YOLO(tmp_path)
+    (tmp_path / "labels").rename(tmp_path / "lables")
+    with pytest.warns(bf.LoaderWarning, match="none of the 1 images has a label file"):
+        YOLO(tmp_path)
+
+
+def test_an_unreadable_image_has_no_boxes_in_pixels(tmp_path):
+    write(one_image(tmp_path) / "images/b.jpg", "not an image")
+    write(tmp_path / "labels/b.txt", LINE)
+    with pytest.warns(bf.LoaderWarning, match=r"1 of 2 images are missing or unreadable.*b\.jpg"):
+        source = YOLO(tmp_path)
+    assert source[0]["boxes"].tolist() == [BOX]
+    for use in (lambda: source[1], lambda: source.annotation(1), lambda: source.sizes):
+        with pytest.raises(bf.SampleError, match=r"b\.jpg"):
+            use()
+
+
+def test_changed_labels_and_images_are_read_again(tmp_path):
+    assert YOLO(one_image(tmp_path))[0]["boxes"].tolist() == [BOX]
+    picture(tmp_path / "images/a.jpg", 96, 128)
+    os.utime(write(tmp_path / "labels/a.txt", "0" + LINE[1:]), ns=(1, 1))
+    sample = YOLO(tmp_path)[0]
+    assert (sample["boxes"].tolist(), sample["labels"].tolist()) == ([[48, 0, 80, 48]], [0])
+
+
+def test_images_on_their_side_ask_for_a_choice(tmp_path):
+    picture(one_image(tmp_path) / "images/a.jpg", 40, 100, orientation=6)
+    with pytest.warns(bf.LoaderWarning, match=r"a\.jpg, are stored on their side"):
+        YOLO(tmp_path)
+    assert YOLO(tmp_path, exif=False)[0]["boxes"].tolist() == [[37.5, 0, 62.5, 20]]
+    assert YOLO(tmp_path, exif=True)[0]["boxes"].tolist() == [[15, 0, 25, 50]]
