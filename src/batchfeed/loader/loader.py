@@ -22,8 +22,9 @@ from batchfeed.engine.step import Result
 from batchfeed.loader import options, state
 from batchfeed.loader.running import Running
 from batchfeed.loader.stats import Stats
-from batchfeed.order.samplers import Sequential, Shuffled
+from batchfeed.order.buckets import Bucketed, Grid, Place
 from batchfeed.order.schedule import LAST_BATCH, Cursor, Schedule
+from batchfeed.samplers import Sampler
 from batchfeed.sources.adapter import as_source
 from batchfeed.workers.cpus import default_workers
 
@@ -40,6 +41,7 @@ class Loader:
         batch_size: Rows for each step on this rank, over all splits.
         shuffle: Whether each epoch takes the samples in a new order.
         seed: Decides the order and every random draw.
+        sampler: One of `bf.samplers`, to weight, repeat or group the samples.
         epochs: Epochs for each `iter()`; None is endless.
         last_batch: What becomes of an epoch's tail: "keep", "discard", "rollover" (it opens the
             next epoch's first batch) or "pad" (filled with repeats that are not `valid`).
@@ -66,6 +68,7 @@ class Loader:
         batch_size: int = 1,
         shuffle: bool = False,
         seed: int = 0,
+        sampler: Sampler | None = None,
         epochs: int | None = 1,
         last_batch: str = "keep",
         shard: tuple[int, int] | str | None = None,
@@ -84,8 +87,7 @@ class Loader:
             raise ValueError(f"the source is empty: {self._source!r}")
         self._batch_size = checks.integer("batch_size", batch_size, 1)
         self._seed = checks.seed(seed)
-        shuffle = checks.flag("shuffle", shuffle)
-        self._order = Shuffled(self._length, self._seed) if shuffle else Sequential(self._length)
+        self._order = options.checked_order(self._length, shuffle, sampler, self._seed)
         self._epochs = math.inf if epochs is None else checks.integer("epochs", epochs, 1)
         self._last_batch = checks.choice("last_batch", last_batch, LAST_BATCH)
         self._shard = options.checked_shard(shard)
@@ -103,6 +105,7 @@ class Loader:
             warn("batchfeed was built without libjpeg-turbo, so Pillow decodes JPEGs, slowly")
 
         self._cursor = Cursor(0)
+        self._origin = Place(self._cursor)  # from where buckets are cut to fit the batches
         self._resumes = False  # the next loop continues a loaded state
         self._loop: object | None = None  # stands for the generator that moves the cursor
         self._loop_end = math.inf  # the epoch at which that generator stops
@@ -143,6 +146,8 @@ class Loader:
             world,
             self._splits or 1,
         )
+        if isinstance(self._order, Bucketed):
+            schedule = self._order.schedule(schedule, self._origin)
         return Pipeline(
             self._source,
             self._plan,
@@ -184,7 +189,7 @@ class Loader:
 
     def _no_batches(self) -> str:
         return (
-            f"last_batch='discard' leaves no batch: the source has {self._order.length} samples, "
+            f"last_batch='discard' leaves no batch: an epoch has {self._order.length} samples, "
             f"and a global batch {self._schedule.global_batch}"
         )
 
@@ -260,24 +265,40 @@ class Loader:
         if checks.integer("epoch", epoch, 0) != self.epoch:
             self._jump(self._schedule.start(int(epoch)))
 
-    def _jump(self, cursor: Cursor) -> None:
+    def _jump(self, cursor: Cursor, grid: Grid | None = None) -> None:
+        if isinstance(self._order, Bucketed):  # the order itself changes, so all is made anew
+            if self._stop is not None:
+                self._stop()
+            self._origin, self._running = Place(cursor, grid), None
+            vars(self).pop("_pipeline", None)
         self._cursor, self._resumes = cursor, True
         self._loop_end = cursor.epoch + self._epochs
+
+    def _place(self) -> Place:
+        if self._cursor == self._origin.cursor:
+            return self._origin  # the ranks need not be known yet
+        order = self._schedule.order if isinstance(self._order, Bucketed) else None
+        return order.place(self._cursor) if isinstance(order, Bucketed) else Place(self._cursor)
 
     def _identity(self) -> dict[str, Any]:
         return {"seed": self._seed, "length": self._length, "order": self._order.name}
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor as a few JSON values, the same on every rank."""
-        return state.save(self._cursor, self._identity())
+        saved = state.save(self._cursor, self._identity())
+        if isinstance(self._order, Bucketed):
+            saved |= state.save_grid(self._place().grid)
+        return saved
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a saved cursor, with any number of ranks and workers and any batch size.
 
         Raises:
-            StateError: The state is of another seed, source length or order.
+            StateError: The state is of another seed, source length, order or sampler.
         """
-        self._jump(state.load(state_dict, self._identity(), self._order.length))
+        cursor = state.load(state_dict, self._identity(), self._order.length)
+        bucketed = isinstance(self._order, Bucketed)
+        self._jump(cursor, state.load_grid(state_dict) if bucketed else None)
 
     def stats(self) -> dict[str, Any]:
         """Counts and times since the first batch was asked for; see docs/performance.md."""
@@ -313,6 +334,7 @@ class Loader:
         """A copy has the same cursor, and finds its own rank and starts its own threads."""
         fields = {**vars(self), "_running": None, "_stop": None, "_loop": None, "_stats": Stats()}
         fields.pop("_pipeline", None)
+        fields["_origin"] = self._place()
         return fields
 
     def __repr__(self) -> str:

@@ -10,8 +10,22 @@ from batchfeed.core import checks
 from batchfeed.core.errors import warn
 from batchfeed.engine.pipeline import Collate
 from batchfeed.order.ranks import job_shard
+from batchfeed.order.samplers import Order, Sequential, Shuffled
+from batchfeed.samplers import Sampler
 
 Shard = tuple[int, int] | str | None
+
+
+def checked_order(length: int, shuffle: Any, sampler: Any, seed: int) -> Order:
+    plain = Shuffled(length, seed) if checks.flag("shuffle", shuffle) else Sequential(length)
+    if sampler is None:
+        return plain
+    if not isinstance(sampler, Sampler):
+        raise TypeError(
+            f"sampler must be one of bf.samplers, not {sampler!r:.80}; `shard` divides samples "
+            "among ranks, and bf.sources.Subset takes a fixed list of indices"
+        )
+    return sampler.order(plain, seed)
 
 
 def checked_shard(shard: Any) -> Shard:

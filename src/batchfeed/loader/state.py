@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchfeed.core.errors import StateError
+from batchfeed.order.buckets import Grid
 from batchfeed.order.schedule import Cursor
 
 VERSION = 1
@@ -40,6 +41,19 @@ def load(state: Any, identity: Mapping[str, Any], epoch_length: int) -> Cursor:
     if offset >= epoch_length or (offset and carry) or carry > epoch * epoch_length:
         raise StateError(f"the state is damaged: epoch {epoch}, offset {offset}, carry {carry}")
     return Cursor(epoch, offset - carry)
+
+
+def save_grid(grid: Grid | None) -> dict[str, int]:
+    """What a state holds besides, if the order depends on the global batch."""
+    size, head = grid or (0, 0)
+    return {"grid_size": size, "grid_head": head}
+
+
+def load_grid(state: Mapping[str, Any]) -> Grid | None:
+    size, head = _count(state, "grid_size"), _count(state, "grid_head")
+    if head >= max(size, 1):
+        raise StateError(f"the state is damaged: grid_size {size}, grid_head {head}")
+    return Grid(size, head) if size else None
 
 
 def _count(state: Mapping[str, Any], name: str) -> int:
