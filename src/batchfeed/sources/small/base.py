@@ -1,0 +1,101 @@
+"""What the small data sets share."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from batchfeed.core import checks
+from batchfeed.core.errors import FormatError
+from batchfeed.core.types import Array
+from batchfeed.sources.arrays import Arrays
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue
+from batchfeed.storage import listing
+from batchfeed.storage.listing import Path
+
+DIGITS = tuple("0123456789")
+_ROUNDING = 1e-5  # how far resizing may have left stored floats outside 0..1
+
+
+class Content(NamedTuple):
+    images: Array  # (N, H, W)
+    labels: Array
+    classes: tuple[str, ...]
+    keys: list[str] | None = None
+
+
+class SmallSet(Arrays):
+    """A published data set, read and checked whole. Gives `image`, (H, W, 1), and `label`.
+
+    Attributes:
+        images: All images, (N, H, W, 1): uint8, or float32 in 0..1. Read-only.
+        files: The paths that were read.
+    """
+
+    catalogue: ClassVar[Catalogue]
+
+    def __init__(
+        self, root: Path, split: str, download: bool, form: str | None, mirror: str | None
+    ) -> None:
+        self.split = checks.choice("split", split, SPLITS)
+        self.files = self._locate(
+            listing.absolute(root), checks.flag("download", download), form, mirror
+        )
+        self.images, labels, classes, keys = self._checked(self.files)
+        self.classes = list(classes)
+        fields: dict[str, Any] = {"image": self.images, "label": labels}
+        super().__init__(**fields if keys is None else fields | {"key": keys})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} {self.split} images from {self.files[0]})"
+
+    @abstractmethod
+    def _parse(self, paths: list[str]) -> Content:
+        """Read `self.split`. A file's content tells its form, not its name."""
+
+    def _locate(self, root: str, download: bool, form: str | None, mirror: str | None) -> list[str]:
+        catalogue = self.catalogue
+        if form is not None:
+            catalogue = catalogue.only(checks.choice("form", form, list(catalogue.forms)))
+        if mirror is not None and not str(mirror).startswith(("http://", "https://")):
+            raise ValueError(f"mirror must be the http(s) address of a folder, not {mirror!r}")
+        if paths := catalogue.find(root, self.split):
+            return paths
+        if not self.catalogue.includes(root):
+            is_single = all(len(one.files[self.split]) == 1 for one in catalogue.forms.values())
+            if os.path.isfile(root) and is_single:
+                return [root]  # a renamed file
+            if download:
+                return catalogue.fetch(root, self.split, mirror, lambda p: self._checked([p]))
+        raise catalogue.missing(type(self).__name__, root, self.split)
+
+    def _checked(self, paths: list[str]) -> Content:
+        images, labels, classes, keys = self._parse(paths)
+        if len(images) != len(labels):
+            raise FormatError(
+                f"{len(images)} images do not go with {len(labels)} labels: {' and '.join(paths)}"
+            )
+        if not images.size:
+            raise FormatError(f"{paths[0]} holds no {self.split} images")
+        if (unknown := labels[~np.isin(labels, np.arange(len(classes)))]).size:
+            raise FormatError(
+                f"{paths[-1]} has the label {unknown[0]}, but labels are 0 to {len(classes) - 1}"
+            )
+        images = _pixels(images, paths[0])[..., None]
+        images.flags.writeable = False
+        return Content(images, labels.astype(np.int64), classes, keys)
+
+
+def _pixels(images: Array, path: str) -> Array:
+    if images.dtype == np.uint8:
+        return np.ascontiguousarray(images)
+    if images.dtype.kind not in "fb":
+        raise FormatError(f"{path} holds {images.dtype} pixels, not bytes or floats")
+    pixels = np.array(images, np.float32, order="C")
+    low, high = pixels.min(), pixels.max()
+    if not (low >= -_ROUNDING and high <= 1 + _ROUNDING):
+        raise FormatError(f"{path} holds pixels from {low:g} to {high:g}, not within 0..1")
+    return pixels.clip(0, 1, out=pixels)

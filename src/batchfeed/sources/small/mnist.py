@@ -1,0 +1,108 @@
+"""MNIST and Fashion-MNIST, which have the same format and the same file names."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from batchfeed.core.errors import warn
+from batchfeed.core.types import Array
+from batchfeed.formats.idx import read_idx
+from batchfeed.sources.small.base import DIGITS, Content, SmallSet
+from batchfeed.sources.small.catalogue import Catalogue, File, Form
+from batchfeed.storage.listing import Path
+
+# The published sets, by the first labels of their splits.
+_BEGINNINGS = {
+    (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): "MNIST",
+    (7, 2, 1, 0, 4, 1, 4, 9, 5, 9): "MNIST",
+    (9, 0, 0, 3, 0, 2, 7, 2, 5, 5): "FashionMNIST",
+    (9, 2, 1, 1, 6, 1, 4, 6, 5, 7): "FashionMNIST",
+}
+
+
+def published_as(labels: Array) -> str | None:
+    """The name of the class that these labels belong to, if they are a published set's."""
+    return _BEGINNINGS.get(tuple(labels[:10].tolist()))
+
+
+def _catalogue(folders: tuple[str, ...], sites: tuple[str, ...], md5: tuple[str, ...]) -> Catalogue:
+    stems = [
+        f"{s}-{part}-ubyte" for s in ("train", "t10k") for part in ("images-idx3", "labels-idx1")
+    ]
+    files = tuple(
+        File(f"{stem}.gz", (stem, dotted := stem.replace("-idx", ".idx"), f"{dotted}.gz"), checksum)
+        for stem, checksum in zip(stems, md5, strict=True)
+    )
+    form = Form({"train": files[:2], "test": files[2:]}, sites)
+    return Catalogue({"idx": form}, (*folders, "", "raw"))
+
+
+class _IdxSet(SmallSet):
+    _title: ClassVar[str]
+    _classes: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self, root: Path, split: str = "train", download: bool = False, *, mirror: str | None = None
+    ) -> None:
+        super().__init__(root, split, download, None, mirror)
+
+    def _parse(self, paths: list[str]) -> Content:
+        images, labels = read_idx(paths[0], 3, "images"), read_idx(paths[1], 1, "labels")
+        if (title := published_as(labels)) not in (None, self._title):
+            warn(f"{paths[1]} belongs to {title}, not {self._title}; use bf.sources.{title}")
+        return Content(images, labels, self._classes)
+
+
+class MNIST(_IdxSet):
+    """Handwritten digits: `image`, uint8 (28, 28, 1), and `label`.
+
+    Args:
+        root: The folder with the IDX files, gzipped or not, or the one with `MNIST/raw`.
+        split: "train" or "test".
+        download: Whether to fetch the split into `MNIST/raw` if it is not there.
+        mirror: The address of a folder to fetch the files from, in place of the usual ones.
+    """
+
+    _title = "MNIST"
+    _classes = DIGITS
+    catalogue = _catalogue(
+        ("MNIST/raw", "MNIST", "mnist"),
+        ("https://ossci-datasets.s3.amazonaws.com/mnist", "http://yann.lecun.com/exdb/mnist"),
+        (
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "d53e105ee54ea40749a09fcbcd1e9432",
+            "9fb629c4189551a2d022fa330f9573f3",
+            "ec29112dd5afa0611ce80d1b7f02629c",
+        ),
+    )
+
+
+class FashionMNIST(_IdxSet):
+    """Zalando's clothes. As `MNIST`, with `FashionMNIST/raw` as its folder."""
+
+    _title = "FashionMNIST"
+    _classes = (
+        "T-shirt/top",
+        "Trouser",
+        "Pullover",
+        "Dress",
+        "Coat",
+        "Sandal",
+        "Shirt",
+        "Sneaker",
+        "Bag",
+        "Ankle boot",
+    )
+    catalogue = _catalogue(
+        ("FashionMNIST/raw", "FashionMNIST", "fashion-mnist"),
+        (
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion",
+        ),
+        (
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "25c81989df183df01b3e8a0aad5dffbe",
+            "bef4ecab320f06d8554ea6380940ec79",
+            "bb300cfdad3c16e7a12a480ee83cd310",
+        ),
+    )

@@ -1,0 +1,134 @@
+"""Omniglot: characters of 50 alphabets, each drawn by 20 people."""
+
+from __future__ import annotations
+
+import io
+import os
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from batchfeed.codecs.encoded import Encoded
+from batchfeed.core import checks
+from batchfeed.core.errors import FormatError
+from batchfeed.formats.chardata import read_chardata
+from batchfeed.sources.small.base import Content, SmallSet
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, File, Form
+from batchfeed.storage import listing
+from batchfeed.storage.files import read_bytes
+from batchfeed.storage.listing import Path
+
+_LEVELS = {"alphabet": 1, "character": 2}  # how many folders name a class
+
+
+def _archive(stem: str, md5: str) -> tuple[File]:
+    return (File(f"{stem}.zip", md5=md5, folder=stem),)
+
+
+_FORMS = {
+    "png": Form(
+        {
+            "train": _archive("images_background", "68d2efa1b9178cc56df9314c21c6e718"),
+            "test": _archive("images_evaluation", "6b91aef0f799c5bb55b94e3f2daec811"),
+        },
+        ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python",),
+    ),
+    "mat": Form(
+        dict.fromkeys(SPLITS, (File("chardata.mat"),)),
+        ("https://raw.githubusercontent.com/yburda/iwae/master/datasets/OMNIGLOT",),
+    ),
+}
+
+
+class Omniglot(SmallSet):
+    """Handwritten characters: `image` and `label`, and from PNGs the path as `key`.
+
+    Args:
+        root: A folder with `images_background` and `images_evaluation` (unpacked or as zip files)
+            or `chardata.mat`, or with these in `omniglot-py`; or one of them.
+        split: "train" or "test"; of the PNGs, the background and the evaluation set.
+        download: Whether to fetch the split if it is not there; by default as PNGs.
+        form: "png" for uint8 (105, 105, 1), black on white, or "mat" for float32 (28, 28, 1) in
+            0..1. By default the first of these that is there with both splits, or else with this.
+        label: "character" or "alphabet". By default what each form is made for: the character in
+            PNG folders, and the alphabet in `chardata.mat`.
+        mirror: The address of a folder to fetch the files from, in place of the usual one.
+    """
+
+    catalogue = Catalogue(_FORMS, ("omniglot-py", "", "omniglot", "OMNIGLOT"))
+
+    def __init__(
+        self,
+        root: Path,
+        split: str = "train",
+        download: bool = False,
+        *,
+        form: str | None = None,
+        label: str | None = None,
+        mirror: str | None = None,
+    ) -> None:
+        self._label = label if label is None else checks.choice("label", label, list(_LEVELS))
+        super().__init__(root, split, download, form, mirror)
+
+    def _parse(self, paths: list[str]) -> Content:
+        (path,) = paths
+        if os.path.isdir(path):
+            names = listing.walk(path, (".png",))
+            return self._drawings(path, ((n, read_bytes(os.path.join(path, n))) for n in names))
+        data = read_bytes(path)
+        if data.startswith(b"PK"):
+            return self._drawings(path, _members(data, path))
+        return self._matrices(path, data)
+
+    def _drawings(self, path: str, files: Iterable[tuple[str, bytes]]) -> Content:
+        found = sorted((name.split("/"), data) for name, data in files)
+        keys = [os.path.join(path, *parts) for parts, _ in found]
+        images = np.zeros((0, 0, 0), np.uint8)
+        for row, (parts, data) in enumerate(found):
+            if len(parts) < 3:
+                raise FormatError(f"{keys[row]} does not lie in folders alphabet/character")
+            try:
+                pixels = np.asarray(Encoded(data, "gray"))[..., 0]
+            except FormatError as error:
+                raise FormatError(f"cannot decode {keys[row]}: {error}") from error
+            if row == 0:
+                images = np.empty((len(found), *pixels.shape), np.uint8)
+            if pixels.shape != images.shape[1:]:
+                raise FormatError(
+                    f"{keys[row]} is {pixels.shape}, but {keys[0]} {images.shape[1:]}"
+                )
+            images[row] = pixels
+        levels = _LEVELS[self._label or "character"]
+        owners = ["/".join(parts[-3:][:levels]) for parts, _ in found]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(owners))}
+        return Content(images, np.array([numbers[name] for name in owners]), tuple(numbers), keys)
+
+    def _matrices(self, path: str, data: bytes) -> Content:
+        splits = read_chardata(data, path)
+        images, numbers = splits[self.split]
+        # Both splits show the same characters, so they share one list of classes.
+        everything = np.concatenate([both for _, both in splits.values()])
+        if self._label == "character":
+            pairs = sorted(set(map(tuple, everything.tolist())))
+            label_of = {pair: label for label, pair in enumerate(pairs)}
+            labels = np.array([label_of[tuple(pair)] for pair in numbers.tolist()])
+            classes = tuple("alphabet{:02}/character{:02}".format(*pair) for pair in pairs)
+            return Content(images, labels, classes)
+        alphabets = range(1, everything[:, 0].max(initial=0) + 1)
+        return Content(images, numbers[:, 0] - 1, tuple(f"alphabet{n:02}" for n in alphabets))
+
+
+def _members(data: bytes, path: str) -> list[tuple[str, bytes]]:
+    """The PNGs in a zip file, without the hidden twins that macOS adds."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return [
+                (name, archive.read(name))
+                for name in archive.namelist()
+                if listing.has_extension(name, (".png",)) and "/." not in f"/{name}"
+            ]
+    except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
+        raise FormatError(f"{path} is cut short or damaged: {error}") from error
