@@ -1,0 +1,105 @@
+"""Measure each channel's mean and standard deviation, as Normalize takes them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import batchfeed as bf
+from batchfeed.cli.terminal import at_least, printable
+from batchfeed.core.progress import progress
+from batchfeed.core.types import Array
+from batchfeed.generative.moments import Moments
+
+_WHITE = {"uint8": 255, "uint16": 65535}  # Normalize's default max_value; else 1
+_BATCH_VALUES = 1 << 23
+_PART_VALUES = 1 << 18
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a folder, a file or a quoted glob, as bf.open takes")
+    add("--split", help="for data sets that have splits")
+    add("--mode", choices=("rgb", "gray", "unchanged"), help="how image files are decoded")
+    add("--limit", type=at_least(1), metavar="N", help="measure a random N images, not all")
+    add("--workers", type=at_least(0), metavar="N", help="threads (default: the usable CPUs)")
+
+
+def _opened(arguments: argparse.Namespace) -> Any:
+    options = {name: value for name in ("split", "mode") if (value := getattr(arguments, name))}
+    try:
+        return bf.open(arguments.path, **options)
+    except TypeError as error:
+        if refused := [name for name in options if repr(name) in str(error)]:
+            raise ValueError(f"--{refused[0]} does not apply to {arguments.path}") from error
+        raise
+
+
+def _images(source: Any, workers: int | None) -> Iterator[tuple[int, Array]]:
+    """Each image whole, with its index."""
+    if not len(source) or "image" not in (first := source[0]):
+        raise ValueError(f"{source!r} has no images")
+    loader = bf.Loader(
+        source,
+        batch_size=int(np.clip(_BATCH_VALUES // np.asarray(first["image"]).size, 1, 32)),
+        shard=(0, 1),
+        keys=("index", "image"),
+        collate={"image": bf.collate.Append()},
+        workers=workers,
+    )
+    with loader, progress(len(source), "images") as advance:
+        for indices, images in loader:
+            yield from zip(indices.tolist(), images, strict=True)
+            advance(len(images))
+
+
+def _parts(source: Any, workers: int | None) -> Iterator[Array]:
+    """All pixels as rows (n, channels) on the scale 0..1, in parts that suit the CPU's cache."""
+    held: list[Array] = []
+    size = channels = 0
+    for index, image in _images(source, workers):
+        pixels = image.reshape(image.shape[0] * image.shape[1], -1)
+        channels = channels or pixels.shape[1]
+        if pixels.shape[1] != channels:
+            name = source.key(index) or f"sample {index}"
+            raise ValueError(f"{name} has {pixels.shape[1]} channels, but others have {channels}")
+        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+            raise ValueError(f"{source.key(index) or f'sample {index}'} has NaN or infinite pixels")
+        white, rows = np.float64(_WHITE.get(pixels.dtype.name, 1)), _PART_VALUES // channels + 1
+        for start in range(0, len(pixels), rows):
+            held.append(np.divide(pixels[start : start + rows], white, dtype=np.float64))
+            if (size := size + held[-1].size) >= _PART_VALUES:
+                yield np.concatenate(held)
+                held, size = [], 0
+    if held:
+        yield np.concatenate(held)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    whole = source = _opened(arguments)
+    if arguments.limit is not None and arguments.limit < len(whole):
+        source = bf.sources.split(whole, [arguments.limit, len(whole) - arguments.limit])[0]
+    moments = None
+    for part in _parts(source, arguments.workers):
+        moments = moments or Moments(part.shape[1])
+        moments.add(part)
+    assert moments is not None
+    report: dict[str, Any] = {
+        "source": repr(whole),
+        "images": len(source),
+        "pixels": moments.count,
+        "mean": moments.mean.tolist(),
+        "std": np.sqrt(moments.variance).tolist(),
+    }
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+        return 0
+    print(printable(f"source  {whole!r}"))
+    print(f"images  {len(source):,} ({moments.count:,} pixels)")
+    for name in ("mean", "std"):
+        print(f"{name:<7}", ", ".join(f"{value:.6g}" for value in report[name]))
+    return 0

@@ -1,0 +1,30 @@
+"""Means and variances of data that comes in parts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from batchfeed.core.types import Array, Floats
+
+
+class Moments:
+    """Of each column, in float64. Parts are centred first, so a large mean costs no precision."""
+
+    def __init__(self, columns: int) -> None:
+        self.count = 0
+        self.mean: Floats = np.zeros(columns)
+        self._squares: Floats = np.zeros(columns)  # of the distances from the mean
+
+    def add(self, rows: Array) -> None:
+        # NumPy is quick along the contiguous axis only if that is long.
+        part = np.array(rows, np.float64, order="F" if len(rows) > rows.shape[1] else "C")
+        mean = part.mean(axis=0)
+        part -= mean
+        shift, share = mean - self.mean, len(part) / (self.count + len(part))
+        self._squares += np.einsum("ij,ij->j", part, part) + shift**2 * self.count * share
+        self.mean += shift * share
+        self.count += len(part)
+
+    @property
+    def variance(self) -> Floats:
+        return self._squares / self.count
