@@ -33,19 +33,21 @@ def read_coco(path: str) -> dict[str, Array]:
     if reader.peek() == "[":
         raise FormatError(f"{path} holds a list, as COCO results do, not a data set with 'images'")
     seen: list[str] = []
-    for key in reader.keys():  # noqa: SIM118
-        if key in sections and key in seen:
-            raise FormatError(f"{path} has {key!r} twice")
-        seen.append(key)
-        if key not in sections or reader.peek() == "n":
-            reader.value()
-            continue
-        add = sections[key]
-        for place, entry in enumerate(reader.items()):
-            try:
-                add(entry)
-            except FormatError as cause:
-                raise FormatError(f"{path}, {key}[{place}]: {cause}") from None
+    with reader.showing_progress() as catch_up:
+        for key in reader.keys():  # noqa: SIM118
+            if key in sections and key in seen:
+                raise FormatError(f"{path} has {key!r} twice")
+            seen.append(key)
+            if key not in sections or reader.peek() == "n":
+                reader.value()
+                continue
+            add = sections[key]
+            for place, entry in enumerate(reader.items()):
+                catch_up()
+                try:
+                    add(entry)
+                except FormatError as cause:
+                    raise FormatError(f"{path}, {key}[{place}]: {cause}") from None
     reader.finish()
     if not content.names:
         raise FormatError(f"{path} lists no 'images'; it has the keys {reprlib.repr(seen)}")
@@ -107,7 +109,7 @@ class _Content:
 
     def add_category(self, entry: Any) -> None:
         identity = values.whole("id", member(entry, "id"))
-        name = values.composed(_text(entry, "name").strip())
+        name = values.class_name(_text(entry, "name"))
         if self._categories.setdefault(identity, name) != name:
             raise FormatError(f"the id {identity} is also that of {self._categories[identity]!r}")
         points = entry.get("keypoints")

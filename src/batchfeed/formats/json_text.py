@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from batchfeed.core.errors import FormatError
+from batchfeed.core.progress import progress
 from batchfeed.storage.files import read_text
 
 _SPACE = re.compile(r"\s*")
+_LARGE = 16  # megabytes, which take about a second
 
 
 class JsonReader:
@@ -58,6 +62,24 @@ class JsonReader:
         """The values of the next list."""
         return (self.value() for _ in self._members("[", "]"))
 
+    @contextmanager
+    def showing_progress(self) -> Iterator[Callable[[], None]]:
+        """Yields a function to call now and then. Only a large file gets a bar, in megabytes."""
+        total, shown = len(self._text) >> 20, 0
+        if total < _LARGE:
+            yield lambda: None
+            return
+        with progress(total, f"Reading {os.path.basename(self.path)}, MB") as advance:
+
+            def catch_up() -> None:
+                nonlocal shown
+                if (done := self._at >> 20) > shown:
+                    advance(done - shown)
+                    shown = done
+
+            yield catch_up
+            catch_up()
+
     def finish(self) -> None:
         if self.peek():
             raise self._error("more text follows the end of the JSON")
@@ -98,5 +120,6 @@ def member(entry: Any, name: str) -> Any:
     if not isinstance(entry, dict):
         raise FormatError(f"expected an object with {name!r}, not {reprlib.repr(entry)}")
     if (value := entry.get(name)) is None:
-        raise FormatError(f"it has no {name!r}, only {reprlib.repr(list(entry))}")
+        others = reprlib.repr([key for key in entry if entry[key] is not None])
+        raise FormatError(f"it has no {name!r}, only {others}")
     return value

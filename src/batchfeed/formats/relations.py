@@ -75,5 +75,5 @@ def _object(entry: Any, classes: int) -> tuple[float, ...]:
 def _index(entry: Any, name: str, count: int) -> int:
     index = values.whole(name, member(entry, name))
     if not 0 <= index < count:
-        raise FormatError(f"{name} {index} is unknown: there are names for 0 to {count - 1}")
+        raise FormatError(f"{name} {index} is unknown: there are {count} names, numbered from 0")
     return index

@@ -69,6 +69,11 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def class_name(text: str) -> str:
+    """A name without the differences that nobody can see: of accents, spaces and padding."""
+    return " ".join(composed(text).replace("\0", " ").split())
+
+
 def text_lines(path: str) -> list[tuple[int, str]]:
     """The number and stripped text of each line that is neither blank nor a `#` comment."""
     lines = enumerate((line.strip("\ufeff\x1a").strip() for line in read_text(path).split("\n")), 1)

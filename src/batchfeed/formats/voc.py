@@ -132,7 +132,7 @@ def _object(element: _Element) -> Object:
     if len(boxes) != 1:
         raise FormatError(f"the object {name!r} must have one <bndbox>, not {len(boxes)}")
     return Object(
-        values.composed(name),
+        values.class_name(name),
         tuple(values.number(f"<{tag}>", boxes[0].value(tag)) for tag in _CORNERS),
         values.flag(element.value("difficult")),
         values.flag(element.value("truncated")),
@@ -195,4 +195,4 @@ def read_class_names(path: str) -> list[str]:
     lines = [line for _, line in values.text_lines(path)]
     if all(line.count(":") >= 3 for line in lines):
         lines = [line.rsplit(":", 3)[0] for line in lines]
-    return [values.composed(line) for line in lines]
+    return [values.class_name(line) for line in lines]

@@ -86,7 +86,7 @@ def _classes(names: Any, stated: Any) -> list[str] | None:
         raise FormatError(f"names must be a list of class names, not {reprlib.repr(names)}")
     if count not in (None, len(names)):
         raise FormatError(f"nc is {count}, but there are {len(names)} names")
-    return [values.composed(name) for name in names]
+    return [values.class_name(name) for name in names]
 
 
 def read_labels(

@@ -1,11 +1,13 @@
 import json
 import unicodedata
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from support.annotations import coco_content, coco_set, names, picture, write
 
 import batchfeed as bf
+from batchfeed.formats import json_text
 from batchfeed.formats.outlines import Outlines
 from batchfeed.sources import COCO
 
@@ -165,6 +167,14 @@ def test_json_as_people_save_it(tmp_path, text):
     assert sample["boxes"].tolist() == [[4, 8, 14, 28]]
     assert (sample["labels"].tolist(), sample["image_id"], sample["masks"].sum()) == ([1], 10, 200)
     assert sample["key"] == str(tmp_path / "images/1.jpg")
+
+
+def test_a_large_file_shows_its_progress(tmp_path, monkeypatch):
+    steps = []
+    monkeypatch.setattr(json_text, "progress", lambda total, what: nullcontext(steps.append))
+    content = coco_content(*[{"note": "x" * 2**20}] * 17)
+    assert len(COCO(*coco_set(tmp_path, content)).annotation(0)["boxes"]) == 17
+    assert steps == [1] * 17
 
 
 def test_accents_as_macos_stores_them(tmp_path):

@@ -39,6 +39,14 @@ def test_the_published_layout(published):
     assert StanfordDogs(published, breeds=False).classes == ["dog"]
 
 
+def test_archives_unpacked_into_folders_of_their_own(published, tmp_path_factory):
+    root = tmp_path_factory.mktemp("dogs")
+    for outer, inner in (("images", "Images"), ("annotations", "Annotation")):
+        (root / outer).mkdir()
+        (published / inner).rename(root / outer / inner)
+    assert [sample["label"] for sample in bf.open(root)] == [0, 0, 1]
+
+
 def test_faults_in_the_lists(published):
     with pytest.raises(FileNotFoundError, match=r"No train_list\.mat or train\.txt"):
         StanfordDogs(published, "train")

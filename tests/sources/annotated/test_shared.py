@@ -103,6 +103,7 @@ def test_a_sample_belongs_to_its_caller(instances):
     [
         ("a.txt", "2 cats on a sofa in 1999"),
         ("a.json", {"caption": "cats"}),
+        ("index.json", {"images": [{"path": "a.jpg"}]}),
         ("a.jpg.aux.xml", "<PAMDataset/>"),
         ("a.xml", "<metadata/>"),
         ("config.yaml", "names: [a]"),

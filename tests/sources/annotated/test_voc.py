@@ -164,6 +164,12 @@ def test_found_classes_are_the_same_in_every_split(fruit):
     assert (train[0]["labels"].tolist(), val[0]["labels"].tolist()) == ([1, 0], [1])
 
 
+def test_names_that_look_alike_are_one_class(tmp_path):
+    spellings = ("red pear", "red\xa0pear", "Red  Pear")
+    source = VOC(voc_tree(tmp_path, {"a": voc_xml(*((name, 1, 1, 9, 9) for name in spellings))}))
+    assert (source.classes, source[0]["labels"].tolist()) == (["Red Pear"], [0, 0, 0])
+
+
 def test_a_label_map_sets_the_order(fruit):
     write(fruit / "labelmap.txt", "# label:color\nbackground:0,0,0::\npear:1,2,3::\nfig:4,5,6::\n")
     assert VOC(fruit).classes == ["pear", "fig"]

@@ -113,7 +113,7 @@ class Annotated(FileSource):
             numbers = np.arange(len(kept)) if numbers is None else numbers
             self._numbers = Ragged(numbers, boxes.offsets).select(kept)
         for places, what in (
-            (self.report.dropped, "have no area inside their image, and are dropped"),
+            (self.report.dropped, "have no area in their image or are not finite, and are dropped"),
             (self.report.tiny, "are no larger than a pixel, perhaps stray clicks, and are kept"),
         ):
             if len(places):

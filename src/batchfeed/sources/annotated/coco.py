@@ -33,6 +33,7 @@ from batchfeed.storage.files import version_of
 from batchfeed.storage.listing import Path
 
 _SECTION = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[\s*\{')
+_MEMBER = re.compile(rb'"(?:file_name|coco_url|image_id|categories)"')
 _MOST_FILES = 32  # a folder with more JSON files has one for each image
 _PROBES = 8  # images that are looked for, to tell whether a folder is the right one
 
@@ -82,7 +83,9 @@ class COCO(Annotated):
         self.keypoint_names = values.unpack(arrays["keypoint_names"])
         self.keypoint_pairs = _mirrored_pairs(self.keypoint_names)
         self.image_ids: Integers | list[str] = (
-            arrays["image_ids"] if "image_ids" in arrays else values.unpack(arrays["image_names"])
+            arrays["image_ids"].copy()
+            if "image_ids" in arrays
+            else values.unpack(arrays["image_names"])
         )
         offsets = arrays["offsets"]
         columns: Columns = {
@@ -91,7 +94,7 @@ class COCO(Annotated):
             if name in arrays
         }
         self.classes = values.unpack(arrays["classes"])
-        self.category_ids: Integers = arrays["category_ids"]
+        self.category_ids: Integers = arrays["category_ids"].copy()
         if classes is not None:
             labels = self._choose(_class_names(classes), arrays, skip_unknown)
             columns["labels"] = Ragged(labels, offsets)
@@ -186,7 +189,8 @@ def _near(path: str) -> list[str]:
 
 
 def _is_coco(path: str) -> bool:
-    return _SECTION.search(head_of(path, 1 << 16)) is not None
+    head = head_of(path, 1 << 16)
+    return bool(_SECTION.search(head) and _MEMBER.search(head))
 
 
 def _annotation_files(root: Folder) -> list[str]:

@@ -61,7 +61,7 @@ class StanfordDogs(Annotated):
         options = Options(mode, exif, max_pixels, measure)
         folder = Folder(listing.absolute(root))
         files = _annotation_files(folder)
-        images = Stems.under(folder.folder("Images") or os.path.join(folder.path, "Images"))
+        images = Stems.under(_part(folder, "Images") or os.path.join(folder.path, "Images"))
         rows, numbers = _split(folder, split, files)
         part = Selection(XmlFiles(files), rows, images)
         paths, missing = part.image_paths()
@@ -95,8 +95,14 @@ class StanfordDogs(Annotated):
         return self._origins.take(np.array([index]))[0]
 
 
+def _part(root: Folder, *names: str) -> str | None:
+    """Each archive may have been unpacked into a folder of its own name, as on Kaggle."""
+    outer = root.inside(*names)
+    return None if outer is None else outer.folder(*names) or outer.path
+
+
 def _annotation_files(root: Folder) -> Stems:
-    folder = root.folder("Annotation", "Annotations")
+    folder = _part(root, "Annotation", "Annotations")
     found = listing.walk(folder, ("",)) if folder else ()
     names = [name for name in found if os.path.splitext(name)[1].lower() in ("", ".xml")]
     if folder is None or not names:
@@ -142,8 +148,9 @@ def _matlab_split(path: str, files: Stems) -> tuple[Integers, dict[str, int]]:
 
 def open_dogs(look: Look, options: dict[str, Any]) -> Source | None:
     root = Folder(look.path, (look.folders, look.files))
-    if not root.folder("Images") or not (inner := root.inside("Annotation", "Annotations")):
+    if not root.folder("Images") or not (path := _part(root, "Annotation", "Annotations")):
         return None
+    inner = Folder(path)
     is_published = bool(inner.folders) and all(map(_BREED_FOLDER.fullmatch, inner.folders))
     is_hand_made = root.file("train.txt", "test.txt") and any("." not in n for n in inner.files)
     return StanfordDogs(look.path, **options) if is_published or is_hand_made else None

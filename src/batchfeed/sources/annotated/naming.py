@@ -8,13 +8,14 @@ import numpy as np
 
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
+from batchfeed.formats.values import class_name
 from batchfeed.sources.annotated.boxes import SKIPPED
 from batchfeed.sources.annotated.finding import folded
 
 
 def labels_of(names: Iterable[str], classes: Sequence[str]) -> Integers:
     """Each name's place in `classes`, or SKIPPED. Case counts only if it tells classes apart."""
-    loose = {folded(name.strip()): label for label, name in reversed(list(enumerate(classes)))}
+    loose = {folded(class_name(name)): label for label, name in reversed(list(enumerate(classes)))}
     exact = {name: label for label, name in enumerate(classes)}
     return np.array([exact.get(name, loose.get(folded(name), SKIPPED)) for name in names], np.int64)
 

@@ -81,8 +81,8 @@ class YOLO(Annotated):
             first = (labels.values >= len(self.classes)).argmax()
             raise FormatError(
                 f"{self.origin(labels.owners[first])}, line {arrays['lines'][first]}: the class "
-                f"{labels.values[first]} is unknown: there are names for 0 to "
-                f"{len(self.classes) - 1}"
+                f"{labels.values[first]} is unknown: there are {len(self.classes)} class names, "
+                "numbered from 0"
             )
 
     def origin(self, index: int) -> str:
