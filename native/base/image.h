@@ -1,8 +1,11 @@
 // Pixels in memory: rows of interleaved channels.
 #pragma once
 
+#include <vector>
+
 #include "base/bytes.h"
 #include "base/dtype.h"
+#include "base/errors.h"
 
 namespace batchfeed {
 
@@ -40,6 +43,29 @@ struct Image : Shape {
     return part;
   }
 };
+
+// Calls `function` with a pixel's size, as a constant for common sizes so that copies inline.
+template <class Function>
+void with_pixel_size(size_t size, Function function) {
+  switch (size) {
+    case 1: return function(std::integral_constant<size_t, 1>{});
+    case 2: return function(std::integral_constant<size_t, 2>{});
+    case 3: return function(std::integral_constant<size_t, 3>{});
+    case 4: return function(std::integral_constant<size_t, 4>{});
+    case 8: return function(std::integral_constant<size_t, 8>{});
+    default: return function(size);
+  }
+}
+
+// One pixel of an image of `shape`, from one value or one for each channel.
+inline void make_pixel(const double* values, int count, const Shape& shape,
+                       std::vector<uint8_t>& pixel) {
+  require(count == 1 || count == shape.channels, "a colour does not match the channels");
+  pixel.resize(shape.pixel_bytes());
+  for (int c = 0; c < shape.channels; ++c) {
+    convert(values + c % count, DType::f64, &pixel[c * size_of(shape.dtype)], shape.dtype, 1);
+  }
+}
 
 // ITU-R 601 luma in 16-bit fixed point, which gives Pillow's greys exactly.
 inline uint8_t luma(const uint8_t* rgb) {

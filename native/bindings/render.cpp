@@ -7,7 +7,6 @@ namespace batchfeed::bindings {
 namespace {
 
 using InstructionTuple = std::tuple<std::string, In<double, 2>, std::optional<In<bool>>>;
-using NormalizationTuple = std::tuple<std::vector<double>, std::vector<double>, double>;
 using Output = nb::ndarray<nb::ndim<5>, nb::c_contig, nb::device::cpu>;
 
 Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
@@ -34,16 +33,11 @@ void add_destinations(const Output& output, bool planar, std::vector<Destination
 
 Faults render(Lane& lane, const Pictures& pictures,
               const std::vector<InstructionTuple>& instructions, const std::vector<Output>& outputs,
-              const std::optional<NormalizationTuple>& normalization, bool planar, double padding,
-              bool allow_reduction) {
+              bool planar, double padding, bool allow_reduction) {
   const size_t rows = pictures.items.size();
   Program program;
   for (const InstructionTuple& tuple : instructions) {
     program.instructions.push_back(instruction_of(tuple, rows));
-  }
-  if (normalization) {
-    const auto& [mean, deviation, max_value] = *normalization;
-    program.normalization = {mean, deviation, max_value};
   }
   program.padding = padding;
   program.allow_reduction = allow_reduction;
@@ -53,7 +47,7 @@ Faults render(Lane& lane, const Pictures& pictures,
   require(destinations.size() == rows, "the outputs do not match the rows");
 
   return run_rows(lane, Phase::render, rows, [&](size_t row) {
-    const int64_t decoding = program.run(row, pictures.items[row], destinations[row]);
+    const int64_t decoding = program.run(pictures.items, row, destinations[row]);
     if (decoding > 0) lane.decode_time += decoding;
   });
 }
@@ -63,8 +57,8 @@ Faults render(Lane& lane, const Pictures& pictures,
 const Registration registration([](nb::module_& module) {
   module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
              nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
-             nb::arg("normalization") = nb::none(), nb::arg("planar") = false,
-             nb::arg("padding") = 0.0, nb::arg("allow_reduction") = true);
+             nb::arg("planar") = false, nb::arg("padding") = 0.0,
+             nb::arg("allow_reduction") = true);
 });
 
 }  // namespace batchfeed::bindings

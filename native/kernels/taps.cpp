@@ -4,10 +4,13 @@
 #include <climits>
 #include <cmath>
 
+#include "base/border.h"
+
 namespace batchfeed {
 namespace {
 
-// Keys' cubic. Pillow's antialiased resize has a = -0.5; PyTorch's and OpenCV's plain one -0.75.
+// Keys' cubic. Pillow and TensorFlow 2 have a = -0.5; OpenCV, TensorFlow 1 and PyTorch without
+// antialiasing have -0.75.
 double cubic(double x, double a) {
   if (x < 1) return ((a + 2) * x - (a + 3)) * x * x + 1;
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
@@ -22,25 +25,32 @@ class Kernel {
     inverse_ = 1 / width;
     radius = filter.interpolation == Interpolation::bicubic ? 2 * width : width;
     if (area) radius = (step + 1) / 2;
-    repeats_edge = !filter.antialias && !area;
+    const bool plain = !filter.antialias && filter.convention != Convention::tf2;
+    sharpness_ = plain ? -0.75 : -0.5;
+    beyond = plain && !area ? Border::edge : Border::constant;
+    if (filter.interpolation == Interpolation::gaussian) {
+      radius = filter.reach + 0.5;
+      beyond = Border::reflect;
+    }
   }
 
   double operator()(double distance) const {
     distance = std::fabs(distance);
     switch (filter_.interpolation) {
-      case Interpolation::bicubic:
-        return cubic(distance * inverse_, filter_.antialias ? -0.5 : -0.75);
+      case Interpolation::bicubic: return cubic(distance * inverse_, sharpness_);
+      case Interpolation::gaussian:
+        return std::exp(-distance * distance / (2 * filter_.sigma * filter_.sigma));
       case Interpolation::area: return std::clamp(radius - distance, 0.0, std::min(step, 1.0));
       default: return std::max(1 - distance * inverse_, 0.0);
     }
   }
 
   double step, width, radius;
-  bool repeats_edge;  // taps beyond the run fall on its edge; otherwise they are left out
+  Border beyond;  // where taps beyond the run fall; with `constant` they are left out
 
  private:
   Filter filter_;
-  double inverse_;
+  double inverse_, sharpness_;
 };
 
 int floor_of(double x) { return static_cast<int>(x) - (x < static_cast<int>(x) ? 1 : 0); }
@@ -48,40 +58,48 @@ int floor_of(double x) { return static_cast<int>(x) - (x < static_cast<int>(x) ?
 // A stretch in the coordinates of the reduced source, counted from the end it is read from.
 class Line {
  public:
-  Line(const Stretch& stretch, Filter filter, int reduction)
-      : kernel(filter, static_cast<double>(stretch.span) / stretch.length / reduction),
+  Line(const Stretch& stretch, const Grid& grid, Filter filter, int reduction)
+      : kernel(filter, grid.step / reduction),
         mirrored_(stretch.mirrored),
         low_(stretch.begin / reduction),
-        high_((stretch.begin + stretch.span + reduction - 1) / reduction) {
-    const int skipped = mirrored_ ? high_ * reduction - (stretch.begin + stretch.span)
+        size_((stretch.begin + stretch.span + reduction - 1) / reduction - low_) {
+    const int skipped = mirrored_ ? (low_ + size_) * reduction - (stretch.begin + stretch.span)
                                   : stretch.begin - low_ * reduction;
-    origin_ = static_cast<double>(skipped) / reduction;
+    origin_ = (skipped + grid.first + 0.5) / reduction - 0.5;
   }
 
   // Where a stretched pixel's centre lies, in pixel indices.
-  double centre(int position) const { return origin_ + (position + 0.5) * kernel.step - 0.5; }
+  double centre(int position) const { return origin_ + position * kernel.step; }
   int first_tap(double centre) const { return floor_of(centre - kernel.radius) + 1; }
   int last_tap(double centre) const { return -floor_of(-centre - kernel.radius) - 1; }
-  bool contains(int tap) const { return tap >= 0 && tap < high_ - low_; }
 
-  int source(int tap) const {
-    tap = std::clamp(tap, 0, high_ - low_ - 1);
-    return mirrored_ ? high_ - 1 - tap : low_ + tap;
+  // The source pixel that a tap reads, or -1 for none.
+  int source(int tap, Border beyond) const {
+    tap = border_index(tap, size_, beyond);
+    return tap < 0 ? -1 : low_ + (mirrored_ ? size_ - 1 - tap : tap);
   }
 
   Kernel kernel;
 
  private:
   bool mirrored_;
-  int low_, high_;
+  int low_, size_;
   double origin_;
 };
 
 }  // namespace
 
+Grid::Grid(int span, int length, Convention convention)
+    : first(0), step(static_cast<double>(span) / length) {
+  if (convention == Convention::align_corners && length > 1) step = (span - 1.0) / (length - 1);
+  if (convention == Convention::centres || convention == Convention::tf2) first = (step - 1) / 2;
+}
+
 void Taps::build(const Stretch& stretch, const std::vector<int>& positions, Filter filter,
                  int reduction) {
-  const Line line(stretch, filter, reduction);
+  const bool area = filter.interpolation == Interpolation::area;
+  const Grid grid(stretch.span, stretch.length, area ? Convention::centres : filter.convention);
+  const Line line(stretch, grid, filter, reduction);
   mirrored = stretch.mirrored;
   size = static_cast<int>(positions.size());
   start.assign(size, INT_MAX);
@@ -91,8 +109,8 @@ void Taps::build(const Stretch& stretch, const std::vector<int>& positions, Filt
   for (int i = 0; i < size; ++i) {
     if (positions[i] < 0) continue;
     const double centre = line.centre(positions[i]);
-    const int a = line.source(line.first_tap(centre));
-    const int b = line.source(line.last_tap(centre));
+    const int a = line.source(line.first_tap(centre), Border::edge);
+    const int b = line.source(line.last_tap(centre), Border::edge);
     start[i] = std::min(a, b);
     count = std::max(count, std::abs(a - b) + 1);
     first = std::min(first, start[i]);
@@ -109,9 +127,10 @@ void Taps::build(const Stretch& stretch, const std::vector<int>& positions, Filt
     const double centre = line.centre(positions[i]);
     double total = 0;
     for (int tap = line.first_tap(centre), last = line.last_tap(centre); tap <= last; ++tap) {
-      if (!line.kernel.repeats_edge && !line.contains(tap)) continue;
+      const int source = line.source(tap, line.kernel.beyond);
+      if (source < 0) continue;
       const double value = line.kernel(tap - centre);
-      weights[line.source(tap) - leftmost] += static_cast<float>(value);
+      weights[source - leftmost] += static_cast<float>(value);
       total += value;
     }
     const double scale = 1 / total;

@@ -6,12 +6,23 @@
 
 namespace batchfeed {
 
-// In the order of INTERPOLATIONS in batchfeed/core/instructions.py.
-enum class Interpolation : uint8_t { nearest, bilinear, bicubic, area };
+// In the order of INTERPOLATIONS and CONVENTIONS in batchfeed/core/instructions.py.
+enum class Interpolation : uint8_t { nearest, bilinear, bicubic, area, gaussian };
+// Where output pixels lie. All but `centres` are TensorFlow's, whose results are not rounded.
+enum class Convention : uint8_t { centres, tf1, align_corners, tf2 };
 
 struct Filter {
   Interpolation interpolation = Interpolation::bilinear;
   bool antialias = true;
+  Convention convention = Convention::centres;
+  double sigma = 0;  // of the Gaussian
+  int reach = 0;     // its taps on each side
+};
+
+// Output pixel i of `length` lies at first + i * step, in indices of the `span` source pixels.
+struct Grid {
+  Grid(int span, int length, Convention convention);
+  double first, step;
 };
 
 // A run of source pixels stretched to `length` pixels. The filter never looks beyond the run.

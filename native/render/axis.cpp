@@ -5,16 +5,6 @@
 
 namespace batchfeed {
 
-int border_index(int position, int size, Border border) {
-  if (position >= 0 && position < size) return position;
-  if (border == Border::constant) return -1;
-  if (border == Border::edge || size == 1) return std::clamp(position, 0, size - 1);
-  const int repeated = border == Border::symmetric ? 1 : 0;  // whether the edge shows twice
-  const int64_t period = int64_t{2} * (size - 1 + repeated);
-  const int64_t phase = (position % period + period) % period;
-  return static_cast<int>(phase < size ? phase : period - repeated - phase);
-}
-
 void Axis::reset(int size) {
   index.resize(size);
   std::iota(index.begin(), index.end(), 0);
@@ -31,11 +21,16 @@ void Axis::crop(int start, int size, Border border) {
   index.swap(spare_);
 }
 
-// Each new pixel takes the old one under its centre.
-void Axis::resize_nearest(int size) {
+void Axis::resize_nearest(int size, Convention convention) {
   spare_.resize(size);
+  const bool centred = convention == Convention::centres || convention == Convention::tf2;
+  const auto step = static_cast<float>(Grid(this->size(), size, convention).step);
+  const float rounding = convention == Convention::align_corners ? 0.5F : 0.0F;
   for (size_t i = 0; i < spare_.size(); ++i) {
-    spare_[i] = index[(2 * i + 1) * index.size() / (2 * spare_.size())];
+    // The pixel under the centre, in exact arithmetic; or TensorFlow 1's choice, in its float32.
+    const size_t from = centred ? (2 * i + 1) * index.size() / (2 * spare_.size())
+                                : static_cast<size_t>(static_cast<float>(i) * step + rounding);
+    spare_[i] = index[std::min(from, index.size() - 1)];
   }
   index.swap(spare_);
 }

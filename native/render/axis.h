@@ -3,15 +3,10 @@
 
 #include <vector>
 
+#include "base/border.h"
 #include "kernels/taps.h"
 
 namespace batchfeed {
-
-// What lies beyond an edge, in the order of BORDERS in batchfeed/core/instructions.py.
-enum class Border : uint8_t { constant, edge, reflect, symmetric };
-
-// The pixel of [0, size) that shows at `position`, or -1 for the constant.
-int border_index(int position, int size, Border border);
 
 // Crops, flips, padding and nearest-neighbour resizes only rearrange `index`, so any chain of
 // them costs nothing per pixel.
@@ -24,7 +19,7 @@ struct Axis {
   void reset(int size);
   void flip();
   void crop(int start, int size, Border border);
-  void resize_nearest(int size);
+  void resize_nearest(int size, Convention convention);
 
   // Whether the pixels are neighbours in the source, in either direction.
   bool is_run() const;

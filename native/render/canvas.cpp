@@ -8,19 +8,6 @@
 namespace batchfeed {
 namespace {
 
-// Calls `function` with a pixel's size, as a constant for common sizes so that copies inline.
-template <class Function>
-void with_pixel_size(size_t size, Function function) {
-  switch (size) {
-    case 1: return function(std::integral_constant<size_t, 1>{});
-    case 2: return function(std::integral_constant<size_t, 2>{});
-    case 3: return function(std::integral_constant<size_t, 3>{});
-    case 4: return function(std::integral_constant<size_t, 4>{});
-    case 8: return function(std::integral_constant<size_t, 8>{});
-    default: return function(size);
-  }
-}
-
 Image transposed(const Image& image, Scratch& scratch) {
   const Image result =
       Image::allocate({image.width, image.height, image.channels, image.dtype}, scratch);
@@ -54,6 +41,7 @@ void Canvas::open(const Picture& picture, int frame, bool allow_reduction) {
   picture_ = &picture;
   frame_ = frame;
   allow_reduction_ = allow_reduction;
+  white = white_of(picture.shape.dtype);
   start_from(picture.shape);
   if (picture.transposed()) transpose();
   // EXIF numbers the four flips 1 to 4, and again 5 to 8 after a transposition.
@@ -68,20 +56,35 @@ void Canvas::start_from(const Shape& shape) {
   rows_.reset(shape.height);
   columns_.reset(shape.width);
   untouched_ = true;
+  scaling_.scale.clear();
+  scaling_.bias.clear();
+}
+
+Shape Canvas::unscaled_shape() const {
+  const bool unrounded = filter_ && filter_->convention != Convention::centres;
+  return {rows_.size(), columns_.size(), source_.channels, unrounded ? DType::f32 : source_.dtype};
+}
+
+Shape Canvas::shape() const {
+  Shape shape = unscaled_shape();
+  if (!scaling_.scale.empty()) shape.dtype = DType::f32;
+  return shape;
+}
+
+Scaling& Canvas::rescale() {
+  if (!scaling_.scale.empty()) pixels();
+  scaling_.scale.assign(source_.channels, 1);
+  scaling_.bias.assign(source_.channels, 0);
+  return scaling_;
 }
 
 void Canvas::crop(const Rect& rect, Border border, const double* fill, int fill_count) {
   require(rect.height > 0 && rect.width > 0, "a crop cannot be empty");
+  if (!scaling_.scale.empty()) pixels();
   const bool inside = rect.top >= 0 && rect.left >= 0 && rect.top + rect.height <= rows_.size() &&
                       rect.left + rect.width <= columns_.size();
   if (!inside && border == Border::constant) {
-    require(fill_count == 1 || fill_count == source_.channels,
-            "the fill does not match the channels");
-    const size_t element = size_of(source_.dtype);
-    new_fill_.resize(source_.pixel_bytes());
-    for (int c = 0; c < source_.channels; ++c) {
-      convert(fill + c % fill_count, DType::f64, &new_fill_[c * element], source_.dtype, 1);
-    }
+    make_pixel(fill, fill_count, shape(), new_fill_);
     if (new_fill_ != fill_ && (rows_.has_fill() || columns_.has_fill())) pixels();
     fill_ = new_fill_;
   }
@@ -107,22 +110,35 @@ void Canvas::resize(int height, int width, Filter filter) {
   require(height > 0 && width > 0, "a resize cannot be empty");
   if (height == rows_.size() && width == columns_.size()) return;
   if (filter.interpolation == Interpolation::nearest) {
-    rows_.resize_nearest(height);
-    columns_.resize_nearest(width);
+    rows_.resize_nearest(height, filter.convention);
+    columns_.resize_nearest(width, filter.convention);
+    untouched_ = false;
   } else {
-    if (filter_ || !rows_.is_run() || !columns_.is_run()) pixels();
-    filter_ = filter;
-    rows_.stretch_to(height);
-    columns_.stretch_to(width);
+    stretch(height, width, filter, filter);
   }
+}
+
+void Canvas::blur(double sigma, int reach_down, int reach_across) {
+  require(sigma > 0 && reach_down >= 0 && reach_across >= 0, "a blur needs a width");
+  const auto gaussian = [&](int reach) {
+    return Filter{Interpolation::gaussian, false, Convention::centres, sigma, reach};
+  };
+  stretch(rows_.size(), columns_.size(), gaussian(reach_down), gaussian(reach_across));
+}
+
+void Canvas::stretch(int height, int width, Filter down, Filter across) {
+  if (filter_ || !rows_.is_run() || !columns_.is_run() || !scaling_.scale.empty()) pixels();
+  filter_ = down;
+  filter_across_ = across;
+  rows_.stretch_to(height);
+  columns_.stretch_to(width);
   untouched_ = false;
 }
 
 Image Canvas::pixels() {
-  if (untouched_ && !picture_) return made_;
+  if (untouched_ && !picture_ && scaling_.scale.empty()) return made_;
   const Image image = Image::allocate(shape(), images_[next_image_]);
-  own_sink_.open(Slot::of(image), image);
-  paint(own_sink_);
+  paint(own_sink_, Slot::of(image));
   return continue_with(image);
 }
 
@@ -163,7 +179,8 @@ int Canvas::reduction() const {
   return factor;
 }
 
-void Canvas::paint(Sink& sink) {
+void Canvas::paint(Sink& sink, const Slot& slot) {
+  sink.open(slot, unscaled_shape(), scaling_);
   if (untouched_) {
     const Image image = fetch({0, 0, source_.height, source_.width}, 1);
     sink.write(0, image.data, image.height, image.stride);
@@ -185,7 +202,7 @@ void Canvas::paint_rows(Sink& sink, MakeRow make_row) {
   for (int x = 0; x < columns_.size(); ++x) {
     if (columns_.index[x] < 0) fill_columns_.push_back(x);
   }
-  with_pixel_size(source_.pixel_bytes(), [&](auto size) {
+  with_pixel_size(unscaled_shape().pixel_bytes(), [&](auto size) {
     uint8_t* blank = nullptr;
     for (int y = 0; y < rows_.size(); ++y) {
       if (rows_.index[y] >= 0) {
@@ -207,14 +224,14 @@ void Canvas::paint_filtered(Sink& sink) {
   const int factor = reduction();
   Taps& across = resampler_.across;
   Taps& down = resampler_.down;
-  across.build(columns_.stretch, columns_.index, *filter_, factor);
+  across.build(columns_.stretch, columns_.index, filter_across_, factor);
   down.build(rows_.stretch, rows_.index, *filter_, factor);
   // Clamping between the passes makes their order show with bicubic, so this is Pillow 13's rule.
   const int rows_lost = rows_.stretch.span - rows_.stretch.length;
   const int columns_lost = columns_.stretch.span - columns_.stretch.length;
   const bool down_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
   resampler_.open(fetch({down.first, across.first, down.extent, across.extent}, factor),
-                  down_first);
+                  unscaled_shape().dtype, down_first);
   paint_rows(sink, [&](int y) { return resampler_.row(y); });
 }
 
@@ -225,7 +242,7 @@ void Canvas::paint_gathered(Sink& sink) {
   if (columns_.is_run() && columns_.index.front() == across.first) {
     return paint_rows(sink, source_row);  // there are no gaps to fill, so nothing writes to it
   }
-  uint8_t* row = gathered_.reserve(shape().row_bytes());
+  uint8_t* row = gathered_.reserve(unscaled_shape().row_bytes());
   paint_rows(sink, [&](int y) {
     with_pixel_size(window.pixel_bytes(), [&](auto size) {
       const uint8_t* from = source_row(y);

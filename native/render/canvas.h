@@ -18,13 +18,18 @@ class Canvas {
  public:
   void open(const Picture& picture, int frame, bool allow_reduction);
 
-  Shape shape() const { return {rows_.size(), columns_.size(), source_.channels, source_.dtype}; }
+  Shape shape() const;
+  int frame() const { return frame_; }
 
   // `rect` may reach past the edges. `fill` has one value, or one per channel.
   void crop(const Rect& rect, Border border, const double* fill, int fill_count);
   void flip(bool horizontal, bool vertical);
   void transpose();
   void resize(int height, int width, Filter filter);
+  void blur(double sigma, int reach_down, int reach_across);
+
+  // Makes values float32, through a scaling that the caller fills in.
+  Scaling& rescale();
 
   // The frame as it is now, in memory of the canvas's own, to be changed in place.
   Image pixels();
@@ -33,14 +38,18 @@ class Canvas {
   // the next call of either.
   Image replace(const Shape& shape);
 
-  // Makes the frame's rows, for a sink that was opened with `shape()`.
-  void paint(Sink& sink);
+  // Makes the frame's rows, in the top left corner of `slot`.
+  void paint(Sink& sink, const Slot& slot);
 
+  // The value of full brightness. It stays when pixels become float32 only to avoid rounding.
+  double white = 1;
   int64_t decode_time = 0;  // nanoseconds, summed until the owner clears it
 
  private:
   void start_from(const Shape& shape);
   Image continue_with(const Image& image);
+  Shape unscaled_shape() const;
+  void stretch(int height, int width, Filter down, Filter across);
   Image fetch(Rect window, int reduction);
   int reduction() const;
   void paint_filtered(Sink& sink);
@@ -54,12 +63,14 @@ class Canvas {
   Image made_;
   Shape source_;
 
-  // The record: transpose the source, stretch it if there is a filter, then pick by index.
+  // The record: transpose the source, stretch it if there is a filter, pick by index, scale.
   bool transposed_ = false;
   std::optional<Filter> filter_;
+  Filter filter_across_;
   Axis rows_, columns_;
   std::vector<uint8_t> fill_;  // one pixel
-  bool untouched_ = true;
+  bool untouched_ = true;      // by geometry
+  Scaling scaling_;
 
   bool allow_reduction_ = true;
   Resampler resampler_;

@@ -1,7 +1,6 @@
 #include "render/instructions.h"
 
 #include "base/errors.h"
-#include "render/colour.h"
 
 namespace batchfeed {
 
@@ -21,31 +20,42 @@ int Parameters::integer(int i) const {
   return bounded(i, -kLimit, kLimit);
 }
 
-namespace {
-
-void crop(Canvas& canvas, const Parameters& p) {
-  const Rect rect{p.integer(0), p.integer(1), p.integer(2), p.integer(3)};
-  canvas.crop(rect, p.choice(4, Border::symmetric), p.rest(5), p.rest_count(5));
+uint64_t Parameters::key(int i) const {
+  require(number(i) >= 0 && number(i) < 1, "a key is out of range");
+  return static_cast<uint64_t>(number(i) * 0x1p53);
 }
 
-void flip(Canvas& canvas, const Parameters& p) { canvas.flip(p.flag(0), p.flag(1)); }
-
-void resize(Canvas& canvas, const Parameters& p) {
-  canvas.resize(p.integer(0), p.integer(1), {p.choice(2, Interpolation::area), p.flag(3)});
+const Picture& Parameters::picture(int i) const {
+  return pictures_[bounded(i, 0, static_cast<int>(pictures_.size()) - 1)];
 }
 
-constexpr std::pair<std::string_view, Operation> kOperations[] = {
-    {"crop", crop},
-    {"flip", flip},
-    {"resize", resize},
-    {"grayscale", grayscale},
-};
-
-}  // namespace
+InstructionSet geometry_instructions() {
+  using P = const Parameters&;
+  return {
+      {"crop",
+       [](Canvas& canvas, P p) {
+         canvas.crop(p.rect(0), p.choice(4, Border::symmetric), p.rest(5), p.rest_count(5));
+       }},
+      {"flip", [](Canvas& canvas, P p) { canvas.flip(p.flag(0), p.flag(1)); }},
+      {"transpose", [](Canvas& canvas, P) { canvas.transpose(); }},
+      {"resize",
+       [](Canvas& canvas, P p) {
+         const Filter filter{p.choice(2, Interpolation::area), p.flag(3),
+                             p.choice(4, Convention::tf2)};
+         canvas.resize(p.integer(0), p.integer(1), filter);
+       }},
+      {"blur", [](Canvas& canvas, P p) { canvas.blur(p.number(0), p.integer(1), p.integer(2)); }},
+  };
+}
 
 Operation operation_named(std::string_view name) {
-  for (const auto& [known, operation] : kOperations) {
-    if (known == name) return operation;
+  static const InstructionSet sets[] = {geometry_instructions(), warp_instructions(),
+                                        tone_instructions(), colour_instructions(),
+                                        patch_instructions()};
+  for (const InstructionSet& set : sets) {
+    for (const auto& [known, operation] : set) {
+      if (known == name) return operation;
+    }
   }
   throw std::invalid_argument("unknown instruction " + std::string(name));
 }

@@ -10,10 +10,15 @@ namespace batchfeed {
 // One row's parameters for one instruction. Reading past their end is an error.
 class Parameters {
  public:
-  Parameters(const double* values, int count) : values_(values), count_(count) {}
+  Parameters(const double* values, int count, const std::vector<Picture>& pictures)
+      : values_(values), count_(count), pictures_(pictures) {}
 
   double number(int i) const;
+  float real(int i) const { return static_cast<float>(number(i)); }
   int integer(int i) const;
+  Rect rect(int i) const { return {integer(i), integer(i + 1), integer(i + 2), integer(i + 3)}; }
+  uint64_t key(int i) const;            // from a number in [0, 1)
+  const Picture& picture(int i) const;  // from its row
   bool flag(int i) const { return number(i) != 0; }
 
   template <class Enum>
@@ -30,11 +35,17 @@ class Parameters {
 
   const double* values_;
   int count_;
+  const std::vector<Picture>& pictures_;
 };
 
 using Operation = void (*)(Canvas&, const Parameters&);
 
 // Throws if there is no such instruction.
 Operation operation_named(std::string_view name);
+
+// Each file of instructions lists its own.
+using InstructionSet = std::vector<std::pair<std::string_view, Operation>>;
+InstructionSet geometry_instructions(), warp_instructions(), tone_instructions(),
+    colour_instructions(), patch_instructions();
 
 }  // namespace batchfeed

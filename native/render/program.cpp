@@ -15,24 +15,24 @@ struct Workspace {
 
 }  // namespace
 
-int64_t Program::run(size_t row, const Picture& picture, const Destination& destination) const {
+int64_t Program::run(const std::vector<Picture>& pictures, size_t row,
+                     const Destination& destination) const {
+  const Picture& picture = pictures[row];
   require(picture.frames <= destination.frames, "the frames do not fit their place in the batch");
   thread_local Workspace workspace;
   auto& [canvas, sink] = workspace;
-  const Normalization* scaling = normalization ? &*normalization : nullptr;
   Slot slot = destination.slot;
   for (int frame = 0; frame < destination.frames; ++frame, slot.data += slot.bytes()) {
     if (frame < picture.frames) {
       canvas.open(picture, frame, allow_reduction);
       for (const Instruction& instruction : instructions) {
         if (instruction.active && !instruction.active[row]) continue;
-        instruction.operation(
-            canvas, {instruction.parameters + row * instruction.stride, instruction.count});
+        const double* values = instruction.parameters + row * instruction.stride;
+        instruction.operation(canvas, {values, instruction.count, pictures});
       }
-      sink.open(slot, canvas.shape(), scaling);
-      canvas.paint(sink);
+      canvas.paint(sink, slot);
     } else {
-      sink.open(slot, {0, 0, slot.channels, slot.dtype}, scaling);
+      sink.open(slot, {0, 0, slot.channels, slot.dtype});
     }
     sink.pad(padding);
   }

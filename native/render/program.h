@@ -1,7 +1,6 @@
 // A list of instructions, and the interpreter that runs it for one row.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "render/instructions.h"
@@ -24,12 +23,12 @@ struct Destination {
 
 struct Program {
   std::vector<Instruction> instructions;
-  std::optional<Normalization> normalization;
   double padding = 0;  // for the part of a destination that the picture does not cover
   bool allow_reduction = true;
 
-  // Renders `picture` with the parameters of `row`. Returns the nanoseconds spent decoding.
-  int64_t run(size_t row, const Picture& picture, const Destination& destination) const;
+  // Renders one of the pictures. Returns the nanoseconds spent decoding.
+  int64_t run(const std::vector<Picture>& pictures, size_t row,
+              const Destination& destination) const;
 };
 
 }  // namespace batchfeed

@@ -6,11 +6,32 @@ namespace batchfeed {
 
 static_assert(Kernels::kOverrun <= Scratch::kSlack);
 
-void Resampler::open(const Image& window, bool down_first) {
+namespace {
+
+// Resamples kBand adjacent channels of pixels that are `step` values apart. Zero weights are
+// skipped, here and in `down_floats`, so that a NaN spreads no further than the filter.
+template <int kBand>
+void across_band(const float* input, const Taps& taps, size_t step, float* output) {
+  const float* weights = taps.weight.data();
+  for (int x = 0; x < taps.size; ++x, weights += taps.count, output += step) {
+    const float* pixel = input + taps.start[x] * step;
+    float sums[kBand] = {};
+    for (int k = 0; k < taps.count; ++k, pixel += step) {
+      if (weights[k] == 0) continue;
+      for (int c = 0; c < kBand; ++c) sums[c] += pixel[c] * weights[k];
+    }
+    std::copy_n(sums, kBand, output);
+  }
+}
+
+}  // namespace
+
+void Resampler::open(const Image& window, DType dtype, bool down_first) {
+  dtype_ = dtype;
   down_first_ = down_first;
   window_ = window;
   values_ = static_cast<size_t>(across.size) * window.channels;
-  const bool bytes = window.dtype == DType::u8;
+  const bool bytes = dtype == DType::u8;
   if (bytes) {
     across.quantise();
     down.quantise();
@@ -18,13 +39,13 @@ void Resampler::open(const Image& window, bool down_first) {
   }
   pitch_ = (values_ * (bytes ? 1 : sizeof(float)) + Kernels::kOverrun + 63) / 64 * 64;
   ring_ = ring_memory_.reserve(pitch_ * down.count);
-  output_ = output_memory_.reserve(values_ * size_of(window.dtype));
+  output_ = output_memory_.reserve(values_ * size_of(dtype));
   held_.assign(down.count, -1);
   rows_.resize(down.count);
 }
 
 uint8_t* Resampler::row(int y) {
-  if (window_.dtype != DType::u8) {
+  if (dtype_ != DType::u8) {
     down_floats(y);
     return output_;
   }
@@ -47,7 +68,7 @@ const uint8_t* Resampler::resampled_across(int y) {
   uint8_t* output = ring_ + place * pitch_;
   if (held_[place] != y) {
     held_[place] = y;
-    if (window_.dtype == DType::u8) {
+    if (dtype_ == DType::u8) {
       kernels().horizontal(source_row(y), across, window_.channels, output);
     } else {
       across_floats(y, reinterpret_cast<float*>(output));
@@ -67,22 +88,13 @@ const uint8_t* Resampler::source_row(int y) {
   return static_cast<uint8_t*>(std::memcpy(place, row, window_.row_bytes()));
 }
 
-// Zero weights are skipped, here and below, so that a NaN spreads no further than the filter.
 void Resampler::across_floats(int y, float* output) {
   const size_t channels = window_.channels, size = window_.width * channels;
   auto* input = reinterpret_cast<float*>(input_memory_.reserve(size * sizeof(float)));
   convert(window_.row(y), window_.dtype, input, DType::f32, size);
-  const float* weights = across.weight.data();
-  for (int x = 0; x < across.size; ++x, weights += across.count) {
-    for (size_t c = 0; c < channels; ++c) {
-      const float* pixel = input + across.start[x] * channels + c;
-      float sum = 0;
-      for (int k = 0; k < across.count; ++k) {
-        if (weights[k] != 0) sum += pixel[k * channels] * weights[k];
-      }
-      *output++ = sum;
-    }
-  }
+  size_t c = 0;
+  for (; c + 3 <= channels; c += 3) across_band<3>(input + c, across, channels, output + c);
+  for (; c < channels; ++c) across_band<1>(input + c, across, channels, output + c);
 }
 
 void Resampler::down_floats(int y) {
@@ -93,7 +105,7 @@ void Resampler::down_floats(int y) {
     const auto* input = reinterpret_cast<const float*>(resampled_across(down.start[y] + k));
     for (size_t i = 0; i < values_; ++i) sums_[i] += input[i] * weight;
   }
-  convert(sums_.data(), DType::f32, output_, window_.dtype, values_);
+  convert(sums_.data(), DType::f32, output_, dtype_, values_);
 }
 
 }  // namespace batchfeed

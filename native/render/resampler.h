@@ -15,8 +15,9 @@ class Resampler {
   // The caller builds both, then opens the source window that they ask for.
   Taps across, down;
 
-  // With `down_first`, 8-bit pixels take the two passes in the other order.
-  void open(const Image& window, bool down_first);
+  // Rows will have the window's dtype or float32. With `down_first`, 8-bit rows take the two passes
+  // in the other order.
+  void open(const Image& window, DType dtype, bool down_first);
 
   // Output row y, which the caller may change. It is valid until the next call.
   uint8_t* row(int y);
@@ -28,6 +29,7 @@ class Resampler {
   void down_floats(int y);
 
   Image window_;
+  DType dtype_ = DType::u8;
   bool down_first_ = false;
   size_t values_ = 0;  // in an output row
   size_t pitch_ = 0;   // of the ring

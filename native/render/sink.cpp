@@ -5,28 +5,18 @@
 
 namespace batchfeed {
 
-void Sink::open(const Slot& slot, const Shape& shape, const Normalization* normalization) {
+void Sink::open(const Slot& slot, const Shape& shape, const Scaling& scaling) {
   require(
       shape.height <= slot.height && shape.width <= slot.width && shape.channels == slot.channels,
       "the image does not fit its place in the batch");
-  require(normalization || slot.plane == 0, "only normalised images can be stored in planes");
   slot_ = slot;
   shape_ = shape;
-  normalized_ = normalization != nullptr;
-  if (!normalized_) return;
-
-  const size_t given = normalization->mean.size();
-  require(normalization->std.size() == given &&
-              (given == 1 || given == static_cast<size_t>(shape.channels)),
-          "the mean and std do not match the channels");
-  const double white =
-      normalization->max_value > 0 ? normalization->max_value : white_of(shape.dtype);
-  scale_.resize(shape.channels);
-  bias_.resize(shape.channels);
-  for (size_t c = 0; c < scale_.size(); ++c) {
-    const double deviation = normalization->std[c % given];
-    scale_[c] = static_cast<float>(1 / (white * deviation));
-    bias_[c] = static_cast<float>(-normalization->mean[c % given] / deviation);
+  scale_ = scaling.scale;
+  bias_ = scaling.bias;
+  scaled_ = !scale_.empty() || slot.plane != 0;  // only the scaling code knows planes
+  if (scaled_) {
+    scale_.resize(shape.channels, 1);
+    bias_.resize(shape.channels, 0);
   }
 }
 
@@ -41,7 +31,7 @@ void Sink::write(int y, const uint8_t* pixels, int count, size_t stride) {
 
 void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {
   uint8_t* to = slot_.data + offset * (slot_.plane ? size_of(slot_.dtype) : slot_.pixel_bytes());
-  if (!normalized_) return convert(pixels, shape_.dtype, to, slot_.dtype, width * shape_.channels);
+  if (!scaled_) return convert(pixels, shape_.dtype, to, slot_.dtype, width * shape_.channels);
   const ScaledRow row{pixels, width, shape_.channels, scale_.data(), bias_.data(), slot_.plane};
   if (shape_.dtype == DType::u8 && slot_.dtype == DType::f32) {
     kernels().store_float(row, reinterpret_cast<float*>(to));

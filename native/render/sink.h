@@ -15,17 +15,16 @@ struct Slot : Shape {
   static Slot of(const Image& image) { return {image, image.data, 0}; }
 };
 
-// (value / max_value - mean) / std, with one mean and std or one per channel.
-struct Normalization {
-  std::vector<double> mean, std;
-  double max_value = 0;  // 0 stands for the white of the input's dtype
+// value * scale[channel] + bias[channel]; nothing if both are empty.
+struct Scaling {
+  std::vector<float> scale, bias;
 };
 
-// Converts rows to the slot's dtype and layout, normalising them on the way.
+// Converts rows to the slot's dtype and layout, scaling them on the way.
 class Sink {
  public:
   // Prepares for an image of `shape`, which goes to the slot's top left corner.
-  void open(const Slot& slot, const Shape& shape, const Normalization* normalization = nullptr);
+  void open(const Slot& slot, const Shape& shape, const Scaling& scaling = {});
 
   // Stores rows y to y + count - 1, which lie `stride` bytes apart.
   void write(int y, const uint8_t* pixels, int count = 1, size_t stride = 0);
@@ -39,7 +38,7 @@ class Sink {
 
   Slot slot_;
   Shape shape_;
-  bool normalized_ = false;
+  bool scaled_ = false;
   std::vector<float> scale_, bias_, values_, channel_;
 };
 

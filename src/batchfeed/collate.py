@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import numbers
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from batchfeed.core import checks
+from batchfeed.core.fields import PER_BOX, kind_of
+from batchfeed.core.types import Array, Sample
 
-__all__ = ["Append", "Pad", "Stack"]
+__all__ = ["Append", "Pad", "Stack", "Torchvision"]
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,14 @@ class Pad:
         axis: The axis or axes that may differ, counted within one sample. By default all may.
         multiple: Lengths are rounded up to a multiple of this: those of `axis` or, without one,
             a picture's height and width and any other field's first axis.
+        lengths: Adds a field with each sample's true lengths along those same axes, (B,) for one
+            axis and (B, axes) for more. True calls it `<field>_lengths`; a string names it.
     """
 
     value: float | None = None
     axis: int | tuple[int, ...] | None = None
     multiple: int = 1
+    lengths: bool | str = False
 
     def __post_init__(self) -> None:
         if self.value is not None and not isinstance(self.value, numbers.Real):
@@ -47,3 +54,35 @@ class Append:
 
 
 Rule: TypeAlias = Stack | Pad | Append
+
+
+@dataclass(frozen=True)
+class Torchvision:
+    """A collate function that gives `(images, targets)` as torchvision's detectors take them.
+
+    Images are a list of float (C, H, W), in 0..1 unless the ops have a `Normalize`; the detectors
+    normalise for themselves. Each target is a dict of the sample's other fields. Its `labels`
+    count from 1, as 0 is the background there, and crowds are left out.
+    """
+
+    def __call__(self, samples: list[Sample]) -> tuple[list[Array], list[Sample]]:
+        return [sample["image"] for sample in samples], [self._target(sample) for sample in samples]
+
+    @staticmethod
+    def _target(sample: Sample) -> Sample:
+        if "boxes" not in sample:
+            raise ValueError(
+                f"collate.Torchvision() needs 'boxes', but the samples have {[*sample]}"
+            )
+        kept = np.flatnonzero(np.asarray(sample.get("crowd", np.zeros(len(sample["boxes"])))) == 0)
+        target: dict[str, Any] = {}
+        for name, value in sample.items():
+            if kind_of(name) in PER_BOX:
+                value = value[kept] if isinstance(value, np.ndarray) else [value[i] for i in kept]
+            if name not in ("image", "crowd", "relations"):
+                target[name] = np.asarray(value) if isinstance(value, np.generic) else value
+        target["boxes"] = np.asarray(target["boxes"], np.float32)
+        target["labels"] = np.asarray(target.get("labels", np.zeros(len(kept))), np.int64) + 1
+        if "masks" in target:
+            target["masks"] = np.asarray(target["masks"], np.uint8)
+        return target

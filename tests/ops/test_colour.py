@@ -45,7 +45,7 @@ def test_max_value():
 
 
 def test_normalize_refuses_what_does_not_fit():
-    with pytest.raises(bf.SampleError, match="1 channels, but mean and std have 3"):
+    with pytest.raises(bf.SampleError, match="1 channels, but the mean has 3"):
         bf.apply([Normalize((0, 0, 0), 1)], noise(4, 4, 1))
     with pytest.raises(ValueError, match="Resize cannot follow Normalize"):
         bf.Loader([noise(4, 4)], [Normalize(), dict.copy, Resize(2)])

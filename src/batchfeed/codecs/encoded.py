@@ -69,7 +69,7 @@ class Encoded:
 
 
 class EncodedColumn(Packed):
-    """Many files' bytes, all to be decoded alike. `names` go into errors, if the key does not say."""
+    """Many files' bytes, all to be decoded alike. `names` are for error messages."""
 
     def __init__(self, blobs: _native.Blobs, decoding: Decoding, names: Sequence[str] = ()) -> None:
         self.names = names

@@ -16,6 +16,9 @@ from batchfeed.core.types import Array, Flags, Integers
 class Packed(ABC):
     """A column that keeps its rows in a few flat buffers."""
 
+    # Whether its rows are so costly to make that the loader leaves it out unless it is named.
+    on_request = False
+
     @abstractmethod
     def __len__(self) -> int: ...
 

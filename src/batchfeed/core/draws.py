@@ -68,6 +68,28 @@ class Draws:
         """Integers in [0, end)."""
         return self.uniform(0.0, end, count).astype(np.int64)
 
+    def signs(self) -> Integers:
+        return 2 * self.integers(2) - 1
+
+    def normal(self, count: int) -> Floats:
+        """Standard normal numbers, shaped (rows, count)."""
+        radius = np.sqrt(-2 * np.log1p(-self.uniform(count=count)))
+        return np.asarray(radius * np.cos(self.uniform(0, 2 * np.pi, count)))
+
+    def beta(self, alpha: float) -> Floats:
+        """Numbers from Beta(alpha, alpha)."""
+        difference = self._log_gamma(alpha) - self._log_gamma(alpha)
+        return np.asarray((1 + np.tanh(difference / 2)) / 2)
+
+    def _log_gamma(self, shape: float) -> Floats:
+        """Marsaglia and Tsang's method for shape + 1, stepped down. 19 attempts in 20 succeed."""
+        attempts, d = 6, shape + 2 / 3
+        x = self.normal(attempts)
+        v = np.maximum(1 + x / np.sqrt(9 * d), 1e-9) ** 3
+        accepted = np.log1p(-self.uniform(count=attempts)) < x * x / 2 + d * (1 - v + np.log(v))
+        chosen = v[np.arange(len(v)), accepted.argmax(axis=1)]
+        return np.asarray(np.log(d * chosen) + np.log1p(-self.uniform()) / shape)
+
     def chance(self, probability: float) -> Flags:
         return self.uniform() < probability
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
+from batchfeed import _native
 from batchfeed.core.types import Array, Floats, Integers
 
 
@@ -31,13 +34,37 @@ def move_points(points: Array, matrices: Floats) -> Floats:
     return np.asarray(moved[..., :2] / moved[..., 2:])
 
 
-def move_boxes(boxes: Array, matrices: Floats, sizes: Integers) -> Array:
-    """The upright hulls of the moved boxes, clipped to `sizes` (height, width)."""
-    corners = move_points(boxes[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2), matrices)
-    corners = np.clip(corners, 0, sizes[:, None, ::-1])
-    hulls = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
-    # A hull would turn a box whose corners are swapped into a valid one.
-    hulls[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)] = 0
+def about(centres: Array, linear: Array, shift: Array | float = 0) -> Floats:
+    """Matrices that apply (N, 2, 2) `linear` maps about (N, 2) `centres` (x, y), then shift."""
+    matrices = identity(len(centres))
+    matrices[:, :2, :2] = linear
+    matrices[:, :2, 2] = centres + shift - (linear * centres[:, None]).sum(axis=2)
+    return matrices
+
+
+def compose(second: Floats, first: Floats) -> Floats:
+    """The matrix product, summed in one order whatever the number of rows."""
+    return np.asarray((second[:, :, :, None] * first[:, None]).sum(axis=2))
+
+
+def outlines_of(boxes: Array) -> Floats:
+    """(N, 4, 2) corners. A box whose corners are swapped has none: NaN."""
+    corners = np.array(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]], np.float64, order="C").reshape(-1, 4, 2)
+    corners[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)] = np.nan
+    return corners
+
+
+def move_outlines(outlines: Floats, matrices: Floats, sizes: Integers) -> tuple[Floats, Floats]:
+    """The outlines moved and clipped to `sizes` (height, width), and the share left of each."""
+    core: Any = _native
+    moved: tuple[Floats, Floats] = core.move_outlines(outlines, matrices, sizes)
+    return moved
+
+
+def hulls_of(outlines: Floats) -> Array:
+    """Upright boxes; zeros for an empty outline."""
+    hulls = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
+    hulls[np.isnan(hulls)] = 0
     return hulls.astype(np.float32)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from batchfeed.core.fields import ANNOTATIONS, PER_BOX, kind_of
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
-_MOVERS = {"boxes": geometry.move_boxes, "keypoints": geometry.move_keypoints}
+# Per-box columns that live only from a stage's first move to its end. No field has such a name.
+_NOTE = "object.\0"
+_OUTLINE, _VISIBLE = _NOTE + "outline of ", _NOTE + "visible"
 _SHAPES = {"boxes": "(N, 4)", "keypoints": "(N, K, 3)", "relations": "(R, 3)"}
 
 
@@ -47,17 +50,83 @@ def ragged(columns: Columns, name: str) -> Ragged:
 
 
 def has_coordinates(columns: Columns) -> bool:
-    return any(kind_of(name) in _MOVERS for name in columns)
+    return any(kind_of(name) in ("boxes", "keypoints") for name in columns)
 
 
 def move(columns: Columns, matrices: Floats, sizes: Integers) -> None:
     """Move boxes and keypoints by each row's matrix, onto a canvas of each row's size."""
-    for name in columns:
-        if mover := _MOVERS.get(kind_of(name)):
-            column = ragged(columns, name)
-            owners = column.owners
-            moved = mover(column.values, matrices[owners], sizes[owners])
-            columns[name] = Ragged(moved, column.offsets)
+    for name in [name for name in columns if kind_of(name) in ("boxes", "keypoints")]:
+        column = ragged(columns, name)
+        owners, offsets = column.owners, column.offsets
+        if kind_of(name) == "keypoints":
+            values = geometry.move_keypoints(column.values, matrices[owners], sizes[owners])
+        else:
+            known = columns.get(_OUTLINE + name)
+            outlines = (
+                known.values if isinstance(known, Ragged) else geometry.outlines_of(column.values)
+            )
+            outlines, shares = geometry.move_outlines(outlines, matrices[owners], sizes[owners])
+            values = geometry.hulls_of(outlines)
+            columns[_OUTLINE + name] = Ragged(outlines, offsets)
+            if name == "boxes":
+                columns[_VISIBLE] = Ragged(shares * visibility(columns), offsets)
+        columns[name] = Ragged(values, offsets)
+
+
+def visibility(columns: Columns) -> Floats:
+    """The share of each box's area that clipping has left."""
+    known = columns.get(_VISIBLE)
+    return (
+        known.values if isinstance(known, Ragged) else np.ones(len(ragged(columns, "boxes").values))
+    )
+
+
+def forget_outlines(columns: Columns) -> None:
+    """From here on, boxes move as the upright rectangles that they are."""
+    for name in [name for name in columns if name.startswith(_OUTLINE)]:
+        del columns[name]
+
+
+def forget_notes(columns: Columns) -> None:
+    for name in [name for name in columns if name.startswith(_NOTE)]:
+        del columns[name]
+
+
+def merged(parts: Sequence[Columns]) -> Columns:
+    """Each row with its objects from all parts, in order. The parts have only ragged fields."""
+    result: Columns = {}
+    for name in parts[0]:
+        if kind_of(name) == "relations":
+            result[name] = _interleaved(_renumbered(parts, name))
+        elif all(isinstance(part[name], Ragged) for part in parts):
+            result[name] = _interleaved([part[name] for part in parts])
+        else:
+            rows = zip(*(rows_of(part[name]) for part in parts), strict=True)
+            result[name] = [_joined(items) for items in rows]
+    return result
+
+
+def _renumbered(parts: Sequence[Columns], name: str) -> list[Ragged]:
+    earlier, columns = np.zeros(len(parts[0][name]), np.int64), []
+    for part in parts:
+        column = ragged(part, name)
+        columns.append(
+            Ragged(column.values + earlier[column.owners, None] * [1, 0, 1], column.offsets)
+        )
+        earlier += ragged(part, "boxes").lengths
+    return columns
+
+
+def _interleaved(parts: Sequence[Any]) -> Ragged:
+    order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
+    values = np.concatenate([part.values for part in parts])[order]
+    return Ragged(values, np.sum([part.offsets for part in parts], axis=0))
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate([part for part in parts if len(part)] or parts[:1])
+    return [item for part in parts for item in part]
 
 
 def swap_keypoints(columns: Columns, rows: Flags, pairs: Sequence[tuple[int, int]]) -> None:

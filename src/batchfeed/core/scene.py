@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from batchfeed.core import geometry, objects
 from batchfeed.core.columns import Column, Columns
 from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.fields import CLASS_MAPS, COLOURED, IGNORE, kind_of
-from batchfeed.core.instructions import BORDERS, INTERPOLATIONS, Instruction
+from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
@@ -31,33 +31,56 @@ class Border(NamedTuple):
 _BLACK = Border()
 
 
+class Workshop(Protocol):
+    """The engine's side of a scene."""
+
+    def column(self, track: Track) -> Column: ...
+
+    def open(self, name: str, column: Column) -> Track | None: ...
+
+
+class Deferred(NamedTuple):
+    """Fields that depend on a batch's padded size.
+
+    `make(rows, (height, width))` gives them for a run of rows, with a leading batch axis.
+    """
+
+    names: tuple[str, ...]
+    make: Callable[[slice, tuple[int, int]], Mapping[str, Array]]
+
+
 class Scene:
     """Many rows at once. Arguments are one number for all rows, or an array of one for each.
 
     Geometric methods add an instruction to every picture field and move all coordinates to
     match, so an op needs to know nothing of the kinds of fields.
+
+    What happens to a row must never depend on the other rows, which differ from rank to rank.
     """
 
     def __init__(
         self,
         columns: Columns,
         tracks: dict[str, Track],
-        epochs: Integers,
         transform: Floats | None,
-        render: Callable[[Track], Column],
+        partners: Mapping[int, Integers],
+        workshop: Workshop,
+        rows: int,
     ) -> None:
         self.columns = columns  # all fields but the pictures
         self.tracks = tracks
-        self.epochs = epochs
         self.transform = transform  # from original coordinates; None if nobody asked for it
+        self.partners = partners  # for an op with n partners, the (rows, n) rows that they are
+        self.workshop = workshop
         self.active: Flags | None = None
         self.resized = False
-        self.planar: dict[str, bool] = {}  # for the images that have been normalised
-        self._render = render
+        self.normalized: dict[str, bool] = {}  # for each such image, whether it is planar
+        self.deferred: list[Deferred] = []
+        self._rows = rows
         self._moved = False
 
     def __len__(self) -> int:
-        return len(self.epochs)
+        return self._rows
 
     @property
     def lead(self) -> Track:
@@ -90,8 +113,30 @@ class Scene:
         """
         if name in self.tracks:
             self.settle()
-            self.columns[name] = self._render(self.tracks.pop(name))
+            self.columns[name] = self.workshop.column(self.tracks.pop(name))
         return self.columns[name]
+
+    def share(self, name: str) -> Track:
+        """Make a field's pixels now and go on from those, so that other rows can use them."""
+        track = self.tracks[name]
+        if track.decoded is None or track.instructions:
+            plain = track.copy()
+            plain.planar, plain.stored = False, None
+            fresh = self.workshop.open(name, self.workshop.column(plain))
+            assert fresh is not None
+            fresh.planar, fresh.stored = track.planar, track.stored
+            self.tracks[name] = fresh
+        return self.tracks[name]
+
+    def defer(
+        self, names: Sequence[str], make: Callable[[slice, tuple[int, int]], Mapping[str, Array]]
+    ) -> None:
+        """Add fields once the padded size of each batch is known; see `Deferred`.
+
+        Where images are not padded into one array, `make` is called for each row with its own
+        size. It runs after all ops, so it must have taken what it needs from the scene by then.
+        """
+        self.deferred.append(Deferred(tuple(names), make))
 
     @contextmanager
     def only(self, rows: Flags) -> Iterator[None]:
@@ -108,7 +153,13 @@ class Scene:
         refuse(bad if self.active is None else bad & self.active, cause)
 
     def emit(self, track: Track, name: str, *parameters: float | Array) -> None:
-        track.instructions.append(Instruction.of(name, *parameters, active=self.active))
+        if self.active is None or self.active.any():
+            track.instructions.append(Instruction.of(name, *parameters, active=self.active))
+
+    def recolour(self, name: str, *parameters: float | Array) -> None:
+        """Add an instruction to every image."""
+        for image in self.images:
+            self.emit(image, name, *parameters)
 
     def update(self, old: Array, new: float | Array) -> Array:
         """A copy of `old` with the active rows set to those of `new`."""
@@ -147,14 +198,34 @@ class Scene:
             mirrored = self.update(np.zeros(len(self), bool), np.not_equal(horizontal, vertical))
             objects.swap_keypoints(self.columns, mirrored, keypoint_pairs)
 
-    def resize(self, size: Pair, interpolation: str, antialias: bool) -> None:
+    def resize(
+        self, size: Pair, interpolation: str, antialias: bool, convention: str | None = None
+    ) -> None:
         (height, width), (old_height, old_width) = size, self.size.T
         for track in self.tracks.values():
-            method = "nearest" if track.kind in CLASS_MAPS else interpolation
-            self.emit(track, "resize", height, width, INTERPOLATIONS.index(method), antialias)
+            is_map = track.kind in CLASS_MAPS
+            method = INTERPOLATIONS.index("nearest" if is_map else interpolation)
+            grid = CONVENTIONS.index(None if is_map else convention)
+            self.emit(track, "resize", height, width, method, antialias, grid)
         self.resized = True
         scale = (width / old_width, height / old_height)
         self.move(size, lambda: geometry.scale_and_shift(len(self), scale))
+
+    def transpose(self) -> None:
+        """Exchange x and y."""
+        height, width = self.size.T
+        for track in self.tracks.values():
+            self.emit(track, "transpose")
+        self.resized = True
+        self.move((width, height), lambda: geometry.identity(len(self))[:, [1, 0, 2]])
+
+    def warp(self, matrices: Floats, size: Pair, interpolation: str, border: Border) -> None:
+        """Map old coordinates by affine or perspective `matrices` onto a canvas of `size`."""
+        mode, entries = BORDERS.index(border.mode), matrices.reshape(-1, 9).T
+        for track in self.tracks.values():
+            method = INTERPOLATIONS.index("nearest" if track.kind in CLASS_MAPS else interpolation)
+            self.emit(track, "warp", *size, *entries, method, mode, *self.fill_of(track, border))
+        self.move(size, lambda: matrices)
 
     def fill_of(self, track: Track, border: Border) -> Sequence[float]:
         """What shows in `track` where there is no picture."""
@@ -187,16 +258,37 @@ class Scene:
             step = self.update(geometry.identity(len(self)), matrices())
             objects.move(self.columns, step, size)
             if self.transform is not None:
-                self.transform = step @ self.transform
+                self.transform = geometry.compose(step, self.transform)
         for track in self.tracks.values():
             track.size = size
 
-    def settle(self) -> None:
-        """Drop the objects whose boxes geometry has left under a pixel wide or high."""
-        if self._moved and "boxes" in self.columns:
+    @property
+    def visibility(self) -> Floats:
+        """The share of each box's area that this stage's geometry has left."""
+        return objects.visibility(self.columns)
+
+    def keep(self, marks: Flags) -> None:
+        """Drop the objects of the active rows whose boxes are not marked."""
+        if self.active is not None:
+            marks = marks | ~self.active[objects.ragged(self.columns, "boxes").owners]
+        objects.keep(self.columns, self.tracks, marks)
+
+    def settle(self, marks: Flags | None = None) -> None:
+        """Drop the objects that geometry has left under a pixel wide or high.
+
+        With `marks`, one for each box, keep exactly those instead.
+        """
+        if marks is None and self._moved and "boxes" in self.columns:
             boxes = objects.ragged(self.columns, "boxes").values
-            objects.keep(self.columns, self.tracks, (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1)
+            marks = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1
+        if marks is not None:
+            objects.keep(self.columns, self.tracks, marks)
         self._moved = False
+
+    def finish(self) -> None:
+        """End a stage: after this, `columns` holds only real fields."""
+        self.settle()
+        objects.forget_notes(self.columns)
 
     def _check_alignment(self) -> None:
         if any(kind_of(name) == "flow" for name in self.columns):

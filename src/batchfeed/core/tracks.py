@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 from batchfeed import _native
 from batchfeed.core.columns import Column, Ragged, rows_of
 from batchfeed.core.fields import FRAMED, kind_of
-from batchfeed.core.instructions import Instruction, Normalization
+from batchfeed.core.instructions import Instruction
 from batchfeed.core.types import Array, Integers
 
 # The native core knows a dtype by its position here.
 DTYPES = tuple(
     map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?"])
 )
+FLOAT32 = DTYPES.index(np.dtype("f4"))
 
 
 @dataclass
@@ -30,7 +32,8 @@ class Track:
     decoded: Column | None = None  # the field as it came, if it needed no decoding
     files: Sequence[str] = ()  # for errors
     instructions: list[Instruction] = field(default_factory=list)
-    normalization: Normalization | None = None
+    planar: bool = False  # channels go before height and width
+    stored: str | None = None  # the dtype that users get, if it is not the rows' own
 
     def __post_init__(self) -> None:
         self.kind = kind_of(self.name)
@@ -42,34 +45,44 @@ class Track:
         self.dtypes: Integers = table[:, 4]
 
     @property
-    def planar(self) -> bool:
-        return self.normalization is not None and self.normalization.planar
+    def untouched(self) -> bool:
+        return self.decoded is not None and not (self.instructions or self.planar or self.stored)
 
     @property
-    def untouched(self) -> bool:
-        return self.decoded is not None and not self.instructions and self.normalization is None
+    def white(self) -> Integers:
+        """Each row's value of full brightness."""
+        return np.array([255, 1, 65535, 1])[np.minimum(self.dtypes, 3)]
 
     def dtype(self, row: int) -> np.dtype[Any]:
-        if self.normalization is not None:
-            return np.dtype(self.normalization.dtype)
-        return DTYPES[int(self.dtypes[row])]
+        return np.dtype(self.stored) if self.stored else DTYPES[int(self.dtypes[row])]
+
+    def copy(self) -> Track:
+        """The same inputs, with instructions of its own from here on."""
+        twin = copy.copy(self)
+        twin.instructions = list(self.instructions)
+        return twin
 
     def shapes(self) -> Integers:
         """Each row's shape as users see it."""
         height, width = self.size.T
         axes = [height, width]
-        if self.normalization is not None or not self.flat:
+        if not self.flat:
             axes.insert(0 if self.planar else 2, self.channels)
         return np.array([self.frames, *axes] if self.framed else axes).T
 
     def select_frames(self, keep: Ragged) -> None:
         """Drop the frames that are not marked in each row of `keep`."""
         assert self.decoded is not None
-        self.decoded = rows = rows_of(self.decoded)
-        for row in np.unique(keep.owners[~keep.values]).tolist():
-            rows[row] = np.ascontiguousarray(np.asarray(rows[row])[keep[row]])
-            self.pictures.put_pixels(row, with_all_axes(rows[row][None], self.kind))
-            self.frames[row] = len(rows[row])
+        if keep.values.all():
+            return
+        # A copy of this track may still use the old inputs.
+        self.decoded = rows = [
+            np.ascontiguousarray(np.asarray(frames)[keep[row]])
+            for row, frames in enumerate(rows_of(self.decoded))
+        ]
+        self.pictures, self.frames = _native.Pictures(len(rows)), np.array([len(r) for r in rows])
+        for row, frames in enumerate(rows):
+            self.pictures.put_pixels(row, with_all_axes(frames[None], self.kind))
 
 
 def with_all_axes(rows: Array, kind: str) -> Array:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.collate import Pad, Rule, Stack
+from batchfeed.collate import Append, Pad, Rule, Stack, Torchvision
 from batchfeed.core.columns import Columns
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import EXTRAS, MEASURES, PICTURES, RAGGED, kind_of
-from batchfeed.core.types import Sample
-from batchfeed.engine.layout import Layout
+from batchfeed.core.fields import EXTRAS, PICTURES, RAGGED, kind_of
+from batchfeed.core.types import Integers, Sample
+from batchfeed.engine.layout import Layout, shapes_of
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.render import Renderer
 from batchfeed.engine.stages import Passage
+from batchfeed.ops.values import Normalize
 from batchfeed.order.schedule import Rows
 
 
@@ -27,6 +28,7 @@ class Attempt:
         self._pipeline = pipeline
         self._rows = rows
         self._renderer = renderer
+        self._rules = {} if callable(pipeline.collate) else pipeline.collate
         self._keys: Any = None
 
     def key(self, row: int) -> str | None:
@@ -39,26 +41,37 @@ class Attempt:
 
     def batches(self) -> list[Any]:
         pipeline, rows, keys = self._pipeline, self._rows, self._pipeline.keys
-        columns = pipeline.source.read(rows.index, pipeline.plan.fields, self._renderer.executor)
-        self._keys = columns.get("key")
-        measures = MEASURES.intersection(keys or ())
-        passage = Passage(pipeline.plan, rows, columns, self._renderer, measures)
+        passage = Passage.of(pipeline.plan, rows, self._read(), self._renderer, keys or ())
         extras = self._extras(passage)
         passage.scene.columns |= extras
-        names = [*passage.names, *(name for name in extras if name not in passage.names)]
+        names = list(dict.fromkeys([*passage.names, *extras]))
         if callable(pipeline.collate):
             return self._call(pipeline.collate, passage, names)
         if keys is None:
-            self._check_names("collate", pipeline.collate, names)
-        else:
-            self._check_names("keys", keys, names)
-            names = list(dict.fromkeys(keys))
-        fields = {name: self._collated(passage, name, pipeline.collate.get(name)) for name in names}
+            self._check_names("collate", self._rules, names)
+
+        fields = self._lengths(passage, names) | self._deferred(passage)
+        names += [name for name in fields if name not in names]
+        self._check_names("keys", keys or (), names)
+        for name in keys or names:
+            if name not in fields:
+                fields[name] = self._collated(passage, name)
         if keys is not None:
             return list(zip(*(fields[name] for name in keys), strict=True))
-        return [
-            {name: parts[i] for name, parts in fields.items()} for i in range(len(rows.batches))
-        ]
+        return [{name: fields[name][i] for name in names} for i in range(len(rows.batches))]
+
+    def _read(self) -> Columns:
+        pipeline = self._pipeline
+        columns = pipeline.source.read(
+            self._rows.index, pipeline.plan.fields, self._renderer.executor
+        )
+        self._keys = columns.get("key")
+        named = {kind_of(name) for name in (*(pipeline.keys or ()), *self._rules)}
+        return {
+            name: column
+            for name, column in columns.items()
+            if kind_of(name) in named or not getattr(column, "on_request", False)
+        }
 
     def _extras(self, passage: Passage) -> Columns:
         pipeline, keys = self._pipeline, self._pipeline.keys
@@ -75,28 +88,70 @@ class Attempt:
     def _check_names(self, option: str, wanted: Iterable[str], names: list[str]) -> None:
         if missing := [name for name in wanted if name not in names]:
             if self._pipeline.plan.fields is not None:  # the others were not read
-                names = list(self._pipeline.source.read(self._rows.index[:1], None, Executor()))
+                stored = self._pipeline.source.read(self._rows.index[:1], None, Executor())
+                names = list(dict.fromkeys([*names, *stored]))
             raise ValueError(
                 f"{option} names {missing}, but the samples have {names}, and the loader can add "
                 f"{sorted(EXTRAS)} through `keys`"
             )
 
-    def _collated(self, passage: Passage, name: str, rule: Rule | None) -> list[Any]:
-        kind, scene, batches = kind_of(name), passage.scene, self._rows.batches
-        is_picture = kind in PICTURES
+    def _layout(self, passage: Passage, name: str) -> Layout:
+        kind = kind_of(name)
+        rule: Rule | None = self._rules.get(name)
         if rule is None:
-            rule = Pad() if kind in RAGGED or (is_picture and passage.resized) else Stack()
-        layout = Layout(name, rule, passage.axes_of(name) if is_picture else (0,))
-        if (track := scene.tracks.get(name)) is None:
-            return layout.collate(scene.columns[name], batches, self._renderer.buffers)
+            rule = (
+                Pad() if kind in RAGGED or (kind in PICTURES and passage.scene.resized) else Stack()
+            )
+        return Layout(name, rule, passage.axes_of(name) if kind in PICTURES else (0,))
+
+    def _shapes(self, passage: Passage, name: str) -> Integers:
+        scene = passage.scene
+        return (
+            scene.tracks[name].shapes() if name in scene.tracks else shapes_of(scene.columns[name])
+        )
+
+    def _collated(self, passage: Passage, name: str) -> list[Any]:
+        layout, batches = self._layout(passage, name), self._rows.batches
+        if (track := passage.scene.tracks.get(name)) is None:
+            return layout.collate(passage.scene.columns[name], batches, self._renderer.buffers)
         if track.untouched and isinstance(track.decoded, np.ndarray):
             return layout.collate(track.decoded, batches, self._renderer.buffers)
         return self._renderer.batches(track, layout, batches)
+
+    def _lengths(self, passage: Passage, names: list[str]) -> dict[str, list[Any]]:
+        """The fields that `Pad(lengths=...)` asks for."""
+        fields = {}
+        for name, rule in self._rules.items():
+            if isinstance(rule, Pad) and rule.lengths and name in names:
+                lengths = self._layout(passage, name).lengths(rule, self._shapes(passage, name))
+                title = rule.lengths if isinstance(rule.lengths, str) else f"{name}_lengths"
+                fields[title] = [lengths[batch] for batch in self._rows.batches]
+        return fields
+
+    def _deferred(self, passage: Passage) -> dict[str, list[Any]]:
+        """The fields that ops make for a batch's padded size."""
+        if not passage.scene.deferred or passage.lead is None:
+            return {}
+        layout, batches = self._layout(passage, passage.lead), self._rows.batches
+        if isinstance(layout.rule, Append):
+            names = [name for deferred in passage.scene.deferred for name in deferred.names]
+            passage.resolve()
+            columns: Any = passage.scene.columns
+            return {name: [columns[name][batch] for batch in batches] for name in names}
+        shapes, (down, across) = self._shapes(passage, passage.lead), layout.main_axes
+        padded = [layout.shape(shapes, batch) for batch in batches]
+        fields: dict[str, list[Any]] = {}
+        for own, make in passage.scene.deferred:
+            made = [make(b, (s[down], s[across])) for b, s in zip(batches, padded, strict=True)]
+            fields |= {name: [part[name] for part in made] for name in own}
+        return fields
 
     def _call(
         self, collate: Callable[[list[Sample]], Any], passage: Passage, names: list[str]
     ) -> list[Any]:
         keys, batches = self._pipeline.keys, self._rows.batches
+        if isinstance(collate, Torchvision):
+            self._prepare_for_torchvision(passage)
         samples = passage.samples(names)
         try:
             results = self._renderer.executor.map(
@@ -109,3 +164,14 @@ class Attempt:
             return results
         self._check_names("keys", keys, list(results[0]))
         return [tuple(result[name] for name in keys) for result in results]
+
+    def _prepare_for_torchvision(self, passage: Passage) -> None:
+        for entry in self._pipeline.plan.entries():
+            if getattr(entry.op, "ends_boxes", False):
+                name = type(entry.op).__name__
+                raise ValueError(f"torchvision's detectors take plain boxes; remove {name}")
+        planar = passage.scene.normalized.get("image")
+        if planar is None:
+            Normalize().plan(passage.scene, self._rows.draws())
+        elif not planar:
+            raise ValueError("torchvision's detectors take (C, H, W); give Normalize that layout")

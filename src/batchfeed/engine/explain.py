@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from batchfeed import _native
 from batchfeed.engine.pipeline import Pipeline
-from batchfeed.engine.plan import Stage
+from batchfeed.engine.plan import Entry, Plan
 
 
 def explain(pipeline: Pipeline) -> Iterator[str]:
@@ -16,13 +16,7 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
     )
     yield f"read     {source!r}: {how}"
     yield f"decode   {_decoders(pipeline)}"
-    for stage in plan.stages:
-        if stage.ops:
-            yield from _fused(stage)
-        for _, function in stage.functions:
-            yield f"Python   {function.describe()}, for each sample"
-        if stage.functions:
-            yield "         a function needs finished pixels and the GIL, so it ends a fused run"
+    yield from _stages(plan)
     for op in plan.skipped:
         yield f"skipped  {op!r}: it changes no field that keys names"
     if callable(pipeline.collate):
@@ -40,12 +34,25 @@ def _decoders(pipeline: Pipeline) -> str:
     return f"{jpeg}\n         {png}other formats by Pillow"
 
 
-def _fused(stage: Stage) -> Iterator[str]:
-    on_pixels = any("image" in op.changes for _, op in stage.ops)
-    yield (
-        f"fused    native, without the GIL ({_native.SIMD} kernels):"
-        if on_pixels
-        else "batched  in NumPy:"
+def _stages(plan: Plan) -> Iterator[str]:
+    for stage in plan.stages:
+        if any(entry.views or "image" in entry.op.changes for entry in stage.ops):
+            yield f"fused    native, without the GIL ({_native.SIMD} kernels):"
+        elif stage.ops:
+            yield "batched  in NumPy:"
+        for entry in stage.ops:
+            for name, view in entry.views.items():
+                yield f"           view {name}:"
+                yield from (f"             {line}" for line in _stages(view))
+            if not entry.views:
+                yield f"           {entry.op!r}{_where(entry)}"
+        for entry in stage.functions:
+            yield f"Python   {entry.op.describe()}, for each sample{_where(entry)}"
+        if stage.functions:
+            yield "         a function needs finished pixels and the GIL, so it ends a fused run"
+
+
+def _where(entry: Entry) -> str:
+    return "".join(
+        f", in {type(condition.choice).__name__}" for condition in entry.conditions[::-1]
     )
-    for _, op in stage.ops:
-        yield f"           {op!r}"

@@ -74,6 +74,11 @@ class Layout:
             )
         return list(axes)
 
+    def lengths(self, rule: Pad, shapes: Integers) -> Integers:
+        """Each row's extent before padding: (rows,) for one axis, and else (rows, axes)."""
+        axes = self._axes(rule, shapes.shape[1])
+        return shapes[:, axes[0] if len(axes) == 1 else axes]
+
     def padding(self, dtype: np.dtype[Any]) -> float:
         value = self.rule.value if isinstance(self.rule, Pad) else None
         if value is None:
@@ -96,8 +101,7 @@ class Layout:
         return [self._join(rows, batch, buffers) for batch in batches]
 
     def _join_ragged(self, column: Ragged, batch: slice) -> Array:
-        lengths, rest = column.lengths, column.values.shape[1:]
-        shapes = np.column_stack([lengths, *(np.full_like(lengths, side) for side in rest)])
+        lengths, rest, shapes = column.lengths, column.values.shape[1:], shapes_of(column)
         lengths, dtype = lengths[batch], batch_dtype(self.name, column.values.dtype)
         result = np.full((len(lengths), *self.shape(shapes, batch)), self.padding(dtype), dtype)
         owners = np.repeat(np.arange(len(lengths)), lengths)
@@ -140,6 +144,18 @@ class Layout:
         dtypes = tuple(batch_dtype(self.name, array.dtype) for array in (model, other))
         if len(self.main_axes) == 2 and dtypes[0] != dtypes[1]:
             raise self.mismatch(rows, (dtypes[0], dtypes[1]))
+
+
+def shapes_of(column: Column) -> Integers:
+    """Each row's shape. One without items counts as zeros."""
+    if isinstance(column, Ragged):
+        lengths = column.lengths
+        return np.column_stack(
+            [lengths, *(np.full_like(lengths, n) for n in column.values.shape[1:])]
+        )
+    shapes = [np.shape(value) for value in rows_of(column)]
+    rank = max(map(len, shapes))
+    return np.array([(*shape, *[0] * (rank - len(shape))) for shape in shapes], np.int64)
 
 
 def _corner(shape: tuple[int, ...], *leading: int | Integers) -> Any:

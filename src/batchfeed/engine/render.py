@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchfeed import _native
+from batchfeed.codecs.pictures import open_track
 from batchfeed.collate import Append, Pad
 from batchfeed.core.columns import Column
 from batchfeed.core.errors import naming_field, raise_faults
@@ -23,6 +24,9 @@ class Renderer:
     executor: Executor
     buffers: Buffers
     reduced_decode: bool
+
+    def open(self, name: str, column: Column) -> Track | None:
+        return open_track(name, column, self.executor)
 
     def rows(self, track: Track, for_batch: bool = False) -> list[Array]:
         """An array of its own for each row."""
@@ -54,6 +58,8 @@ class Renderer:
         shapes = track.shapes()
         alike = _alike(track, shapes)
         spans = [slice(0, len(shapes))] if alike else batches
+        # Rows that were only borrowed for mixing get arrays that nobody will look at.
+        spans = [*spans, *(slice(row, row + 1) for row in range(spans[-1].stop, len(shapes)))]
         outputs = [
             self.buffers.empty(
                 (span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span)
@@ -62,16 +68,14 @@ class Renderer:
         ]
         padding = layout.padding(outputs[0].dtype) if isinstance(layout.rule, Pad) else 0
         self._render(track, outputs, padding)
-        return [outputs[0][batch] for batch in batches] if alike else [*outputs]
+        return [outputs[0][batch] for batch in batches] if alike else [*outputs[: len(batches)]]
 
     def _render(self, track: Track, outputs: list[Array], padding: float = 0) -> None:
-        scaling = track.normalization
         faults = _native.render(
             self.executor.lane,
             track.pictures,
             track.instructions,
             [with_all_axes(output, track.kind) for output in outputs],
-            normalization=scaling and (scaling.mean, scaling.std, scaling.max_value),
             planar=track.planar,
             padding=padding,
             allow_reduction=self.reduced_decode,

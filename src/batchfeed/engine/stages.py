@@ -3,110 +3,205 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from batchfeed.codecs.pictures import open_track
 from batchfeed.core import geometry
 from batchfeed.core.columns import Columns, rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.fields import COLOURED, PICTURES, kind_of
+from batchfeed.core.fields import COLOURED, MEASURES, PICTURES, SPATIAL, kind_of
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import spatial_axes
-from batchfeed.core.types import Floats, Integers, Sample
-from batchfeed.engine.plan import Plan, Stage
+from batchfeed.core.tracks import Track, spatial_axes
+from batchfeed.core.types import Flags, Floats, Integers, Sample
+from batchfeed.engine.plan import Entry, Plan, Stage
 from batchfeed.engine.render import Renderer
-from batchfeed.ops.base import Op
-from batchfeed.ops.functions import Function
 from batchfeed.order.schedule import Rows
 from batchfeed.sources.samples import as_columns, as_sample
+
+# From this many views on, one whole decode is cheaper than a window for each.
+_VIEWS_THAT_SHARE = 3
 
 
 class Passage:
     """One pass of some rows through a plan. It ends with the last stage planned, not rendered.
 
     Attributes:
-        scene: The last stage's scene.
+        scene: The current stage's scene.
         names: The fields, in the order that the source and the ops gave them.
-        resized: Whether the ops chose the pictures' sizes.
     """
 
+    scene: Scene
+    names: list[str]
+
     def __init__(
-        self, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, measures: Iterable[str]
+        self, rows: Rows, renderer: Renderer, wanted: Iterable[str], draws: Callable[[], Draws]
     ) -> None:
         self._rows = rows
         self._renderer = renderer
-        self._measures = frozenset(measures)
-        self._planar: dict[str, bool] = {}  # for the images that have been normalised
-        self.resized = False
+        self._wanted = frozenset(name for name in wanted if kind_of(name) in MEASURES)
+        self._make_draws = draws
+        self._measured: Columns = {}
 
-        transform = geometry.identity(len(rows)) if "transform" in self._measures else None
-        self._open(columns, transform)
-        self._original_size = self._sizes() if "original_size" in self._measures else None
-        for stage in plan.stages:
-            self._plan(stage.ops)
-            if stage.functions:
-                self._run_functions(stage)
+    @classmethod
+    def of(
+        cls, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, keys: Iterable[str]
+    ) -> Passage:
+        self = cls(rows, renderer, keys, rows.draws)
+        tracked = "transform" in map(kind_of, self._wanted)
+        self._open(columns, geometry.identity(len(rows)) if tracked else None)
+        if "original_size" in self._wanted:
+            self._measured["original_size"] = self.sizes()
+        self._run(plan)
+        return self
 
     @cached_property
     def _draws(self) -> Draws:
-        return self._rows.draws()
+        return self._make_draws()
 
-    def _open(self, columns: Columns, transform: Floats | None) -> None:
+    def _open(self, columns: Columns, transform: Floats | None, after: Scene | None = None) -> None:
         self.names = list(columns)
+        normalized = after.normalized if after else {}
         tracks = {}
         for name, column in columns.items():
-            is_picture = kind_of(name) in PICTURES and name not in self._planar
-            if is_picture and (track := open_track(name, column, self._renderer.executor)):
+            is_picture = kind_of(name) in PICTURES and name not in normalized
+            if is_picture and (track := self._renderer.open(name, column)):
                 tracks[name] = track
-        others = {name: column for name, column in columns.items() if name not in tracks}
-        self.scene = Scene(others, tracks, self._rows.epoch, transform, self._renderer.column)
-        self.scene.planar = self._planar
+        self._begin({n: c for n, c in columns.items() if n not in tracks}, tracks, transform, after)
 
-    def _plan(self, ops: Iterable[tuple[str, Op]]) -> None:
+    def _begin(
+        self,
+        columns: Columns,
+        tracks: dict[str, Track],
+        transform: Floats | None,
+        after: Scene | None,
+    ) -> None:
+        rows = self._rows
+        self.scene = Scene(columns, tracks, transform, rows.partners, self._renderer, len(rows))
+        if after is not None:
+            self.scene.normalized, self.scene.resized = dict(after.normalized), after.resized
+
+    def _run(self, plan: Plan) -> None:
+        for stage in plan.stages:
+            for entry in stage.ops:
+                (self._branch if entry.views else self._plan)(entry)
+            self.scene.finish()
+            late = [name for deferred in self.scene.deferred for name in deferred.names]
+            present = dict.fromkeys([*self.scene.tracks, *self.scene.columns, *late])
+            self.names = [n for n in dict.fromkeys([*self.names, *present]) if n in present]
+            if stage.functions:
+                self._run_functions(stage)
+
+    def _chosen(self, entry: Entry) -> Flags | None:
+        """The rows that meet all of an entry's conditions."""
+        chosen = None
+        for tag, choice, branch in entry.conditions:
+            meets = choice.choose(self._draws.of(tag), self._rows.epoch) == branch
+            chosen = meets if chosen is None else chosen & meets
+        return chosen
+
+    def _plan(self, entry: Entry) -> None:
+        name, chosen = type(entry.op).__name__, self._chosen(entry)
+        if entry.op.changes & COLOURED:
+            self._reopen_normalized()
+        try:
+            with nullcontext() if chosen is None else self.scene.only(chosen):
+                entry.op.plan(self.scene, self._draws.of(entry.tag))
+        except RowFaults as faults:
+            # A FormatError blames the sample; anything else, the op.
+            if not all(isinstance(cause, FormatError) for cause in faults.causes.values()):
+                faults.op = faults.op or name
+            raise
+        except ValueError as cause:
+            raise ValueError(f"{name}: {cause}") from cause
+
+    def _reopen_normalized(self) -> None:
+        """Normalised images stay plain columns after a function, until an op needs them."""
         scene = self.scene
-        for tag, op in ops:
-            try:
-                op.plan(scene, self._draws.of(tag))
-            except RowFaults as faults:
-                # A FormatError blames the sample; anything else, the op.
-                if not all(isinstance(cause, FormatError) for cause in faults.causes.values()):
-                    faults.op = faults.op or type(op).__name__
-                raise
-            except ValueError as cause:
-                raise ValueError(f"{type(op).__name__}: {cause}") from cause
-        scene.settle()
-        self.resized |= scene.resized
-        present = dict.fromkeys([*scene.tracks, *scene.columns])
-        self.names = [name for name in dict.fromkeys([*self.names, *present]) if name in present]
+        for name in [name for name in scene.normalized if name in scene.columns]:
+            column, planar = scene.columns[name], scene.normalized[name]
+            if planar and all(np.ndim(pixels) >= 3 for pixels in rows_of(column)):
+                column = [np.moveaxis(pixels, -3, -1) for pixels in rows_of(column)]
+            if track := self._renderer.open(name, column):
+                track.planar = planar
+                scene.tracks[name] = track
+                del scene.columns[name]
+
+    def _branch(self, entry: Entry) -> None:
+        """Run each view on a copy of the scene, and take its spatial fields under its name."""
+        scene = self.scene
+        scene.finish()
+        if len(entry.views) >= _VIEWS_THAT_SHARE:
+            for name in list(scene.tracks):
+                scene.share(name)
+        common = {name: c for name, c in scene.columns.items() if kind_of(name) not in SPATIAL}
+        self._begin(common, {}, None, scene)
+        self.scene.normalized.clear()
+        added: list[str] = []
+        for view, plan in entry.views.items():
+            suffix = f".{view}"
+            wanted = [name.removesuffix(suffix) for name in self._wanted if name.endswith(suffix)]
+            draws = partial(self._draws.of(entry.tag).of, view)
+            child = Passage(self._rows, self._renderer, wanted, draws)
+            tracks = {name: track.copy() for name, track in scene.tracks.items()}
+            child._begin(dict(scene.columns), tracks, scene.transform, scene)
+            child.names = self.names
+            child._run(plan)
+            added += self._adopt(child, suffix)
+        self.names = [*added, *self.names]
+
+    def _adopt(self, child: Passage, suffix: str) -> list[str]:
+        scene, theirs = self.scene, child.scene
+        self._measured |= {name + suffix: column for name, column in child.measured().items()}
+        child.resolve()
+        scene.resized |= theirs.resized
+        scene.normalized |= {name + suffix: planar for name, planar in theirs.normalized.items()}
+        names = [n for n in child.names if kind_of(n) in SPATIAL or n not in scene.columns]
+        for name in names:
+            if name in theirs.tracks:
+                scene.tracks[name + suffix] = theirs.tracks[name]
+                theirs.tracks[name].name += suffix
+            else:
+                scene.columns[name + suffix] = theirs.columns[name]
+        return [name + suffix for name in names]
+
+    def resolve(self) -> None:
+        """Make the deferred fields, for each row at its own size."""
+        for names, make in self.scene.deferred:
+            sizes = self.sizes().tolist()
+            made = [make(slice(row, row + 1), tuple(size)) for row, size in enumerate(sizes)]
+            self.scene.columns |= {name: [fields[name][0] for fields in made] for name in names}
+        self.scene.deferred = []
 
     def samples(self, names: Iterable[str]) -> list[Sample]:
         """The rows as dicts, rendered, with arrays that belong to nobody else."""
+        self.resolve()
         tracks, columns = self.scene.tracks, self.scene.columns
         values = {
-            name: self._renderer.rows(tracks[name]) if name in tracks else rows_of(columns[name])
+            name: self._renderer.rows(tracks[name])
+            if name in tracks
+            else [_unshared(value) for value in rows_of(columns[name])]
             for name in names
         }
-        for name in values.keys() - tracks.keys():
-            values[name] = [_unshared(value) for value in values[name]]
         return [
             {name: rows[row] for name, rows in values.items()} for row in range(len(self._rows))
         ]
 
     def _run_functions(self, stage: Stage) -> None:
-        sizes, transform = self._sizes_if_known(), self.scene.transform
+        sizes, before = self._sizes_if_known(), self.scene
         samples = self.samples(self.names)
-        draws = [self._draws.of(tag) for tag, _ in stage.functions]
-        running: list[Function] = [stage.functions[0][1]] * len(samples)
+        steps = [(e.op, self._draws.of(e.tag), self._chosen(e)) for e in stage.functions]
+        running = [stage.functions[0].op] * len(samples)
 
         def run(row: int) -> Sample:
             sample = samples[row]
-            for (_, function), own in zip(stage.functions, draws, strict=True):
-                running[row] = function
-                sample = as_sample(function.run(sample, _generators(own, row)))
+            for function, draws, chosen in steps:
+                if chosen is None or chosen[row]:
+                    running[row] = function
+                    sample = as_sample(function.run(sample, partial(draws.generator, row)))
             return sample
 
         try:
@@ -114,49 +209,46 @@ class Passage:
         except RowFaults as faults:
             faults.op = running[next(iter(faults.causes))].describe()
             raise
-        self._open(as_columns(results), transform)
+        self._open(as_columns(results), before.transform, before)
         if sizes is not None and (after := self._sizes_if_known()) is not None:
             changed = (sizes != after).any(axis=1)
-            self.resized |= bool(changed.any())
-            if transform is not None:
-                transform[changed] = np.nan  # only the function knows what it did
+            self.scene.resized |= bool(changed.any())
+            if before.transform is not None:  # only the function knows what it did
+                self.scene.transform = np.where(changed[:, None, None], np.nan, before.transform)
 
     def axes_of(self, name: str) -> tuple[int, int]:
         """The axes of a picture's height and width."""
-        return spatial_axes(name, self._planar.get(name, False))
+        return spatial_axes(name, self.scene.normalized.get(name, False))
+
+    @property
+    def lead(self) -> str | None:
+        """The picture field that sets the size."""
+        pictures = [name for name in self.names if kind_of(name) in PICTURES]
+        return min(pictures, key=lambda n: (n != "image", kind_of(n) not in COLOURED), default=None)
 
     def _sizes_if_known(self) -> Integers | None:
-        scene = self.scene
-        for name in sorted(self.names, key=lambda n: (n != "image", kind_of(n) not in COLOURED)):
-            if name in scene.tracks:
-                return scene.tracks[name].size
-            if kind_of(name) in PICTURES:
-                first = self.axes_of(name)[0]
-                sizes = [
-                    np.shape(value)[first : first + 2] for value in rows_of(scene.columns[name])
-                ]
-                return np.array(sizes) if all(len(size) == 2 for size in sizes) else None
-        return None
+        if (name := self.lead) is None:
+            return None
+        if name in self.scene.tracks:
+            return self.scene.tracks[name].size
+        first = self.axes_of(name)[0]
+        sizes = [np.shape(value)[first : first + 2] for value in rows_of(self.scene.columns[name])]
+        return np.array(sizes) if all(len(size) == 2 for size in sizes) else None
 
-    def _sizes(self) -> Integers:
+    def sizes(self) -> Integers:
+        """Each row's height and width."""
         if (sizes := self._sizes_if_known()) is None:
-            raise ValueError(f"keys asks for a size, but there is no image among {self.names}")
+            raise ValueError(f"a size is asked for, but there is no image among {self.names}")
         return sizes.copy()
 
     def measured(self) -> Columns:
         """The sizes and the transform, as far as they were asked for."""
-        columns: Columns = {}
-        if self._original_size is not None:
-            columns["original_size"] = self._original_size
-        if "image_size" in self._measures:
-            columns["image_size"] = self._sizes()
-        if self.scene.transform is not None:
+        columns = dict(self._measured)
+        if "image_size" in self._wanted:
+            columns["image_size"] = self.sizes()
+        if "transform" in self._wanted and self.scene.transform is not None:
             columns["transform"] = self.scene.transform.astype(np.float32)
         return columns
-
-
-def _generators(draws: Draws, row: int) -> Callable[[], np.random.Generator]:
-    return lambda: draws.generator(row)
 
 
 def _unshared(value: Any) -> Any:

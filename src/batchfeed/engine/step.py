@@ -50,16 +50,16 @@ def run_steps(
     renderer = Renderer(executor, buffers, pipeline.reduced_decode)
     start = time.thread_time()
     results: list[Result] = []
-    failure = None
+    failure, mixes = None, pipeline.plan.mixes
     try:
         try:
-            results = _replacing(pipeline, pipeline.schedule.rows(steps), renderer)
+            results = _replacing(pipeline, pipeline.schedule.rows(steps, mixes), renderer)
         except Exception:
             if len(steps) == 1:
                 raise
         # An error belongs to its own step, and the steps before it are still due.
         for step in steps[len(results) :]:
-            results += _replacing(pipeline, pipeline.schedule.rows([step]), renderer)
+            results += _replacing(pipeline, pipeline.schedule.rows([step], mixes), renderer)
     except Exception as error:
         failure = error
     return Outcome(results, failure, executor.seconds(time.thread_time() - start))

@@ -1,31 +1,87 @@
 """Ops: frozen values that say what to do to a sample. The loader decides how."""
 
 from batchfeed.ops.base import Op
-from batchfeed.ops.colour import Grayscale, Normalize
+from batchfeed.ops.colour import (
+    ColorJitter,
+    GaussianBlur,
+    GaussianNoise,
+    HueSaturationValue,
+    RandomGrayscale,
+    RandomSolarize,
+)
+from batchfeed.ops.containers import During, RandomApply, RandomChoice, Views
 from batchfeed.ops.functions import Apply, Random
 from batchfeed.ops.geometry import (
     CenterCrop,
     Pad,
+    QuarterTurn,
     RandomCrop,
     RandomHorizontalFlip,
+    RandomQuarterTurn,
     RandomResizedCrop,
     RandomVerticalFlip,
-    Resize,
 )
+from batchfeed.ops.mixing import CutMix, MixUp, Mosaic
+from batchfeed.ops.patches import BoxOverlay, RandomErasing
+from batchfeed.ops.policies import RandAugment, TrivialAugmentWide
+from batchfeed.ops.resize import Letterbox, RandomShortestSize, Resize
 from batchfeed.ops.targets import OneHot
+from batchfeed.ops.tensorflow import (
+    CentralCrop,
+    CentralSquare,
+    DistortColor,
+    DistortedBoxCrop,
+    central_crop,
+    sample_distorted_bounding_box,
+)
+from batchfeed.ops.values import BinaryMask, Grayscale, Normalize, SelectChannels, SubtractMean
+from batchfeed.ops.warp import RandomAffine, RandomPerspective, RandomRotation
 
 __all__ = [
     "Apply",
+    "BinaryMask",
+    "BoxOverlay",
     "CenterCrop",
+    "CentralCrop",
+    "CentralSquare",
+    "ColorJitter",
+    "CutMix",
+    "DistortColor",
+    "DistortedBoxCrop",
+    "During",
+    "GaussianBlur",
+    "GaussianNoise",
     "Grayscale",
+    "HueSaturationValue",
+    "Letterbox",
+    "MixUp",
+    "Mosaic",
     "Normalize",
     "OneHot",
     "Op",
     "Pad",
+    "QuarterTurn",
+    "RandAugment",
     "Random",
+    "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomPerspective",
+    "RandomQuarterTurn",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomShortestSize",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "SelectChannels",
+    "SubtractMean",
+    "TrivialAugmentWide",
+    "Views",
+    "central_crop",
+    "sample_distorted_bounding_box",
 ]

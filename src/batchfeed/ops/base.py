@@ -20,7 +20,14 @@ class Op(ABC):
     changes: ClassVar[frozenset[str]] = COLOURED
     # The fields that it looks at, which are read even if `keys` leaves them out.
     reads: ClassVar[frozenset[str]] = frozenset()
+    # Whether it may come after Normalize.
     follows_normalize: ClassVar[bool] = False
+    # Whether it leaves the rows alone that are not `scene.active`, as RandomApply needs.
+    conditional: ClassVar[bool] = False
+    # Whether no op that reads boxes may follow it.
+    ends_boxes: ClassVar[bool] = False
+    # How many other rows of the global batch each row needs; see `Scene.partners`.
+    partners: ClassVar[int] = 0
 
     @abstractmethod
     def plan(self, scene: Scene, draws: Draws) -> None:
@@ -37,3 +44,10 @@ class Geometric(Op):
 
     changes = SPATIAL
     reads = frozenset({"image", "video", "boxes"})
+    conditional = True
+
+
+class Colour(Op):
+    """An op that changes the values of images, and nothing else."""
+
+    conditional = True

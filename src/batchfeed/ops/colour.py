@@ -1,87 +1,170 @@
-"""Ops that change the values of an image's pixels, and nothing else."""
+"""Random changes of colour and sharpness. Floats are taken to lie in 0..1."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
-from batchfeed.core.instructions import Normalization
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import Track
-from batchfeed.ops.base import Op
+from batchfeed.core.types import Array
+from batchfeed.ops.arguments import Size, pair, symmetric
+from batchfeed.ops.base import Colour
+from batchfeed.ops.values import require_channels
+
+Range = float | Sequence[float]
 
 
-def _wrong_channels(track: Track, wanted: str, row: int) -> ValueError:
-    return ValueError(
-        f"{track.name!r} has {track.channels[row]} channels, but {wanted} (images are (H, W, C))"
-    )
-
-
-@dataclass(frozen=True)
-class Grayscale(Op):
-    """Luma, 0.299 R + 0.587 G + 0.114 B, in one channel or repeated in three. Alpha is dropped."""
-
-    num_output_channels: int = 1
-
-    def __post_init__(self) -> None:
-        if checks.integer("num_output_channels", self.num_output_channels) not in (1, 3):
-            raise ValueError(f"num_output_channels must be 1 or 3, not {self.num_output_channels}")
-
-    def plan(self, scene: Scene, draws: Draws) -> None:
-        for image in scene.images:
-            scene.refuse(image.channels > 4, partial(_wrong_channels, image, "colour has 3 or 4"))
-            scene.emit(image, "grayscale", self.num_output_channels)
-            image.channels = scene.update(image.channels, self.num_output_channels)
-            image.flat = False
+def mix_colours(scene: Scene, name: str, *parameters: float | Array) -> None:
+    """Add an instruction that makes sense for RGB and for grey, but not for other bands."""
+    for image in scene.images:
+        require_channels(
+            scene, image, (image.channels != 1) & (image.channels != 3), "colour has 3"
+        )
+    scene.recolour(name, *parameters)
 
 
 @dataclass(frozen=True)
-class Normalize(Op):
-    """Store images as floats: (value / max_value - mean) / std.
-
-    Ops that move or recolour pixels must come before it.
+class ColorJitter(Colour):
+    """Change brightness, contrast, saturation and hue by random amounts, in a random order.
 
     Args:
-        mean, std: On the 0..1 scale; one number, or one for each channel.
-        layout: "CHW" or "HWC".
-        dtype: "float32" or "float16".
-        max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
+        brightness, contrast, saturation: The range of each factor; one number x stands for
+            (1 - x, 1 + x).
+        hue: The range of the shift in turns, within -0.5..0.5; one number x stands for (-x, x).
     """
 
-    mean: float | Sequence[float] = 0.0
-    std: float | Sequence[float] = 1.0
-    layout: str = "CHW"
-    dtype: str = "float32"
-    max_value: float | None = None
+    brightness: Range | None = None
+    contrast: Range | None = None
+    saturation: Range | None = None
+    hue: Range | None = None
 
     def __post_init__(self) -> None:
-        mean = tuple(checks.number("mean", value) for value in checks.several("mean", self.mean))
-        std = tuple(checks.number("std", value) for value in checks.several("std", self.std))
-        if min(std) <= 0:
-            raise ValueError(f"std must be positive, not {self.std!r}")
-        count = max(len(mean), len(std))
-        if {len(mean), len(std)} - {1, count}:
-            raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}")
-        self._set(mean=mean * (count // len(mean)), std=std * (count // len(std)))
-        checks.choice("layout", self.layout, ("CHW", "HWC"))
-        # NumPy's and PyTorch's dtypes are accepted too.
-        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
-        self._set(dtype=checks.choice("dtype", name, ("float32", "float16")))
-        if self.max_value is not None and checks.number("max_value", self.max_value) <= 0:
-            raise ValueError(f"max_value must be positive, not {self.max_value}")
+        for name in ("brightness", "contrast", "saturation"):
+            given = getattr(self, name)
+            self._set(**{name: symmetric(name, 0 if given is None else given, centre=1, least=0)})
+        hue = symmetric("hue", 0 if self.hue is None else self.hue)
+        self._set(hue=tuple(checks.number("hue", end, -0.5, 0.5) for end in hue))
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        mean, std = (tuple(np.atleast_1d(values).tolist()) for values in (self.mean, self.std))
+        ranges = np.array([self.brightness, self.contrast, self.saturation, self.hue], np.float64)
+        brightness, contrast, saturation, hue = draws.uniform(ranges[:, 0], ranges[:, 1], 4).T
+        order = draws.uniform(count=4).argsort(axis=1)
+        changes: list[Callable[[], None]] = [
+            lambda: scene.recolour("linear", brightness, 0, True),
+            lambda: scene.recolour("contrast", contrast, False, True),
+            lambda: mix_colours(scene, "saturation", saturation),
+            lambda: mix_colours(scene, "hsv", hue, 1, 0, 0),
+        ]
+        in_use = np.flatnonzero((ranges != [[1], [1], [1], [0]]).any(axis=1)).tolist()
+        for turn in order.T:
+            for kind in in_use:
+                with scene.only(turn == kind):
+                    changes[kind]()
+
+
+@dataclass(frozen=True)
+class HueSaturationValue(Colour):
+    """Add random amounts in HSV, in OpenCV's 8-bit units. Hue wraps around; the others saturate.
+
+    Args:
+        hue: The range of the shift, where 180 is a whole turn; one number x stands for (-x, x).
+        saturation, value: The same, where 255 is their whole scale.
+    """
+
+    hue: Range = 0
+    saturation: Range = 0
+    value: Range = 0
+
+    def __post_init__(self) -> None:
+        self._set(**{name: symmetric(name, given) for name, given in vars(self).items()})
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        hue = draws.uniform(*pair(self.hue)) / 180
+        saturation = draws.uniform(*pair(self.saturation)) / 255
+        mix_colours(scene, "hsv", hue, 1, saturation, draws.uniform(*pair(self.value)) / 255)
+
+
+@dataclass(frozen=True)
+class RandomGrayscale(Colour):
+    """With probability `p`, put the luma into all three channels."""
+
+    p: float = 0.1
+
+    def __post_init__(self) -> None:
+        checks.number("p", self.p, 0, 1)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        chosen = draws.chance(self.p)
         for image in scene.images:
-            if len(mean) > 1:
-                wrong = partial(_wrong_channels, image, f"mean and std have {len(mean)}")
-                scene.refuse(image.channels != len(mean), wrong)
-            scene.planar[image.name] = self.layout == "CHW"
-            image.normalization = Normalization(
-                mean, std, self.max_value or 0.0, self.dtype, self.layout == "CHW"
+            require_channels(
+                scene, image, (image.channels != 1) & (image.channels != 3), "colour has 3"
             )
+            with scene.only(chosen & (image.channels == 3)):
+                scene.emit(image, "grayscale", 3)
+
+
+@dataclass(frozen=True)
+class RandomSolarize(Colour):
+    """With probability `p`, invert the values from `threshold` up, on the image's own scale."""
+
+    threshold: float
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        checks.number("threshold", self.threshold)
+        checks.number("p", self.p, 0, 1)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        with scene.only(draws.chance(self.p)):
+            scene.recolour("solarize", self.threshold, False)
+
+
+@dataclass(frozen=True)
+class GaussianBlur(Colour):
+    """Blur by a random amount. Edges are reflected.
+
+    Args:
+        kernel_size: The odd number of taps, or (across, down) as in torchvision.
+        sigma: The standard deviation in pixels, or its range.
+    """
+
+    kernel_size: Size
+    sigma: Range = (0.1, 2.0)
+
+    def __post_init__(self) -> None:
+        taps = checks.size("kernel_size", self.kernel_size)
+        if taps[0] % 2 == 0 or taps[1] % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, not {self.kernel_size}")
+        sigma = pair(checks.several("sigma", self.sigma, (1, 2)))
+        self._set(kernel_size=taps, sigma=checks.interval("sigma", sigma, 1e-6))
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        across, down = pair(self.kernel_size)
+        sigma = draws.uniform(*pair(self.sigma))
+        reach = np.ceil(5 * sigma)  # further taps weigh under 4e-6
+        scene.recolour("blur", sigma, np.minimum(down // 2, reach), np.minimum(across // 2, reach))
+
+
+@dataclass(frozen=True)
+class GaussianNoise(Colour):
+    """Add independent normal noise to every value.
+
+    Args:
+        mean, sigma: On the 0..1 scale, whatever the dtype.
+        clip: Whether floats are kept within 0..1. Integers always saturate.
+    """
+
+    mean: float = 0.0
+    sigma: float = 0.1
+    clip: bool = True
+
+    def __post_init__(self) -> None:
+        checks.number("mean", self.mean)
+        checks.number("sigma", self.sigma, 0)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        scene.recolour("noise", self.mean, self.sigma, self.clip, draws.uniform())

@@ -1,4 +1,4 @@
-"""Crops, flips, padding and resizing, with torchvision's parameters. Sizes are (height, width)."""
+"""Crops, padding, flips and quarter turns, as in torchvision. Sizes are (height, width)."""
 
 from __future__ import annotations
 
@@ -12,34 +12,11 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
 from batchfeed.core.fields import IGNORE
-from batchfeed.core.instructions import BORDERS, INTERPOLATIONS
+from batchfeed.core.instructions import BORDERS
 from batchfeed.core.scene import Border, Scene
-from batchfeed.core.types import Array
+from batchfeed.core.types import Array, Flags
+from batchfeed.ops.arguments import Fill, Size, checked_fills, checked_filter, pair
 from batchfeed.ops.base import Geometric
-
-Size = int | Sequence[int]
-Fill = float | Sequence[float]
-
-
-def pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else (size[0], size[1])
-
-
-def checked_filter(interpolation: Any, antialias: Any) -> dict[str, Any]:
-    name = getattr(interpolation, "value", interpolation)  # torchvision's InterpolationMode
-    name = "nearest" if name == "nearest-exact" else name
-    return {
-        "interpolation": checks.choice("interpolation", name, INTERPOLATIONS),
-        "antialias": checks.flag("antialias", antialias),
-    }
-
-
-def checked_fills(fill: Any, mask_fill: Any) -> dict[str, Any]:
-    values = tuple(checks.number("fill", value) for value in checks.several("fill", fill))
-    return {
-        "fill": values if len(values) > 1 else values[0],
-        "mask_fill": checks.integer("mask_fill", mask_fill),
-    }
 
 
 def _margins(padding: Any) -> tuple[int, ...]:
@@ -50,42 +27,27 @@ def _margins(padding: Any) -> tuple[int, ...]:
     return sides * (4 // len(sides))
 
 
-@dataclass(frozen=True)
-class Resize(Geometric):
-    """Resize to (height, width), or so that the short side is `size` if that is one number.
+def first_fit(
+    draws: Draws,
+    size: Array,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    limit: Array,
+    wide: bool = False,
+) -> tuple[Array, Flags]:
+    """The first of ten random (height, width) within `limit`, and whether a row found one.
 
-    Args:
-        size: The size, or the short side. The long side is then rounded down.
-        interpolation: "bilinear", "bicubic", "nearest" or "area". Masks always use "nearest".
-        max_size: With a short side, a limit for the long one, kept by shrinking both.
-        antialias: Whether bilinear and bicubic average over all pixels when shrinking.
+    `scale` is the range of its share of `size`, and `ratio` of its height over its width, or
+    the reverse if `wide`.
     """
-
-    size: Size
-    interpolation: str = "bilinear"
-    max_size: int | None = None
-    antialias: bool = True
-
-    def __post_init__(self) -> None:
-        size = checks.size("size", self.size)
-        by_short_side = len(checks.several("size", self.size)) == 1
-        self._set(size=size[0] if by_short_side else size)
-        self._set(**checked_filter(self.interpolation, self.antialias))
-        if self.max_size is not None:
-            if not by_short_side:
-                raise ValueError("max_size needs a size that is one number: the short side")
-            checks.integer("max_size", self.max_size, size[0])
-
-    def plan(self, scene: Scene, draws: Draws) -> None:
-        size = self._scaled(scene.size) if isinstance(self.size, int) else pair(self.size)
-        scene.resize(size, self.interpolation, self.antialias)
-
-    def _scaled(self, size: Array) -> Array:
-        scaled = size * self.size // size.min(axis=1, keepdims=True)
-        if self.max_size is not None:
-            long = scaled.max(axis=1, keepdims=True)
-            scaled = np.maximum(scaled * np.minimum(long, self.max_size) // long, 1)
-        return np.asarray(scaled.T)
+    attempts = 10
+    area = draws.uniform(*scale, attempts) * (size[:, :1] * size[:, 1:])
+    aspect = np.exp(draws.uniform(math.log(ratio[0]), math.log(ratio[1]), attempts))
+    stretched, squeezed = np.rint(np.sqrt(area * aspect)), np.rint(np.sqrt(area / aspect))
+    heights, widths = (squeezed, stretched) if wide else (stretched, squeezed)
+    fits = (heights >= 1) & (heights <= limit[:, :1]) & (widths >= 1) & (widths <= limit[:, 1:])
+    first = (np.arange(len(size)), fits.argmax(axis=1))
+    return np.stack([heights[first], widths[first]], axis=1), fits[first]
 
 
 @dataclass(frozen=True)
@@ -207,17 +169,11 @@ class RandomResizedCrop(Geometric):
         self._set(**checked_filter(self.interpolation, self.antialias))
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        attempts = 10
         size = scene.size
-        height, width = size[:, :1], size[:, 1:]
-        area = draws.uniform(*self.scale, attempts) * (height * width)
-        ratio = np.exp(draws.uniform(math.log(self.ratio[0]), math.log(self.ratio[1]), attempts))
-        heights, widths = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
-        fits = (heights >= 1) & (heights <= height) & (widths >= 1) & (widths <= width)
-        first = (np.arange(len(scene)), fits.argmax(axis=1))
-        crop = np.stack([heights[first], widths[first]], axis=1)
+        crop, found = first_fit(draws, size, self.scale, self.ratio, size, wide=True)
         corner = draws.integers(size - crop + 1, 2)
-        if not (found := fits[first]).all():
+        if not found.all():
+            height, width = size[:, :1], size[:, 1:]
             limits = np.rint(np.hstack([width / self.ratio[0], height * self.ratio[1]]))
             central = np.clip(limits, 1, size)
             crop[~found], corner[~found] = central[~found], ((size - central) // 2)[~found]
@@ -255,3 +211,30 @@ class RandomVerticalFlip(_RandomFlip):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         scene.flip(vertical=draws.chance(self.p), keypoint_pairs=self.keypoint_pairs)
+
+
+def _turn(scene: Scene, turns: Array) -> None:
+    with scene.only(turns % 2 == 1):
+        scene.transpose()
+    scene.flip(horizontal=turns >= 2, vertical=(turns == 1) | (turns == 2))
+
+
+@dataclass(frozen=True)
+class QuarterTurn(Geometric):
+    """Turn counter-clockwise by `turns` right angles, exactly, as `np.rot90` does."""
+
+    turns: int = 1
+
+    def __post_init__(self) -> None:
+        checks.integer("turns", self.turns)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        _turn(scene, np.full(len(scene), self.turns % 4))
+
+
+@dataclass(frozen=True)
+class RandomQuarterTurn(Geometric):
+    """Turn by none, one, two or three right angles, each as often."""
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        _turn(scene, draws.integers(4))

@@ -9,7 +9,9 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.columns import numeric
 from batchfeed.core.draws import Draws
+from batchfeed.core.errors import refuse
 from batchfeed.core.scene import Scene
+from batchfeed.core.types import Array
 from batchfeed.ops.base import Op
 
 
@@ -34,15 +36,18 @@ class OneHot(Op):
         checks.number("smoothing", self.smoothing, 0, 1)
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        labels = numeric(scene.columns.get("label"))
-        if labels is None or labels.dtype.kind not in "iu" or labels.size != len(scene):
-            raise ValueError("every sample needs a 'label' that is one integer")
-        labels = labels.reshape(-1)
-        scene.refuse(
-            (labels < 0) | (labels >= self.num_classes),
-            lambda row: ValueError(f"label {labels[row]} is outside 0..{self.num_classes - 1}"),
-        )
-        floor = self.smoothing / self.num_classes
-        weights = np.full((len(scene), self.num_classes), floor, np.float32)
-        weights[np.arange(len(scene)), labels] = 1 - self.smoothing + floor
-        scene.columns["label"] = weights
+        scene.columns["label"] = one_hot(scene, self.num_classes, self.smoothing)
+
+
+def one_hot(scene: Scene, classes: int, smoothing: float) -> Array:
+    labels = numeric(scene.columns.get("label"))
+    if labels is None or labels.dtype.kind not in "iu" or labels.size != len(scene):
+        raise ValueError("every sample needs a 'label' that is one integer")
+    labels = labels.reshape(-1)
+    refuse(
+        (labels < 0) | (labels >= classes),
+        lambda row: ValueError(f"label {labels[row]} is outside 0..{classes - 1}"),
+    )
+    weights = np.full((len(scene), classes), smoothing / classes, np.float32)
+    weights[np.arange(len(scene)), labels] = 1 - smoothing + smoothing / classes
+    return weights

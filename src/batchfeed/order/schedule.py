@@ -36,8 +36,10 @@ class Rows:
     epoch: Integers
     offset: Integers  # in that epoch; padding lies past its end
     valid: Flags
-    batches: list[slice]  # one for each split of each step
+    step: Integers  # which of `steps` a row belongs to
     steps: Sequence[Cursor]
+    batches: list[slice]  # one for each split of each step; other ranks' rows may follow
+    partners: dict[int, Integers]  # see `Schedule.rows`
 
     def __len__(self) -> int:
         return len(self.index)
@@ -45,9 +47,12 @@ class Rows:
     def draws(self) -> Draws:
         keys = derive(self.seed, "row", self.epoch, self.offset)
         epochs, offsets = np.array(self.steps).T.copy()
-        splits = len(self.batches) // len(self.steps)
-        batch_keys = derive(self.seed, "batch", epochs, offsets).repeat(splits)
-        return Draws(keys, batch_keys.repeat([b.stop - b.start for b in self.batches]))
+        return Draws(keys, derive(self.seed, "batch", epochs, offsets)[self.step])
+
+
+def _partners(places: Integers, real: int, count: int) -> Integers:
+    """The `count` rows that lie evenly spaced from each place, around a batch of `real` rows."""
+    return (places[:, None] + np.arange(1, count + 1) * real // (count + 1)) % real
 
 
 @dataclass(frozen=True)
@@ -103,28 +108,62 @@ class Schedule:
         cursor = Cursor(step.epoch, step.offset + self.global_batch)
         return cursor if self.steps_left(cursor) > 0 else self.next_epoch(cursor)
 
-    def rows(self, steps: Sequence[Cursor]) -> Rows:
-        length, stride = self.order.length, self.world * self.splits
-        parts, epochs = [], []
-        for epoch, offset in steps:
-            count = self.global_batch
-            if self.last_batch == "keep":
-                count = min(count, max(length - offset, stride))
-            for split in range(self.splits):
-                first = offset + self.rank + split * self.world
-                parts.append(np.arange(first, offset + count, stride))
-                epochs.append(epoch)
-        sizes = [len(part) for part in parts]
-        offsets, row_epochs = np.concatenate(parts), np.repeat(epochs, sizes)
-        if any(step.offset < 0 for step in steps):
-            back = np.minimum(offsets // length, 0)
-            offsets, row_epochs = offsets - back * length, row_epochs + back
+    def rows(self, steps: Sequence[Cursor], mixes: Sequence[int] = ()) -> Rows:
+        """This rank's rows of `steps`.
+
+        `mixes` has the number of partners of each op that mixes rows. Partners are rows of the
+        global batch, so that the mix is the same on any number of ranks. Those that fall to
+        other ranks are added after the last batch.
+        """
+        stride = self.world * self.splits
+        firsts = range(self.rank, stride, self.world)
+        # Each part holds places in one step's global batch.
+        parts = [np.arange(first, self._count(step), stride) for step in steps for first in firsts]
+        owners = [number for number in range(len(steps)) for _ in firsts]
+        batches = [slice(*ends) for ends in pairwise(accumulate(map(len, parts), initial=0))]
+        if mixes:
+            parts += [self._borrowed(step, mixes) for step in steps]
+            owners += range(len(steps))
+        places, owner = np.concatenate(parts), np.repeat(owners, [len(part) for part in parts])
+
+        length = self.order.length
+        epochs, offsets = np.array(steps).T[:, owner]
+        back = np.minimum((offsets + places) // length, 0)  # epochs, for samples that rolled over
+        epochs, offsets = epochs + back, offsets + places - back * length
         return Rows(
             seed=self.seed,
-            index=self.order.indices(row_epochs, offsets % length),
-            epoch=row_epochs,
+            index=self.order.indices(epochs, offsets % length),
+            epoch=epochs,
             offset=offsets,
             valid=offsets < length,
-            batches=[slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))],
+            step=owner,
             steps=steps,
+            batches=batches,
+            partners={count: self._partner_rows(steps, owner, places, count) for count in mixes},
         )
+
+    def _real(self, step: Cursor) -> int:
+        """The rows of a global batch, without those that "keep" adds for the sake of the ranks."""
+        left = self.order.length - step.offset
+        return min(self.global_batch, left) if self.last_batch == "keep" else self.global_batch
+
+    def _count(self, step: Cursor) -> int:
+        return max(self._real(step), self.world * self.splits)
+
+    def _borrowed(self, step: Cursor, mixes: Sequence[int]) -> Integers:
+        own = needed = np.arange(self.rank, self._count(step), self.world)
+        for count in reversed(mixes):  # a partner may itself have been mixed
+            needed = np.union1d(needed, _partners(needed, self._real(step), count))
+        return np.setdiff1d(needed, own)
+
+    def _partner_rows(
+        self, steps: Sequence[Cursor], owner: Integers, places: Integers, count: int
+    ) -> Integers:
+        result = np.empty((len(places), count), np.int64)
+        for number, step in enumerate(steps):
+            rows = np.flatnonzero(owner == number)
+            # A partner that is absent is one whose mix nobody uses; any row can stand in.
+            row_at = np.full(self._count(step), rows[0])
+            row_at[places[rows]] = rows
+            result[rows] = row_at[_partners(places[rows], self._real(step), count)]
+        return result

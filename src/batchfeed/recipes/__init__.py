@@ -1,6 +1,28 @@
 """Recipes: functions that return a plain list of ops, to be used as it is or edited."""
 
 from batchfeed.recipes.digits import digits
-from batchfeed.recipes.imagenet import IMAGENET_MEAN, IMAGENET_STD, imagenet_eval, imagenet_train
+from batchfeed.recipes.imagenet import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    dino,
+    imagenet_eval,
+    imagenet_modern,
+    imagenet_train,
+)
+from batchfeed.recipes.segmentation import segmentation_eval, segmentation_train
+from batchfeed.recipes.tensorflow import gan_imagenet, inception_eval, inception_train
 
-__all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "digits", "imagenet_eval", "imagenet_train"]
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "digits",
+    "dino",
+    "gan_imagenet",
+    "imagenet_eval",
+    "imagenet_modern",
+    "imagenet_train",
+    "inception_eval",
+    "inception_train",
+    "segmentation_eval",
+    "segmentation_train",
+]

@@ -1,10 +1,10 @@
-"""The classic ImageNet recipes, as torchvision has them."""
+"""Recipes for photos, normalised with ImageNet's statistics."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from batchfeed.ops import CenterCrop, Normalize, RandomHorizontalFlip, RandomResizedCrop, Resize
+from batchfeed import ops
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -15,9 +15,9 @@ def imagenet_train(
 ) -> list[Any]:
     """A random resized crop, a random mirror, and ImageNet's normalisation."""
     return [
-        RandomResizedCrop(size, interpolation=interpolation),
-        RandomHorizontalFlip(),
-        Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype),
+        ops.RandomResizedCrop(size, interpolation=interpolation),
+        ops.RandomHorizontalFlip(),
+        ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype),
     ]
 
 
@@ -30,14 +30,68 @@ def imagenet_eval(
     dtype: str = "float32",
 ) -> list[Any]:
     """The short side to `resize`, the central `size`, and ImageNet's normalisation."""
-    crop = CenterCrop(size)
+    crop = ops.CenterCrop(size)
     if resize < size:
         raise ValueError(
             f"a crop of {size} from a side of {resize} would have black margins; "
             f"pass a larger resize, such as {round(size / 0.875)}"
         )
     return [
-        Resize(resize, interpolation),
+        ops.Resize(resize, interpolation),
         crop,
-        Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype),
+        ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype),
     ]
+
+
+def imagenet_modern(
+    size: int = 224,
+    num_classes: int = 1000,
+    *,
+    smoothing: float = 0.0,
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """Crop, mirror, TrivialAugmentWide, erasing, and MixUp or CutMix. Labels become vectors."""
+    return [
+        ops.RandomResizedCrop(size),
+        ops.RandomHorizontalFlip(),
+        ops.TrivialAugmentWide(interpolation="bilinear"),
+        ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype),
+        ops.RandomErasing(0.1),
+        ops.RandomChoice(
+            [
+                ops.MixUp(0.2, num_classes, smoothing=smoothing),
+                ops.CutMix(1.0, num_classes, smoothing=smoothing),
+            ]
+        ),
+    ]
+
+
+def dino(
+    size: int = 224,
+    local_size: int = 96,
+    local_views: int = 8,
+    *,
+    global_scale: tuple[float, float] = (0.4, 1.0),
+    local_scale: tuple[float, float] = (0.05, 0.4),
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """DINO's multi-crop: `image.global0`, `image.global1`, and `image.local0` onwards."""
+
+    def view(side: int, scale: tuple[float, float], blur: float, *last: Any) -> list[Any]:
+        return [
+            ops.RandomResizedCrop(side, scale, interpolation="bicubic"),
+            ops.RandomHorizontalFlip(),
+            ops.RandomApply(ops.ColorJitter(0.4, 0.4, 0.2, 0.1), 0.8),
+            ops.RandomGrayscale(0.2),
+            ops.RandomApply(ops.GaussianBlur(13), blur),
+            *last,
+        ]
+
+    views = {
+        "global0": view(size, global_scale, 1.0),
+        "global1": view(size, global_scale, 0.1, ops.RandomSolarize(128, 0.2)),
+        **{f"local{i}": view(local_size, local_scale, 0.5) for i in range(local_views)},
+    }
+    return [ops.Views(views), ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype)]

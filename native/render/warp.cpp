@@ -1,0 +1,167 @@
+// Affine and perspective warps. Like torchvision's and OpenCV's, they do not antialias.
+#include "render/instructions.h"
+#include "render/values.h"
+
+namespace batchfeed {
+namespace {
+
+using Matrix = std::array<double, 9>;
+
+Matrix inverse(const Matrix& m) {
+  Matrix result{};
+  const auto at = [&](int row, int column) { return m[row % 3 * 3 + column % 3]; };
+  for (int i = 0; i < 3; ++i) {
+    for (int j = 0; j < 3; ++j) {
+      result[j * 3 + i] = at(i + 1, j + 1) * at(i + 2, j + 2) - at(i + 1, j + 2) * at(i + 2, j + 1);
+    }
+  }
+  const double determinant = m[0] * result[0] + m[1] * result[3] + m[2] * result[6];
+  for (double& value : result) value /= determinant;
+  return result;
+}
+
+// Source positions have this many fractional bits, and are limited so that they fit 32.
+constexpr int kFraction = 8, kOne = 1 << kFraction;
+constexpr double kFar = 1 << 21;
+
+// Where the centres of output row y come from, in source pixel indices.
+BATCHFEED_VECTORISED
+void trace(const Matrix& m, int y, int width, int32_t* xs, int32_t* ys) {
+  const double v = y + 0.5;
+  const double x0 = m[1] * v + m[2], y0 = m[4] * v + m[5], w0 = m[7] * v + m[8];
+  const double dx = m[0], dy = m[3], dw = m[6];
+  const auto fixed = [](double position) {
+    position = position > -kFar ? position : -kFar;  // NaN too
+    position = position < kFar ? position : kFar;
+    return static_cast<int32_t>((position + kFar) * kOne + 0.5) -
+           static_cast<int32_t>((kFar + 0.5) * kOne);
+  };
+  for (int x = 0; x < width; ++x) {
+    const double u = x + 0.5, w = dw * u + w0;
+    const double scale = 1 / (w > 0 ? w : 0.0);  // beyond the horizon is infinitely far
+    xs[x] = fixed((dx * u + x0) * scale);
+    ys[x] = fixed((dy * u + y0) * scale);
+  }
+}
+
+struct Source {
+  Image image;
+  Border border;
+  const uint8_t* fill;
+  size_t step;  // bytes in a pixel
+
+  const uint8_t* at(int y, int x) const {
+    y = border_index(y, image.height, border);
+    x = border_index(x, image.width, border);
+    return y < 0 || x < 0 ? fill : image.row(y) + x * step;
+  }
+};
+
+void sample_nearest(const Source source, const int32_t* xs, const int32_t* ys, int width,
+                    uint8_t* to) {
+  with_pixel_size(source.step, [&](auto size) {
+    for (int x = 0; x < width; ++x) {
+      const uint8_t* pixel =
+          source.at((ys[x] + kOne / 2) >> kFraction, (xs[x] + kOne / 2) >> kFraction);
+      std::memcpy(to + x * size, pixel, size);
+    }
+  });
+}
+
+template <int kChannels>
+void sample_bytes(const Source source, const int32_t* xs, const int32_t* ys, int width,
+                  uint8_t* to) {
+  const Image& image = source.image;
+  for (int x = 0; x < width; ++x, to += kChannels) {
+    const int top = ys[x] >> kFraction, left = xs[x] >> kFraction;
+    const uint8_t *a = nullptr, *b = nullptr, *c = nullptr, *d = nullptr;
+    if (top >= 0 && left >= 0 && top < image.height - 1 && left < image.width - 1) {
+      a = image.row(top) + static_cast<size_t>(left) * kChannels;
+      b = a + kChannels;
+      c = a + image.stride;
+      d = c + kChannels;
+    } else {
+      a = source.at(top, left);
+      b = source.at(top, left + 1);
+      c = source.at(top + 1, left);
+      d = source.at(top + 1, left + 1);
+    }
+    const int right = xs[x] & (kOne - 1), down = ys[x] & (kOne - 1);
+    const int wd = right * down, wb = right * kOne - wd, wc = down * kOne - wd;
+    const int wa = kOne * kOne - wb - wc - wd;
+    for (int k = 0; k < kChannels; ++k) {
+      to[k] = static_cast<uint8_t>(
+          (a[k] * wa + b[k] * wb + c[k] * wc + d[k] * wd + kOne * kOne / 2) >> (2 * kFraction));
+    }
+  }
+}
+
+// Weights for the pixels at -1, 0, 1 and 2. The cubic is OpenCV's and PyTorch's.
+std::array<float, 4> weights_at(int32_t position, bool cubic) {
+  const float t = static_cast<float>(position & (kOne - 1)) / kOne, s = 1 - t;
+  if (!cubic) return {0, s, t, 0};
+  const auto near = [](float d) { return (1.25F * d - 2.25F) * d * d + 1; };
+  return {-0.75F * t * s * s, near(t), near(s), -0.75F * s * t * t};
+}
+
+template <class T>
+void sample_any(const Source source, const int32_t* xs, const int32_t* ys, int width, bool cubic,
+                float* to) {
+  const int channels = source.image.channels;
+  for (int x = 0; x < width; ++x, to += channels) {
+    const std::array<float, 4> down = weights_at(ys[x], cubic), across = weights_at(xs[x], cubic);
+    std::fill_n(to, channels, 0.0F);
+    for (int i = 0; i < 4; ++i) {
+      for (int j = 0; j < 4; ++j) {
+        const float weight = down[i] * across[j];
+        if (weight == 0) continue;
+        const uint8_t* pixel =
+            source.at((ys[x] >> kFraction) + i - 1, (xs[x] >> kFraction) + j - 1);
+        for (int k = 0; k < channels; ++k) {
+          to[k] += static_cast<float>(reinterpret_cast<const T*>(pixel)[k]) * weight;
+        }
+      }
+    }
+  }
+}
+
+void warp(Canvas& canvas, const Parameters& p) {
+  const int height = p.integer(0), width = p.integer(1);
+  require(height > 0 && width > 0, "a warp cannot be empty");
+  Matrix forward{};
+  for (int i = 0; i < 9; ++i) forward[i] = p.number(2 + i);
+  const Matrix backward = inverse(forward);
+  const Interpolation interpolation = p.choice(11, Interpolation::bicubic);
+  const Border border = p.choice(12, Border::symmetric);
+
+  const Image from = canvas.pixels();
+  std::vector<uint8_t> fill;
+  make_pixel(p.rest(13), p.rest_count(13), from, fill);
+  const Source source{from, border, fill.data(), from.pixel_bytes()};
+  const Image to = canvas.replace({height, width, from.channels, from.dtype});
+  const bool bytes = interpolation == Interpolation::bilinear && from.dtype == DType::u8;
+  std::vector<int32_t> xs(width), ys(width);
+  std::vector<float> values(static_cast<size_t>(width) * from.channels);
+  for (int y = 0; y < height; ++y) {
+    trace(backward, y, width, xs.data(), ys.data());
+    if (interpolation == Interpolation::nearest) {
+      sample_nearest(source, xs.data(), ys.data(), width, to.row(y));
+    } else if (bytes && from.channels == 3) {
+      sample_bytes<3>(source, xs.data(), ys.data(), width, to.row(y));
+    } else if (bytes && from.channels == 1) {
+      sample_bytes<1>(source, xs.data(), ys.data(), width, to.row(y));
+    } else {
+      with_type(from.dtype, [&](auto element) {
+        sample_any<decltype(element)>(source, xs.data(), ys.data(), width,
+                                      interpolation == Interpolation::bicubic, values.data());
+      });
+      store_values(values.data(), values.size(), to.dtype, to.row(y));
+    }
+  }
+}
+
+}  // namespace
+
+InstructionSet warp_instructions() { return {{"warp", warp}}; }
+
+}  // namespace batchfeed

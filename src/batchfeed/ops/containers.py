@@ -1,0 +1,125 @@
+"""Ops that hold other ops, or functions, and decide which rows or views get them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core import checks
+from batchfeed.core.draws import Draws
+from batchfeed.core.types import Integers
+
+
+def _listed(ops: Any) -> tuple[Any, ...]:
+    return tuple(ops) if isinstance(ops, (list, tuple)) else (ops,)
+
+
+class Choice(ABC):
+    """Sends each row down one of its branches, or none. The ops in them stay fused."""
+
+    @property
+    @abstractmethod
+    def branches(self) -> Sequence[Any]:
+        """Each is an op, a function or a list of them."""
+
+    @abstractmethod
+    def choose(self, draws: Draws, epochs: Integers) -> Integers:
+        """Each row's branch, or -1."""
+
+
+@dataclass(frozen=True)
+class RandomApply(Choice):
+    """Apply all of `transforms` with probability `p`, for each sample."""
+
+    transforms: Any
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "transforms", _listed(self.transforms))
+        checks.number("p", self.p, 0, 1)
+
+    @property
+    def branches(self) -> Sequence[Any]:
+        return [self.transforms]
+
+    def choose(self, draws: Draws, epochs: Integers) -> Integers:
+        return np.where(draws.chance(self.p), 0, -1)
+
+
+@dataclass(frozen=True)
+class RandomChoice(Choice):
+    """Apply one of `transforms` to each sample, by the weights `p`. An item may be a list."""
+
+    transforms: Sequence[Any]
+    p: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        transforms = _listed(self.transforms)
+        given = [1] * len(transforms) if self.p is None else self.p
+        weights = tuple(
+            checks.number("p", w, 0) for w in checks.several("p", given, (len(transforms),))
+        )
+        if not sum(weights):
+            raise ValueError("p must have a weight above 0")
+        object.__setattr__(self, "transforms", transforms)
+        object.__setattr__(self, "p", weights)
+
+    @property
+    def branches(self) -> Sequence[Any]:
+        return self.transforms
+
+    def choose(self, draws: Draws, epochs: Integers) -> Integers:
+        ends = np.cumsum(np.array(self.p))
+        return np.searchsorted(ends / ends[-1], draws.uniform(), side="right")
+
+
+@dataclass(frozen=True)
+class During(Choice):
+    """Apply `transforms` only in epochs `start` to `stop - 1`, counted from 0.
+
+    The epoch is the sample's own, so prefetching and resuming cannot shift the schedule.
+    """
+
+    transforms: Any
+    start: int = 0
+    stop: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "transforms", _listed(self.transforms))
+        checks.integer("start", self.start, 0)
+        if self.stop is not None:
+            checks.integer("stop", self.stop, self.start)
+
+    @property
+    def branches(self) -> Sequence[Any]:
+        return [self.transforms]
+
+    def choose(self, draws: Draws, epochs: Integers) -> Integers:
+        return np.where(
+            (epochs >= self.start) & (epochs < (np.inf if self.stop is None else self.stop)), 0, -1
+        )
+
+
+@dataclass(frozen=True)
+class Views:
+    """Several versions of each sample from one read, each with its own ops and draws.
+
+    `Views({"a": ops, "b": ops})` replaces `image` with `image.a` and `image.b`, and likewise masks,
+    boxes and all else that follows geometry.
+    """
+
+    views: Any
+
+    def __post_init__(self) -> None:
+        views = dict(self.views)
+        if not views or not all(
+            isinstance(name, str) and name and "." not in name for name in views
+        ):
+            raise ValueError(f"views need names without dots, not {list(views)}")
+        object.__setattr__(
+            self, "views", tuple((name, _listed(ops)) for name, ops in views.items())
+        )

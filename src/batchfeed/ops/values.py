@@ -1,0 +1,159 @@
+"""Ops that set the channels and the numeric form of a picture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core import checks
+from batchfeed.core.draws import Draws
+from batchfeed.core.scene import Scene
+from batchfeed.core.tracks import FLOAT32, Track
+from batchfeed.core.types import Flags
+from batchfeed.ops.base import Colour, Op
+
+
+def require_channels(scene: Scene, image: Track, bad: Flags, wanted: str) -> None:
+    scene.refuse(
+        bad,
+        lambda row: ValueError(
+            f"{image.name!r} has {image.channels[row]} channels, but {wanted}; images are HWC"
+        ),
+    )
+
+
+def _scale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> None:
+    mean, std = np.broadcast_arrays(np.atleast_1d(mean), std)
+    if len(mean) > 1:
+        require_channels(scene, image, image.channels != len(mean), f"the mean has {len(mean)}")
+    scene.emit(image, "normalize", white, *mean.tolist(), *std.tolist())
+
+
+@dataclass(frozen=True)
+class Grayscale(Colour):
+    """Luma, 0.299 R + 0.587 G + 0.114 B, in one channel or repeated in three. Alpha is dropped."""
+
+    num_output_channels: int = 1
+
+    def __post_init__(self) -> None:
+        if checks.integer("num_output_channels", self.num_output_channels) not in (1, 3):
+            raise ValueError(f"num_output_channels must be 1 or 3, not {self.num_output_channels}")
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            require_channels(scene, image, image.channels > 4, "colour has 3 or 4")
+            scene.emit(image, "grayscale", self.num_output_channels)
+            image.channels = scene.update(image.channels, self.num_output_channels)
+            image.flat = False
+
+
+@dataclass(frozen=True)
+class SelectChannels(Colour):
+    """Keep these channels, in this order: `(2, 1, 0)` gives BGR, and `(0, 0, 0)` repeats grey."""
+
+    channels: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        chosen = checks.several("channels", self.channels)
+        self._set(channels=tuple(checks.integer("channels", channel) for channel in chosen))
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        chosen = checks.several("channels", self.channels)
+        needed = max(max(chosen) + 1, -min(chosen))
+        for image in scene.images:
+            require_channels(scene, image, image.channels < needed, f"{chosen} needs {needed}")
+            scene.emit(image, "select_channels", *chosen)
+            image.channels = scene.update(image.channels, len(chosen))
+            image.flat = False
+
+
+@dataclass(frozen=True)
+class SubtractMean(Op):
+    """Make images float32 and subtract a mean. Their scale and layout stay.
+
+    Args:
+        mean: On the image's own scale; one number, or one for each channel. By default each
+            image's own mean.
+        per_channel: Whether an image's own mean is taken for each channel, or over all.
+    """
+
+    mean: float | Sequence[float] | None = None
+    _: KW_ONLY
+    per_channel: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mean is not None:
+            self._set(
+                mean=tuple(checks.number("mean", v) for v in checks.several("mean", self.mean))
+            )
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            if self.mean is None:
+                scene.emit(image, "subtract_mean", self.per_channel)
+            else:
+                _scale(scene, image, 1, self.mean, 1)
+            image.dtypes = np.full_like(image.dtypes, FLOAT32)
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """Store images as floats: (value / max_value - mean) / std.
+
+    Ops that move or recolour pixels must come before it.
+
+    Args:
+        mean, std: On the 0..1 scale; one number, or one for each channel.
+        layout: "CHW" or "HWC".
+        dtype: "float32" or "float16".
+        max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
+    """
+
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    layout: str = "CHW"
+    dtype: str = "float32"
+    max_value: float | None = None
+
+    def __post_init__(self) -> None:
+        mean = tuple(checks.number("mean", value) for value in checks.several("mean", self.mean))
+        std = tuple(checks.number("std", value) for value in checks.several("std", self.std))
+        if min(std) <= 0:
+            raise ValueError(f"std must be positive, not {self.std!r}")
+        count = max(len(mean), len(std))
+        if {len(mean), len(std)} - {1, count}:
+            raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}")
+        self._set(mean=mean * (count // len(mean)), std=std * (count // len(std)))
+        checks.choice("layout", self.layout, ("CHW", "HWC"))
+        # NumPy's and PyTorch's dtypes are accepted too.
+        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        self._set(dtype=checks.choice("dtype", name, ("float32", "float16")))
+        if self.max_value is not None and checks.number("max_value", self.max_value) <= 0:
+            raise ValueError(f"max_value must be positive, not {self.max_value}")
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            _scale(scene, image, self.max_value or 0, self.mean, self.std)
+            image.dtypes = np.full_like(image.dtypes, FLOAT32)
+            image.stored, image.flat = self.dtype, False
+            image.planar = scene.normalized[image.name] = self.layout == "CHW"
+
+
+@dataclass(frozen=True)
+class BinaryMask(Op):
+    """Store masks as float32 (H, W, 1), with 1 wherever they are not 0, as Keras's losses want.
+
+    That includes the ignore value, so give ops that pad `mask_fill=0`.
+    """
+
+    changes = frozenset({"mask"})
+    follows_normalize = True
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for mask in scene.tracks.values():
+            if mask.kind == "mask":
+                scene.emit(mask, "binarize")
+                mask.stored, mask.flat = "float32", False
