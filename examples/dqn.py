@@ -11,7 +11,7 @@ from torch import nn
 
 import batchfeed as bf
 
-FRAME_OPS = bf.replay.frame_ops(80)
+FRAME_OPS = bf.replay.frame_ops(80, transpose=True)
 
 
 class Catch:

@@ -16,6 +16,12 @@ def test_frames_agree_with_pillow():
     np.testing.assert_allclose(frame[..., 0], expected.astype(int), atol=2)
 
 
+def test_a_screen_indexed_by_x_and_y_comes_out_upright():
+    frame = bf.apply(bf.replay.frame_ops((40, 60), transpose=True), SCREEN.swapaxes(0, 1))
+    expected = np.asarray(Image.fromarray(SCREEN).resize((60, 40), Image.BILINEAR).convert("L"))
+    np.testing.assert_allclose(frame[..., 0], expected.astype(int), atol=2)
+
+
 def test_the_stack_runs_from_old_to_new_and_forgets_past_episodes():
     stack, frames = bf.replay.FrameStack(3), np.arange(6, dtype=np.uint8).reshape(6, 1, 1)
     states = [*map(stack.push, frames[:4]), stack.reset(frames[4])]

@@ -10,12 +10,20 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array
-from batchfeed.ops import Grayscale, Resize
+from batchfeed.ops import Grayscale, QuarterTurn, RandomHorizontalFlip, Resize
 
 
-def frame_ops(size: int | Sequence[int] = 80) -> list[Any]:
-    """Ops for `bf.apply` that make a screen grey and `size` (height, width) large."""
-    return [Resize(checks.size("size", size)), Grayscale()]
+def frame_ops(size: int | Sequence[int] = 80, *, transpose: bool = False) -> list[Any]:
+    """Ops for `bf.apply` that make a grey frame of a screen.
+
+    Args:
+        size: The frame's height and width, or one number for both.
+        transpose: Whether to turn and mirror it, for screens indexed (x, y), as pygame's are.
+    """
+    height, width = checks.size("size", size)
+    if not checks.flag("transpose", transpose):
+        return [Resize((height, width)), Grayscale()]
+    return [Resize((width, height)), Grayscale(), QuarterTurn(-1), RandomHorizontalFlip(1.0)]
 
 
 def checked_frame(frame: Any, shape: tuple[int, ...] | None) -> Array:
