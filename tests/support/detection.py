@@ -6,6 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+import batchfeed as bf
+
 RECORDED = Path(__file__).parents[1] / "recorded" / "gluoncv"
 
 
@@ -33,3 +35,19 @@ def plain_iou(a, b):
         return 0.0
     shared = width * height
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+
+
+def painted(size, boxes):
+    """A sample whose box i has the label i, and is filled with the grey 100 + 50 i."""
+    image = np.zeros((*size, 3), np.uint8)
+    boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    for row, (left, top, right, bottom) in enumerate(boxes.astype(int)):
+        image[top:bottom, left:right] = min(100 + 50 * row, 255)
+    return {"image": image, "boxes": boxes, "labels": np.arange(len(boxes))}
+
+
+def batch_of(samples, ops, keys=None, append=(), **options):
+    """All the samples as one batch, a dict, in which the fields in `append` are lists."""
+    options.setdefault("collate", dict.fromkeys(append, bf.collate.Append()))
+    (batch,) = bf.Loader(samples, ops, batch_size=len(samples), keys=keys, workers=0, **options)
+    return batch if keys is None else dict(zip(keys, batch, strict=True))

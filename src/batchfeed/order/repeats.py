@@ -42,7 +42,7 @@ class ByClass(Order):
         self._members = mixed[np.argsort(classes[mixed], kind="stable")]
 
     def indices(self, epochs: Integers, positions: Integers) -> Integers:
-        turns = epochs * self.length + self._shuffled.indices(epochs, positions)
+        turns: Integers = epochs * self.length + self._shuffled.indices(epochs, positions)
         rounds, classes = turns // len(self._counts), turns % len(self._counts)
         return np.asarray(self._members[self._starts[classes] + rounds % self._counts[classes]])
 

@@ -1,5 +1,6 @@
 """Recipes: functions that return a plain list of ops, to be used as it is or edited."""
 
+from batchfeed.recipes.detection import faster_rcnn_eval, faster_rcnn_train, yolo3_eval, yolo3_train
 from batchfeed.recipes.digits import digits
 from batchfeed.recipes.imagenet import (
     IMAGENET_MEAN,
@@ -17,6 +18,8 @@ __all__ = [
     "IMAGENET_STD",
     "digits",
     "dino",
+    "faster_rcnn_eval",
+    "faster_rcnn_train",
     "gan_imagenet",
     "imagenet_eval",
     "imagenet_modern",
@@ -25,4 +28,6 @@ __all__ = [
     "inception_train",
     "segmentation_eval",
     "segmentation_train",
+    "yolo3_eval",
+    "yolo3_train",
 ]
