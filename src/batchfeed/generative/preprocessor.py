@@ -180,8 +180,6 @@ class Preprocessor(Op):
             scene.columns[name] = self._transformed(x, noise)
 
     def _rendered(self, scene: Scene, name: str) -> Array:
-        if scene.active is not None:
-            raise ValueError("it changes the images' shape, so it must apply to every sample")
         column = scene.render(name)
         if isinstance(column, np.ndarray):
             x: Array = _on_unit_scale(self._flat(column))
