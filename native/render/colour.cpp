@@ -52,6 +52,18 @@ void select_channels(Canvas& canvas, const Parameters& p) {
   });
 }
 
+void move_vectors(Canvas& canvas, const Parameters& p) {
+  require(canvas.shape().channels == 2, "vectors have 2 channels");
+  const float a = p.real(0), b = p.real(1), c = p.real(2), d = p.real(3);
+  for_blocks<true>(canvas.pixels(), [=](float* vectors, size_t pixels, size_t) {
+    for (size_t i = 0; i < 2 * pixels; i += 2) {
+      const float x = vectors[i], y = vectors[i + 1];
+      vectors[i] = a * x + b * y;
+      vectors[i + 1] = c * x + d * y;
+    }
+  });
+}
+
 // Grey images have no colour to change.
 template <class Change>
 void change_colours(Canvas& canvas, Change change) {
@@ -161,11 +173,9 @@ void sharpness(Canvas& canvas, const Parameters& p) {
 }  // namespace
 
 InstructionSet colour_instructions() {
-  return {{"grayscale", grayscale},
-          {"select_channels", select_channels},
-          {"saturation", saturation},
-          {"hsv", hsv},
-          {"sharpness", sharpness}};
+  return {{"grayscale", grayscale},       {"select_channels", select_channels},
+          {"saturation", saturation},     {"hsv", hsv},
+          {"move_vectors", move_vectors}, {"sharpness", sharpness}};
 }
 
 }  // namespace batchfeed

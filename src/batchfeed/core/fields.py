@@ -11,8 +11,8 @@ IGNORE = 255  # the class of mask pixels that show nothing
 # Kinds made of pixels. FRAMED ones have a leading axis of frames, or of objects.
 COLOURED = frozenset({"image", "video"})
 CLASS_MAPS = frozenset({"mask", "masks"})
-FRAMED = frozenset({"video", "masks"})
-PICTURES = COLOURED | CLASS_MAPS | {"target"}
+FRAMED = frozenset({"video", "flow", "masks"})
+PICTURES = COLOURED | CLASS_MAPS | {"target", "flow"}
 
 # Kinds with one row for each box, and all whose length differs from sample to sample.
 PER_BOX = frozenset({"boxes", "labels", "difficult", "crowd", "masks", "keypoints", "object"})
@@ -22,7 +22,7 @@ RAGGED = PER_BOX | {"relations"}
 MEASURES = frozenset({"original_size", "image_size", "transform"})
 EXTRAS = MEASURES | {"index", "valid"}
 
-SPATIAL = PICTURES | RAGGED | MEASURES | {"flow"}
+SPATIAL = PICTURES | RAGGED | MEASURES
 
 # The dtype of each kind of annotation, and the shape of a list without any.
 ANNOTATIONS: dict[str, tuple[type[Any], tuple[int, ...]]] = {

@@ -16,6 +16,7 @@ equalize
 binarize
 grayscale        channels of the result
 select_channels  channels
+move_vectors     the 2x2 matrix for the two channels
 saturation       factor
 hsv              hue (turns), saturation's scale and shift, value's shift (a share of white)
 sharpness        factor

@@ -13,7 +13,7 @@ from batchfeed.core.columns import Column, Columns
 from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.fields import CLASS_MAPS, COLOURED, IGNORE, kind_of
 from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction
-from batchfeed.core.tracks import Track
+from batchfeed.core.tracks import FLOATS, Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
 # Two values, such as height and width, each one number for all rows or an array of one for each.
@@ -254,13 +254,30 @@ class Scene:
         size[:, 0], size[:, 1] = new_size
         if self.active is not None:
             size = self.update(self.size, size)
-        if self.transform is not None or objects.has_coordinates(self.columns):
+        flows = [track for track in self.tracks.values() if track.kind == "flow"]
+        if flows or self.transform is not None or objects.has_coordinates(self.columns):
             step = self.update(geometry.identity(len(self)), matrices())
             objects.move(self.columns, step, size)
+            for flow in flows:
+                self._move_vectors(flow, step)
             if self.transform is not None:
                 self.transform = geometry.compose(step, self.transform)
         for track in self.tracks.values():
             track.size = size
+
+    def _move_vectors(self, flow: Track, matrices: Floats) -> None:
+        """Optical flow holds displacements, which turn, mirror and scale with the picture."""
+        self.refuse(
+            (flow.channels != 2) | ~np.isin(flow.dtypes, FLOATS),
+            lambda row: ValueError(f"{flow.name!r} must be floats shaped (T, H, W, 2)"),
+        )
+        self.refuse(
+            np.abs(matrices[:, 2, :2]).max(axis=1) > 0,
+            lambda row: ValueError("optical flow cannot follow a perspective"),
+        )
+        linear = matrices[:, :2, :2].reshape(-1, 4)
+        with self.only(np.abs(linear - [1, 0, 0, 1]).max(axis=1) > 0):
+            self.emit(flow, "move_vectors", *linear.T)
 
     @property
     def visibility(self) -> Floats:
@@ -291,8 +308,6 @@ class Scene:
         objects.forget_notes(self.columns)
 
     def _check_alignment(self) -> None:
-        if any(kind_of(name) == "flow" for name in self.columns):
-            raise ValueError("optical flow cannot follow geometric ops")
         lead = self.lead
         for track in self.tracks.values():
             if track is not lead:

@@ -20,6 +20,7 @@ DTYPES = tuple(
     map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?"])
 )
 FLOAT32 = DTYPES.index(np.dtype("f4"))
+FLOATS = [number for number, dtype in enumerate(DTYPES) if dtype.kind == "f"]
 
 
 @dataclass

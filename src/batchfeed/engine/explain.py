@@ -45,7 +45,7 @@ def _stages(plan: Plan) -> Iterator[str]:
                 yield f"           view {name}:"
                 yield from (f"             {line}" for line in _stages(view))
             if not entry.views:
-                yield f"           {entry.op!r}{_where(entry)}"
+                yield f"           {entry.op!r}{_where(entry)}{_how(entry)}"
         for entry in stage.functions:
             yield f"Python   {entry.op.describe()}, for each sample{_where(entry)}"
         if stage.functions:
@@ -56,3 +56,7 @@ def _where(entry: Entry) -> str:
     return "".join(
         f", in {type(condition.choice).__name__}" for condition in entry.conditions[::-1]
     )
+
+
+def _how(entry: Entry) -> str:
+    return ": in NumPy, on the finished batch" if entry.op.in_numpy else ""

@@ -28,6 +28,8 @@ class Op(ABC):
     ends_boxes: ClassVar[bool] = False
     # How many other rows of the global batch each row needs; see `Scene.partners`.
     partners: ClassVar[int] = 0
+    # Whether it has pixels made early, to compute with them in NumPy. `explain()` says so.
+    in_numpy: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, scene: Scene, draws: Draws) -> None:
@@ -43,7 +45,7 @@ class Geometric(Op):
     """An op that moves pixels, and every annotation with them."""
 
     changes = SPATIAL
-    reads = frozenset({"image", "video", "boxes"})
+    reads = frozenset({"image", "video", "flow", "boxes"})
     conditional = True
 
 

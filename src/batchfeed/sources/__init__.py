@@ -3,6 +3,7 @@
 from batchfeed.sources.annotated import *  # noqa: F403
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
+from batchfeed.sources.clips import *  # noqa: F403
 from batchfeed.sources.combinators import Concat, Subset, split
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.records import *  # noqa: F403

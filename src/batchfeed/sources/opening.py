@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from batchfeed.core.errors import FormatError
-from batchfeed.sources import annotated, files, records, segmentation, small
+from batchfeed.sources import annotated, clips, files, records, segmentation, small
 from batchfeed.sources.base import Source
 from batchfeed.sources.look import Look
 from batchfeed.storage.listing import Path
@@ -16,6 +16,7 @@ _OPENERS = (
     *annotated.OPENERS,
     *small.OPENERS,
     *segmentation.OPENERS,
+    *clips.OPENERS,
     *files.OPENERS,
 )
 
