@@ -37,7 +37,8 @@ def test_visibility_is_measured_through_resizes_and_several_crops():
     ops = [CenterCrop(30), Resize(90), CenterCrop(60)]
     for least, kept in ((0.49, [0, 2, 3]), (0.51, [0, 3]), (1, [0, 3])):
         assert (
-            bf.apply([*ops, FilterBoxes(min_visibility=least)], SAMPLE)["labels"].tolist() == kept
+            bf.apply([*ops, FilterBoxes(2, min_visibility=least)], SAMPLE)["labels"].tolist()
+            == kept
         )
 
 
