@@ -1,0 +1,142 @@
+#include "codecs/flat_png.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "codecs/inflate_runs.h"
+#include "codecs/png.h"
+
+namespace batchfeed::png {
+namespace {
+
+constexpr size_t kPixelsPerByte = 32;  // with fewer, libpng is as quick
+constexpr size_t kWord = 8;
+
+uint32_t crc32(const uint8_t* data, size_t size) {
+  static constexpr auto kTable = [] {
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < 256; ++byte) {
+      uint32_t value = byte;
+      for (int bit = 0; bit < 8; ++bit) value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
+      table[byte] = value;
+    }
+    return table;
+  }();
+  uint32_t crc = ~0U;
+  for (size_t i = 0; i < size; ++i) crc = crc >> 8 ^ kTable[(crc ^ data[i]) & 0xFF];
+  return ~crc;
+}
+
+// The IDAT chunks end to end, or nothing unless the file is whole and all its checksums hold.
+std::vector<uint8_t> compressed_pixels(const Bytes& bytes) {
+  std::vector<uint8_t> joined;
+  for (size_t at = 8; at + 12 <= bytes.size;) {
+    const size_t size = big_endian32(bytes.data + at);
+    const uint8_t *name = bytes.data + at + 4, *body = name + 4;
+    if (size > bytes.size - at - 12 || crc32(name, 4 + size) != big_endian32(body + size)) break;
+    if (std::memcmp(name, "IEND", 4) == 0) return joined;
+    if (std::memcmp(name, "IDAT", 4) == 0) joined.insert(joined.end(), body, body + size);
+    at += 12 + size;
+  }
+  return {};
+}
+
+uint64_t word_at(const uint8_t* bytes) {
+  uint64_t word = 0;
+  std::memcpy(&word, bytes, kWord);
+  return word;
+}
+
+uint8_t paeth(int left, int up, int corner) {
+  const int to_left = std::abs(up - corner), to_up = std::abs(left - corner);
+  const int to_corner = std::abs(left + up - 2 * corner);
+  return to_left <= to_up && to_left <= to_corner ? left : to_up <= to_corner ? up : corner;
+}
+
+// Adds `predict(left, up, corner)` to each byte. A word of zeros, where the neighbours are all
+// alike, is that value again under every predictor.
+template <class Predict>
+void unfilter_with(uint8_t* row, const uint8_t* above, size_t size, Predict predict) {
+  uint8_t left = 0, corner = 0;
+  for (size_t x = 0; x < size;) {
+    const uint64_t same = left * 0x0101010101010101ULL;
+    if (corner == left) {
+      for (; x + kWord <= size && word_at(row + x) == 0 && word_at(above + x) == same; x += kWord) {
+        std::memcpy(row + x, &same, kWord);
+      }
+    }
+    for (const size_t end = std::min(x + kWord, size); x < end; ++x) {
+      row[x] = left = row[x] + predict(left, above[x], corner);
+      corner = above[x];
+    }
+  }
+}
+
+bool unfilter(int filter, uint8_t* row, const uint8_t* above, size_t size) {
+  switch (filter) {
+    case 0: return true;
+    case 1: unfilter_with(row, above, size, [](int left, int, int) { return left; }); return true;
+    case 2:
+      for (size_t x = 0; x < size; ++x) row[x] += above[x];
+      return true;
+    case 3:
+      unfilter_with(row, above, size, [](int left, int up, int) { return (left + up) / 2; });
+      return true;
+    case 4:
+      unfilter_with(row, above, size, [](int left, int up, int c) { return paeth(left, up, c); });
+      return true;
+    default: return false;
+  }
+}
+
+// Spreads pixels of 1, 2 or 4 bits over bytes. It writes up to a word past the end of each row.
+void unpack(const Image& packed, size_t row_size, int depth, const Image& to) {
+  const size_t per_byte = 8 / depth;
+  std::array<std::array<uint8_t, kWord>, 256> spread{};
+  for (size_t byte = 0; byte < 256; ++byte) {
+    for (size_t i = 0; i < per_byte; ++i) {
+      spread[byte][i] = byte >> (8 - depth * (i + 1)) & ((1 << depth) - 1);
+    }
+  }
+  for (int y = 0; y < to.height; ++y) {
+    const uint8_t* from = packed.row(y);
+    uint8_t* row = to.row(y);
+    for (size_t x = 0; x < row_size; ++x) std::memcpy(row + x * per_byte, &spread[from[x]], kWord);
+  }
+}
+
+}  // namespace
+
+std::optional<Image> decode_flat(const Bytes& bytes, Scratch& scratch) {
+  constexpr size_t kMethods = 26;  // of compression, filtering and interlacing, a byte each
+  const Header header = read_header(bytes);
+  const int depth = header.depth;
+  const Shape shape{static_cast<int>(header.height), static_cast<int>(header.width), 1};
+  if (!header.one_band() || depth < 1 || 8 % depth != 0 ||
+      std::memcmp(bytes.data + kMethods, "\0\0\0", 3) != 0 ||
+      shape.bytes() < kPixelsPerByte * bytes.size) {
+    return {};
+  }
+  const std::vector<uint8_t> compressed = compressed_pixels(bytes);
+
+  // A row of zeros, the rows with their filter's number before each, and room to unpack them.
+  const size_t row_size = (shape.row_bytes() * depth + 7) / 8, stride = row_size + 1;
+  const size_t stored = stride * shape.height,
+               total = stride + stored + (depth < 8) * shape.bytes();
+  uint8_t* memory = scratch.reserve(total);
+  std::memset(memory, 0, stride);
+  if (!inflate_runs(compressed.data(), compressed.size(), memory + stride, stored)) return {};
+  const Image image{shape, memory + stride + 1, stride, memory + total + Scratch::kSlack};
+  for (int y = 0; y < shape.height; ++y) {
+    uint8_t* row = image.row(y);
+    if (!unfilter(row[-1], row, row - stride, row_size)) return {};
+  }
+  if (depth == 8) return image;
+  const Image unpacked{shape, memory + stride + stored, shape.row_bytes(), image.end};
+  unpack(image, row_size, depth, unpacked);
+  return unpacked;
+}
+
+}  // namespace batchfeed::png
