@@ -40,6 +40,19 @@ Out<T> new_array(std::initializer_list<size_t> shape) {
   return Out<T>(data, shape, owner);
 }
 
+// A NumPy array that takes over the memory of `values`.
+template <class T>
+Out<T> as_array(std::vector<T>&& values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  const nb::capsule owner(
+      kept, [](void* memory) noexcept { delete static_cast<std::vector<T>*>(memory); });
+  kept->reserve(1);  // NumPy wants an address even for no values
+  return Out<T>(kept->data(), {kept->size()}, owner);
+}
+
+// Paths may hold bytes that are not UTF-8, so Python's own rule encodes them.
+std::string encoded_path(nb::handle path);
+
 DType dtype_of(nb::dlpack::dtype dtype);
 
 // A column of byte strings.

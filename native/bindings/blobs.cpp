@@ -1,18 +1,19 @@
+#include <algorithm>
 #include <cstring>
 
 #include "bindings/bindings.h"
 #include "io/file.h"
 
 namespace batchfeed::bindings {
-namespace {
 
-// Paths may hold bytes that are not UTF-8, so Python's own rule encodes them.
 std::string encoded_path(nb::handle path) {
   PyObject* result = nullptr;
   if (PyUnicode_FSConverter(path.ptr(), static_cast<void*>(&result)) == 0) throw nb::python_error();
   const auto bytes = nb::steal<nb::bytes>(result);
   return {bytes.c_str(), bytes.size()};
 }
+
+namespace {
 
 std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t limit, bool clip) {
   std::vector<std::string> names;
@@ -51,6 +52,60 @@ Blobs concat(const std::vector<const Blobs*>& parts) {
   return result;
 }
 
+Out<int64_t> lengths(const Blobs& blobs) {
+  Out<int64_t> result = new_array<int64_t>({blobs.items.size()});
+  int64_t* to = result.data();
+  for (const Bytes& bytes : blobs.items) *to++ = static_cast<int64_t>(bytes.size);
+  return result;
+}
+
+Blobs slices(const Blobs& blobs, const In<int64_t>& starts, const In<int64_t>& stops) {
+  require(starts.size() == blobs.items.size() && stops.size() == starts.size(),
+          "each row needs a start and a stop");
+  Blobs result = blobs;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    Bytes& bytes = result.items[i];
+    require(0 <= starts(i) && starts(i) <= stops(i) && static_cast<size_t>(stops(i)) <= bytes.size,
+            "a slice is out of range");
+    bytes.data += starts(i);
+    bytes.size = stops(i) - starts(i);
+  }
+  return result;
+}
+
+Out<uint8_t> joined(const Blobs& blobs, Lane& lane) {
+  std::vector<size_t> starts{0};
+  for (const Bytes& bytes : blobs.items) starts.push_back(starts.back() + bytes.size);
+  Out<uint8_t> result = new_array<uint8_t>({starts.back()});
+  const auto copy = [&, to = result.data()](size_t row) {
+    std::copy_n(blobs.items[row].data, blobs.items[row].size, to + starts[row]);
+  };
+  // A small copy takes less time than getting the GIL back can.
+  if (starts.back() > size_t{4} << 20) {
+    run_rows(lane, Phase::read, blobs.items.size(), copy);
+  } else {
+    for (size_t row = 0; row < blobs.items.size(); ++row) copy(row);
+  }
+  return result;
+}
+
+nb::list to_list(const Blobs& blobs) {
+  nb::list result;
+  for (const Bytes& bytes : blobs.items) result.append(nb::bytes(bytes.data, bytes.size));
+  return result;
+}
+
+nb::list texts(const Blobs& blobs) {
+  nb::list result;
+  for (const Bytes& bytes : blobs.items) {
+    PyObject* text = PyUnicode_DecodeUTF8(reinterpret_cast<const char*>(bytes.data),
+                                          static_cast<Py_ssize_t>(bytes.size), "surrogateescape");
+    if (text == nullptr) throw nb::python_error();
+    result.append(nb::steal(text));
+  }
+  return result;
+}
+
 }  // namespace
 
 const Registration registration([](nb::module_& module) {
@@ -63,6 +118,11 @@ const Registration registration([](nb::module_& module) {
              return nb::bytes(bytes.data, bytes.size);
            })
       .def("take", take, nb::arg("rows").noconvert())
+      .def("lengths", lengths)
+      .def("slices", slices, nb::arg("starts").noconvert(), nb::arg("stops").noconvert())
+      .def("joined", joined)
+      .def("tolist", to_list)
+      .def("texts", texts)
       .def_static("concat", concat);
   module.def("read_files", read_files);
 });

@@ -2,6 +2,7 @@
 #include "bindings/bindings.h"
 #include "codecs/jpeg.h"
 #include "codecs/png.h"
+#include "io/inflate.h"
 #include "kernels/kernels.h"
 
 NB_MODULE(_native, module) {
@@ -16,6 +17,7 @@ NB_MODULE(_native, module) {
   };
   module.attr("JPEG") = text(jpeg::version());
   module.attr("PNG") = text(png::version());
+  module.attr("ZLIB") = text(zlib_library());
   module.attr("SIMD") = text(kernels().name);
 
   for (const auto* entry = Registration::first; entry; entry = entry->next) entry->bind(module);

@@ -42,15 +42,21 @@ Bytes File::read(int64_t offset, int64_t length) const {
   require(offset >= 0 && length >= 0, "an extent cannot be negative");
   if (length > size_ - offset) throw cut_short(size_, offset + length);
   Bytes bytes;
-  uint8_t* memory = bytes.allocate(length);
-  for (int64_t done = 0; done < length;) {
-    const ssize_t count = pread(descriptor_, memory + done, length - done, offset + done);
+  const auto done = static_cast<int64_t>(read_into(bytes.allocate(length), offset, length));
+  if (done < length) throw cut_short(offset + done, offset + length);
+  return bytes;
+}
+
+size_t File::read_into(uint8_t* to, int64_t offset, size_t length) const {
+  size_t done = 0;
+  while (done < length) {
+    const ssize_t count = pread(descriptor_, to + done, length - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw system_fault(errno);
-    if (count == 0) throw cut_short(offset + done, offset + length);
+    if (count == 0) break;
     done += count;
   }
-  return bytes;
+  return done;
 }
 
 }  // namespace batchfeed

@@ -20,6 +20,9 @@ class File {
   // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
   Bytes read(int64_t offset, int64_t length) const;
 
+  // Up to `length` bytes from `offset`; fewer only at the end of the file.
+  size_t read_into(uint8_t* to, int64_t offset, size_t length) const;
+
  private:
   int descriptor_;
   int64_t size_ = 0;

@@ -13,6 +13,7 @@ _Integers: TypeAlias = NDArray[np.int64]
 
 JPEG: str | None  # libjpeg-turbo's version, if it is built in
 PNG: str | None  # libpng's
+ZLIB: str | None  # zlib's
 SIMD: str  # "avx2" or "portable"
 
 class Cancelled(BaseException): ...
@@ -53,6 +54,14 @@ class Blobs:
     def __len__(self) -> int: ...
     def __getitem__(self, row: int, /) -> bytes: ...
     def take(self, rows: _Integers) -> Blobs: ...
+    def lengths(self) -> _Integers: ...
+    def slices(self, starts: _Integers, stops: _Integers) -> Blobs:
+        """A part of each row, without copying."""
+    def joined(self, lane: Lane, /) -> NDArray[np.uint8]:
+        """A copy of all rows, end to end."""
+    def tolist(self) -> list[bytes]: ...
+    def texts(self) -> list[str]:
+        """Each row as UTF-8, with surrogates for the bytes that are not."""
     @staticmethod
     def concat(parts: Sequence[Blobs], /) -> Blobs: ...
 
@@ -60,6 +69,67 @@ def read_files(
     lane: Lane, paths: list[str] | list[os.PathLike[str]], limit: int, clip: bool, /
 ) -> tuple[Blobs, _Faults]:
     """Read whole files. One of over `limit` bytes is cut there if `clip`, and a fault if not."""
+
+class Scan:
+    """One pass over a "tfrecord", "recordio" or "tar" file, which finds its entries."""
+
+    def __init__(self, path: str, format: str, /) -> None: ...
+    def run(self, lane: Lane, /) -> _Faults: ...
+    @property
+    def progress(self) -> int:
+        """The bytes of the file that are done. Any thread may ask."""
+    def take_entries(
+        self,
+    ) -> tuple[_Integers, NDArray[np.uint32], list[tuple[int, str]], bytes, bytes]:
+        """Offsets, lengths, (entry, cause) for the damaged ones, names and a tar's comment.
+
+        A damaged entry has length 0. Each name ends in NUL.
+        """
+    def take_restarts(self) -> tuple[_Integers, NDArray[np.uint8]]:
+        """The restart points of a compressed file, three numbers each, and their windows."""
+
+class Shards:
+    """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`."""
+
+    def __init__(
+        self, paths: list[str], firsts: _Integers, points: _Integers, windows: NDArray[np.uint8]
+    ) -> None: ...
+    def read(
+        self, lane: Lane, files: _Integers, offsets: _Integers, lengths: _Integers
+    ) -> tuple[Blobs, _Faults]: ...
+
+def masked_crc(data: bytes, /) -> int:
+    """The CRC-32C of `data`, as TFRecord files store it."""
+
+def portable_crc32c(data: bytes, /) -> int:
+    """The plain CRC-32C, computed as on a CPU without an instruction for it."""
+
+def unframe(lane: Lane, format: str, frames: Blobs, /) -> tuple[Blobs, _Faults]:
+    """The checked payloads of whole "tfrecord" or "recordio" records."""
+
+_Values: TypeAlias = tuple[
+    _Integers, NDArray[np.uint8], _Integers, Blobs, NDArray[np.float32], _Integers
+]
+
+def parse_examples(
+    lane: Lane, frames: Blobs, names: Sequence[tuple[bytes, bool]], strict: bool, /
+) -> tuple[list[_Values], _Faults]:
+    """The values of each (name, is a feature list) in whole TFRecord records.
+
+    They are: the steps of each row (0 or 1 for a plain feature), the kind and the value count of
+    each step, and all bytes, floats and integers. If `strict`, any other name is a fault.
+    """
+
+def example_names(frames: Blobs, /) -> list[tuple[bytes, bool]]:
+    """The sorted names in whole TFRecord records, leaving out the damaged records."""
+
+def untar(
+    lane: Lane, runs: Blobs, columns: dict[str, int], count: int, /
+) -> tuple[list[Blobs], Blobs, list[tuple[int, int]], _Faults]:
+    """Deal runs of tar members into `count` columns by extension, and give each run's name.
+
+    The extension "*" takes any member. The third result is (row, column) for each that is absent.
+    """
 
 class Pictures:
     """The inputs of `render`, one for each row."""

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <map>
+
+#include "bindings/bindings.h"
+#include "records/crc32c.h"
+#include "records/example.h"
+#include "records/recordio.h"
+#include "records/scan.h"
+#include "records/tar.h"
+#include "records/tfrecord.h"
+
+namespace batchfeed::bindings {
+namespace {
+
+const uint8_t* data_of(const nb::bytes& bytes) { return static_cast<const uint8_t*>(bytes.data()); }
+
+std::string_view view_of(const Bytes& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data), bytes.size};
+}
+
+std::pair<Blobs, Faults> unframe(Lane& lane, const std::string& format, const Blobs& frames) {
+  const Framing framing = framing_named(format);
+  require(framing != Framing::tar, "a tar has no payloads");
+  const auto payload = framing == Framing::tfrecord ? tfrecord::payload : recordio::payload;
+  Blobs blobs{std::vector<Bytes>(frames.items.size())};
+  Faults faults = run_rows(lane, Phase::read, frames.items.size(),
+                           [&](size_t row) { blobs.items[row] = payload(frames.items[row]); });
+  return {std::move(blobs), std::move(faults)};
+}
+
+// One feature of all rows.
+struct Values {
+  std::vector<int64_t> steps, counts, integers;
+  std::vector<uint8_t> kinds;
+  std::vector<float> floats;
+  Blobs bytes;
+};
+
+void distribute(const example::Parsed& parsed, const Bytes& frame, size_t row,
+                std::vector<Values>& columns) {
+  const std::string_view* bytes = parsed.bytes.data();
+  const float* floats = parsed.floats.data();
+  const int64_t* integers = parsed.integers.data();
+  for (const example::Step& step : parsed.steps) {
+    Values& values = columns[step.column];
+    ++values.steps[row];
+    values.kinds.push_back(static_cast<uint8_t>(step.kind));
+    values.counts.push_back(static_cast<int64_t>(step.count));
+    if (step.kind == example::Kind::floats) {
+      values.floats.insert(values.floats.end(), floats, floats + step.count);
+      floats += step.count;
+    } else if (step.kind == example::Kind::integers) {
+      values.integers.insert(values.integers.end(), integers, integers + step.count);
+      integers += step.count;
+    } else {
+      for (size_t i = 0; i < step.count; ++i, ++bytes) {
+        values.bytes.items.push_back(
+            {frame.owner, reinterpret_cast<const uint8_t*>(bytes->data()), bytes->size()});
+      }
+    }
+  }
+}
+
+std::pair<nb::list, Faults> parse_examples(Lane& lane, const Blobs& frames,
+                                           const std::vector<std::pair<nb::bytes, bool>>& wanted,
+                                           bool strict) {
+  std::vector<example::Name> names;
+  names.reserve(wanted.size());
+  for (const auto& [name, is_list] : wanted)
+    names.emplace_back(std::string(name.c_str(), name.size()), is_list);
+  const example::Parser parser(std::move(names), strict);
+  const size_t rows = frames.items.size();
+  std::vector<example::Parsed> parsed(rows);
+  Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
+    parsed[row] = parser.parse(view_of(tfrecord::payload(frames.items[row])));
+  });
+
+  std::vector<Values> columns(wanted.size());
+  for (Values& values : columns) values.steps.resize(rows);
+  for (size_t row = 0; row < rows; ++row) distribute(parsed[row], frames.items[row], row, columns);
+  nb::list results;
+  for (Values& values : columns) {
+    results.append(
+        nb::make_tuple(as_array(std::move(values.steps)), as_array(std::move(values.kinds)),
+                       as_array(std::move(values.counts)), std::move(values.bytes),
+                       as_array(std::move(values.floats)), as_array(std::move(values.integers))));
+  }
+  return {std::move(results), std::move(faults)};
+}
+
+nb::list example_names(const Blobs& frames) {
+  std::vector<example::Name> names;
+  for (const Bytes& frame : frames.items) {
+    const size_t before = names.size();
+    try {
+      example::list_names(view_of(tfrecord::payload(frame)), names);
+    } catch (const BadSample&) {
+      names.resize(before);
+    }
+  }
+  std::sort(names.begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  nb::list results;
+  for (const auto& [name, is_list] : names)
+    results.append(nb::make_tuple(nb::bytes(name.data(), name.size()), is_list));
+  return results;
+}
+
+using Extensions = std::map<std::string, size_t>;
+
+// WebDataset's rule: the extension is all after the first dot of the last part, in lower case.
+// Gives the length of the stem.
+size_t split_name(const std::string& name, std::string& extension) {
+  const size_t dot = std::min(name.find('.', name.rfind('/') + 1), name.size());
+  extension = name.substr(std::min(dot + 1, name.size()));
+  for (char& letter : extension) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return dot;
+}
+
+void deal_members(const Bytes& run, const Extensions& extensions, size_t row,
+                  std::vector<Blobs>& columns, Bytes& name) {
+  const bool takes_any = extensions.count("*") != 0;
+  const std::vector<tar::Member> members = tar::members(run);
+  if (members.empty()) throw BadSample("its header has changed since the file was indexed");
+  std::string extension;
+  const std::string& first = members.front().name;
+  const size_t stem = takes_any ? first.size() : split_name(first, extension);
+  std::copy_n(first.begin(), stem, name.allocate(stem));
+  for (const tar::Member& member : members) {
+    // Hidden files and the like may lie between a sample's members.
+    if (!takes_any && (split_name(member.name, extension) != stem ||
+                       member.name.compare(0, stem, first, 0, stem) != 0))
+      continue;
+    const auto found = extensions.find(takes_any ? "*" : extension);
+    if (found == extensions.end() || found->second >= columns.size()) continue;
+    if (!member.is_file)
+      throw BadSample(
+          "a member is a link or a special file; pack the archive with --dereference "
+          "--hard-dereference");
+    Bytes& place = columns[found->second].items[row];
+    if (place.data != nullptr) throw BadSample("two of its members give the same field");
+    place = member.data;
+  }
+}
+
+nb::tuple untar(Lane& lane, const Blobs& runs, const nb::dict& wanted, size_t count) {
+  Extensions extensions;
+  for (const auto& [extension, column] : wanted)
+    extensions[encoded_path(extension)] = nb::cast<size_t>(column);
+  const size_t rows = runs.items.size();
+  Blobs names{std::vector<Bytes>(rows)};
+  std::vector<Blobs> columns(count, names);
+  Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
+    deal_members(runs.items[row], extensions, row, columns, names.items[row]);
+  });
+  std::vector<std::pair<size_t, size_t>> gaps;
+  for (size_t column = 0; column < count; ++column) {
+    for (size_t row = 0; row < rows; ++row) {
+      if (columns[column].items[row].data == nullptr) gaps.emplace_back(row, column);
+    }
+  }
+  return nb::make_tuple(std::move(columns), std::move(names), gaps, faults);
+}
+
+}  // namespace
+
+const Registration registration([](nb::module_& module) {
+  module.def("masked_crc", [](const nb::bytes& data) {
+    return tfrecord::masked_crc(data_of(data), data.size());
+  });
+  module.def("portable_crc32c",
+             [](const nb::bytes& data) { return portable_crc32c(data_of(data), data.size()); });
+  module.def("unframe", unframe);
+  module.def("parse_examples", parse_examples);
+  module.def("example_names", example_names);
+  module.def("untar", untar);
+});
+
+}  // namespace batchfeed::bindings

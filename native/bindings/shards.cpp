@@ -1,0 +1,108 @@
+#include "io/shards.h"
+
+#include <atomic>
+
+#include "bindings/bindings.h"
+#include "records/scan.h"
+
+namespace batchfeed::bindings {
+namespace {
+
+struct Scan {
+  Scan(nb::handle path, const std::string& format)
+      : path(encoded_path(path)), framing(framing_named(format)) {}
+
+  std::string path;
+  Framing framing;
+  std::atomic<int64_t> progress{0};
+  Scanned result;
+};
+
+Faults run_scan(Scan& scan, Lane& lane) {
+  return run_rows(lane, Phase::read, 1, [&](size_t) {
+    scan.result = scan_file(scan.path, scan.framing, [&](int64_t done) {
+      scan.progress = done;
+      if (lane.cancelled) throw Cancelled();
+    });
+  });
+}
+
+nb::tuple take_entries(Scan& scan) {
+  Entries entries = std::move(scan.result.entries);
+  return nb::make_tuple(as_array(std::move(entries.offsets)), as_array(std::move(entries.lengths)),
+                        entries.damage, nb::bytes(entries.names.data(), entries.names.size()),
+                        nb::bytes(entries.comment.data(), entries.comment.size()));
+}
+
+nb::tuple take_restarts(Scan& scan) {
+  Restarts restarts = std::move(scan.result.restarts);
+  std::vector<int64_t> numbers;
+  for (const RestartPoint& point : restarts.points) {
+    numbers.insert(numbers.end(), {point.content, point.bit, point.window});
+  }
+  return nb::make_tuple(as_array(std::move(numbers)), as_array(std::move(restarts.windows)));
+}
+
+// Shards, with the arrays that they borrow.
+struct BoundShards {
+  In<int64_t> firsts, points;
+  In<uint8_t> windows;
+  Shards shards;
+};
+
+void check_points(const RestartPoint* first, const RestartPoint* stop, size_t window_bytes) {
+  require(first == stop || (first->content == 0 && first->window >= 0),
+          "a file's first point is wrong");
+  for (const RestartPoint* point = first; point != stop; ++point) {
+    const bool follows = point == first ||
+                         (point->content >= point[-1].content && point->window >= point[-1].window);
+    require(follows && point->bit >= 0 && static_cast<size_t>(point->window) <= window_bytes,
+            "a restart point is out of range");
+  }
+}
+
+void make_shards(BoundShards* self, const nb::list& paths, const In<int64_t>& firsts,
+                 const In<int64_t>& points, const In<uint8_t>& windows) {
+  static_assert(sizeof(RestartPoint) == 3 * sizeof(int64_t));
+  const auto* table = reinterpret_cast<const RestartPoint*>(points.data());
+  std::vector<std::string> names;
+  for (const nb::handle path : paths) names.push_back(encoded_path(path));
+  require(firsts.size() == names.size() + 1 && firsts(0) == 0, "each file needs its first point");
+  for (size_t i = 0; i < names.size(); ++i) {
+    require(firsts(i) <= firsts(i + 1) && static_cast<size_t>(firsts(i + 1)) <= points.size() / 3,
+            "a file's points are out of range");
+    check_points(table + firsts(i), table + firsts(i + 1), windows.size());
+  }
+  new (self) BoundShards{
+      firsts, points, windows, {std::move(names), firsts.data(), table, windows.data()}};
+}
+
+std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const In<int64_t>& files,
+                                      const In<int64_t>& offsets, const In<int64_t>& lengths) {
+  require(offsets.size() == files.size() && lengths.size() == files.size(),
+          "extents differ in length");
+  Blobs blobs{std::vector<Bytes>(files.size())};
+  Faults faults = run_rows(lane, Phase::read, files.size(), [&](size_t row) {
+    blobs.items[row] = self.shards.read(files(row), offsets(row), lengths(row));
+  });
+  return {std::move(blobs), std::move(faults)};
+}
+
+}  // namespace
+
+const Registration registration([](nb::module_& module) {
+  nb::class_<Scan>(module, "Scan")
+      .def(nb::init<nb::handle, const std::string&>())
+      .def("run", run_scan)
+      .def_prop_ro("progress", [](const Scan& scan) { return scan.progress.load(); })
+      .def("take_entries", take_entries)
+      .def("take_restarts", take_restarts);
+
+  nb::class_<BoundShards>(module, "Shards")
+      .def("__init__", make_shards, nb::arg("paths"), nb::arg("firsts").noconvert(),
+           nb::arg("points").noconvert(), nb::arg("windows").noconvert())
+      .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
+           nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
+});
+
+}  // namespace batchfeed::bindings

@@ -1,0 +1,99 @@
+#include "io/shards.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/errors.h"
+#include "io/recent.h"
+
+namespace batchfeed {
+namespace {
+
+// Small extents share their span with many others, so the span is kept for them.
+constexpr int64_t kSmallExtent = 32 << 10;
+constexpr int64_t kLargestKeptSpan = 32 << 20;
+constexpr size_t kSpanBudget = size_t{256} << 20;
+
+size_t open_file_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 8, 1, 64);
+}
+
+std::atomic<uint64_t> instances{0};
+
+}  // namespace
+
+Shards::Shards(std::vector<std::string> paths, const int64_t* firsts, const RestartPoint* points,
+               const uint8_t* windows)
+    : identity_(instances++),
+      open_limit_(open_file_limit()),
+      paths_(std::move(paths)),
+      firsts_(firsts),
+      points_(points),
+      windows_(windows) {
+  // Made here, and not by a worker in whose midst another thread might fork.
+  Recent<File>::shared();
+  Recent<Bytes>::shared();
+}
+
+Shards::~Shards() {
+  Recent<File>::shared().forget(identity_);
+  Recent<Bytes>::shared().forget(identity_);
+}
+
+Bytes Shards::read(int64_t file, int64_t offset, int64_t length) const {
+  require(file >= 0 && static_cast<size_t>(file) < paths_.size(), "there is no such file");
+  require(offset >= 0 && length >= 0, "an extent cannot be negative");
+  if (firsts_[file] == firsts_[file + 1]) return opened(file)->read(offset, length);
+  return inflated(file, offset, length);
+}
+
+std::shared_ptr<const File> Shards::opened(int64_t file) const {
+  auto& files = Recent<File>::shared();
+  auto found = files.find({identity_, file});
+  if (!found) {
+    found = std::make_shared<const File>(paths_[file]);
+    files.keep({identity_, file}, found, 1, open_limit_);
+  }
+  return found;
+}
+
+Bytes Shards::inflated(int64_t file, int64_t offset, int64_t length) const {
+  const RestartPoint* last = points_ + firsts_[file + 1] - 1;
+  if (length > last->content - offset) {
+    throw BadSample("the content ends at byte " + std::to_string(last->content));
+  }
+  const auto is_before = [](int64_t at, const RestartPoint& point) { return at < point.content; };
+  const RestartPoint* next = std::upper_bound(points_ + firsts_[file], last, offset, is_before);
+  Bytes bytes;
+  uint8_t* to = bytes.allocate(length);
+  for (int64_t done = 0; done < length; ++next) {
+    const RestartPoint* point = next - 1;
+    const int64_t size = next->content - point->content, skip = offset + done - point->content;
+    const int64_t count = std::min(length - done, size - skip);
+    if (size <= kLargestKeptSpan && length <= std::max(kSmallExtent, size / 4)) {
+      std::copy_n(whole_span(file, point)->data + skip, count, to + done);
+    } else {
+      inflate_span(*opened(file), point, windows_, skip, to + done, count);
+    }
+    done += count;
+  }
+  return bytes;
+}
+
+std::shared_ptr<const Bytes> Shards::whole_span(int64_t file, const RestartPoint* point) const {
+  auto& spans = Recent<Bytes>::shared();
+  const Recent<Bytes>::Key key{identity_, point - points_};
+  if (auto found = spans.find(key)) return found;
+  const size_t size = point[1].content - point[0].content;
+  const auto span = std::make_shared<Bytes>();
+  inflate_span(*opened(file), point, windows_, 0, span->allocate(size), size);
+  constexpr size_t kBookkeeping = 256;
+  spans.keep(key, span, size + kBookkeeping, kSpanBudget);
+  return span;
+}
+
+}  // namespace batchfeed

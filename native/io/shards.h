@@ -1,0 +1,36 @@
+// Reading extents of many files, plain or compressed, with few descriptors.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/inflate.h"
+
+namespace batchfeed {
+
+class Shards {
+ public:
+  // File i has the points [firsts[i], firsts[i + 1]), none if it is plain. The arrays are borrowed.
+  Shards(std::vector<std::string> paths, const int64_t* firsts, const RestartPoint* points,
+         const uint8_t* windows);
+  ~Shards();
+  Shards(const Shards&) = delete;
+  Shards& operator=(const Shards&) = delete;
+
+  // Exactly `length` bytes of a file's content. Any thread may call it. Throws BadSample.
+  Bytes read(int64_t file, int64_t offset, int64_t length) const;
+
+ private:
+  std::shared_ptr<const File> opened(int64_t file) const;
+  Bytes inflated(int64_t file, int64_t offset, int64_t length) const;
+  std::shared_ptr<const Bytes> whole_span(int64_t file, const RestartPoint* point) const;
+
+  uint64_t identity_;  // in the stores that all instances share
+  size_t open_limit_;
+  std::vector<std::string> paths_;
+  const int64_t* firsts_;
+  const RestartPoint* points_;
+  const uint8_t* windows_;
+};
+
+}  // namespace batchfeed

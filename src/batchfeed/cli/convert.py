@@ -1,0 +1,48 @@
+"""Write a data set as TFRecord or tar shards."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+
+import batchfeed as bf
+from batchfeed.cli.terminal import at_least, printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a folder, a file or a quoted glob, as bf.open takes")
+    add("out", metavar="OUT", help="the folder for the shards")
+    add("--format", choices=("tfrecord", "tar"), default="tfrecord", help="default: %(default)s")
+    add("--split", metavar="NAME", help="the split to read, where SOURCE has several")
+    add("--shards", type=at_least(1), metavar="N", help="default: one for about each 128 MB")
+    add("--prefix", default="data", metavar="NAME", help="of the file names (default: %(default)s)")
+    add("--compression", choices=("gzip", "zlib"), help="default: none, which reads fastest")
+    add("--fields", nargs="+", metavar="FIELD", help="default: all")
+    add("--shuffle", action="store_true", help="store the samples in a random order")
+    add("--seed", type=at_least(0), default=0, metavar="N", help="of that order")
+    add("--overwrite", action="store_true", help="delete the shards in OUT that have this prefix")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        source = bf.open(
+            arguments.source, **({"split": arguments.split} if arguments.split else {})
+        )
+    except TypeError as error:
+        if "split" not in str(error):
+            raise
+        raise ValueError(f"{arguments.source} has no splits to choose from") from None
+    options = ("shards", "prefix", "compression", "fields", "shuffle", "seed", "overwrite")
+    paths = bf.writers.write_shards(
+        source, arguments.out, arguments.format, **{o: getattr(arguments, o) for o in options}
+    )
+    size = sum(map(os.path.getsize, paths))
+    if arguments.json:
+        report = {"source": repr(source), "format": arguments.format, "samples": len(source)}
+        print(json.dumps(report | {"bytes": size, "shards": paths}, indent=2))
+    else:
+        shards = f"{len(paths)} shard{'s' * (len(paths) > 1)} of {size / 1e6:,.1f} MB"
+        print(printable(f"wrote {len(source):,} samples to {arguments.out}: {shards} in all"))
+    return 0

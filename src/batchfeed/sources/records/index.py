@@ -1,0 +1,205 @@
+"""Where each record of a set of files lies: 12 bytes a record, found once and cached."""
+
+from __future__ import annotations
+
+import copy
+import json
+import logging
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from batchfeed import _native
+from batchfeed.core.columns import offsets_of
+from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.storage.derived import derived
+from batchfeed.storage.extents import Extents, Shards, restart_arrays
+from batchfeed.storage.files import version_of
+from batchfeed.storage.scanning import Entries, scan_files
+
+_LOG = logging.getLogger("batchfeed")
+_VERSION = 1  # of the cached arrays, and of the facts that the formats keep in them
+_LONG_SPAN = 64 << 20
+_NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
+
+# JSON values that a format wants to know without reading a shard again.
+Facts: TypeAlias = dict[str, Any]
+
+
+class RecordIndex:
+    """The records of some files, numbered in stored order.
+
+    A damaged stretch of a file is a record too, and reading it fails. Thus a run decides for
+    itself whether to stop there or go on, and all ranks agree on the length.
+    """
+
+    def __init__(self, paths: list[str], arrays: Mapping[str, Array]) -> None:
+        self.shards = Shards(paths, arrays)
+        self.starts: Integers = arrays["starts"]  # the first record of each file
+        self.identity: Any = None  # subject and version, for other cached arrays about this set
+        self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
+        notes = json.loads(arrays["notes"].tobytes())
+        self.facts: Facts = notes["facts"]
+        # A cause holds for its record, and for the damaged ones that follow without their own.
+        self._damage: list[tuple[int, str]] = [tuple(pair) for pair in notes["damage"]]
+
+    @classmethod
+    def open(
+        cls,
+        paths: list[str],
+        framing: str,
+        *,
+        arrange: Callable[[list[Entries]], Facts] | None = None,
+        probe: Callable[[RecordIndex], Facts] | None = None,
+        options: Any = None,
+        companions: Sequence[str] = (),
+    ) -> RecordIndex:
+        """The cached index, or a new one if any file has changed.
+
+        Args:
+            paths: The files.
+            framing: "tfrecord", "recordio" or "tar".
+            arrange: Changes the scanned entries, in place, into the records.
+            probe: Learns facts by reading records.
+            options: JSON values on which those two depend.
+            companions: Other files on which they depend.
+        """
+        versions = [version_of(path) for path in (*paths, *companions)]
+
+        def build() -> dict[str, Array]:
+            files = scan_files(paths, [size for size, _ in versions[: len(paths)]], framing)
+            _check_scans(files, framing)
+            facts = arrange(files) if arrange else {}
+            arrays, damage = _joined(files)
+            files.clear()
+            if probe:
+                facts |= probe(cls(paths, arrays | _notes(facts, damage)))
+            return arrays | _notes(facts, damage)
+
+        subject = [framing, paths, options, companions]
+        index = cls(paths, derived(f"records-{_VERSION}", subject, versions, build))
+        index.identity = (subject, versions)
+        if damage := index.damage():
+            _LOG.warning("%s (damaged places in this set: %d)", damage[0], len(damage))
+        return index
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def only(self, kept: Flags) -> RecordIndex:
+        """The marked records, which must include the damaged ones."""
+        index, places = copy.copy(self), offsets_of(kept)
+        index.starts = places[self.starts]
+        index._offsets, index._lengths = self._offsets[kept], self._lengths[kept]
+        index._damage = [(int(places[record]), cause) for record, cause in self._damage]
+        return index
+
+    def files_of(self, indices: Integers) -> Integers:
+        return np.searchsorted(self.starts, indices, "right") - 1
+
+    def keys(self, indices: Integers) -> list[str]:
+        files, paths = self.files_of(indices), self.shards.paths
+        pairs = zip(files.tolist(), (indices - self.starts[files]).tolist(), strict=True)
+        return [f"{paths[file]}#{number}" for file, number in pairs]
+
+    def damage(self) -> list[str]:
+        return [f"{self._place(index, os.fspath)}: {cause}" for index, cause in self._damage]
+
+    def sample(self, count: int, budget: int) -> _native.Blobs:
+        """Some readable records: all if they are few, else the first and others evenly spread."""
+        mean = max(int(self._lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
+        count = min(len(self), count, max(budget // mean, 8))
+        # Neighbours share their compressed span, so they are taken in runs.
+        run = max(count // 64, 1)
+        firsts = np.linspace(0, len(self) - run, -(-count // run)).round().astype(np.int64)
+        firsts = np.concatenate([firsts, self.starts[:-1][:4]])
+        indices = np.unique(firsts[:, None] + np.arange(run))
+        indices = np.arange(count) if count == len(self) else indices[indices < len(self)]
+        blobs, causes = self._try(indices, Executor())
+        for cause in causes.values():
+            if isinstance(cause, OSError):  # what is learnt must not depend on luck
+                raise cause
+        return blobs.take(np.setdiff1d(np.arange(len(indices)), list(causes)))
+
+    def read(self, indices: Integers, executor: Executor) -> _native.Blobs:
+        """Whole records, with their framing. Raises RowFaults."""
+        blobs, causes = self._try(indices, executor)
+        if causes:
+            raise RowFaults(causes)
+        return blobs
+
+    def _try(
+        self, indices: Integers, executor: Executor
+    ) -> tuple[_native.Blobs, dict[int, BaseException]]:
+        lengths = self._lengths[indices].astype(np.int64)
+        extents = Extents(self.files_of(indices), self._offsets[indices], lengths)
+        blobs, causes = self.shards.read(extents, executor)
+        for row in np.flatnonzero(lengths == 0).tolist():
+            latest = bisect_right(self._damage, indices[row], key=lambda pair: pair[0]) - 1
+            causes[row] = FormatError(self._damage[latest][1])
+        return blobs, causes
+
+    def _place(self, index: int, naming: Callable[[str], str]) -> str:
+        file = int(self.files_of(np.array([index]))[0])
+        inflated = ", inflated" if self.shards.is_compressed(file) else ""
+        return f"at byte {self._offsets[index]} of {naming(self.shards.paths[file])}{inflated}"
+
+    @contextmanager
+    def locating(self, indices: Integers) -> Iterator[None]:
+        """Add the file and the offset to faults in the rows `indices`."""
+        try:
+            yield
+        except RowFaults as faults:
+            for row, cause in faults.causes.items():
+                place = self._place(int(indices[row]), os.path.basename)
+                if isinstance(cause, FormatError):
+                    cause.args = (f"{place}: {cause}",)
+                elif isinstance(cause, OSError) and cause.strerror:
+                    faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}")
+            raise
+
+
+def _check_scans(files: list[Entries], framing: str) -> None:
+    damaged = [file for file in files if file.damage]
+    if damaged and not any(file.lengths.any() for file in files):
+        file = damaged[0]
+        raise FormatError(
+            f"{file.path} is not a {_NOUNS[framing]} file, or is damaged at byte "
+            f"{file.offsets[0]}: {file.damage[0]}"
+        )
+    for file in files:
+        if (span := np.diff(file.restarts.points[:, 0]).max(initial=0)) > _LONG_SPAN:
+            _LOG.warning(
+                "%s has a deflate block of %d MB, which is inflated again for each record in it; "
+                "decompress the file, or compress it with gzip",
+                file.path,
+                span // 10**6,
+            )
+            break
+
+
+def _joined(files: list[Entries]) -> tuple[dict[str, Array], list[tuple[int, str]]]:
+    starts = offsets_of([len(file.offsets) for file in files])
+    arrays: dict[str, Array] = {
+        "starts": starts,
+        "offsets": np.concatenate([file.offsets for file in files], dtype=np.int64),
+        "lengths": np.concatenate([file.lengths for file in files], dtype=np.uint32),
+        **restart_arrays([file.restarts for file in files]),
+    }
+    damage = [
+        (int(start + entry), cause)
+        for start, file in zip(starts, files, strict=False)
+        for entry, cause in sorted(file.damage.items())
+    ]
+    return arrays, damage
+
+
+def _notes(facts: Facts, damage: list[tuple[int, str]]) -> dict[str, Array]:
+    text = json.dumps({"facts": facts, "damage": damage})
+    return {"notes": np.frombuffer(text.encode(), np.uint8)}

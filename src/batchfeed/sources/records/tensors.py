@@ -1,0 +1,127 @@
+"""Giving the flat values of many records their dtypes and shapes. Faults are RowFaults."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from batchfeed import _native
+from batchfeed.codecs.encoded import Encoded, EncodedColumn
+from batchfeed.core.columns import Column, Ragged, offsets_of, rows_of
+from batchfeed.core.errors import FormatError, refuse
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.sources.records.feature import STRINGS, Feature
+
+
+def converted(flat: Array, counts: Integers, dtype: str | None) -> Array:
+    """Integers must keep their values, and floats may be rounded."""
+    if dtype is None or flat.dtype == dtype:
+        return flat
+    with np.errstate(all="ignore"):
+        result = flat.astype(dtype)
+    if result.dtype.kind in "iu":
+        lost = Ragged(flat, offsets_of(counts)).select(result != flat)
+        refuse(lost.lengths > 0, lambda row: FormatError(f"{lost[row][0]} does not fit {dtype}"))
+    return result
+
+
+def from_bytes(
+    blobs: _native.Blobs, counts: Integers, feature: Feature, executor: Executor
+) -> tuple[Array, Integers]:
+    """The numbers in raw bytes, of which each row has `counts` strings, and each row's count."""
+    dtype = np.dtype(feature.dtype)
+    sizes = np.diff(offsets_of(blobs.lengths())[offsets_of(counts)])
+    refuse(
+        sizes % dtype.itemsize != 0,
+        lambda row: FormatError(f"the {sizes[row]} bytes of {feature.name!r} are not {dtype}s"),
+    )
+    data = blobs.joined(executor.lane)
+    flat = data != 0 if dtype == np.bool_ else data.view(dtype)
+    return flat.astype(dtype.newbyteorder("="), copy=False), sizes // dtype.itemsize
+
+
+def shaped(flat: Array, counts: Integers, shapes: tuple[int, ...] | Array, name: str) -> Column:
+    """`shapes` is one shape for all rows, or a table of one for each. A side may be -1."""
+    if isinstance(shapes, tuple) and -1 not in shapes and (counts == math.prod(shapes)).all():
+        return flat.reshape(len(counts), *shapes)
+    stated = np.broadcast_to(np.asarray(shapes, np.int64), (len(counts), np.shape(shapes)[-1]))
+    is_open = stated == -1
+    known = np.where(is_open, 1.0, stated).prod(axis=1)  # floats, as false sides could overflow
+    table = np.where(is_open, (counts // np.maximum(known, 1)).astype(np.int64)[:, None], stated)
+    too_large = np.maximum(table, 1).prod(axis=1, dtype=np.float64) > 2**40
+    refuse(
+        (table.prod(axis=1, dtype=np.float64) != counts) | (table < 0).any(axis=1) | too_large,
+        lambda row: FormatError(
+            f"its {name!r} has {counts[row]} values, which do not make the shape "
+            f"{tuple(stated[row].tolist())}"
+        ),
+    )
+    if isinstance(shapes, tuple) and shapes[:1] == (-1,):
+        return Ragged(flat.reshape(table[:, 0].sum(), *shapes[1:]), offsets_of(table[:, 0]))
+    if len(table) and (table == table[0]).all():
+        return flat.reshape(len(counts), *table[0])
+    parts = Ragged(flat, offsets_of(counts))
+    return [parts[row].reshape(shape) for row, shape in enumerate(table.tolist())]
+
+
+def filled(present: Column, absent: Flags, feature: Feature) -> Column:
+    """The rows of `present`, with the feature's default in the places that are `absent`."""
+    default: Any = feature.default
+    places = np.where(absent, len(present), np.cumsum(~absent) - 1)
+    if isinstance(present, EncodedColumn):
+        data = default.data if isinstance(default, Encoded) else bytes(default)
+        blobs = _native.Blobs.concat([present.blobs, _native.Blobs([data])])
+        return EncodedColumn(blobs.take(places), present.decoding)
+    if isinstance(present, np.ndarray):
+        value, shape = np.asarray(default, present.dtype), present.shape[1:]
+        value = value.reshape(shape) if value.size > 1 else np.broadcast_to(value.flat[0], shape)
+        return np.concatenate([present, value[None]])[places]
+    if isinstance(present, Ragged):
+        value = np.asarray(default, present.values.dtype).reshape(-1, *present.values.shape[1:])
+        values = np.concatenate([present.values, value])
+        return Ragged(values, np.append(present.offsets, len(values))).take(places)
+    if feature.dtype not in (None, *STRINGS):
+        default = np.asarray(default, feature.dtype)
+    rows = rows_of(present)
+    # Each row owns its default.
+    copy = getattr(default, "copy", lambda: default)
+    return [rows[place] if place < len(rows) else copy() for place in places.tolist()]
+
+
+def as_boxes(column: Column, format: str | None) -> Ragged:
+    """Rows of four numbers in any format, as float32 x1, y1, x2, y2."""
+    if not isinstance(column, Ragged):
+        column = Ragged.of(column if isinstance(column, np.ndarray) else rows_of(column))
+    if (each := math.prod(column.values.shape[1:])) != 4:
+        counts = column.lengths * each
+        refuse(counts % 4 != 0, lambda row: FormatError(f"{counts[row]} values are not boxes"))
+        column = Ragged(column.values, offsets_of(counts // 4))
+    with np.errstate(over="ignore", invalid="ignore"):
+        boxes = column.values.reshape(-1, 4).astype(np.float32)
+        if format == "yxyx":
+            boxes = boxes[:, [1, 0, 3, 2]]
+        if format == "cxcywh":
+            boxes[:, :2] -= boxes[:, 2:] / 2
+        if format in ("xywh", "cxcywh"):
+            boxes[:, 2:] += boxes[:, :2]
+    result = Ragged(np.ascontiguousarray(boxes), column.offsets)
+    bad = result.select(np.asarray(~np.isfinite(boxes).all(axis=1)))
+    refuse(bad.lengths > 0, lambda row: FormatError(f"it has the box {bad[row][0].tolist()}"))
+    return result
+
+
+def decoded(files: EncodedColumn, counts: Integers, executor: Executor) -> list[Any]:
+    """Each row's files, decoded and stacked: a clip's frames, or the masks of its objects."""
+    starts = offsets_of(counts).tolist()
+    nothing = np.zeros((0, 1, 1) if files.decoding.mode == "index" else (0, 1, 1, 3), np.uint8)
+
+    def stack(row: int) -> Array:
+        frames = [np.asarray(files[i]) for i in range(starts[row], starts[row + 1])]
+        if len(shapes := {frame.shape for frame in frames}) > 1:
+            raise FormatError(f"its frames differ in shape: {sorted(shapes)}")
+        return np.stack(frames) if frames else nothing
+
+    return executor.map(stack, len(counts))

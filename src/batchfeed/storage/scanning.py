@@ -1,0 +1,63 @@
+"""The one pass over record files that finds where their records lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from batchfeed import _native
+from batchfeed.core.errors import FormatError
+from batchfeed.core.progress import progress
+from batchfeed.core.types import Array, Integers
+from batchfeed.storage.extents import Restarts
+
+_SCANNERS = 16  # threads; on plain files they mostly wait for the disk
+
+
+@dataclass
+class Entries:
+    """One file's records, with their framing. A damaged stretch is one entry of length 0."""
+
+    path: str
+    offsets: Integers
+    lengths: Array
+    damage: dict[int, str]  # the cause for each damaged entry
+    restarts: Restarts
+    names: bytes = b""  # of a tar's entries, each ending in NUL
+    comment: bytes = b""  # of a tar
+
+
+def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list[Entries]:
+    """Scan "tfrecord", "recordio" or "tar" files in parallel, with a progress bar."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    scans, lane = [_native.Scan(path, framing) for path in paths], _native.Lane(None, 0)
+
+    def scan(number: int) -> Entries:
+        for _, cause, error_number in scans[number].run(lane):
+            if error_number:
+                raise OSError(error_number, cause, paths[number])
+            raise FormatError(f"cannot read {paths[number]}: {cause}")
+        offsets, lengths, damage, names, comment = scans[number].take_entries()
+        points, windows = scans[number].take_restarts()
+        restarts = Restarts(points.reshape(-1, 3), windows)
+        return Entries(paths[number], offsets, lengths, dict(damage), restarts, names, comment)
+
+    with (
+        ThreadPoolExecutor(_SCANNERS, "batchfeed-index") as threads,
+        progress(total := -(-sum(sizes) // 10**6), "indexing, MB") as advance,
+    ):
+        try:
+            futures, shown = [threads.submit(scan, number) for number in range(len(paths))], 0
+            for future in futures:
+                while not future.done() and wait([future], 0.2).not_done:
+                    done = sum(one.progress for one in scans) // 10**6
+                    advance(done - shown)
+                    shown = done
+                future.result()
+            advance(total - shown)
+        except BaseException:
+            lane.cancel()
+            threads.shutdown(cancel_futures=True)
+            raise
+    return [future.result() for future in futures]

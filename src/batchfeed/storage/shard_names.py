@@ -1,0 +1,80 @@
+"""The ways in which people name a set of shards."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from batchfeed.storage import listing
+from batchfeed.storage.listing import Path
+
+_BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
+_RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
+_OUTER_COMMA = re.compile(r",(?![^{}]*\})")
+_COUNTED = re.compile(r"(.+)@([0-9]+|\*)(\.[^/]*)?")
+NUMBERED = re.compile(r"(.*)-([0-9]+)-of-([0-9]+)(\.[^/]*)?")
+
+
+def shard_paths(pattern: Path | Iterable[Path]) -> list[str]:
+    """The files that a pattern names. Each of its parts must name at least one.
+
+    A part is a path, a glob (sorted), `name@N` for `name-00000-of-0000N` and on, or holds braces
+    such as `{000..127}` or `{a,b}`. Parts come in a list or between commas, and keep their order.
+    """
+    if isinstance(pattern, (str, os.PathLike)):
+        return list(_paths(os.fspath(pattern)))
+    if isinstance(pattern, bytes) or not isinstance(pattern, Iterable):
+        raise TypeError(f"expected a path, a pattern or a list of them, not {pattern!r}")
+    if not (paths := [path for part in pattern for path in shard_paths(part)]):
+        raise ValueError("the list of shards is empty")
+    return paths
+
+
+def _paths(text: str) -> Iterator[str]:
+    text = os.path.expanduser(text)
+    if os.path.isdir(text):
+        raise IsADirectoryError(f"{text} is a folder; name its shards with a glob, or use bf.open")
+    if os.path.exists(text):  # a name may hold any of the special signs
+        yield os.path.abspath(text)
+    elif len(parts := _OUTER_COMMA.split(text)) > 1 and not _in_folder_with_comma(text):
+        if not (parts := [part.strip() for part in parts if part.strip()]):
+            raise listing.not_found("No such file", text)
+        for part in parts:
+            yield from _paths(part)
+    elif braces := _BRACES.search(text):
+        for option in _options(braces[1]):
+            yield from _paths(text[: braces.start()] + option + text[braces.end() :])
+    elif (counted := _COUNTED.fullmatch(text)) and counted[2] == "*":
+        yield from _paths(f"{counted[1]}-[0-9]*-of-[0-9]*{counted[3] or ''}")
+    elif counted and (count := int(counted[2])):
+        for number in range(count):
+            yield from _paths(f"{counted[1]}-{number:05}-of-{count:05}{counted[3] or ''}")
+    elif found := listing.match(text):
+        yield from found
+    else:
+        raise listing.not_found("No such file", text)
+
+
+def _in_folder_with_comma(text: str) -> bool:
+    folder, name = os.path.split(text)
+    return os.path.isdir(folder) and not _OUTER_COMMA.search(name)
+
+
+def _options(inside: str) -> Iterator[str]:
+    if not (ends := _RANGE.fullmatch(inside)):
+        yield from inside.split(",")
+        return
+    first, last = int(ends[1]), int(ends[2])
+    width = max(len(end) if end.startswith("0") else 0 for end in ends.groups())
+    step = 1 if first <= last else -1
+    yield from (f"{number:0{width}}" for number in range(first, last + step, step))
+
+
+def missing_shards(paths: Iterable[str]) -> int:
+    """How many more shards names like `train-00003-of-00128` speak of."""
+    sets: dict[tuple[str, int], int] = {}
+    for parts in filter(None, map(NUMBERED.fullmatch, paths)):
+        name = (parts[1], int(parts[3]))
+        sets[name] = sets.get(name, 0) + 1
+    return sum(max(count - found, 0) for (_, count), found in sets.items())
