@@ -44,7 +44,7 @@ def test_chosen_classes(tmp_path):
         COCO(*files, classes=["dog", "cat"])
     with pytest.raises(ValueError, match="'cow', which is no category"):
         COCO(*files, classes=["cow"], skip_unknown=True)
-    source = COCO(*files, classes=["dog", "cat"], skip_unknown=True, masks=True)
+    source = COCO(*files, classes=["dog", "cat"], skip_unknown=True)
     assert source.category_ids.tolist() == [90, 7]
     with pytest.warns(bf.LoaderWarning, match="no outline, so their masks are empty"):
         sample = source[0]
@@ -55,7 +55,7 @@ def test_chosen_classes(tmp_path):
 @pytest.mark.parametrize("counts", [[1, 2, 3], "123"])
 def test_runs_go_down_the_columns_from_zeros(tmp_path, counts):
     annotation = {"segmentation": {"size": [2, 3], "counts": counts}}
-    source = COCO(*coco_set(tmp_path, coco_content(annotation, height=2, width=3)), masks=True)
+    source = COCO(*coco_set(tmp_path, coco_content(annotation, height=2, width=3)))
     assert source[0]["masks"].tolist() == [[[0, 1, 0], [1, 0, 0]]]
 
 
@@ -82,7 +82,7 @@ def test_masks_equal_those_of_pycocotools(tmp_path):
     ]
     annotations.append({"segmentation": [[5, 5, 9000, 20, 5, 40]]})  # too far out for 16 bits
     files = coco_set(tmp_path, coco_content(*annotations, images=4, height=47, width=61))
-    source, theirs = COCO(*files, masks=True), tools.COCO(files[0])
+    source, theirs = COCO(*files), tools.COCO(files[0])
     for i in range(3):
         expected = [theirs.annToMask(one) for one in theirs.imgToAnns[10 + 10 * i]]
         np.testing.assert_array_equal(source[i]["masks"], expected)
@@ -99,9 +99,15 @@ def test_masks_are_drawn_only_when_asked_for(tmp_path, monkeypatch):
     np.testing.assert_array_equal(masks, expected)
     np.testing.assert_array_equal(batch["masks"], expected)
 
+    source = COCO(*files)
+    mixed = bf.sources.Concat([bf.sources.Subset(source, [1]), bf.sources.Subset(source, [0])])
+    assert [sample["masks"].sum() for sample in mixed] == [0, 200]
+    ((masks,),) = bf.Loader(mixed, [lambda sample: sample, *flip], batch_size=2, keys=("masks",))
+    np.testing.assert_array_equal(masks, expected[::-1])
+
     monkeypatch.delattr(Outlines, "draw")
-    for ops in (flip, [lambda sample: sample]):
-        (batch,) = bf.Loader(COCO(*files), ops, batch_size=2)
+    for data, ops in ((source, flip), (source, [lambda sample: sample]), (mixed, flip)):
+        (batch,) = bf.Loader(data, ops, batch_size=2)
         assert "masks" not in batch
     with pytest.raises(ValueError, match="masks=True, but no object"):
         COCO(*coco_set(tmp_path / "boxes", coco_content({})), masks=True)
@@ -116,7 +122,7 @@ def test_a_dropped_object_takes_its_mask_and_keypoints_along(tmp_path):
     )
     content["categories"][0]["keypoints"] = ["right_eye", "left_eye"]
     with pytest.warns(bf.LoaderWarning, match=r"1 of 3 boxes.*object 1 of .*json, images\[0\]"):
-        source = COCO(*coco_set(tmp_path, content), masks=True)
+        source = COCO(*coco_set(tmp_path, content))
     assert source.keypoint_pairs == [(1, 0)]
     assert source[0]["keypoints"][0].tolist() == [[0, 0, 0]] * 2
     sample = bf.apply([bf.ops.CenterCrop((48, 32))], source[0])
@@ -163,7 +169,7 @@ CLEAN = coco_content(SQUARE)
 )
 def test_json_as_people_save_it(tmp_path, text):
     path, _ = coco_set(tmp_path, CLEAN)
-    sample = bf.open(write(path, text), masks=True)[0]
+    sample = bf.open(write(path, text))[0]
     assert sample["boxes"].tolist() == [[4, 8, 14, 28]]
     assert (sample["labels"].tolist(), sample["image_id"], sample["masks"].sum()) == ([1], 10, 200)
     assert sample["key"] == str(tmp_path / "images/1.jpg")
@@ -222,9 +228,7 @@ def test_a_bad_file_is_named_with_the_place(tmp_path, content, message):
 
 
 def test_a_mask_of_another_size_than_its_image(tmp_path):
-    source = COCO(
-        *coco_set(tmp_path, second(segmentation={"size": [2, 3], "counts": [6]})), masks=True
-    )
+    source = COCO(*coco_set(tmp_path, second(segmentation={"size": [2, 3], "counts": [6]})))
     with pytest.raises(bf.SampleError, match=r"1\.jpg.*64x48 pixels, but has a mask of 3x2"):
         source[0]
 

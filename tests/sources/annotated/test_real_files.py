@@ -80,7 +80,7 @@ def test_voc_from_labelling_tools(data):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_coco_instances(data):
-    source = bf.open(data / "coco", masks=True)
+    source = bf.open(data / "coco")
     assert (len(source), sum(counts(source)), len(source.classes)) == (18, 158, 80)
     crowded = {int(sample["image_id"]) for sample in source if sample["crowd"].any()}
     assert crowded == {87038, 296649, 463730}

@@ -118,7 +118,7 @@ def test_a_bad_configuration_is_named(tmp_path, config, message):
 
 
 def test_polygons_give_boxes_and_masks(tmp_path):
-    sample = YOLO(one_image(tmp_path, "0 0.25 0.5 0.75 0.5 0.75 1 0.25 1\n"), masks=True)[0]
+    sample = YOLO(one_image(tmp_path, "0 0.25 0.5 0.75 0.5 0.75 1 0.25 1\n"))[0]
     expected = np.zeros((1, 48, 64))
     expected[0, 24:, 16:48] = 1
     assert sample["boxes"].tolist() == [[16, 24, 48, 48]]
