@@ -6,7 +6,7 @@ from support.detection import batch_of, painted, random_boxes, recorded
 from support.streams import frozen
 
 import batchfeed as bf
-from batchfeed.detection import Anchors, yolo_targets
+from batchfeed.detection import Anchors, VOCMeanAP, coco_results, yolo_targets
 from batchfeed.recipes import faster_rcnn_eval, faster_rcnn_train, yolo3_eval, yolo3_train
 
 GREY_LEVEL = 1 / 255 / 0.224  # after normalisation
@@ -172,3 +172,40 @@ def test_bad_arguments():
         faster_rcnn_eval((600, 800))
     with pytest.raises(TypeError, match=r"anchors must be a bf\.detection\.Anchors"):
         faster_rcnn_train(anchors=Anchors.c4()((64, 64)))
+
+
+def test_voc_on_three_ranks_scores_each_image_once(data):
+    source = bf.sources.VOC(data / "voc/VOCdevkit", [(2012, "all")])
+    total = VOCMeanAP(0.99, None, source.classes)
+    for rank in range(3):
+        metric = VOCMeanAP(0.99, None, source.classes)
+        keys = ("index", "valid", "boxes", "labels", "im_scale")
+        options = {"batch_size": 2, "shard": (rank, 3), "last_batch": "pad", "keys": keys}
+        for index, valid, boxes, labels, scale in bf.Loader(source, faster_rcnn_eval(), **options):
+            truths = [[source[i][name] for i in index] for name in ("boxes", "labels", "difficult")]
+            # A padded row finds the wrong classes, which would lower the score if it counted.
+            found = np.where(valid[:, None], labels, 0)
+            metric.update(boxes * scale[:, None], found, labels * 0, *truths, valid=valid)
+        total.merge(metric)
+    assert total.compute().per_class.tolist() == [1] * 20
+
+
+def test_cocos_own_boxes_come_back_as_perfect_results(data):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    (annotations,) = (data / "coco").rglob("instances_*.json")
+    source = bf.sources.COCO(annotations, next((data / "coco").rglob("*.jpg")).parent)
+    keys, results = ("boxes", "labels", "im_scale", "image_id"), []
+    loader = bf.Loader(source, faster_rcnn_eval(), batch_size=4, keys=keys)
+    for boxes, labels, scale, ids in loader:
+        restored = boxes * scale[:, None]
+        results += coco_results(restored, labels, labels * 0 + 1, ids, source.category_ids)
+    assert len(results) == 158
+    truth = COCO(annotations)
+    truth.dataset.setdefault("info", {})
+    scoring = COCOeval(truth, truth.loadRes(results), "bbox")
+    scoring.evaluate()
+    scoring.accumulate()
+    scoring.summarize()
+    assert scoring.stats[0] == pytest.approx(1)

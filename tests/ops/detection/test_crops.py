@@ -70,6 +70,7 @@ def test_the_whole_image_is_one_of_the_offers_and_the_last_resort():
 def test_images_without_objects_and_single_pixels_are_cropped_too():
     shapes = {image.shape for image, *_ in outcomes([RandomIoUCrop()], painted((60, 80), []), 20)}
     assert len(shapes) > 10
+    assert bf.apply([RandomIoUCrop(0.3, 0.4, sampler_options=[0])], SAMPLE["image"]).shape[0] < 40
     assert bf.apply([RandomIoUCrop()], painted((1, 1), []))["image"].shape == (1, 1, 3)
 
 
@@ -93,5 +94,3 @@ def test_bad_arguments():
         RandomZoomOut(side_range=(0.5, 2))
     with pytest.raises(ValueError, match=r"min_scale must be at most 0\.2"):
         RandomIoUCrop(max_scale=0.2)
-    with pytest.raises(ValueError, match="RandomIoUCrop: the samples have no 'boxes'"):
-        bf.apply([RandomIoUCrop()], SAMPLE["image"])

@@ -121,3 +121,8 @@ def test_a_function_may_come_between_normalising_and_the_targets():
 def test_boxes_cannot_move_once_their_targets_are_made():
     with pytest.raises(ValueError, match="Resize cannot follow RPNTargets"):
         bf.Loader(SAMPLES, [RPNTargets(Anchors.c4()), bf.ops.Resize(50)])
+
+
+def test_targets_need_boxes():
+    with pytest.raises(ValueError, match="RPNTargets: the samples have no 'boxes'"):
+        bf.apply([RPNTargets(Anchors.c4())], SAMPLES[0]["image"])

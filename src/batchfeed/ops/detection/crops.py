@@ -90,7 +90,8 @@ class RandomIoUCrop(Geometric):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         least = np.array(self.sampler_options or (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1))
-        boxes, rows = boxes_of(scene), np.arange(len(scene))
+        rows, annotated = np.arange(len(scene)), "boxes" in scene.columns
+        boxes = boxes_of(scene) if annotated else Ragged.of(np.zeros((len(scene), 0, 4)))
         windows = self._windows(scene.size, draws, len(least) * self.trials)
         # Earlier ops may have pushed boxes out of the picture.
         meets = self._meets(
@@ -102,7 +103,8 @@ class RandomIoUCrop(Geometric):
         window = windows[rows, option * self.trials + meets[rows, option].argmax(axis=1)]
 
         with scene.only(offered.any(axis=1) & (least[option] < 1)):
-            scene.keep(_holds_centre(window[boxes.owners], boxes.values))
+            if annotated:
+                scene.keep(_holds_centre(window[boxes.owners], boxes.values))
             left, top, right, bottom = window.astype(np.int64).T
             scene.crop((top, left), (bottom - top, right - left))
 
