@@ -21,7 +21,8 @@ add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC native)
 target_link_libraries(core PUBLIC Threads::Threads)
 # Without fused multiply-adds, the portable and the SIMD kernels round alike.
-target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno)
+# GCC vectorises no loop with a choice between floats while it must preserve their traps.
+target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
 if(BATCHFEED_JPEG)
   find_package(JPEG)

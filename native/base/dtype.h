@@ -10,8 +10,8 @@
 
 namespace batchfeed {
 
-// In the order of DTYPES in batchfeed/core/tracks.py.
-enum class DType : uint8_t { u8, i8, u16, i16, u32, i32, u64, i64, f16, f32, f64, boolean };
+// In the order of DTYPES in batchfeed/core/tracks.py, then bfloat16, which only outputs have.
+enum class DType : uint8_t { u8, i8, u16, i16, u32, i32, u64, i64, f16, f32, f64, boolean, bf16 };
 
 // IEEE 754 binary16.
 struct Half {
@@ -47,6 +47,28 @@ struct Half {
   }
 };
 
+// The upper half of a float32.
+struct Brain {
+  uint16_t bits = 0;
+
+  Brain() = default;
+
+  // Rounds to nearest, ties to even.
+  explicit Brain(float value) {
+    uint32_t word = 0;
+    std::memcpy(&word, &value, sizeof word);
+    const bool is_nan = (word & 0x7FFFFFFF) > 0x7F800000;
+    bits = static_cast<uint16_t>(is_nan ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16);
+  }
+
+  operator float() const {
+    const uint32_t word = uint32_t{bits} << 16;
+    float value = 0;
+    std::memcpy(&value, &word, sizeof word);
+    return value;
+  }
+};
+
 // Calls `function` with a value of the C++ type that holds `dtype`.
 template <class Function>
 decltype(auto) with_type(DType dtype, Function&& function) {
@@ -62,6 +84,7 @@ decltype(auto) with_type(DType dtype, Function&& function) {
     case DType::f32: return function(float{});
     case DType::f64: return function(double{});
     case DType::boolean: return function(bool{});
+    case DType::bf16: return function(Brain{});
     default: return function(uint8_t{});
   }
 }
@@ -84,8 +107,8 @@ T saturate(double value) {
     value = std::floor(value + 0.5);
     if (value >= static_cast<double>(Limits::max())) return Limits::max();
     return value > static_cast<double>(Limits::min()) ? static_cast<T>(value) : Limits::min();
-  } else if constexpr (std::is_same_v<T, Half>) {
-    return Half(static_cast<float>(value));
+  } else if constexpr (std::is_class_v<T>) {
+    return T(static_cast<float>(value));
   } else {
     return static_cast<T>(value);
   }

@@ -17,13 +17,15 @@ Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
           parameters.shape(0) == 1 ? 0 : parameters.shape(1), active ? active->data() : nullptr};
 }
 
-void add_destinations(const Output& output, bool planar, std::vector<Destination>& destinations) {
+void add_destinations(const Output& output, bool planar, bool bfloat16,
+                      std::vector<Destination>& destinations) {
   const auto side = [&](size_t axis) {
     require(output.shape(axis) <= INT_MAX, "an output's side is out of range");
     return static_cast<int>(output.shape(axis));
   };
   Slot slot{planar ? Shape{side(3), side(4), side(2)} : Shape{side(2), side(3), side(4)}};
   slot.dtype = dtype_of(output.dtype());
+  if (bfloat16 && slot.dtype == DType::u16) slot.dtype = DType::bf16;  // NumPy has no such type
   slot.plane = planar ? static_cast<size_t>(slot.height) * slot.width : 0;
   slot.data = static_cast<uint8_t*>(output.data());
   for (size_t i = 0; i < output.shape(0); ++i, slot.data += side(1) * slot.bytes()) {
@@ -33,7 +35,7 @@ void add_destinations(const Output& output, bool planar, std::vector<Destination
 
 Faults render(Lane& lane, const Pictures& pictures,
               const std::vector<InstructionTuple>& instructions, const std::vector<Output>& outputs,
-              bool planar, double padding, bool allow_reduction) {
+              bool planar, bool bfloat16, double padding, bool allow_reduction) {
   const size_t rows = pictures.items.size();
   Program program;
   for (const InstructionTuple& tuple : instructions) {
@@ -43,7 +45,7 @@ Faults render(Lane& lane, const Pictures& pictures,
   program.allow_reduction = allow_reduction;
 
   std::vector<Destination> destinations;
-  for (const Output& output : outputs) add_destinations(output, planar, destinations);
+  for (const Output& output : outputs) add_destinations(output, planar, bfloat16, destinations);
   require(destinations.size() == rows, "the outputs do not match the rows");
 
   return run_rows(lane, Phase::render, rows, [&](size_t row) {
@@ -57,7 +59,7 @@ Faults render(Lane& lane, const Pictures& pictures,
 const Registration registration([](nb::module_& module) {
   module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
              nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
-             nb::arg("planar") = false, nb::arg("padding") = 0.0,
+             nb::arg("planar") = false, nb::arg("bfloat16") = false, nb::arg("padding") = 0.0,
              nb::arg("allow_reduction") = true);
 });
 

@@ -50,9 +50,10 @@ void probe_png(Picture& picture) {
 // Values that are not 0 become 1, as bytes, in place.
 template <class T>
 Image binarised(Image image) {
+  const size_t width = image.width;  // or each store might change it, and nothing is vectorised
   for (int y = 0; y < image.height; ++y) {
     uint8_t* row = image.row(y);
-    for (size_t x = 0; x < static_cast<size_t>(image.width); ++x) {
+    for (size_t x = 0; x < width; ++x) {
       T value = 0;
       std::memcpy(&value, row + x * sizeof value, sizeof value);
       row[x] = value != 0 ? 1 : 0;

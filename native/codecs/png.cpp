@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "codecs/flat_png.h"
 
 #ifdef BATCHFEED_PNG
 #include <png.h>
@@ -133,6 +134,9 @@ class Decoder {
 const char* version() { return PNG_LIBPNG_VER_STRING; }
 
 Image decode(const Bytes& bytes, Mode mode, Scratch& scratch) {
+  if (mode == Mode::index) {
+    if (const std::optional<Image> flat = decode_flat(bytes, scratch)) return *flat;
+  }
   const Shape shape = read_header(bytes).shape(mode);
   Image image = Decoder(bytes).decode(shape, mode, scratch);
   if (image.channels != shape.channels) rgb_to_grey(image);

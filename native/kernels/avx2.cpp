@@ -162,6 +162,17 @@ AVX2 void put(Half* to, __m256 values) {
                    _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
+// Scaled bytes are never NaN.
+AVX2 void put(Brain* to, __m256 values) {
+  const __m256i words = _mm256_castps_si256(values);
+  const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(words, 16), _mm256_set1_epi32(1));
+  const __m256i rounded = _mm256_srli_epi32(
+      _mm256_add_epi32(words, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF))), 16);
+  _mm_storeu_si128(
+      reinterpret_cast<__m128i*>(to),
+      _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
+}
+
 AVX2 __m256 scaled(__m256i values, __m256 scale, __m256 bias) {
   return _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(values), scale), bias);
 }
@@ -227,7 +238,8 @@ const Kernels* avx2_kernels() {
                              horizontal,
                              vertical,
                              store<float, &Kernels::store_float>,
-                             store<Half, &Kernels::store_half>};
+                             store<Half, &Kernels::store_half>,
+                             store<Brain, &Kernels::store_brain>};
   // Every CPU with AVX2 has F16C.
   return __builtin_cpu_supports("avx2") ? &table : nullptr;
 }

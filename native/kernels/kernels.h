@@ -32,6 +32,7 @@ struct Kernels {
                    size_t size, uint8_t* output);
   void (*store_float)(const ScaledRow& row, float* output);
   void (*store_half)(const ScaledRow& row, Half* output);
+  void (*store_brain)(const ScaledRow& row, Brain* output);
 };
 
 const Kernels& portable_kernels();

@@ -37,6 +37,8 @@ void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {
     kernels().store_float(row, reinterpret_cast<float*>(to));
   } else if (shape_.dtype == DType::u8 && slot_.dtype == DType::f16) {
     kernels().store_half(row, reinterpret_cast<Half*>(to));
+  } else if (shape_.dtype == DType::u8 && slot_.dtype == DType::bf16) {
+    kernels().store_brain(row, reinterpret_cast<Brain*>(to));
   } else {
     store_scaled(to, pixels, width);
   }

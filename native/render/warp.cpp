@@ -96,6 +96,55 @@ void sample_bytes(const Source source, const int32_t* xs, const int32_t* ys, int
   }
 }
 
+BATCHFEED_VECTORISED
+void blend_rows(const uint8_t* upper, const uint8_t* lower, size_t count, int down, uint16_t* to) {
+  for (size_t i = 0; i < count; ++i) to[i] = upper[i] * (kOne - down) + lower[i] * down;
+}
+
+// A warp that only scales and shifts, of bytes. Every row uses the same columns, so they are
+// looked up once and the two axes blended apart. The result is that of the general code.
+template <int kChannels>
+void warp_upright(const Source source, const Matrix& backward, bool blends, const Image& to) {
+  const Image& from = source.image;
+  const int width = to.width, rounding = blends ? 0 : kOne / 2;
+  const size_t count = from.row_bytes();
+  std::vector<int32_t> xs(width), ys(width), lefts(width), rights(width);
+  trace(backward, 0, width, xs.data(), ys.data());
+  const auto offset = [&](int x) {
+    x = border_index(x, from.width, source.border);
+    return (x < 0 ? from.width : x) * kChannels;  // the fill follows the row
+  };
+  for (int x = 0; x < width; ++x) {
+    lefts[x] = offset((xs[x] + rounding) >> kFraction);
+    rights[x] = offset((xs[x] >> kFraction) + 1);
+  }
+  std::vector<uint8_t> blank(count);
+  std::vector<uint16_t> blended(count + kChannels);
+  for (size_t i = 0; i < count; ++i) blank[i] = source.fill[i % kChannels];
+  for (int k = 0; k < kChannels; ++k) blended[count + k] = source.fill[k] * kOne;
+  const auto row = [&](int y) {
+    y = border_index(y, from.height, source.border);
+    return y < 0 ? blank.data() : from.row(y);
+  };
+  const uint16_t* line = blended.data();
+  const int32_t *across = xs.data(), *left = lefts.data(), *right = rights.data();
+  for (int y = 0; y < to.height; ++y) {
+    int32_t unused = 0, position = 0;
+    trace(backward, y, 1, &unused, &position);
+    const int top = (position + rounding) >> kFraction;
+    blend_rows(row(top), row(top + 1), count, blends ? position & (kOne - 1) : 0, blended.data());
+    uint8_t* pixel = to.row(y);
+    for (int x = 0; x < width; ++x, pixel += kChannels) {
+      const uint16_t *a = line + left[x], *b = line + right[x];
+      const int weight = across[x] & (kOne - 1);
+      for (int k = 0; k < kChannels; ++k) {
+        const int sum = a[k] * kOne + (blends ? (b[k] - a[k]) * weight : 0);
+        pixel[k] = static_cast<uint8_t>((sum + kOne * kOne / 2) >> (2 * kFraction));
+      }
+    }
+  }
+}
+
 // Weights for the pixels at -1, 0, 1 and 2. The cubic is OpenCV's and PyTorch's.
 std::array<float, 4> weights_at(int32_t position, bool cubic) {
   const float t = static_cast<float>(position & (kOne - 1)) / kOne, s = 1 - t;
@@ -140,6 +189,11 @@ void warp(Canvas& canvas, const Parameters& p) {
   const Source source{from, border, fill.data(), from.pixel_bytes()};
   const Image to = canvas.replace({height, width, from.channels, from.dtype});
   const bool bytes = interpolation == Interpolation::bilinear && from.dtype == DType::u8;
+  const bool upright = backward[1] == 0 && backward[3] == 0 && backward[6] == 0 && backward[7] == 0;
+  if (upright && from.dtype == DType::u8 && interpolation <= Interpolation::bilinear) {
+    if (from.channels == 3) return warp_upright<3>(source, backward, bytes, to);
+    if (from.channels == 1) return warp_upright<1>(source, backward, bytes, to);
+  }
   std::vector<int32_t> xs(width), ys(width);
   std::vector<float> values(static_cast<size_t>(width) * from.channels);
   for (int y = 0; y < height; ++y) {

@@ -7,6 +7,7 @@ from batchfeed import collate, ops, recipes, sources
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.errors import (
     CollateError,
+    DownloadError,
     Error,
     FormatError,
     LoaderWarning,
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CollateError",
+    "DownloadError",
     "Encoded",
     "Error",
     "FormatError",
@@ -46,6 +48,7 @@ _TASK_MODULES = (
     "rle",
     "samplers",
     "torch",
+    "viz",
     "writers",
 )
 

@@ -131,3 +131,25 @@ def test_mistakes_in_field_names():
         batch(pictures(), collate={"imgae": Pad()})
     with pytest.raises(bf.SampleError, match=r"sample 1: it lacks \['b'\]"):
         batch([{"a": 1, "b": 2}, {"a": 1}])
+
+
+def test_pad_gives_the_true_lengths():
+    samples = [picture | {"labels": [7] * i} for i, picture in enumerate(pictures())]
+    rules = {"image": Pad(lengths=True), "labels": Pad(lengths="count")}
+    keys = ("image", "labels", "image_lengths", "count")
+    *_, sizes, count = batch(samples, [ops.Normalize()], collate=rules, keys=keys)
+    assert (sizes.tolist(), count.tolist()) == ([[4, 6], [5, 4]], [0, 1])
+
+
+def test_torchvision_targets_count_from_one_and_have_no_crowds():
+    objects = {
+        "boxes": [[0, 0, 2, 2], [1, 1, 3, 3]],
+        "labels": [0, 4],
+        "crowd": [1, 0],
+        "image_id": 9,
+    }
+    sample = {"image": noise(4, 6), "masks": np.ones((2, 4, 6), bool)} | objects
+    (image,), (target,) = batch([sample], collate=bf.collate.Torchvision())
+    assert np.allclose(image, noise(4, 6).transpose(2, 0, 1) / 255)
+    expected = {"masks": np.ones((1, 4, 6), np.uint8), "boxes": np.float32([[1, 1, 3, 3]])}
+    assert frozen(target) == frozen(expected | {"labels": np.array([5]), "image_id": np.array(9)})

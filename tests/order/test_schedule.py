@@ -132,7 +132,7 @@ def test_ranks_together_equal_one_rank(photos, last_batch, world):
 
 
 @pytest.mark.parametrize(
-    ("count", "world", "splits"), itertools.product([1, 9, 21, 24], [1, 2, 3], [1, 2, 4])
+    ("count", "world", "splits"), list(itertools.product([1, 9, 21, 24], [1, 2, 3], [1, 2, 4]))
 )
 def test_each_sample_counts_once_and_no_batch_is_empty(count, world, splits):
     ranks = [

@@ -167,12 +167,14 @@ def _open_tiff(data: bytes, decoding: Decoding) -> _Opened:
     # Bands may lie on pages of their own. An array that tifffile wrote ("QYX") keeps its shape.
     stored = file.series[0] if decoding.mode == "unchanged" else page
     single = stored.shape == page.shape
-    # Pillow knows more codecs and colour spaces, but it narrows deep bands, drops extra ones and
-    # always applies the orientation.
+    # Pillow knows more codecs and colour spaces, but it narrows deep bands, drops extra ones,
+    # garbles compressed big-endian floats and always applies the orientation.
     shallow = page.bitspersample in (1, 2, 4, 8) and page.dtype.kind in "ub"
     colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(page.photometric, 1)
     plain = page.samplesperpixel == colours or tuple(page.extrasamples) == (2,)
-    deep_grey = page.samplesperpixel == 1 and page.dtype in (np.uint16, np.float32)
+    deep_grey = (
+        page.samplesperpixel == 1 and page.dtype in (np.uint16, np.float32) and data[:2] == b"II"
+    )
     if single and orientation == 1 and ((shallow and plain) or deep_grey):
         return _open_pillow(data, decoding)
 

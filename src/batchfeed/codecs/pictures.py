@@ -33,7 +33,8 @@ def open_track(name: str, column: Column, executor: Executor) -> Track | None:
         if not _is_picture(column[0], kind):
             return None
         pictures.put_pixels(0, _borrowable(column, kind))
-        return Track(name, pictures, _is_flat(column[0], kind), column)
+        stored = "bfloat16" if _is_bfloat16(column) else None
+        return Track(name, pictures, _is_flat(column[0], kind), column, stored=stored)
     return _open_rows(name, rows_of(column), pictures, executor)
 
 
@@ -43,7 +44,7 @@ def _open_rows(
     kind = kind_of(name)
     encoded: dict[int, EncodedColumn] = {}
     causes: dict[int, BaseException] = {}
-    flat = True
+    flat, stored = True, None
     for row, value in enumerate(rows):
         if isinstance(value, Encoded):
             encoded[row] = _for_kind(EncodedColumn.of(value), kind)
@@ -55,6 +56,7 @@ def _open_rows(
         if pixels is not None and _is_picture(pixels, kind):
             pictures.put_pixels(row, _borrowable(pixels[None], kind))
             flat &= _is_flat(pixels, kind)
+            stored = "bfloat16" if _is_bfloat16(pixels) else stored
         else:
             found = type(value).__name__ if pixels is None else f"{pixels.dtype} {pixels.shape}"
             causes[row] = FormatError(f"its {name!r} is not a picture, but {found}")
@@ -65,7 +67,7 @@ def _open_rows(
     if encoded:
         with naming_field(name):
             open_encoded(pictures, encoded, executor)
-    return Track(name, pictures, flat, None if encoded else rows)
+    return Track(name, pictures, flat, None if encoded else rows, stored=stored)
 
 
 def _for_kind(column: EncodedColumn, kind: str) -> EncodedColumn:
@@ -82,10 +84,14 @@ def _is_picture(pixels: Array, kind: str) -> bool:
     shape = np.shape(pixels)[kind in FRAMED :]
     if len(shape) not in (2, 3) or 0 in shape:
         return False
-    return pixels.dtype.kind in "biuf" and pixels.dtype.itemsize <= 8
+    return (pixels.dtype.kind in "biuf" and pixels.dtype.itemsize <= 8) or _is_bfloat16(pixels)
+
+
+def _is_bfloat16(pixels: Array) -> bool:
+    return pixels.dtype.name == "bfloat16"
 
 
 def _borrowable(rows: Array, kind: str) -> Array:
     if kind == "mask" and rows.dtype in (np.bool_, np.int8):  # too narrow for the ignore value
         rows = rows.astype(np.uint8 if rows.dtype == np.bool_ else np.int16)
-    return with_all_axes(contiguous(rows), kind)
+    return with_all_axes(contiguous(rows.astype(np.float32) if _is_bfloat16(rows) else rows), kind)

@@ -16,9 +16,6 @@ from batchfeed.core.types import Array, Flags, Integers
 class Packed(ABC):
     """A column that keeps its rows in a few flat buffers."""
 
-    # Whether its rows are so costly to make that the loader leaves it out unless it is named.
-    on_request = False
-
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -148,4 +145,4 @@ def numeric(value: Any) -> Array | None:
             value = np.asarray(value)
         except ValueError:  # a ragged list
             return None
-    return value if value.dtype.kind in "biufc" else None
+    return value if value.dtype.kind in "biufc" or value.dtype.name == "bfloat16" else None

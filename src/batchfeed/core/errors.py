@@ -41,6 +41,10 @@ class CollateError(Error, ValueError):
     """Samples cannot be joined into a batch."""
 
 
+class DownloadError(Error, OSError):
+    """No address gave a good copy of a file."""
+
+
 class LoaderWarning(UserWarning):
     """Something that is allowed, but probably not meant."""
 

@@ -21,3 +21,8 @@ def to_numpy(value: Any) -> Array:
         if value.dtype == sys.modules["torch"].bfloat16:
             value = value.float()
     return np.asarray(value)
+
+
+def library_of(value: Any) -> Any:
+    """`torch` for a tensor and else `numpy`, for the functions that they spell alike."""
+    return sys.modules["torch"] if is_torch(value) else np

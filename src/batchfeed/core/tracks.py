@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed import _native
+from batchfeed.core import checks
 from batchfeed.core.columns import Column, Ragged, rows_of
 from batchfeed.core.fields import FRAMED, kind_of
 from batchfeed.core.instructions import Instruction
@@ -55,6 +56,8 @@ class Track:
         return np.array([255, 1, 65535, 1])[np.minimum(self.dtypes, 3)]
 
     def dtype(self, row: int) -> np.dtype[Any]:
+        if self.stored == "bfloat16":
+            return bfloat16()
         return np.dtype(self.stored) if self.stored else DTYPES[int(self.dtypes[row])]
 
     def copy(self) -> Track:
@@ -84,6 +87,13 @@ class Track:
         self.pictures, self.frames = _native.Pictures(len(rows)), np.array([len(r) for r in rows])
         for row, frames in enumerate(rows):
             self.pictures.put_pixels(row, with_all_axes(frames[None], self.kind))
+
+
+def bfloat16() -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(
+        checks.optional_module("ml_dtypes", "bfloat16", "bfloat16").bfloat16
+    )
+    return dtype
 
 
 def with_all_axes(rows: Array, kind: str) -> Array:

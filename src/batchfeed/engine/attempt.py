@@ -61,17 +61,14 @@ class Attempt:
         return [{name: fields[name][i] for name in names} for i in range(len(rows.batches))]
 
     def _read(self) -> Columns:
-        pipeline = self._pipeline
-        columns = pipeline.source.read(
-            self._rows.index, pipeline.plan.fields, self._renderer.executor
-        )
+        source, fields = self._pipeline.source, self._pipeline.plan.fields
+        columns = source.read(self._rows.index, fields, self._renderer.executor)
+        if fields is None and (
+            named := source.on_request & {*(self._pipeline.keys or self._rules)}
+        ):
+            columns |= source.read(self._rows.index, named, self._renderer.executor)
         self._keys = columns.get("key")
-        named = {kind_of(name) for name in (*(pipeline.keys or ()), *self._rules)}
-        return {
-            name: column
-            for name, column in columns.items()
-            if kind_of(name) in named or not getattr(column, "on_request", False)
-        }
+        return columns
 
     def _extras(self, passage: Passage) -> Columns:
         pipeline, keys = self._pipeline, self._pipeline.keys

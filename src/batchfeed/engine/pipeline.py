@@ -26,6 +26,7 @@ class Pipeline:
     collate: Collate
     replaces: bool
     reduced_decode: bool
+    cache: Any = None
 
     @property
     def runs_python(self) -> bool:

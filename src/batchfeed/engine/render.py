@@ -71,12 +71,15 @@ class Renderer:
         return [outputs[0][batch] for batch in batches] if alike else [*outputs[: len(batches)]]
 
     def _render(self, track: Track, outputs: list[Array], padding: float = 0) -> None:
+        if bfloat16 := track.stored == "bfloat16":
+            outputs = [output.view(np.uint16) for output in outputs]
         faults = _native.render(
             self.executor.lane,
             track.pictures,
             track.instructions,
             [with_all_axes(output, track.kind) for output in outputs],
             planar=track.planar,
+            bfloat16=bfloat16,
             padding=padding,
             allow_reduction=self.reduced_decode,
         )

@@ -12,10 +12,9 @@ from batchfeed.core import checks
 from batchfeed.core.columns import rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.fields import kind_of
-from batchfeed.core.libraries import library_of
 from batchfeed.core.progress import progress
 from batchfeed.core.scene import Scene
-from batchfeed.core.tensors import is_torch, to_numpy
+from batchfeed.core.tensors import is_torch, library_of, to_numpy
 from batchfeed.core.types import Array, Floats
 from batchfeed.generative.moments import Moments
 from batchfeed.loader import Loader
@@ -57,6 +56,7 @@ class Preprocessor(Op):
 
     changes = frozenset({"image"})
     follows_normalize = True
+    in_numpy = True
 
     def __post_init__(self) -> None:
         checks.choice("mode", self.mode, MODES)

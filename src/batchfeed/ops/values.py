@@ -11,7 +11,7 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import FLOAT32, Track
+from batchfeed.core.tracks import FLOAT32, Track, bfloat16
 from batchfeed.core.types import Flags
 from batchfeed.ops.base import Colour, Op
 
@@ -108,7 +108,7 @@ class Normalize(Op):
     Args:
         mean, std: On the 0..1 scale; one number, or one for each channel.
         layout: "CHW" or "HWC".
-        dtype: "float32" or "float16".
+        dtype: "float32", "float16" or "bfloat16".
         max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
     """
 
@@ -130,7 +130,9 @@ class Normalize(Op):
         checks.choice("layout", self.layout, ("CHW", "HWC"))
         # NumPy's and PyTorch's dtypes are accepted too.
         name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
-        self._set(dtype=checks.choice("dtype", name, ("float32", "float16")))
+        self._set(dtype=checks.choice("dtype", name, ("float32", "float16", "bfloat16")))
+        if name == "bfloat16":
+            bfloat16()  # fails now if its package is missing
         if self.max_value is not None and checks.number("max_value", self.max_value) <= 0:
             raise ValueError(f"max_value must be positive, not {self.max_value}")
 

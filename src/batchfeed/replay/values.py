@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core import checks
-from batchfeed.core.libraries import library_of
-from batchfeed.core.tensors import is_torch, to_numpy
+from batchfeed.core.tensors import is_torch, library_of, to_numpy
 
 
 def _table(name: str, q: Any) -> Any:

@@ -88,7 +88,7 @@ class ImageFolder(FileSource):
         decoding = Decoding(mode, exif, max_pixels)
         root = listing.absolute(root)
         folders, files = listing.scan(root)
-        self.classes = folders if classes is None else _class_names(classes)
+        self.classes = folders if classes is None else class_names(classes)
         label_of = {name: label for label, name in enumerate(self.classes)}
         folders = [folder for folder in folders if folder in label_of]
         counts = [0] * len(folders)
@@ -112,7 +112,7 @@ class ImageFolder(FileSource):
         return {"label": self.labels[indices]} if wants(fields, "label") else {}
 
 
-def _class_names(classes: Sequence[str]) -> list[str]:
+def class_names(classes: Sequence[str]) -> list[str]:
     names = list(classes)
     if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"classes must be a list of names, not {classes!r}")

@@ -10,6 +10,7 @@ from typing import Any
 from batchfeed.sources.base import Source
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
+from batchfeed.storage.shard_names import shard_paths
 
 
 @dataclass
@@ -29,9 +30,7 @@ class Look:
             if not folders and not files:
                 raise listing.not_found("The folder is empty", path)
             return cls(absolute, True, files, folders)
-        if not (files := listing.match(path)):
-            raise listing.not_found("No such file or folder", path)
-        return cls(os.fspath(path), False, files)
+        return cls(os.fspath(path), False, listing.match(path) or shard_paths(path))
 
     def __str__(self) -> str:
         parts = []

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 
-from batchfeed.core.errors import Error, FormatError
+from batchfeed.core.errors import DownloadError, FormatError
 from batchfeed.core.progress import progress
 from batchfeed.storage.derived import atomic, exclusively
 
@@ -17,10 +17,6 @@ _LOG = logging.getLogger("batchfeed")
 _PAUSES = (0.0, 1.0, 4.0)  # seconds before each round over the addresses
 _TIMEOUT = 30.0  # seconds of silence
 _PASSING = (408, 425, 429)  # the statuses under 500 that are worth another try
-
-
-class DownloadError(Error, OSError):
-    """No address gave a good copy of a file."""
 
 
 class _Failure(Exception):

@@ -24,7 +24,7 @@ from batchfeed.sources.annotated.base import Annotated, Options
 from batchfeed.sources.annotated.boxes import SKIPPED
 from batchfeed.sources.annotated.finding import Folder, files_at, head_of, spellings, stem
 from batchfeed.sources.base import Fields, Source, wants
-from batchfeed.sources.files import _class_names
+from batchfeed.sources.files import class_names
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.look import Look
 from batchfeed.storage import listing
@@ -96,7 +96,7 @@ class COCO(Annotated):
         self.classes = values.unpack(arrays["classes"])
         self.category_ids: Integers = arrays["category_ids"].copy()
         if classes is not None:
-            labels = self._choose(_class_names(classes), arrays, skip_unknown)
+            labels = self._choose(class_names(classes), arrays, skip_unknown)
             columns["labels"] = Ragged(labels, offsets)
         self.label_of_category = {i: label for label, i in enumerate(self.category_ids.tolist())}
         self._captions = None

@@ -30,7 +30,7 @@ from batchfeed.sources.annotated.finding import (
 from batchfeed.sources.annotated.voc_tree import IMAGE_FOLDERS, XML_FOLDERS, Split, Tree
 from batchfeed.sources.annotated.xml_files import Selection, object_columns, warn_of_unannotated
 from batchfeed.sources.base import Fields, Source, wants
-from batchfeed.sources.files import _class_names
+from batchfeed.sources.files import class_names
 from batchfeed.sources.look import Look
 from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.storage import listing
@@ -83,7 +83,7 @@ class VOC(Annotated):
         self.task = checks.choice("task", task, ("detection", "segmentation"))
         if mask_folder is not None and task != "segmentation":
             raise ValueError("mask_folder needs task='segmentation'")
-        names = None if classes is None else _class_names(classes)
+        names = None if classes is None else class_names(classes)
         root = listing.absolute(root)
         chosen = voc_tree.resolve(root, splits)
         self._mask_files: MaskFiles | None = None

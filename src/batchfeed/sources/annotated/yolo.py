@@ -20,7 +20,7 @@ from batchfeed.sources.annotated.finding import Folder, files_at, heads_beside_i
 from batchfeed.sources.annotated.measuring import versions
 from batchfeed.sources.annotated.yolo_layout import YAML, Layout, config_in, label_files
 from batchfeed.sources.base import Fields, Source
-from batchfeed.sources.files import _class_names
+from batchfeed.sources.files import class_names
 from batchfeed.sources.look import Look
 from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
@@ -67,7 +67,7 @@ class YOLO(Annotated):
             "yolo-1", [paths[0], paths[-1]], version, lambda: read_labels(labels, shape)
         )
         self._origins = Strings(path or "" for path in labels)
-        self._name_classes(layout.classes() if classes is None else _class_names(classes), arrays)
+        self._name_classes(layout.classes() if classes is None else class_names(classes), arrays)
         self.keypoint_pairs = layout.config.keypoint_pairs
         sizes = np.zeros((len(paths), 2), np.int64)
         super().__init__(files_at(paths, options.decoding), options, sizes)
