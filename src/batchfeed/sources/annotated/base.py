@@ -14,10 +14,9 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Columns, Ragged, take
 from batchfeed.core.errors import FormatError, RowFaults, refuse, warn
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array, Flags, Integers, Sample
+from batchfeed.core.types import Flags, Integers, Sample
 from batchfeed.formats.outlines import Outlines
 from batchfeed.sources.annotated.boxes import Report, clean
-from batchfeed.sources.annotated.instance_masks import UndrawnMasks
 from batchfeed.sources.annotated.measuring import measure
 from batchfeed.sources.base import Fields, wants
 from batchfeed.sources.files import FileSource
@@ -170,28 +169,18 @@ class Annotated(FileSource):
             for name, column in self._columns.items()
             if wants(fields, name)
         }
-        if self._outlines is None or not wants(fields, "masks"):
-            return columns
-        if fields is None and not self._options.masks:
-            columns["masks"] = UndrawnMasks([(self._masks_of, i) for i in indices.tolist()])
-        else:
-            columns["masks"] = self._masks(indices, executor)
+        is_asked = self._options.masks if fields is None else "masks" in fields
+        if self._outlines is not None and is_asked:
+            columns["masks"] = self._masks(self._outlines, indices, executor)
         return columns
 
-    def _masks_of(self, index: int) -> Array:
-        indices = np.array([index])
-        with self.naming_faults(indices):
-            return self._masks(indices, Executor())[0]
-
-    def _masks(self, indices: Integers, executor: Executor) -> list[Array]:
-        outlines = self._outlines
-        assert outlines is not None
+    def _masks(self, outlines: Outlines, indices: Integers, executor: Executor) -> list[np.ndarray]:
         self._require_sizes(indices, "masks")
         numbers, sizes = self._numbers.take(indices), self._sizes[indices].tolist()
         if outlines.count_missing(numbers.values):
             warn(f"some objects in {self!r} have no outline, so their masks are empty")
 
-        def draw(row: int) -> Array:
+        def draw(row: int) -> np.ndarray:
             height, width = sizes[row]
             self._files.decoding.check_size(height, width)
             return outlines.draw(numbers[row], height, width)
@@ -205,6 +194,10 @@ class Annotated(FileSource):
                 f"its {field} need its size, which could not be read when the data set was opened"
             ),
         )
+
+    @property
+    def on_request(self) -> frozenset[str]:
+        return frozenset({"masks"} if self._outlines and not self._options.masks else ())
 
     @property
     def runs_python(self) -> bool:
