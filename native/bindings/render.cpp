@@ -35,13 +35,15 @@ void add_destinations(const Output& output, bool planar, bool bfloat16,
 
 Faults render(Lane& lane, const Pictures& pictures,
               const std::vector<InstructionTuple>& instructions, const std::vector<Output>& outputs,
-              bool planar, bool bfloat16, double padding, bool allow_reduction) {
+              bool planar, bool bfloat16, double padding, bool allow_reduction, PixelCache* cache,
+              const EntryIndex* index) {
   const size_t rows = pictures.items.size();
   Program program;
   for (const InstructionTuple& tuple : instructions) {
     program.instructions.push_back(instruction_of(tuple, rows));
   }
   program.padding = padding;
+  program.shortcuts = {cache, index};
   program.allow_reduction = allow_reduction;
 
   std::vector<Destination> destinations;
@@ -60,7 +62,8 @@ const Registration registration([](nb::module_& module) {
   module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
              nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
              nb::arg("planar") = false, nb::arg("bfloat16") = false, nb::arg("padding") = 0.0,
-             nb::arg("allow_reduction") = true);
+             nb::arg("allow_reduction") = true, nb::arg("cache") = nb::none(),
+             nb::arg("index") = nb::none());
 });
 
 }  // namespace batchfeed::bindings

@@ -238,12 +238,56 @@ bool Scan::open(const uint8_t* data, size_t size, int restart_interval) {
 
   data_ = start;
   restart_interval_ = until_restart_ = restart_interval;
-  interval_ = position_ = 0;
+  entries_ = {};
+  next_ = interval_ = position_ = 0;
   predictions_.fill(0);
   return true;
 }
 
+Scan::Status Scan::decode(size_t number, int16_t (*const* coefficients)[64]) {
+  if (next_ < number && entries_.size > 4) jump_towards(number);
+  while (next_ < number) {
+    if (const Status status = next(nullptr); status != Status::good) return status;
+  }
+  return next(coefficients);
+}
+
+// An entry is the state just after the MCU before it, so a restart that is due is still to come.
+void Scan::jump_towards(size_t number) {
+  const size_t spacing = std::max(little_endian32(entries_.data), 1U);
+  const size_t entry = std::min(number / spacing, (entries_.size - 4) / entry_size());
+  const size_t target = entry * spacing;
+  if (target <= next_) return;
+  const uint8_t* fields = entries_.data + 4 + (entry - 1) * entry_size();
+  const size_t interval = restart_interval_ > 0 ? (target - 1) / restart_interval_ : 0;
+  if (interval >= ends_.size() || little_endian32(fields) > 8 * ends_[interval]) return;
+  next_ = target;
+  interval_ = interval;
+  until_restart_ =
+      restart_interval_ > 0 ? static_cast<int>((interval + 1) * restart_interval_ - target) : 0;
+  position_ = little_endian32(fields);
+  for (int c = 0; c < components(); ++c) predictions_[c] = little_endian16(fields + 4 + 2 * c);
+}
+
+Scan::Status Scan::survey(size_t mcus, size_t budget, std::vector<uint8_t>& table) {
+  const size_t room = ends_.back() < UINT32_MAX / 8 ? budget / entry_size() : 0;
+  const size_t spacing = std::max<size_t>(mcus / (room + 1) + 1, 2);
+  const auto append = [&](size_t value, int bytes) {
+    for (int i = 0; i < bytes; ++i) table.push_back(static_cast<uint8_t>(value >> (8 * i)));
+  };
+  while (next_ < mcus) {
+    if (next_ > 0 && next_ % spacing == 0) {
+      if (table.empty()) append(spacing, 4);
+      append(position_, 4);
+      for (int c = 0; c < components(); ++c) append(predictions_[c], 2);
+    }
+    if (const Status status = next(nullptr); status != Status::good) return status;
+  }
+  return Status::good;
+}
+
 Scan::Status Scan::next(int16_t (*const* coefficients)[64]) {
+  ++next_;
   if (restart_interval_ > 0 && until_restart_-- == 0) {
     position_ = 8 * ends_[interval_++];
     if (interval_ == ends_.size()) return Status::out_of_data;

@@ -101,8 +101,16 @@ class Scan {
   // sequence, which is left to libjpeg to judge.
   bool open(const uint8_t* data, size_t size, int restart_interval);
 
-  // Decodes the next MCU into `coefficients`, which must be zeroed, or steps over it if null.
-  Status next(int16_t (*const* coefficients)[64]);
+  // Decodes MCU `number` into `coefficients`, which must be zeroed. Numbers must rise.
+  Status decode(size_t number, int16_t (*const* coefficients)[64]);
+
+  // Walks all `mcus` and notes entry points in `table`, which gets at most `budget` bytes: the
+  // spacing in MCUs (32 bits), then for each multiple of it the bit position (32) and the DC
+  // predictions (16 each), all little-endian. It stays empty if not one entry fits.
+  Status survey(size_t mcus, size_t budget, std::vector<uint8_t>& table);
+
+  // Lets `decode` jump ahead by such a table. Call it after `open`.
+  void use(const Bytes& table) { entries_ = table; }
 
   bool ends_with_marker() const { return ends_with_marker_; }
 
@@ -113,12 +121,19 @@ class Scan {
   std::array<AcTable, kMaxTables> ac_tables;
 
  private:
+  Status next(int16_t (*const* coefficients)[64]);
+  void jump_towards(size_t number);
+  int components() const { return blocks[block_count - 1].component + 1; }
+  size_t entry_size() const { return 4 + 2 * static_cast<size_t>(components()); }
+
+  Bytes entries_;
   Scratch memory_;
   const uint8_t* data_ = nullptr;  // without stuffed bytes and markers
   std::vector<size_t> ends_;       // of the restart intervals, in bytes
   bool ends_with_marker_ = false;
   int restart_interval_ = 0;
 
+  size_t next_ = 0;  // MCU
   size_t interval_ = 0;
   int until_restart_ = 0;
   size_t position_ = 0;  // in bits

@@ -62,15 +62,30 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
-               Scratch& scratch) {
-    // Nothing between here and libjpeg may own an object with a destructor.
+  // Returns `work()`. Nothing between here and libjpeg may own an object with a destructor.
+  template <class Work>
+  auto guarded(Work work) {
     if (setjmp(escape_) != 0) {
       if (ran_out_) throw BadSample("the JPEG is truncated");
       throw BadSample(std::string("the JPEG is damaged: ") + message_);
     }
-    start(bytes, shape, reduction);
-    return read(window, scratch);
+    return work();
+  }
+
+  Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
+               Scratch& scratch, const Bytes& entry_points) {
+    read_header(bytes, shape);
+    start(shape, reduction);
+    return read(window, scratch, entry_points);
+  }
+
+  void survey(const Bytes& bytes, const Shape& shape, std::vector<uint8_t>& table) {
+    read_header(bytes, shape);
+    if (!single_scan_) return;
+    start(shape, 8);
+    if (!open_scan()) return;
+    const size_t mcus = static_cast<size_t>(info_.MCUs_per_row) * info_.MCU_rows_in_scan;
+    check(scan_->survey(mcus, bytes.size / 25, table));
   }
 
  private:
@@ -101,7 +116,7 @@ class Decoder {
     }
   }
 
-  void start(const Bytes& bytes, const Shape& shape, int reduction) {
+  void read_header(const Bytes& bytes, const Shape& shape) {
     jpeg_create_decompress(&info_);
     info_.progress = &progress_;
     jpeg_mem_src(&info_, bytes.data, bytes.size);
@@ -111,6 +126,9 @@ class Decoder {
       fail("its headers disagree on the size");
     }
     single_scan_ = !jpeg_has_multiple_scans(&info_) && !info_.arith_code;
+  }
+
+  void start(const Shape& shape, int reduction) {
     const bool grey = info_.num_components == 1 && shape.channels == 1;
     info_.out_color_space = grey ? JCS_GRAYSCALE : JCS_RGB;
     if (info_.num_components == 4) info_.out_color_space = JCS_CMYK;
@@ -119,12 +137,12 @@ class Decoder {
     jpeg_start_decompress(&info_);
   }
 
-  // Makes libjpeg ask our entropy decoder for its MCUs, of which it asks for each once, in order.
-  // It uses those in output columns `left` to `left + columns`, and steps over rows with null.
-  void take_over_entropy_decoding(int left, int columns) {
+  // Returns false if libjpeg's own entropy decoder must do the work.
+  bool open_scan() {
+    if (!kKnownInternals || !single_scan_) return false;
     thread_local const auto scan = std::make_unique<Scan>();
     const int interval = static_cast<int>(info_.restart_interval);
-    if (!scan->open(info_.src->next_input_byte, info_.src->bytes_in_buffer, interval)) return;
+    if (!scan->open(info_.src->next_input_byte, info_.src->bytes_in_buffer, interval)) return false;
     unsigned dc_built = 0, ac_built = 0;
     const auto built = [](auto& tables, unsigned& done, JHUFF_TBL* const* given, int number) {
       if (!(done >> number & 1))
@@ -140,26 +158,37 @@ class Decoder {
                          built(scan->dc_tables, dc_built, info_.dc_huff_tbl_ptrs, part.dc_tbl_no),
                          built(scan->ac_tables, ac_built, info_.ac_huff_tbl_ptrs, part.ac_tbl_no)};
     }
+    scan_ = scan.get();
+    return true;
+  }
+
+  // Makes libjpeg ask our entropy decoder for its MCUs, of which it asks for each once, in order.
+  // It uses those in output columns `left` to `left + columns`, and steps over rows with null.
+  void take_over_entropy_decoding(int left, int columns) {
     const int across = info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor;
     const int mcu_width = across * DCTSIZE / static_cast<int>(info_.scale_denom);
     first_mcu_ = left / mcu_width;
     last_mcu_ = (left + columns - 1) / mcu_width;
-    scan_ = scan.get();
     reinterpret_cast<EntropyMethods*>(info_.entropy)->decode_mcu = decode_mcu;
   }
 
   static boolean decode_mcu(j_decompress_ptr info, JBLOCKROW* blocks) {
     Decoder& self = of(reinterpret_cast<j_common_ptr>(info));
-    const bool wanted = self.mcu_ >= self.first_mcu_ && self.mcu_ <= self.last_mcu_;
-    if (++self.mcu_ == static_cast<int>(info->MCUs_per_row)) self.mcu_ = 0;
-    const Scan::Status status = self.scan_->next(wanted ? blocks : nullptr);
-    if (status == Scan::Status::good) return TRUE;
-    self.ran_out_ = !self.scan_->ends_with_marker();
-    self.fail(status == Scan::Status::bad_code ? "it has a bad Huffman code"
-                                               : "its data ends early");
+    if (blocks && self.column_ >= self.first_mcu_ && self.column_ <= self.last_mcu_) {
+      self.check(self.scan_->decode(self.mcu_, blocks));
+    }
+    ++self.mcu_;
+    if (++self.column_ == static_cast<int>(info->MCUs_per_row)) self.column_ = 0;
+    return TRUE;
   }
 
-  Image read(const Rect& window, Scratch& scratch) {
+  void check(Scan::Status status) {
+    if (status == Scan::Status::good) return;
+    ran_out_ = !scan_->ends_with_marker();
+    fail(status == Scan::Status::bad_code ? "it has a bad Huffman code" : "its data ends early");
+  }
+
+  Image read(const Rect& window, Scratch& scratch, const Bytes& entry_points) {
     const int height = static_cast<int>(info_.output_height);
     const int width = static_cast<int>(info_.output_width);
     if (window.top + window.height > height || window.left + window.width > width) {
@@ -171,7 +200,8 @@ class Decoder {
     JDIMENSION left = std::max(window.left - margin, 0);
     JDIMENSION columns = std::min(window.left + window.width + margin, width) - left;
     if (columns < info_.output_width) jpeg_crop_scanline(&info_, &left, &columns);
-    if (kKnownInternals && single_scan_) {
+    if (open_scan()) {
+      scan_->use(entry_points);
       take_over_entropy_decoding(static_cast<int>(left), static_cast<int>(columns));
     }
     if (window.top > 0) jpeg_skip_scanlines(&info_, window.top);
@@ -198,7 +228,8 @@ class Decoder {
   bool single_scan_ = false;
   bool ran_out_ = false;
   Scan* scan_ = nullptr;
-  int mcu_ = 0, first_mcu_ = 0, last_mcu_ = 0;  // columns
+  size_t mcu_ = 0;
+  int column_ = 0, first_mcu_ = 0, last_mcu_ = 0;  // columns
 };
 
 }  // namespace
@@ -206,11 +237,21 @@ class Decoder {
 const char* version() { return BATCHFEED_TEXT(LIBJPEG_TURBO_VERSION); }
 
 Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
-             Scratch& scratch) {
-  Image image = Decoder().decode(bytes, shape, window, reduction, scratch);
+             Scratch& scratch, const Bytes& entry_points) {
+  Decoder decoder;
+  Image image = decoder.guarded(
+      [&] { return decoder.decode(bytes, shape, window, reduction, scratch, entry_points); });
   if (image.channels == 4) cmyk_to_rgb(image);
   if (image.channels != shape.channels) rgb_to_grey(image);
   return image;
+}
+
+std::vector<uint8_t> entry_points(const Bytes& bytes) {
+  const Header header = read_header(bytes);
+  std::vector<uint8_t> table;
+  Decoder decoder;
+  decoder.guarded([&] { decoder.survey(bytes, {header.height, header.width, 3}, table); });
+  return table;
 }
 
 }  // namespace batchfeed::jpeg
@@ -221,9 +262,11 @@ namespace batchfeed::jpeg {
 
 const char* version() { return nullptr; }
 
-Image decode(const Bytes&, const Shape&, const Rect&, int, Scratch&) {
+Image decode(const Bytes&, const Shape&, const Rect&, int, Scratch&, const Bytes&) {
   throw std::logic_error("built without libjpeg-turbo");
 }
+
+std::vector<uint8_t> entry_points(const Bytes&) { return {}; }
 
 }  // namespace batchfeed::jpeg
 

@@ -20,7 +20,11 @@ const char* version();
 
 // The same pixels as that window of a whole decode at 1/`reduction` scale. Rows below the window
 // are never looked at, and columns beside it are only entropy-decoded.
+// With the file's `entry_points`, little but the window is.
 Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
-             Scratch& scratch);
+             Scratch& scratch, const Bytes& entry_points = {});
+
+// A table of about 4% of the file's size; empty unless the file has one Huffman-coded scan.
+std::vector<uint8_t> entry_points(const Bytes& bytes);
 
 }  // namespace batchfeed::jpeg

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/errors.h"
+#include "base/hash.h"
 #include "codecs/jpeg.h"
 #include "codecs/png.h"
 
@@ -63,6 +64,38 @@ Image binarised(Image image) {
   return image;
 }
 
+Image decode(const Picture& picture, const Rect& window, int reduction, Scratch& scratch,
+             const Bytes& entry_points = {}) {
+  if (picture.format == Format::jpeg) {
+    return jpeg::decode(picture.bytes, picture.shape, window, reduction, scratch, entry_points);
+  }
+  const bool binary = picture.decoding.mode == Mode::binary;
+  const Image image =
+      png::decode(picture.bytes, binary ? Mode::index : picture.decoding.mode, scratch)
+          .window(window);
+  if (!binary) return image;
+  return image.dtype == DType::u8 ? binarised<uint8_t>(image) : binarised<uint16_t>(image);
+}
+
+// The whole picture at this scale, if the cache has it or has room for it.
+std::optional<Image> cached(const Picture& picture, const Digest& file, int reduction,
+                            Scratch& scratch, PixelCache& cache) {
+  const Digest key{fold(file.low, reduction),
+                   fold(file.high, static_cast<uint64_t>(picture.decoding.mode))};
+  if (std::optional<Image> image = cache.find(key)) return image;
+  Shape shape = picture.shape;
+  shape.height = (shape.height + reduction - 1) / reduction;
+  shape.width = (shape.width + reduction - 1) / reduction;
+  if (!cache.reserve(shape.bytes())) return std::nullopt;
+  try {
+    return cache.insert(key,
+                        decode(picture, {0, 0, shape.height, shape.width}, reduction, scratch));
+  } catch (const BadSample&) {
+    cache.release(shape.bytes());
+    return std::nullopt;  // as without a cache, damage counts only if the window reaches it
+  }
+}
+
 }  // namespace
 
 bool Picture::probe() {
@@ -74,23 +107,27 @@ bool Picture::probe() {
 }
 
 void Picture::verify() const {
-  // The last row at the smallest scale takes all of the stream and little else.
+  // The last pixel at the smallest scale takes all of the stream and little else.
   Scratch scratch;
-  fetch(0, {(shape.height - 1) / 8, 0, 1, 1}, 8, scratch);
+  fetch(0, {(shape.height - 1) / 8, (shape.width - 1) / 8, 1, 1}, 8, scratch);
 }
 
-Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const {
-  const bool binary = decoding.mode == Mode::binary;
-  if (format == Format::jpeg) return jpeg::decode(bytes, shape, window, reduction, scratch);
-  if (format == Format::png) {
-    const Image image =
-        png::decode(bytes, binary ? Mode::index : decoding.mode, scratch).window(window);
-    if (!binary) return image;
-    return image.dtype == DType::u8 ? binarised<uint8_t>(image) : binarised<uint16_t>(image);
+Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
+                     const Shortcuts& shortcuts) const {
+  require(format != Format::foreign, "the picture has not been decoded");
+  if (format == Format::raw) {
+    auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
+    return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
   }
-  require(format == Format::raw, "the picture has not been decoded");
-  auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
-  return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
+  const bool indexed = format == Format::jpeg && shortcuts.index && shortcuts.index->size() > 0;
+  const Digest file = indexed || shortcuts.cache ? digest_of(bytes.data, bytes.size) : Digest{};
+  if (shortcuts.cache) {
+    if (const std::optional<Image> whole =
+            cached(*this, file, reduction, scratch, *shortcuts.cache)) {
+      return whole->window(window);
+    }
+  }
+  return decode(*this, window, reduction, scratch, indexed ? shortcuts.index->find(file) : Bytes{});
 }
 
 }  // namespace batchfeed

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/image.h"
+#include "codecs/shortcuts.h"
 
 namespace batchfeed {
 
@@ -42,7 +43,8 @@ struct Picture {
   bool reducible() const { return format == Format::jpeg; }
 
   // The pixels of `window`, given in the coordinates of the picture shrunk by `reduction`.
-  Image fetch(int frame, const Rect& window, int reduction, Scratch& scratch) const;
+  Image fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
+              const Shortcuts& shortcuts = {}) const;
 };
 
 }  // namespace batchfeed

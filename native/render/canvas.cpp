@@ -37,7 +37,9 @@ std::pair<int, int> used_range(const Axis& axis) {
 
 }  // namespace
 
-void Canvas::open(const Picture& picture, int frame, bool allow_reduction) {
+void Canvas::open(const Picture& picture, int frame, bool allow_reduction,
+                  const Shortcuts& shortcuts) {
+  shortcuts_ = shortcuts;
   picture_ = &picture;
   frame_ = frame;
   allow_reduction_ = allow_reduction;
@@ -161,7 +163,7 @@ Image Canvas::fetch(Rect window, int reduction) {
   if (picture_) {
     const bool timed = picture_->format != Format::raw;
     const int64_t start = timed ? nanoseconds() : 0;
-    image = picture_->fetch(frame_, window, reduction, decoded_);
+    image = picture_->fetch(frame_, window, reduction, decoded_, shortcuts_);
     if (timed) decode_time += nanoseconds() - start;
   } else {
     image = made_.window(window);

@@ -16,7 +16,7 @@ namespace batchfeed {
 // pass. Folding never changes the result, except through a reduced-scale decode.
 class Canvas {
  public:
-  void open(const Picture& picture, int frame, bool allow_reduction);
+  void open(const Picture& picture, int frame, bool allow_reduction, const Shortcuts& shortcuts);
 
   Shape shape() const;
   int frame() const { return frame_; }
@@ -73,6 +73,7 @@ class Canvas {
   Scaling scaling_;
 
   bool allow_reduction_ = true;
+  Shortcuts shortcuts_;
   Resampler resampler_;
   Sink own_sink_;
   Scratch decoded_, turned_, gathered_, blank_, images_[2];

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from batchfeed import collate, ops, recipes, sources
+from batchfeed.codecs.cache import Cache
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.errors import (
     CollateError,
@@ -15,12 +16,14 @@ from batchfeed.core.errors import (
     StateError,
 )
 from batchfeed.engine.single import apply
+from batchfeed.indexing import index
 from batchfeed.loader import Loader
 from batchfeed.sources.opening import open
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Cache",
     "CollateError",
     "DownloadError",
     "Encoded",
@@ -32,6 +35,7 @@ __all__ = [
     "StateError",
     "apply",
     "collate",
+    "index",
     "open",
     "ops",
     "recipes",

@@ -148,19 +148,44 @@ class Pictures:
     def shapes(self) -> _Integers:
         """Frames, height, width, channels and the dtype's number, for each row."""
 
+class PixelCache:
+    def __init__(self, budget: int, /) -> None: ...
+    def reserve(self, size: int, /) -> bool:
+        """Take room from the budget for pixels that Python keeps, if there is enough."""
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        """Bytes in use, hits and misses."""
+
+class EntryIndex:
+    def __init__(self, parts: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]) -> None:
+        """Each part is digests (N, 2), the offsets of their records, and the records."""
+    def __len__(self) -> int: ...
+
+def survey_jpegs(
+    lane: Lane, files: Blobs, index: EntryIndex, /
+) -> tuple[list[int], list[tuple[int, int, bytes]], _Faults]:
+    """For each file 0 (unsuited), 1 (in the index) or 2 (new), and the new ones' records."""
+
 def render(
     lane: Lane,
     pictures: Pictures,
     instructions: Sequence[tuple[str, NDArray[np.float64], NDArray[np.bool_] | None]],
     outputs: Sequence[NDArray[Any]],
     *,
-    normalization: tuple[Sequence[float], Sequence[float], float] | None = None,
     planar: bool = False,
+    bfloat16: bool = False,
     padding: float = 0.0,
     allow_reduction: bool = True,
+    cache: PixelCache | None = None,
+    index: EntryIndex | None = None,
 ) -> _Faults:
     """Run the instructions on each picture, and store the results in consecutive output rows.
 
     Outputs are (rows, frames, height, width, channels), or (rows, frames, channels, height,
     width) if `planar`. What a smaller picture leaves uncovered is set to `padding`.
     """
+
+def move_outlines(
+    outlines: NDArray[np.float64], matrices: NDArray[np.float64], sizes: _Integers
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Convex (N, corners, 2) polygons, moved and clipped, and the share that is left of each."""

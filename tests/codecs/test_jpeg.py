@@ -3,25 +3,12 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
-from support.images import distance, encode, noise, pillow, psnr, scenery, window_of
+from support.images import distance, encode, pillow, psnr, random_jpeg, scenery, window_of
 
 import batchfeed as bf
 from batchfeed import _native, ops
 
 native_only = pytest.mark.skipif(_native.JPEG is None, reason="built without libjpeg-turbo")
-
-
-def random_jpeg(rng, seed, largest=120):
-    height, width = rng.integers(1, largest, 2)
-    image = Image.fromarray((noise if seed % 2 else scenery)(height, width, seed=seed))
-    options = {
-        "quality": int(rng.choice([3, 50, 90, 100])),
-        "subsampling": int(rng.integers(3)),
-        "optimize": bool(rng.integers(2)),
-        "progressive": bool(rng.random() < 0.15),
-        "restart_marker_blocks": int(rng.choice([0, 0, 1, 3, 20])),
-    }
-    return encode(image.convert(str(rng.choice(["RGB", "RGB", "RGB", "L", "CMYK"]))), **options)
 
 
 def random_window(rng, height, width):

@@ -65,3 +65,16 @@ def window_of(top, left, height, width):
             scene.crop((top, left), (height, width))
 
     return Window()
+
+
+def random_jpeg(rng, seed, largest=120):
+    height, width = rng.integers(1, largest, 2)
+    image = Image.fromarray((noise if seed % 2 else scenery)(height, width, seed=seed))
+    options = {
+        "quality": int(rng.choice([3, 50, 90, 100])),
+        "subsampling": int(rng.integers(3)),
+        "optimize": bool(rng.integers(2)),
+        "progressive": bool(rng.random() < 0.15),
+        "restart_marker_blocks": int(rng.choice([0, 0, 1, 3, 20])),
+    }
+    return encode(image.convert(str(rng.choice(["RGB", "RGB", "RGB", "L", "CMYK"]))), **options)

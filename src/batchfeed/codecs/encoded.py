@@ -134,7 +134,13 @@ def open_encoded(
 
         def decode(position: int) -> Array:
             part, row = places[rows[position]]
-            return contiguous(foreign.decode(part.blobs[row], part.decoding))
+            data, cache = part.blobs[row], executor.pixel_cache
+
+            def anew() -> Array:
+                return contiguous(foreign.decode(data, part.decoding))
+
+            pixels: Array = anew() if cache is None else cache.decoded(data, part.decoding, anew)
+            return pixels
 
         try:
             with as_rows(rows):

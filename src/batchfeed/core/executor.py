@@ -45,6 +45,9 @@ class Executor:
         self.lane = lane or _native.Lane(None, 0)
         self._inline = lane is None
         self._python_seconds = 0.0
+        # The loader's caches, which belong to higher layers.
+        self.pixel_cache: Any = None
+        self.disk_cache: Any = None
 
     def map(self, function: Callable[[int], T], rows: int) -> list[T]:
         """`function(row)` for each row. Raises RowFaults with every row that raised."""

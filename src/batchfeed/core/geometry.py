@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from batchfeed import _native
 from batchfeed.core.types import Array, Floats, Integers
 
 
@@ -52,13 +49,6 @@ def outlines_of(boxes: Array) -> Floats:
     corners = np.array(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]], np.float64, order="C").reshape(-1, 4, 2)
     corners[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)] = np.nan
     return corners
-
-
-def move_outlines(outlines: Floats, matrices: Floats, sizes: Integers) -> tuple[Floats, Floats]:
-    """The outlines moved and clipped to `sizes` (height, width), and the share left of each."""
-    core: Any = _native
-    moved: tuple[Floats, Floats] = core.move_outlines(outlines, matrices, sizes)
-    return moved
 
 
 def hulls_of(outlines: Floats) -> Array:

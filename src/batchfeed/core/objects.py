@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchfeed import _native
 from batchfeed.core import geometry
 from batchfeed.core.columns import Columns, Ragged, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, refuse
@@ -65,7 +66,7 @@ def move(columns: Columns, matrices: Floats, sizes: Integers) -> None:
             outlines = (
                 known.values if isinstance(known, Ragged) else geometry.outlines_of(column.values)
             )
-            outlines, shares = geometry.move_outlines(outlines, matrices[owners], sizes[owners])
+            outlines, shares = _native.move_outlines(outlines, matrices[owners], sizes[owners])
             values = geometry.hulls_of(outlines)
             columns[_OUTLINE + name] = Ragged(outlines, offsets)
             if name == "boxes":

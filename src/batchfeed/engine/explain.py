@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from batchfeed import _native
+from batchfeed.codecs import entry_points
+from batchfeed.core.executor import Executor
+from batchfeed.engine.files import encoded_images
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.plan import Entry, Plan
 
@@ -16,6 +21,10 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
     )
     yield f"read     {source!r}: {how}"
     yield f"decode   {_decoders(pipeline)}"
+    yield from _entry_points(pipeline)
+    if pipeline.cache is not None:
+        cache = pipeline.cache
+        yield f"cache    {cache.memory / 1e6:,.0f} MB of pixels, {cache.disk / 1e6:,.0f} MB on disk"
     yield from _stages(plan)
     for op in plan.skipped:
         yield f"skipped  {op!r}: it changes no field that keys names"
@@ -32,6 +41,26 @@ def _decoders(pipeline: Pipeline) -> str:
             jpeg += ", at reduced scale if that leaves twice the output's size"
     png = f"PNG by libpng {_native.PNG}; " if _native.PNG else ""
     return f"{jpeg}\n         {png}other formats by Pillow"
+
+
+def _entry_points(pipeline: Pipeline) -> Iterator[str]:
+    """Judged by a few samples."""
+    source, executor, known, missing = pipeline.source, Executor(), 0, 0
+    if source.runs_python:  # explaining should not call a user's code
+        yield f"index    entry points of {len(entry_points.stored()):,} JPEGs are at hand"
+        return
+    indices = np.unique(np.linspace(0, len(source) - 1, 8).astype(np.int64))
+    for files in encoded_images(source, indices, executor):
+        if files is not None:
+            found = entry_points.survey(files, executor, entry_points.stored())
+            known, missing = known + found.known, missing + len(found.new)
+    if missing:
+        yield (
+            f"index    {missing} of {known + missing} JPEGs sampled have no entry points; "
+            "bf.index(source) would save about a fifth of decoding under random crops"
+        )
+    elif known:
+        yield f"index    entry points are in use, for all {known} JPEGs sampled"
 
 
 def _stages(plan: Plan) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from batchfeed.codecs.cache import Cache
 from batchfeed.collate import Rule
 from batchfeed.core.types import Sample
 from batchfeed.engine.plan import Plan
@@ -26,7 +27,7 @@ class Pipeline:
     collate: Collate
     replaces: bool
     reduced_decode: bool
-    cache: Any = None
+    cache: Cache | None = None
 
     @property
     def runs_python(self) -> bool:

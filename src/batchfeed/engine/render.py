@@ -24,6 +24,7 @@ class Renderer:
     executor: Executor
     buffers: Buffers
     reduced_decode: bool
+    index: _native.EntryIndex | None = None
 
     def open(self, name: str, column: Column) -> Track | None:
         return open_track(name, column, self.executor)
@@ -82,6 +83,8 @@ class Renderer:
             bfloat16=bfloat16,
             padding=padding,
             allow_reduction=self.reduced_decode,
+            cache=getattr(self.executor.pixel_cache, "native", None),
+            index=self.index,
         )
         if faults:
             with naming_field(track.name, track.files):

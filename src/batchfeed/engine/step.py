@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from batchfeed import _native
+from batchfeed.codecs import entry_points
 from batchfeed.core.draws import derive
 from batchfeed.core.errors import RowFaults, SampleError
 from batchfeed.core.executor import Executor
@@ -47,7 +48,9 @@ def run_steps(
     pipeline: Pipeline, steps: Sequence[Cursor], executor: Executor, buffers: Buffers
 ) -> Outcome:
     """Run the steps together, which gives the same bytes as one by one with less overhead."""
-    renderer = Renderer(executor, buffers, pipeline.reduced_decode)
+    if pipeline.cache is not None:
+        pipeline.cache.attach(executor)
+    renderer = Renderer(executor, buffers, pipeline.reduced_decode, entry_points.stored())
     start = time.thread_time()
     results: list[Result] = []
     failure, mixes = None, pipeline.plan.mixes

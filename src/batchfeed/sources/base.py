@@ -45,6 +45,11 @@ class Source(ABC):
         return None
 
     @property
+    def on_request(self) -> frozenset[str]:
+        """Costly fields, which `read` gives only if `fields` names them. `source[i]` has them."""
+        return frozenset()
+
+    @property
     def runs_python(self) -> bool:
         """Whether `read` runs Python code for each sample."""
         return False
@@ -56,6 +61,8 @@ class Source(ABC):
         indices = np.array([index % len(self)])
         with self.naming_faults(indices):
             columns = self.read(indices, None, Executor())
+            if self.on_request:
+                columns |= self.read(indices, self.on_request, Executor())
         return {name: column[0] for name, column in columns.items()}
 
     def __iter__(self) -> Iterator[Sample]:

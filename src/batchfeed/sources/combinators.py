@@ -53,6 +53,10 @@ class Subset(Source):
         return key
 
     @property
+    def on_request(self) -> frozenset[str]:
+        return frozenset(self._source.on_request)
+
+    @property
     def runs_python(self) -> bool:
         return bool(self._source.runs_python)
 
@@ -116,6 +120,10 @@ class Concat(Source):
         owner = int(np.searchsorted(self._starts, index, "right")) - 1
         key: str | None = self._sources[owner].key(index - int(self._starts[owner]))
         return key
+
+    @property
+    def on_request(self) -> frozenset[str]:
+        return frozenset.intersection(*(source.on_request for source in self._sources))
 
     @property
     def runs_python(self) -> bool:

@@ -81,24 +81,24 @@ def derived(
     """
     path = os.path.join(cache_folder(), kind, _digest(subject))
     stamp = _digest(version)
-    if (arrays := _load(path, stamp)) is not None:
+    if (arrays := load_arrays(path, stamp)) is not None:
         return arrays
     with exclusively(path + ".lock"):
-        if (arrays := _load(path, stamp)) is not None:
+        if (arrays := load_arrays(path, stamp)) is not None:
             return arrays
         built = dict(build())
         try:
-            _save(path, stamp, built)
+            save_arrays(path, stamp, built)
         except OSError as error:
             _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)
-    return _load(path, stamp) or built
+    return load_arrays(path, stamp) or built
 
 
 def _digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=16).hexdigest()
 
 
-def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
+def save_arrays(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
     """The magic line, a line of JSON, the aligned arrays, and a CRC-32 of all that."""
     layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     header = _MAGIC + json.dumps({"stamp": stamp, "arrays": layout}).encode() + b"\n"
@@ -114,22 +114,23 @@ def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
         file.write(checksum.to_bytes(4, "little"))
 
 
-def _load(path: str, stamp: str) -> dict[str, Array] | None:
+def load_arrays(path: str, stamp: str, verify: bool = True) -> dict[str, Array] | None:
+    """None unless the file is there, has this stamp and, as far as it is checked, is intact."""
     try:
         with open(path, "rb") as file:
             if file.readline(len(_MAGIC)) != _MAGIC:
                 return None
             header, offset = json.loads(file.readline(1 << 24)), file.tell()
-            if header["stamp"] != stamp or not _is_intact(file):
+            if header["stamp"] != stamp or (verify and not _is_intact(file)):
                 return None
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError, KeyError, TypeError):
+        arrays = {}
+        for name, dtype, shape in header["arrays"]:
+            offset += -offset % _ALIGNMENT
+            arrays[name] = np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
+            offset += arrays[name].nbytes
+    except (OSError, ValueError, KeyError, TypeError, OverflowError, SyntaxError):
         return None
-    arrays = {}
-    for name, dtype, shape in header["arrays"]:
-        offset += -offset % _ALIGNMENT
-        arrays[name] = np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
-        offset += arrays[name].nbytes
     return arrays
 
 

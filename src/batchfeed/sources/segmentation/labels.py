@@ -12,7 +12,7 @@ from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError, warn
 from batchfeed.core.types import Integers
 from batchfeed.formats.spreadsheet import whole_number
-from batchfeed.sources.files import _class_names
+from batchfeed.sources.files import class_names
 from batchfeed.sources.segmentation.names import some
 from batchfeed.sources.segmentation.sheet import NOTHING
 from batchfeed.storage import listing
@@ -40,7 +40,7 @@ def read_labels(
     if "" in numbers:
         raise FormatError(f"{at(cells.index(''))}: there is no label; label=False reads none")
     words = [cell for cell, number in numbers.items() if number is None]
-    names = None if classes is None else _class_names(classes)
+    names = None if classes is None else class_names(classes)
     value_of = {cell: number for cell, number in numbers.items() if number is not None}
     if names is not None:
         place = {name: label for label, name in enumerate(names)}
