@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from batchfeed.codecs.clips import Clips
 from batchfeed.core import geometry
 from batchfeed.core.columns import Columns, rows_of
 from batchfeed.core.draws import Draws
@@ -19,6 +20,7 @@ from batchfeed.core.tracks import Track, spatial_axes
 from batchfeed.core.types import Flags, Floats, Integers, Sample
 from batchfeed.engine.plan import Entry, Plan, Stage
 from batchfeed.engine.render import Renderer
+from batchfeed.ops.base import Selection
 from batchfeed.order.schedule import Rows
 from batchfeed.sources.samples import as_columns, as_sample
 
@@ -45,13 +47,15 @@ class Passage:
         self._wanted = frozenset(name for name in wanted if kind_of(name) in MEASURES)
         self._make_draws = draws
         self._measured: Columns = {}
+        self._selected: set[str] = set()  # the tags of ops that have run already
 
     @classmethod
     def of(
-        cls, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, keys: Iterable[str]
+        cls, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, keys: Collection[str]
     ) -> Passage:
         self = cls(rows, renderer, keys, rows.draws)
         tracked = "transform" in map(kind_of, self._wanted)
+        columns = self._loaded(plan, self._select(plan, columns), keys)
         self._open(columns, geometry.identity(len(rows)) if tracked else None)
         if "original_size" in self._wanted:
             self._measured["original_size"] = self.sizes()
@@ -61,6 +65,26 @@ class Passage:
     @cached_property
     def _draws(self) -> Draws:
         return self._make_draws()
+
+    def _select(self, plan: Plan, columns: Columns) -> Columns:
+        for entry in plan.stages[0].ops:
+            if isinstance(entry.op, Selection):
+                try:
+                    columns = entry.op.select(columns, self._draws.of(entry.tag))
+                except ValueError as cause:
+                    raise ValueError(f"{type(entry.op).__name__}: {cause}") from cause
+                self._selected.add(entry.tag)
+        return columns
+
+    def _loaded(self, plan: Plan, columns: Columns, keys: Collection[str]) -> Columns:
+        """Decode the clips, except those that nobody will see and that set no size."""
+        named = set(map(kind_of, keys)) & set(map(kind_of, columns)) & PICTURES
+        needed = named if named and plan.fields is not None else PICTURES
+        return {
+            name: column.load(self._renderer.executor) if isinstance(column, Clips) else column
+            for name, column in columns.items()
+            if kind_of(name) in needed or not isinstance(column, Clips)
+        }
 
     def _open(self, columns: Columns, transform: Floats | None, after: Scene | None = None) -> None:
         self.names = list(columns)
@@ -87,7 +111,8 @@ class Passage:
     def _run(self, plan: Plan) -> None:
         for stage in plan.stages:
             for entry in stage.ops:
-                (self._branch if entry.views else self._plan)(entry)
+                if entry.tag not in self._selected:
+                    (self._branch if entry.views else self._plan)(entry)
             self.scene.finish()
             late = [name for deferred in self.scene.deferred for name in deferred.names]
             present = dict.fromkeys([*self.scene.tracks, *self.scene.columns, *late])

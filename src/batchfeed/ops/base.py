@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+from batchfeed.core.columns import Columns
 from batchfeed.core.draws import Draws
 from batchfeed.core.fields import COLOURED, SPATIAL
 from batchfeed.core.scene import Scene
@@ -53,3 +54,15 @@ class Colour(Op):
     """An op that changes the values of images, and nothing else."""
 
     conditional = True
+
+
+class Selection(Op):
+    """An op that chooses among what a source offers, before any picture is opened."""
+
+    follows_normalize = True
+
+    @abstractmethod
+    def select(self, columns: Columns, draws: Draws) -> Columns: ...
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        raise ValueError("it chooses what is decoded, so move it before functions and Views")

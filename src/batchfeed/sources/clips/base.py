@@ -1,0 +1,121 @@
+"""What the sources of clips share."""
+
+from __future__ import annotations
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from batchfeed.codecs.clips import KINDS, MARKS, Clip, Clips, Footage, Span, placed, shared_length
+from batchfeed.core import checks
+from batchfeed.core.columns import Columns, Strings
+from batchfeed.core.errors import RowFaults, warn
+from batchfeed.core.executor import Executor
+from batchfeed.core.progress import progress
+from batchfeed.core.types import Integers
+from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.sources.files import class_names
+from batchfeed.storage import listing
+
+_MEASURERS = 8  # threads that mostly wait for the disk
+
+
+def span_of(frames: int, stride: int, pad: str) -> Span:
+    return Span(checks.integer("frames", frames, 1), stride, pad)
+
+
+class ClipSource(Source):
+    """One clip of each video: the central one, unless an op chooses another.
+
+    `names` are relative to `root`. If `labelled`, the first folder of each is its class.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        names: list[str],
+        span: Span,
+        classes: Sequence[str] | None,
+        labelled: bool = True,
+    ) -> None:
+        self._root, self._span = root, span
+        filed = [name for name in names if labelled and os.sep in name]
+        if filed or classes is not None:
+            if filed and (loose := len(names) - len(filed)):
+                warn(f"{loose} videos lie directly in {root}, in no class folder, and are left out")
+            folders = [name.partition(os.sep)[0] for name in filed]
+            self.classes = sorted(set(folders)) if classes is None else class_names(classes)
+            label_of = {name: label for label, name in enumerate(self.classes)}
+            labels = np.array([label_of.get(folder, -1) for folder in folders], np.int64)
+            names = [name for name, label in zip(filed, labels, strict=True) if label >= 0]
+            if not names:
+                raise listing.not_found("No videos in the folders of these classes", root)
+            self.labels: Integers = labels[labels >= 0]
+        self._names = Strings(names)
+
+    @abstractmethod
+    def _footage(self, path: str) -> dict[str, Footage]:
+        """One video's fields."""
+
+    @abstractmethod
+    def _size(self, path: str) -> tuple[int, int]: ...
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} videos in {self._root})"
+
+    @property
+    def runs_python(self) -> bool:
+        return True
+
+    def key(self, index: int) -> str:
+        name = self._names.take(np.array([index]))[0]
+        return os.path.join(self._root, name) if name else self._root
+
+    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+        paths = list(map(self.key, indices.tolist()))
+        columns: Columns = {}
+        if any(wants(fields, name) for name in (*KINDS, *MARKS)):
+            rows = executor.map(lambda row: self._footage(paths[row]), len(paths))
+            clips = {n: Clips([Clip(row[n], self._span) for row in rows]) for n in rows[0]}
+            columns = placed(clips, [0.5] * len(paths))
+        if hasattr(self, "labels"):
+            columns["label"] = self.labels[indices]
+        columns["key"] = paths
+        return {name: column for name, column in columns.items() if wants(fields, name)}
+
+    @cached_property
+    def lengths(self) -> Integers:
+        """The number of frames in each video. The first use opens every one."""
+        return self._measured(
+            lambda path: shared_length({n: f.length for n, f in self._footage(path).items()})
+        )
+
+    @cached_property
+    def sizes(self) -> Integers:
+        """Height and width of each video. The first use opens every one."""
+        return self._measured(self._size)
+
+    def _measured(self, measure: Callable[[str], Any]) -> Integers:
+        def one(index: int) -> Any:
+            with self.naming_faults(np.array([index])):
+                try:
+                    return measure(self.key(index))
+                except Exception as cause:
+                    raise RowFaults({0: cause}) from None
+                finally:
+                    advance(1)
+
+        with progress(len(self), "Opening videos") as advance:
+            pool = ThreadPoolExecutor(_MEASURERS)
+            try:
+                return np.array(list(pool.map(one, range(len(self)))), np.int64)
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,116 @@
+"""`bf.sources.Frames`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from batchfeed.codecs.clips import FLOW_BOUND, Footage, as_flow, stacked
+from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.core import checks
+from batchfeed.core.errors import FormatError, RowFaults, warn
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.clips.base import ClipSource, span_of
+from batchfeed.sources.clips.frame_files import frames_of, roles_of
+from batchfeed.sources.image_files import ImageFiles
+from batchfeed.storage import listing
+from batchfeed.storage.listing import Path
+
+
+class _Pictures(Footage):
+    def __init__(self, folder: str, names: list[str], decoding: Decoding) -> None:
+        self.name, self.length = folder, len(names)
+        self._folder, self._names, self._decoding = folder, names, decoding
+
+    def decode(self, numbers: Integers) -> Array:
+        names = [self._names[number] for number in numbers.tolist()]
+        files = ImageFiles(self._folder, names, self._decoding)
+        paths = files.paths(np.arange(len(names)))
+        try:
+            encoded = files.read(paths, Executor())
+        except RowFaults as faults:
+            row, cause = next(iter(faults.causes.items()))
+            if isinstance(cause, OSError):
+                raise OSError(cause.errno, cause.strerror, paths[row]) from None
+            raise FormatError(f"{names[row]}: {cause}") from None
+        return stacked(encoded, names)
+
+
+class _Flow(_Pictures):
+    """`names` are all the x, then all the y."""
+
+    def __init__(self, folder: str, names: list[str], decoding: Decoding, bound: float) -> None:
+        super().__init__(folder, names, replace(decoding, mode="gray"))
+        self.length, self._bound = len(names) // 2, bound
+
+    def decode(self, numbers: Integers) -> Array:
+        x, y = np.split(super().decode(np.concatenate([numbers, numbers + self.length])), 2)
+        return as_flow(np.stack([x[..., 0], y[..., 0]], axis=-1), self._bound)
+
+
+class Frames(ClipSource):
+    """A clip from each folder of numbered images, of which only the clip's own are read.
+
+    Pictures give `video` (T, H, W, 3). Pairs such as x_00001.jpg and y_00001.jpg, or flow_x_ and
+    flow_y_, give `flow`: float32 (T, H, W, 2), in pixels. The other fields are those of `Videos`.
+
+    Args:
+        root: One video's folder, a folder of those, or a folder of class folders that hold them.
+        frames, stride, pad: As for `Videos`.
+        bound: The displacement that the grey level 255 stands for; 0 stands for its negative.
+        classes, mode, max_pixels: As for `ImageFolder`.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        frames: int,
+        stride: int = 1,
+        *,
+        pad: str = "last",
+        bound: float = FLOW_BOUND,
+        classes: Sequence[str] | None = None,
+        mode: str = "rgb",
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        span = span_of(frames, stride, pad)
+        self._decoding = Decoding(mode, False, max_pixels)
+        self._bound = checks.number("bound", bound)
+        if self._bound <= 0:
+            raise ValueError(f"bound must be positive, not {bound}")
+        root = listing.absolute(root)
+        found = (name.rpartition(os.sep)[0] for name in listing.walk(root, EXTENSIONS))
+        names = list(dict.fromkeys(found))
+        if not names:
+            raise listing.not_found("No folders of frames", root)
+        if len(names) > 1 and "" in names:
+            warn(f"images lie directly in {root}, in no video's folder, and are left out")
+            names.remove("")
+        super().__init__(root, names, span, classes)
+        first = roles_of(self.key(0))
+        self._fields = ["video"] * ("video" in first) + ["flow"] * bool(first.keys() - {"video"})
+
+    def _footage(self, path: str) -> dict[str, Footage]:
+        roles = frames_of(path)
+        fields: dict[str, Footage] = {}
+        if "video" in roles:
+            fields["video"] = _Pictures(path, roles["video"], self._decoding)
+        if "x" in roles:
+            fields["flow"] = _Flow(path, roles["x"] + roles["y"], self._decoding, self._bound)
+        if list(fields) != self._fields:
+            raise FormatError(f"it has {list(fields)}, but {self.key(0)} has {self._fields}")
+        return fields
+
+    def _size(self, path: str) -> tuple[int, int]:
+        roles = frames_of(path)
+        first = ImageFiles(path, (roles.get("video") or roles["x"])[:1], self._decoding)
+        try:
+            height, width = first.sizes(Executor())[0].tolist()
+        except RowFaults as faults:
+            raise faults.causes[0] from None
+        return height, width
