@@ -1,6 +1,7 @@
-"""ImageNet training on a folder of JPEGs: batchfeed beside torchvision, tf.data, Grain and DALI.
+"""ImageNet on a folder of JPEGs: batchfeed beside torchvision, tf.data, Grain and DALI.
 
-All of them shuffle, take a random resized crop of 224, mirror, normalise to float32 and batch.
+For "train", all shuffle, take a random resized crop of 224, mirror, normalise to float32 and
+batch. "eval" and "modern" are the recipes imagenet_eval and imagenet_modern.
 """
 
 from __future__ import annotations
@@ -13,32 +14,50 @@ from harness import Contender, compare, environment, options
 
 import batchfeed as bf
 
+# Name: environment, its script's own arguments, the jobs that it has, a note.
 PEERS = {
-    "DALI": ("dali", "on the CPU"),
-    "tf.data": ("tfdata", "fast DCT, no antialiasing, HWC"),
-    "Grain": ("grain", "OpenCV, no antialiasing, HWC"),
-    "torchvision": ("torchvision", "Pillow, worker processes"),
+    "DALI": ("dali", {}, ("train", "eval"), "on the CPU"),
+    "tf.data": ("tfdata", {}, ("train", "eval"), "fast DCT, no antialiasing, HWC"),
+    "tf.data, tuned": (
+        "tfdata",
+        {"tuned": True},
+        ("train", "eval"),
+        "that, normalising whole rows",
+    ),
+    "Grain": ("grain", {}, ("train", "eval"), "OpenCV, no antialiasing, HWC"),
+    "torchvision": ("torchvision", {}, ("train", "eval", "modern"), "Pillow, worker processes"),
+}
+VARIANTS = {
+    "batchfeed, entry points": {"indexed": True},
+    "batchfeed, memory cache": {"memory": "2GB"},
 }
 
 
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("folder", help="class folders of JPEGs")
+    parser.add_argument("--job", choices=("train", "eval", "modern"), default="train")
     parser.add_argument("--batch-size", type=int, default=64)
     settings = parser.parse_args()
     source = bf.sources.ImageFolder(settings.folder)
     files = [(source.key(i), int(source.labels[i])) for i in range(len(source))]
+    common = {"job": settings.job, "batch_size": settings.batch_size}
     with tempfile.TemporaryDirectory() as scratch:
         listing = Path(scratch, "files.json")
         # Long epochs spare the peers their stalls between epochs.
         listing.write_text(json.dumps(files * -(-20_000 // len(files))))
-        ours = {"folder": settings.folder, "batch_size": settings.batch_size}
-        theirs = {"listing": str(listing), "batch_size": settings.batch_size}
-        contenders = [Contender("batchfeed", "jobs/imagenet_batchfeed.py", ours)]
-        for name, (peer, note) in PEERS.items():
-            if any(part in name for part in settings.only or [""]):
+        variants = {"batchfeed": {}} | (VARIANTS if settings.job == "train" else {})
+        contenders = [
+            Contender(
+                name, "jobs/imagenet_batchfeed.py", {"folder": settings.folder, **common, **own}
+            )
+            for name, own in variants.items()
+        ]
+        for name, (peer, own, jobs, note) in PEERS.items():
+            if settings.job in jobs and any(part in name for part in settings.only or [""]):
+                arguments = {"listing": str(listing), **common, **own}
                 script = f"jobs/imagenet_{peer}.py"
-                contenders.append(Contender(name, script, theirs, environment(peer), note))
+                contenders.append(Contender(name, script, arguments, environment(peer), note))
         compare(contenders, settings)
 
 

@@ -1,21 +1,30 @@
+import os
+import tempfile
+
 from harness import serve
 
 import batchfeed as bf
 
 
-def start(threads, folder, batch_size, recipe="imagenet_train"):
-    loader = bf.Loader(
-        bf.open(folder),
-        getattr(bf.recipes, recipe)(),
-        batch_size=batch_size,
-        shuffle=True,
-        epochs=None,
-        last_batch="rollover",
-        keys=("image", "label"),
-        workers=threads,
-    )
-    for images, _ in loader:
-        yield len(images)
+def start(threads, folder, job, batch_size, indexed=False, memory=None):
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["BATCHFEED_CACHE"] = cache  # entry points that the user has must not count
+        source = bf.open(folder)
+        if indexed:
+            bf.index(source)
+        loader = bf.Loader(
+            source,
+            getattr(bf.recipes, f"imagenet_{job}")(),
+            batch_size=batch_size,
+            shuffle=True,
+            epochs=None,
+            last_batch="rollover",
+            keys=("image", "label"),
+            workers=threads,
+            cache=memory and bf.Cache(memory),
+        )
+        for images, _ in loader:
+            yield len(images)
 
 
 if __name__ == "__main__":

@@ -24,18 +24,23 @@ def random_crop(image, rng):
     return image
 
 
-def load(entry, rng):
-    path, label = entry
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    image = cv2.resize(
-        random_crop(cv2.imdecode(np.fromfile(path, np.uint8), flags), rng), (224, 224)
-    )
-    if rng.random() < 0.5:
-        image = cv2.flip(image, 1)
-    return cv2.LUT(image, NORMALISED), label
+def central_crop(image, rng):
+    side = min(image.shape[:2]) * 224 // 256
+    top, left = ((length - side) // 2 for length in image.shape[:2])
+    return image[top : top + side, left : left + side]
 
 
-def start(threads, listing, batch_size):
+def start(threads, listing, job, batch_size):
+    crop = random_crop if job == "train" else central_crop
+
+    def load(entry, rng):
+        path, label = entry
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        image = cv2.resize(crop(cv2.imdecode(np.fromfile(path, np.uint8), flags), rng), (224, 224))
+        if job == "train" and rng.random() < 0.5:
+            image = cv2.flip(image, 1)
+        return cv2.LUT(image, NORMALISED), label
+
     cv2.setNumThreads(1)
     files = grain.MapDataset.source(json.loads(Path(listing).read_text()))
     dataset = files.seed(0).shuffle().repeat().random_map(load).batch(batch_size)

@@ -5,10 +5,12 @@ import tensorflow as tf
 from harness import serve
 
 
-def load(path, label):
-    data = tf.io.read_file(path)
+MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+
+
+def random_window(shape):
     corner, size, _ = tf.image.sample_distorted_bounding_box(
-        tf.image.extract_jpeg_shape(data),
+        shape,
         tf.zeros([0, 0, 4]),
         min_object_covered=0.08,
         aspect_ratio_range=(3 / 4, 4 / 3),
@@ -16,15 +18,29 @@ def load(path, label):
         max_attempts=10,
         use_image_if_no_bounding_boxes=True,
     )
-    image = tf.image.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
-    image = tf.image.random_flip_left_right(tf.image.resize(image, (224, 224)))
-    # Broadcasting over a last axis of 3 is slow, so the constants are whole rows.
-    mean = tf.constant([123.675, 116.28, 103.53] * 224)
-    scale = tf.constant([1 / 58.395, 1 / 57.12, 1 / 57.375] * 224)
-    return tf.reshape((tf.reshape(image, (224, -1)) - mean) * scale, (224, 224, 3)), label
+    return tf.concat([corner[:2], size[:2]], 0)
 
 
-def start(threads, listing, batch_size):
+def central_window(shape):
+    side = tf.reduce_min(shape[:2]) * 224 // 256
+    return tf.concat([(shape[:2] - side) // 2, [side, side]], 0)
+
+
+def start(threads, listing, job, batch_size, tuned=False):
+    def load(path, label):
+        data = tf.io.read_file(path)
+        window = (random_window if job == "train" else central_window)(
+            tf.image.extract_jpeg_shape(data)
+        )
+        image = tf.image.resize(tf.image.decode_and_crop_jpeg(data, window, channels=3), (224, 224))
+        if job == "train":
+            image = tf.image.random_flip_left_right(image)
+        if not tuned:
+            return (image - MEAN) / STD, label
+        # Broadcasting over a last axis of 3 is slow, so these constants are whole rows.
+        rows = (tf.reshape(image, (224, -1)) - MEAN * 224) * ([1 / value for value in STD] * 224)
+        return tf.reshape(rows, (224, 224, 3)), label
+
     paths, labels = zip(*json.loads(Path(listing).read_text()), strict=True)
     options = tf.data.Options()
     options.threading.private_threadpool_size = threads

@@ -20,12 +20,13 @@ class Photos(torch.utils.data.Dataset):
         return self.transform(Image.open(path).convert("RGB")), label
 
 
-def start(threads, listing, batch_size, modern=False):
+def start(threads, listing, job, batch_size):
+    modern = job == "modern"
+    crop = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
     torch.set_num_threads(1)
     steps = [
-        v2.RandomResizedCrop(224),
-        v2.RandomHorizontalFlip(),
-        *([v2.TrivialAugmentWide(v2.InterpolationMode.BILINEAR)] if modern else []),
+        *([v2.Resize(256), v2.CenterCrop(224)] if job == "eval" else crop),
+        *([v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)] if modern else []),
         v2.PILToTensor(),
         v2.ToDtype(torch.float32, scale=True),
         v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), inplace=True),

@@ -1,0 +1,120 @@
+"""What batchfeed costs besides decoding: memory, the GIL, huge listings and the import."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import machine, rate_of
+
+import batchfeed as bf
+
+
+def resident() -> float:
+    """Megabytes; Linux only."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def training(source: object, workers: int, **options: object) -> Iterator[int]:
+    recipe = bf.recipes.imagenet_train()
+    options = {
+        "batch_size": 64,
+        "shuffle": True,
+        "epochs": None,
+        "last_batch": "rollover",
+    } | options
+    return (len(batch["label"]) for batch in bf.Loader(source, recipe, workers=workers, **options))
+
+
+def memory(folder: str) -> None:
+    counts, sizes = training(bf.open(folder), 2), []
+    for _ in range(6):
+        rate_of(counts, 2)
+        sizes.append(f"{resident():.0f}")
+    print(f"memory every 2 s: {', '.join(sizes)} MB")
+
+
+def gil(folder: str) -> None:
+    counts, ratios = training(bf.open(folder), 1), []
+    rate_of(counts, 1)
+    for _ in range(3):
+        alone, stop = rate_of(counts, 2), []
+
+        def spin(stop: list[bool] = stop) -> None:
+            while not stop:
+                pass
+
+        spinner = threading.Thread(target=spin)
+        spinner.start()
+        rate_of(counts, 0.5)
+        ratios.append(rate_of(counts, 2) / alone)
+        stop.append(True)
+        spinner.join()
+    print(f"one worker beside a busy Python thread: {statistics.median(ratios):.0%} of its speed")
+
+
+def million(folder: str) -> None:
+    photo = bf.open(folder).key(0)
+    with tempfile.TemporaryDirectory() as root:
+        first = Path(root, "n00000000")
+        first.mkdir()
+        for number in range(1000):
+            (first / f"n00000000_{number:05}.JPEG").symlink_to(photo)
+        for label in range(1, 1000):
+            Path(root, f"n{label:08}").symlink_to(first)
+        before, began = resident(), time.perf_counter()
+        source = bf.sources.ImageFolder(root)
+        listed = time.perf_counter()
+        gc.collect()
+        each = (resident() - before) * 1e6 / len(source)
+        next(training(source, 2))
+        print(
+            f"{len(source):,} files: listed in {listed - began:.1f} s, {each:.0f} bytes each; "
+            f"the first shuffled batch after {time.perf_counter() - listed:.2f} s"
+        )
+
+
+def importing(folder: str) -> None:
+    program = (
+        "import time; t = time.perf_counter(); import batchfeed; print(time.perf_counter() - t)"
+    )
+    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7)]
+    print(f"import batchfeed: {statistics.median(times):.3f} s")
+
+
+def soak(folder: str) -> None:
+    """200,000 images, of which one in fifty is cut, empty or no image."""
+    source = bf.open(folder)
+    with tempfile.TemporaryDirectory() as root:
+        data = Path(source.key(0)).read_bytes()
+        Path(root, "bad").mkdir()
+        for number in range(len(source) // 50 + 1):
+            content = (data[: len(data) // 2], b"", b"<html>")[number % 3]
+            Path(root, "bad", f"{number}.jpg").write_bytes(content)
+        bad = bf.sources.ImageFolder(root, ["bad"])
+        bad.classes = source.classes
+        counts, seen = training(bf.sources.Concat([source, bad]), 2, on_error="replace"), 0
+        for goal in range(25_000, 200_001, 25_000):
+            while seen < goal:
+                seen += next(counts)
+            threads, files = (len(os.listdir(f"/proc/self/{what}")) for what in ("task", "fd"))
+            print(f"{seen:,} images: {resident():.0f} MB, {threads} threads, {files} open files")
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (memory, gil, million, importing, soak)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=checks, help="each wants a process of its own")
+    parser.add_argument("folder", help="class folders of JPEGs")
+    arguments = parser.parse_args()
+    print(machine())
+    checks[arguments.check](arguments.folder)
