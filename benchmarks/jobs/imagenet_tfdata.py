@@ -4,7 +4,6 @@ from pathlib import Path
 import tensorflow as tf
 from harness import serve
 
-
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
 

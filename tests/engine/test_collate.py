@@ -153,3 +153,22 @@ def test_torchvision_targets_count_from_one_and_have_no_crowds():
     assert np.allclose(image, noise(4, 6).transpose(2, 0, 1) / 255)
     expected = {"masks": np.ones((1, 4, 6), np.uint8), "boxes": np.float32([[1, 1, 3, 3]])}
     assert frozen(target) == frozen(expected | {"labels": np.array([5]), "image_id": np.array(9)})
+
+
+class Area(ops.Op):
+    """A target for the padded size."""
+
+    def plan(self, scene, draws):
+        scene.defer(
+            ["area"], lambda rows, size: {"area": np.full(rows.stop - rows.start, np.prod(size))}
+        )
+
+
+def test_targets_are_made_for_the_size_that_is_delivered():
+    chain = [ops.Resize(4), Area()]
+    assert batch(pictures(), chain)["area"].tolist() == [30, 30]
+    assert batch(pictures(), chain, collate={"area": Append()})["area"] == [30, 30]
+    assert batch(pictures(), chain, collate={"image": Append()})["area"] == [24, 20]
+    assert batch(pictures(), [*chain, dict.copy], collate={"image": Append()})["area"] == [24, 20]
+    with pytest.raises(bf.CollateError, match="put the function first"):
+        batch(pictures(), [*chain, dict.copy])

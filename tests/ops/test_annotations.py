@@ -141,6 +141,7 @@ def test_the_transform_is_unknown_after_a_function_changes_the_size():
             {"boxes": [[1, 2, 3, 4]], "labels": [1, 2]},
             "'labels' must have a row for each of its 1 boxes",
         ),
+        ({"boxes": [[1, 2, np.nan, 4]]}, "not a finite number"),
         ({"boxes": [[1, 2, 3, 4, 5]]}, r"'boxes' must be shaped \(N, 4\), not \(1, 5\)"),
         ({"boxes": [[1, 2, 30, 40]], "relations": [[0, 0, 1]]}, "box that does not exist"),
     ],

@@ -18,6 +18,7 @@ from batchfeed import _native
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import native_causes
 from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array
 from batchfeed.storage.derived import cache_folder, load_arrays, save_arrays
 
 _KIND = "jpeg-entry-points-1"
@@ -65,7 +66,7 @@ def survey(files: _native.Blobs, executor: Executor, index: _native.EntryIndex) 
 
 def store(records: Sequence[Record]) -> None:
     """Add a part. Raises OSError if the cache folder cannot take it."""
-    arrays = {
+    arrays: dict[str, Array] = {
         "digests": np.array([record[:2] for record in records], np.uint64),
         "offsets": offsets_of([len(table) for _, _, table in records]),
         "records": np.frombuffer(b"".join(table for _, _, table in records), np.uint8),

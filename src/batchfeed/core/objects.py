@@ -63,6 +63,8 @@ def move(columns: Columns, matrices: Floats, sizes: Integers) -> None:
             values = geometry.move_keypoints(column.values, matrices[owners], sizes[owners])
         else:
             known = columns.get(_OUTLINE + name)
+            if known is None:
+                _check_finite(name, column)
             outlines = (
                 known.values if isinstance(known, Ragged) else geometry.outlines_of(column.values)
             )
@@ -72,6 +74,14 @@ def move(columns: Columns, matrices: Floats, sizes: Integers) -> None:
             if name == "boxes":
                 columns[_VISIBLE] = Ragged(shares * visibility(columns), offsets)
         columns[name] = Ragged(values, offsets)
+
+
+def _check_finite(name: str, boxes: Ragged) -> None:
+    if not (finite := np.isfinite(boxes.values).all(axis=1)).all():
+        refuse(
+            np.isin(np.arange(len(boxes)), boxes.owners[~finite]),
+            lambda row: FormatError(f"{name!r} has a coordinate that is not a finite number"),
+        )
 
 
 def visibility(columns: Columns) -> Floats:

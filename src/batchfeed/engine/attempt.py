@@ -9,7 +9,7 @@ import numpy as np
 
 from batchfeed.collate import Append, Pad, Rule, Stack, Torchvision
 from batchfeed.core.columns import Columns
-from batchfeed.core.errors import RowFaults
+from batchfeed.core.errors import CollateError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.fields import EXTRAS, PICTURES, RAGGED, kind_of
 from batchfeed.core.types import Integers, Sample
@@ -127,20 +127,28 @@ class Attempt:
 
     def _deferred(self, passage: Passage) -> dict[str, list[Any]]:
         """The fields that ops make for a batch's padded size."""
-        if not passage.scene.deferred or passage.lead is None:
+        if not (passage.scene.deferred or passage.unpadded) or passage.lead is None:
             return {}
         layout, batches = self._layout(passage, passage.lead), self._rows.batches
         if isinstance(layout.rule, Append):
-            names = [name for deferred in passage.scene.deferred for name in deferred.names]
             passage.resolve()
             columns: Any = passage.scene.columns
-            return {name: [columns[name][batch] for batch in batches] for name in names}
-        shapes, (down, across) = self._shapes(passage, passage.lead), layout.main_axes
-        padded = [layout.shape(shapes, batch) for batch in batches]
+            names = [name for name in passage.unpadded if name in columns]
+            return {name: [list(columns[name][batch]) for batch in batches] for name in names}
+        shapes, axes = self._shapes(passage, passage.lead), list(layout.main_axes)
         fields: dict[str, list[Any]] = {}
-        for own, make in passage.scene.deferred:
-            made = [make(b, (s[down], s[across])) for b, s in zip(batches, padded, strict=True)]
-            fields |= {name: [part[name] for part in made] for name in own}
+        for batch in batches:
+            height, width = (layout.shape(shapes, batch)[axis] for axis in axes)
+            if passage.unpadded and (shapes[batch, axes] != (height, width)).any():
+                raise CollateError(
+                    f"{passage.unpadded} were made for each image's own size, because a function "
+                    "follows their op, and do not fit the padded batch; put the function first"
+                )
+            for own, make in passage.scene.deferred:
+                made = make(batch, (height, width))
+                for name in own:
+                    as_list = isinstance(self._rules.get(name), Append)
+                    fields.setdefault(name, []).append(list(made[name]) if as_list else made[name])
         return fields
 
     def _call(

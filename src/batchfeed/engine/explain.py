@@ -16,9 +16,7 @@ from batchfeed.engine.plan import Entry, Plan
 
 def explain(pipeline: Pipeline) -> Iterator[str]:
     source, plan = pipeline.source, pipeline.plan
-    how = (
-        "__getitem__ runs in Python for each sample" if source.runs_python else "a batch at a time"
-    )
+    how = "Python runs for each sample" if source.runs_python else "a batch at a time"
     yield f"read     {source!r}: {how}"
     yield f"decode   {_decoders(pipeline)}"
     yield from _entry_points(pipeline)

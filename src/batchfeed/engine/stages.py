@@ -47,6 +47,7 @@ class Passage:
         self._wanted = frozenset(name for name in wanted if kind_of(name) in MEASURES)
         self._make_draws = draws
         self._measured: Columns = {}
+        self.unpadded: list[str] = []  # deferred fields that were made for each row's own size
         self._selected: set[str] = set()  # the tags of ops that have run already
 
     @classmethod
@@ -196,6 +197,7 @@ class Passage:
     def resolve(self) -> None:
         """Make the deferred fields, for each row at its own size."""
         for names, make in self.scene.deferred:
+            self.unpadded += names
             sizes = self.sizes().tolist()
             made = [make(slice(row, row + 1), tuple(size)) for row, size in enumerate(sizes)]
             self.scene.columns |= {name: [fields[name][0] for fields in made] for name in names}
