@@ -199,6 +199,11 @@ class Decoder {
     const int margin = info_.max_h_samp_factor > 1 ? 4 : 0;
     JDIMENSION left = std::max(window.left - margin, 0);
     JDIMENSION columns = std::min(window.left + window.width + margin, width) - left;
+    // libjpeg-turbo 2 leaves some chroma unwritten when it both crops and scales 4x2 or 2x4 files.
+    if (info_.scale_denom > 1 && std::max(info_.max_h_samp_factor, info_.max_v_samp_factor) > 2) {
+      left = 0;
+      columns = info_.output_width;
+    }
     if (columns < info_.output_width) jpeg_crop_scanline(&info_, &left, &columns);
     if (open_scan()) {
       scan_->use(entry_points);

@@ -59,6 +59,19 @@ def test_a_reduced_decode_is_pillows_draft_and_its_windows_equal_the_whole(facto
             assert np.array_equal(part, whole[top : top + rows, left : left + columns])
 
 
+@pytest.mark.parametrize("factor", [2, 4, 8])
+def test_reduced_windows_equal_the_whole_for_rare_subsamplings(data, factor):
+    rng = np.random.default_rng(factor)
+    for path in sorted((data / "odd_images/jpeg").iterdir()):
+        image = bf.Encoded(path.read_bytes())
+        size = [side // (2 * factor) for side in Image.open(path).size[::-1]]
+        whole = bf.apply([ops.Resize(size)], image)
+        for _ in range(20):
+            top, left, rows, columns = window = random_window(rng, *size)
+            part = bf.apply([ops.Resize(size), window_of(*window)], image)
+            assert np.array_equal(part, whole[top : top + rows, left : left + columns]), path
+
+
 @native_only
 def test_reduction_needs_twice_the_output_and_can_be_switched_off():
     data = encode(scenery(400, 400), quality=95)

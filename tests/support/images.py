@@ -3,9 +3,11 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from batchfeed.ops.base import Geometric
+
+ImageFile.MAXBLOCK = 1 << 20  # Pillow underestimates optimised JPEGs of noise
 
 
 def noise(height, width, channels=3, seed=0, dtype=np.uint8):
