@@ -129,6 +129,14 @@ def test_damage_fails_only_the_clips_that_depend_on_it(tmp_path):
         file.decode(np.array([28, 29]))
 
 
+def test_an_absurd_length_is_the_fault_of_the_file(tmp_path):
+    data = bytearray(write_video(tmp_path / "a.mp4", moving(9)).read_bytes())
+    data[data.index(b"stsz") + 24] = 0x30  # the third packet's size
+    (tmp_path / "a.mp4").write_bytes(data)
+    with pytest.raises(bf.FormatError):
+        video.VideoFile(str(tmp_path / "a.mp4"), Decoding()).decode(np.arange(9))
+
+
 def test_a_change_of_size_is_an_error(tmp_path):
     parts = [write_video(tmp_path / "a.h264", moving(5, side)).read_bytes() for side in (48, 32)]
     (tmp_path / "a.h264").write_bytes(b"".join(parts))

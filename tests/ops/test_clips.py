@@ -4,8 +4,8 @@ from support.videos import moving
 
 import batchfeed as bf
 from batchfeed import ops
-from batchfeed.ops.clips import RandomWindow, Window
-from batchfeed.recipes.video import video_eval, video_train
+from batchfeed.ops import RandomWindow, Window
+from batchfeed.recipes import video_eval, video_train
 
 
 def counting(length):

@@ -45,13 +45,13 @@ def pyav() -> ModuleType:
 
 
 @contextmanager
-def _opened(path: str, check: bool = False) -> Iterator[Any]:
+def _opened(path: str, surveying: bool = False) -> Iterator[Any]:
     """The file's video stream."""
     av, options = pyav(), {"format_whitelist": _DEMUXERS}
     with open_binary(path) as file:
         if not file.read(1):
             raise FormatError("it is empty")
-        if check:
+        if surveying:
             check_whole(file)
         file.seek(0)
         try:
@@ -62,7 +62,8 @@ def _opened(path: str, check: bool = False) -> Iterator[Any]:
                 stream.codec_context.thread_count = 1  # clips are decoded side by side
                 yield stream
         except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
+            # A demuxer that cannot allocate has met an absurd length, not a full machine.
+            if isinstance(error, MemoryError) and not surveying:
                 raise
             raise FormatError(f"FFmpeg cannot decode it as a video: {error.strerror}") from error
 
@@ -89,7 +90,7 @@ def _frames(
 
 def _survey(path: str, decoding: Decoding) -> dict[str, Array]:
     """The packet of each frame; and each keyframe's number, pts, dts, position and size."""
-    with _opened(path, check=True) as stream:
+    with _opened(path, surveying=True) as stream:
         if stream.width and stream.height:
             decoding.check_size(stream.height, stream.width)
         rows = [

@@ -1,6 +1,7 @@
 """Ops: frozen values that say what to do to a sample. The loader decides how."""
 
 from batchfeed.ops.base import Op
+from batchfeed.ops.clips import RandomWindow, Window
 from batchfeed.ops.colour import (
     ColorJitter,
     GaussianBlur,
@@ -94,6 +95,7 @@ __all__ = [
     "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomWindow",
     "RandomZoomOut",
     "Resize",
     "ResizeWithin",
@@ -103,6 +105,7 @@ __all__ = [
     "SubtractMean",
     "TrivialAugmentWide",
     "Views",
+    "Window",
     "YOLOTargets",
     "central_crop",
     "sample_distorted_bounding_box",

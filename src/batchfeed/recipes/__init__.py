@@ -12,6 +12,7 @@ from batchfeed.recipes.imagenet import (
 )
 from batchfeed.recipes.segmentation import segmentation_eval, segmentation_train
 from batchfeed.recipes.tensorflow import gan_imagenet, inception_eval, inception_train
+from batchfeed.recipes.video import video_eval, video_train
 
 __all__ = [
     "IMAGENET_MEAN",
@@ -28,6 +29,8 @@ __all__ = [
     "inception_train",
     "segmentation_eval",
     "segmentation_train",
+    "video_eval",
+    "video_train",
     "yolo3_eval",
     "yolo3_train",
 ]

@@ -7,7 +7,6 @@ from typing import Any
 
 from batchfeed import ops
 from batchfeed.core import checks
-from batchfeed.ops.clips import RandomWindow, Window
 
 
 def video_train(
@@ -26,7 +25,7 @@ def video_train(
     """
     side = max(checks.size("size", size))
     return [
-        RandomWindow(frames, stride),
+        ops.RandomWindow(frames, stride),
         ops.RandomShortestSize(range(round(side * 8 / 7), round(side * 10 / 7) + 1)),
         ops.RandomCrop(size),
         *[ops.RandomHorizontalFlip()] * checks.flag("flip", flip),
@@ -47,7 +46,7 @@ def video_eval(
         position: Where the window lies, from 0 to 1, to score several clips of each video.
     """
     return [
-        Window(frames, stride, position=position),
+        ops.Window(frames, stride, position=position),
         ops.Resize(round(max(checks.size("size", size)) * 8 / 7)),
         ops.CenterCrop(size),
     ]

@@ -4,8 +4,8 @@ from PIL import Image
 from support.videos import moving, write_frames
 
 import batchfeed as bf
-from batchfeed.ops.clips import RandomWindow
-from batchfeed.recipes.video import video_eval, video_train
+from batchfeed.ops import RandomWindow
+from batchfeed.recipes import video_eval, video_train
 from batchfeed.sources import Frames
 
 FRAMES = moving(12)

@@ -7,8 +7,8 @@ from support.streams import frozen
 from support.videos import moving, sequential, write_video
 
 import batchfeed as bf
-from batchfeed.ops.clips import RandomWindow
-from batchfeed.recipes.video import video_eval, video_train
+from batchfeed.ops import RandomWindow
+from batchfeed.recipes import video_eval, video_train
 from batchfeed.sources import Videos
 
 LENGTHS = {"jump/a.mp4": 21, "jump/deep/b.MKV": 30, "run/c.avi": 4, "run/d.mp4": 12}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -53,6 +53,19 @@ class _Flow(_Pictures):
         return as_flow(np.stack([x[..., 0], y[..., 0]], axis=-1), self._bound)
 
 
+def _folders_with_images(root: str, levels: int = 2) -> Iterator[str]:
+    """Relative to `root`. Each video is walked apart, so as not to hold every frame's name."""
+    if not levels:
+        yield from {name.rpartition(os.sep)[0] for name in listing.walk(root, EXTENSIONS)}
+        return
+    folders, files = listing.scan(root)
+    if any(listing.has_extension(name, EXTENSIONS) for name in files):
+        yield ""
+    for folder in folders:
+        for inner in _folders_with_images(os.path.join(root, folder), levels - 1):
+            yield os.path.join(folder, inner) if inner else folder
+
+
 class Frames(ClipSource):
     """A clip from each folder of numbered images, of which only the clip's own are read.
 
@@ -84,8 +97,7 @@ class Frames(ClipSource):
         if self._bound <= 0:
             raise ValueError(f"bound must be positive, not {bound}")
         root = listing.absolute(root)
-        found = (name.rpartition(os.sep)[0] for name in listing.walk(root, EXTENSIONS))
-        names = list(dict.fromkeys(found))
+        names = sorted(_folders_with_images(root))
         if not names:
             raise listing.not_found("No folders of frames", root)
         if len(names) > 1 and "" in names:

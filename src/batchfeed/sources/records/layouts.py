@@ -30,11 +30,14 @@ _OBJECTS = {
     "object.area": (("area",), "float32"),
     "object.weight": (("weight",), "float32"),
 }
+_CLIPS = {"video": "image/encoded", "flow": "FORWARD_FLOW/image/encoded"}
 _SIGNATURES = ("\xff\xd8\xff", "\x89PNG", "GIF8", "RIFF", "II*\0", "MM\0*", "BM")
 
 
 def known_layout(survey: Survey) -> dict[str, Feature] | None:
     """The fields of records like those of ImageNet, the Object Detection API, DeepLab or MNIST."""
+    if clip := _clip(survey):
+        return clip
     stored = survey.first_of(*_IMAGES, kind=BYTES)
     if stored is None or (image := _image(survey, stored)) is None:
         return None
@@ -48,6 +51,18 @@ def known_layout(survey: Survey) -> dict[str, Feature] | None:
     for field, names in _TEXTS.items():
         if (name := survey.first_of(*names, kind=BYTES)) and survey[name].single:
             schema[field] = Feature(name, str, (), default="")
+    return schema
+
+
+def _clip(survey: Survey) -> dict[str, Feature]:
+    """A SequenceExample with a file for each frame, as MediaPipe and DMVR write them."""
+    schema = {
+        field: Feature(name)
+        for field, name in _CLIPS.items()
+        if name in survey and survey[name].is_list and survey[name].kind == BYTES
+    }
+    if schema and (label := survey.first_of("clip/label/index", *_LABELS, kind=INT64)):
+        schema["label"] = Feature(label)
     return schema
 
 

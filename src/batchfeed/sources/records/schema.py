@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed import _native
+from batchfeed.codecs import clips
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Column, Columns, Ragged, offsets_of, rows_of, take
@@ -266,6 +267,8 @@ class _Reading:
             return example.runs(strings, counts) if feature.sides else list[Any](strings)
         mode = feature.mode or _MODES.get(kind_of(field.name), self._decoding.mode)
         files = EncodedColumn(values.blobs, replace(self._decoding, mode=mode))
+        if (kind := kind_of(field.name)) in clips.KINDS:
+            return clips.Clips.of_files(files, counts, kind)
         return files if field.form == "picture" else tensors.decoded(files, counts, self.executor)
 
     def _shapes(self, field: _Field, rows: Integers) -> tuple[int, ...] | Array:

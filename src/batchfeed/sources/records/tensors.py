@@ -114,7 +114,7 @@ def as_boxes(column: Column, format: str | None) -> Ragged:
 
 
 def decoded(files: EncodedColumn, counts: Integers, executor: Executor) -> list[Any]:
-    """Each row's files, decoded and stacked: a clip's frames, or the masks of its objects."""
+    """Each row's files, decoded and stacked: the masks of its objects."""
     starts = offsets_of(counts).tolist()
     nothing = np.zeros((0, 1, 1) if files.decoding.mode == "index" else (0, 1, 1, 3), np.uint8)
 
