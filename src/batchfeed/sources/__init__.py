@@ -1,13 +1,41 @@
 """Data sets. A source is anything with `__len__` and `__getitem__`; these are the built-in ones."""
 
-from batchfeed.sources.annotated import *  # noqa: F403
+from batchfeed.sources.annotated import COCO, VOC, YOLO, Relations, StanfordDogs
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
-from batchfeed.sources.clips import *  # noqa: F403
+from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.combinators import Concat, Subset, split
 from batchfeed.sources.files import ImageFolder, Images
-from batchfeed.sources.records import *  # noqa: F403
-from batchfeed.sources.segmentation import *  # noqa: F403
-from batchfeed.sources.small import *  # noqa: F403
+from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
+from batchfeed.sources.segmentation import Pairs, Table
+from batchfeed.sources.small import MNIST, USPS, FashionMNIST, Omniglot
+from batchfeed.sources.synthetic import Synthetic
 
-__all__ = ["Arrays", "Concat", "ImageFolder", "Images", "Source", "Subset", "split"]
+__all__ = [
+    "COCO",
+    "MNIST",
+    "TFDS",
+    "USPS",
+    "VOC",
+    "YOLO",
+    "Arrays",
+    "Concat",
+    "FashionMNIST",
+    "Feature",
+    "Frames",
+    "ImageFolder",
+    "Images",
+    "Omniglot",
+    "Pairs",
+    "RecordIO",
+    "Relations",
+    "Source",
+    "StanfordDogs",
+    "Subset",
+    "Synthetic",
+    "TFRecord",
+    "Table",
+    "Tar",
+    "Videos",
+    "split",
+]
