@@ -94,7 +94,7 @@ class RecordSource(Source):
 
         def build() -> dict[str, Array]:
             executor = Executor(_native.Lane(_native.Pool(_READERS), 0))
-            step = max(len(self._index.sample(4096, _PASS_BYTES)), 1)
+            step = min(_PASS_BYTES // self._index.mean_length() + 1, 4096)
             parts = []
             with progress(len(self), what) as advance:
                 for start in range(0, len(self), step):

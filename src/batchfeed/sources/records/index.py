@@ -111,10 +111,12 @@ class RecordIndex:
     def damage(self) -> list[str]:
         return [f"{self._place(index, os.fspath)}: {cause}" for index, cause in self._damage]
 
+    def mean_length(self) -> int:
+        return max(int(self._lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
+
     def sample(self, count: int, budget: int) -> _native.Blobs:
         """Some readable records: all if they are few, else the first and others evenly spread."""
-        mean = max(int(self._lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
-        count = min(len(self), count, max(budget // mean, 8))
+        count = min(len(self), count, max(budget // self.mean_length(), 8))
         # Neighbours share their compressed span, so they are taken in runs.
         run = max(count // 64, 1)
         firsts = np.linspace(0, len(self) - run, -(-count // run)).round().astype(np.int64)
