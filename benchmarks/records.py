@@ -24,13 +24,13 @@ MAGIC = struct.pack("<I", 0xCED7230A)
 
 # Run in a new interpreter, so that its memory is the index's alone.
 OPENING = """
-import os, resource, sys, time, batchfeed as bf, platformdirs, concurrent.futures
+import os, resource, sys, time, batchfeed as bf
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
 before, began = resident(), time.perf_counter()
 source = bf.sources.TFRecord(sys.argv[1] + "/*", "raw")
 seconds, most = time.perf_counter() - began, 0
-for batch in bf.Loader(source, batch_size=512, shuffle=True, workers=0):
+for _ in zip(range(100), bf.Loader(source, batch_size=512, shuffle=True, workers=0)):
     most = max(most, len(os.listdir("/proc/self/fd")))
 print(f"| {sys.argv[2]} | {seconds:.3f} | {(resident() - before) / len(source):.1f} | {most} |")
 """
@@ -77,7 +77,11 @@ def digits(scratch: Path, settings: argparse.Namespace) -> None:
         theirs = {"path": path, "compression": compression}
         note = "batched parsing, a shuffle buffer of 10,000"
         contenders += [
-            Contender(f"batchfeed{suffix}", "jobs/raw_records_batchfeed.py", {"path": path}),
+            Contender(
+                f"batchfeed{suffix}",
+                "jobs/imagenet_batchfeed.py",
+                {"folder": path, "batch_size": 128, "recipe": "digits"},
+            ),
             Contender(
                 f"tf.data{suffix}",
                 "jobs/raw_records_tfdata.py",

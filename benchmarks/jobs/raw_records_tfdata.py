@@ -10,7 +10,7 @@ FEATURES = {
 def parse(records):
     features = tf.io.parse_example(records, FEATURES)
     pixels = tf.reshape(tf.io.decode_raw(features["image_raw"], tf.uint8), [-1, 28, 28, 1])
-    return tf.cast(pixels, tf.float32) * (1 / 255) - 0.5, features["label"]
+    return tf.cast(pixels, tf.float32) * (2 / 255) - 1, features["label"]
 
 
 def start(threads, path, compression):

@@ -72,6 +72,13 @@ using Faults = std::vector<std::tuple<size_t, std::string, int>>;
 // Runs `task` for each row without the GIL.
 Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task);
 
+// Like `run_rows`, but one thread takes `group` neighbouring rows in turn, so that they can share
+// memory and handles.
+Faults run_groups(Lane& lane, size_t rows, size_t group, const RowTask& task);
+
+// A `group` that suits rows of so many bytes in all.
+size_t group_for(size_t rows, size_t bytes);
+
 // Each binding file has one static Registration, whose function runs when the module loads.
 struct Registration {
   using Bind = void (*)(nb::module_&);

@@ -36,14 +36,13 @@ struct Values {
   Blobs bytes;
 };
 
-void distribute(const example::Parsed& parsed, const Bytes& frame, size_t row,
-                std::vector<Values>& columns) {
+void distribute(const example::Parsed& parsed, const Blobs& frames, std::vector<Values>& columns) {
   const std::string_view* bytes = parsed.bytes.data();
   const float* floats = parsed.floats.data();
   const int64_t* integers = parsed.integers.data();
   for (const example::Step& step : parsed.steps) {
     Values& values = columns[step.column];
-    ++values.steps[row];
+    ++values.steps[step.row];
     values.kinds.push_back(static_cast<uint8_t>(step.kind));
     values.counts.push_back(static_cast<int64_t>(step.count));
     if (step.kind == example::Kind::floats) {
@@ -54,8 +53,9 @@ void distribute(const example::Parsed& parsed, const Bytes& frame, size_t row,
       integers += step.count;
     } else {
       for (size_t i = 0; i < step.count; ++i, ++bytes) {
-        values.bytes.items.push_back(
-            {frame.owner, reinterpret_cast<const uint8_t*>(bytes->data()), bytes->size()});
+        values.bytes.items.push_back({frames.items[step.row].owner,
+                                      reinterpret_cast<const uint8_t*>(bytes->data()),
+                                      bytes->size()});
       }
     }
   }
@@ -70,14 +70,24 @@ std::pair<nb::list, Faults> parse_examples(Lane& lane, const Blobs& frames,
     names.emplace_back(std::string(name.c_str(), name.size()), is_list);
   const example::Parser parser(std::move(names), strict);
   const size_t rows = frames.items.size();
-  std::vector<example::Parsed> parsed(rows);
-  Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
-    parsed[row] = parser.parse(view_of(tfrecord::payload(frames.items[row])));
+  size_t size = 0;
+  for (const Bytes& frame : frames.items) size += frame.size;
+  const size_t group = group_for(rows, size);
+  std::vector<example::Parsed> parsed((rows + group - 1) / group);
+  Faults faults = run_groups(lane, rows, group, [&](size_t row) {
+    example::Parsed& own = parsed[row / group];
+    own.steps.reserve(group * wanted.size());
+    const Bytes frame{nullptr, frames.items[row].data, frames.items[row].size};  // no shared count
+    parser.parse(view_of(tfrecord::payload(frame)), row, own);
   });
 
   std::vector<Values> columns(wanted.size());
-  for (Values& values : columns) values.steps.resize(rows);
-  for (size_t row = 0; row < rows; ++row) distribute(parsed[row], frames.items[row], row, columns);
+  for (Values& values : columns) {
+    values.steps.resize(rows);
+    values.kinds.reserve(rows);
+    values.counts.reserve(rows);
+  }
+  for (const example::Parsed& own : parsed) distribute(own, frames, columns);
   nb::list results;
   for (Values& values : columns) {
     results.append(

@@ -1,6 +1,11 @@
 #include "io/shards.h"
 
 #include <atomic>
+#include <numeric>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "bindings/bindings.h"
 #include "records/scan.h"
@@ -24,6 +29,8 @@ Faults run_scan(Scan& scan, Lane& lane) {
       scan.progress = done;
       if (lane.cancelled) throw Cancelled();
     });
+    scan.result.entries.offsets.shrink_to_fit();
+    scan.result.entries.lengths.shrink_to_fit();
   });
 }
 
@@ -82,8 +89,30 @@ std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const
   require(offsets.size() == files.size() && lengths.size() == files.size(),
           "extents differ in length");
   Blobs blobs{std::vector<Bytes>(files.size())};
-  Faults faults = run_rows(lane, Phase::read, files.size(), [&](size_t row) {
-    blobs.items[row] = self.shards.read(files(row), offsets(row), lengths(row));
+  const size_t rows = files.size();
+  const size_t group =
+      group_for(rows, std::accumulate(lengths.data(), lengths.data() + rows, size_t{0}));
+  // Small rows of a group share one allocation, which this thread makes and, mostly, frees.
+  constexpr int64_t kShared = 16 << 10;
+  const auto is_small = [&](size_t row) { return lengths(row) >= 0 && lengths(row) <= kShared; };
+  for (size_t first = 0; first < rows; first += group) {
+    const size_t stop = std::min(rows, first + group);
+    size_t size = 0;
+    for (size_t row = first; row < stop; ++row) size += is_small(row) ? lengths(row) : 0;
+    Bytes memory;
+    const uint8_t* next = size > 0 ? memory.allocate(size) : nullptr;
+    for (size_t row = first; row < stop && size > 0; ++row) {
+      if (!is_small(row)) continue;
+      blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
+      next += lengths(row);
+    }
+  }
+  Faults faults = run_groups(lane, rows, group, [&](size_t row) {
+    Bytes& bytes = blobs.items[row];
+    self.shards.read(files(row), offsets(row), lengths(row), [&] {
+      return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data)
+                                   : bytes.allocate(lengths(row));
+    });
   });
   return {std::move(blobs), std::move(faults)};
 }
@@ -97,6 +126,12 @@ const Registration registration([](nb::module_& module) {
       .def_prop_ro("progress", [](const Scan& scan) { return scan.progress.load(); })
       .def("take_entries", take_entries)
       .def("take_restarts", take_restarts);
+
+  module.def("release_memory", [] {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  });
 
   nb::class_<BoundShards>(module, "Shards")
       .def("__init__", make_shards, nb::arg("paths"), nb::arg("firsts").noconvert(),

@@ -44,11 +44,20 @@ Shards::~Shards() {
   Recent<Bytes>::shared().forget(identity_);
 }
 
-Bytes Shards::read(int64_t file, int64_t offset, int64_t length) const {
+void Shards::read(int64_t file, int64_t offset, int64_t length,
+                  const Destination& destination) const {
   require(file >= 0 && static_cast<size_t>(file) < paths_.size(), "there is no such file");
   require(offset >= 0 && length >= 0, "an extent cannot be negative");
-  if (firsts_[file] == firsts_[file + 1]) return opened(file)->read(offset, length);
-  return inflated(file, offset, length);
+  if (firsts_[file] != firsts_[file + 1]) {
+    inflate(file, offset, length, destination);
+    return;
+  }
+  const std::shared_ptr<const File> plain = opened(file);
+  int64_t end = plain->size();
+  if (length <= end - offset) {
+    end = offset + static_cast<int64_t>(plain->read_into(destination(), offset, length));
+  }
+  if (length > end - offset) throw BadSample("the file ends at byte " + std::to_string(end));
 }
 
 std::shared_ptr<const File> Shards::opened(int64_t file) const {
@@ -61,15 +70,15 @@ std::shared_ptr<const File> Shards::opened(int64_t file) const {
   return found;
 }
 
-Bytes Shards::inflated(int64_t file, int64_t offset, int64_t length) const {
+void Shards::inflate(int64_t file, int64_t offset, int64_t length,
+                     const Destination& destination) const {
   const RestartPoint* last = points_ + firsts_[file + 1] - 1;
   if (length > last->content - offset) {
     throw BadSample("the content ends at byte " + std::to_string(last->content));
   }
   const auto is_before = [](int64_t at, const RestartPoint& point) { return at < point.content; };
   const RestartPoint* next = std::upper_bound(points_ + firsts_[file], last, offset, is_before);
-  Bytes bytes;
-  uint8_t* to = bytes.allocate(length);
+  uint8_t* to = destination();
   for (int64_t done = 0; done < length; ++next) {
     const RestartPoint* point = next - 1;
     const int64_t size = next->content - point->content, skip = offset + done - point->content;
@@ -81,7 +90,6 @@ Bytes Shards::inflated(int64_t file, int64_t offset, int64_t length) const {
     }
     done += count;
   }
-  return bytes;
 }
 
 std::shared_ptr<const Bytes> Shards::whole_span(int64_t file, const RestartPoint* point) const {

@@ -1,6 +1,7 @@
 // Reading extents of many files, plain or compressed, with few descriptors.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,12 +18,15 @@ class Shards {
   Shards(const Shards&) = delete;
   Shards& operator=(const Shards&) = delete;
 
+  // Gives the memory for an extent. It is called only if the file holds that many bytes.
+  using Destination = std::function<uint8_t*()>;
+
   // Exactly `length` bytes of a file's content. Any thread may call it. Throws BadSample.
-  Bytes read(int64_t file, int64_t offset, int64_t length) const;
+  void read(int64_t file, int64_t offset, int64_t length, const Destination& destination) const;
 
  private:
   std::shared_ptr<const File> opened(int64_t file) const;
-  Bytes inflated(int64_t file, int64_t offset, int64_t length) const;
+  void inflate(int64_t file, int64_t offset, int64_t length, const Destination& destination) const;
   std::shared_ptr<const Bytes> whole_span(int64_t file, const RestartPoint* point) const;
 
   uint64_t identity_;  // in the stores that all instances share

@@ -48,6 +48,8 @@ class Fields {
   bool is_message(uint64_t wanted) const { return number == wanted && wire == kSized; }
 
   uint64_t varint() {
+    if (!done() && static_cast<uint8_t>(rest_.front()) < 0x80)
+      return static_cast<uint8_t>(take(1).front());
     uint64_t result = 0;
     for (int shift = 0; shift < 70; shift += 7) {
       const auto byte = static_cast<uint8_t>(take(1).front());
@@ -64,7 +66,7 @@ class Fields {
  private:
   std::string_view take(uint64_t count) {
     if (count > rest_.size()) malformed("a field runs past the end of its message");
-    const std::string_view taken(rest_.data(), count);
+    const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
   }
@@ -129,7 +131,7 @@ void merge_feature(std::string_view feature, Parsed& parsed) {
       if (step.kind == Kind::bytes) parsed.bytes.resize(parsed.bytes.size() - step.count);
       if (step.kind == Kind::floats) parsed.floats.resize(parsed.floats.size() - step.count);
       if (step.kind == Kind::integers) parsed.integers.resize(parsed.integers.size() - step.count);
-      step = {step.column, kind, 0};
+      step = {step.row, step.column, kind, 0};
     }
     const size_t before = value_count(parsed);
     add_list(lists.content, step.kind, parsed);
@@ -137,8 +139,8 @@ void merge_feature(std::string_view feature, Parsed& parsed) {
   }
 }
 
-void add_entry(std::string_view entry, uint32_t column, bool is_list, Parsed& parsed) {
-  if (!is_list) parsed.steps.push_back({column, Kind::none, 0});
+void add_entry(std::string_view entry, const Step& blank, bool is_list, Parsed& parsed) {
+  if (!is_list) parsed.steps.push_back(blank);
   for (Fields parts(entry); parts.next();) {
     if (!parts.is_message(2)) continue;
     if (!is_list) {
@@ -147,7 +149,7 @@ void add_entry(std::string_view entry, uint32_t column, bool is_list, Parsed& pa
     }
     for (Fields features(parts.content); features.next();) {
       if (!features.is_message(1)) continue;
-      parsed.steps.push_back({column, Kind::none, 0});
+      parsed.steps.push_back(blank);
       merge_feature(features.content, parsed);
     }
   }
@@ -171,26 +173,46 @@ Parser::Parser(std::vector<Name> names, bool strict) : names_(std::move(names)),
   }
 }
 
-Parsed Parser::parse(std::string_view record) const {
+size_t Parser::column_of(std::string_view name, bool is_list) const {
+  constexpr size_t kFew = 16;  // comparing so many takes less time than hashing
+  if (names_.size() > kFew) {
+    const auto found = columns_[is_list].find(name);
+    return found == columns_[is_list].end() ? names_.size() : found->second;
+  }
+  size_t column = 0;
+  while (column < names_.size() &&
+         (names_[column].first != name || names_[column].second != is_list))
+    ++column;
+  return column;
+}
+
+void Parser::parse(std::string_view record, size_t row, Parsed& parsed) const {
   thread_local std::vector<std::string_view> storage;
   std::vector<std::string_view>& entries = storage;
   entries.assign(names_.size(), {});
   each_entry(record, [&](std::string_view name, bool is_list, std::string_view entry) {
-    if (const auto found = columns_[is_list].find(name); found != columns_[is_list].end()) {
-      entries[found->second] = entry;
+    if (const size_t column = column_of(name, is_list); column < entries.size()) {
+      entries[column] = entry;
     } else if (strict_) {
       throw BadSample(
           "it has the feature '" + printable(name) +
           "', which the records that were sampled lack; name the features you want in `columns`");
     }
   });
-  Parsed parsed;
-  parsed.steps.reserve(names_.size());
-  for (uint32_t column = 0; column < names_.size(); ++column) {
-    if (entries[column].data() != nullptr)
-      add_entry(entries[column], column, names_[column].second, parsed);
+  const size_t steps = parsed.steps.size(), bytes = parsed.bytes.size();
+  const size_t floats = parsed.floats.size(), integers = parsed.integers.size();
+  try {
+    for (uint32_t column = 0; column < names_.size(); ++column) {
+      if (entries[column].data() == nullptr) continue;
+      add_entry(entries[column], {row, column, Kind::none, 0}, names_[column].second, parsed);
+    }
+  } catch (const BadSample&) {
+    parsed.steps.resize(steps);
+    parsed.bytes.resize(bytes);
+    parsed.floats.resize(floats);
+    parsed.integers.resize(integers);
+    throw;
   }
-  return parsed;
 }
 
 void list_names(std::string_view record, std::vector<Name>& names) {

@@ -17,13 +17,14 @@ using Name = std::pair<std::string, bool>;
 
 // One Feature message. A plain feature has one, and a feature list any number.
 struct Step {
+  size_t row;
   uint32_t column;
   Kind kind;
   size_t count;
 };
 
-// One record's values, column after column.
-struct Parsed {
+// The values of some records, row after row and column after column.
+struct alignas(64) Parsed {
   std::vector<Step> steps;
   std::vector<std::string_view> bytes;  // these point into the record
   std::vector<float> floats;
@@ -37,10 +38,13 @@ class Parser {
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
 
-  // Throws BadSample. Any thread may call it.
-  Parsed parse(std::string_view record) const;
+  // Adds a record's values, or throws BadSample and adds none. Any thread may call it.
+  void parse(std::string_view record, size_t row, Parsed& parsed) const;
 
  private:
+  // The number of names, if it is none of them.
+  size_t column_of(std::string_view name, bool is_list) const;
+
   std::vector<Name> names_;
   bool strict_;
   std::unordered_map<std::string_view, uint32_t> columns_[2];  // of features, and of lists

@@ -88,6 +88,9 @@ class Scan:
     def take_restarts(self) -> tuple[_Integers, NDArray[np.uint8]]:
         """The restart points of a compressed file, three numbers each, and their windows."""
 
+def release_memory() -> None:
+    """Give the system the freed memory that the allocator keeps for threads that have ended."""
+
 class Shards:
     """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`."""
 

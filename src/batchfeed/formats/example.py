@@ -37,9 +37,12 @@ class Values:
 
     def __post_init__(self) -> None:
         self.integers = self.integers.view(np.int64)  # not C's "long long", which is a type apart
+        self._has_one_step_each = len(self.counts) == len(self.steps) and self.steps.all()
 
     def per_record(self, of_steps: Array) -> Integers:
         """Sums over each record's steps."""
+        if self._has_one_step_each:
+            return of_steps.astype(np.int64, copy=False)
         return np.diff(offsets_of(of_steps)[offsets_of(self.steps)])
 
     def of_kind(self, kind: int) -> Array | list[bytes]:

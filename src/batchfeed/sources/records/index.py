@@ -78,6 +78,7 @@ class RecordIndex:
             facts = arrange(files) if arrange else {}
             arrays, damage = _joined(files)
             files.clear()
+            _native.release_memory()
             if probe:
                 facts |= probe(cls(paths, arrays | _notes(facts, damage)))
             return arrays | _notes(facts, damage)

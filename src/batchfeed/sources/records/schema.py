@@ -209,6 +209,8 @@ class _Reading:
         """The one integer of each record, or 0."""
         values = self._values[name]
         counts = values.per_record(values.counts * (values.kinds == INT64))
+        if (counts == 1).all():
+            return values.integers
         padded = np.append(values.integers, 0)
         return np.where(counts == 1, padded[offsets_of(counts)[:-1]], 0)
 
@@ -287,4 +289,6 @@ class _Reading:
             self.side(Name(side))[rows] if isinstance(side, str) else np.full(len(rows), side)
             for side in sides
         ]
+        if len(rows) and all(0 < side.min() == side.max() < 2**15 for side in table):
+            return tuple(int(side[0]) for side in table)
         return np.column_stack(table)
