@@ -127,9 +127,7 @@ nb::list texts(const Blobs& blobs) {
   return result;
 }
 
-}  // namespace
-
-const Registration registration([](nb::module_& module) {
+void bind(nb::module_& module) {
   nb::class_<Blobs>(module, "Blobs")
       .def("__init__", copy_of)
       .def("__len__", [](const Blobs& blobs) { return blobs.items.size(); })
@@ -146,6 +144,9 @@ const Registration registration([](nb::module_& module) {
       .def("texts", texts)
       .def_static("concat", concat);
   module.def("read_files", read_files);
-});
+}
 
+const Registration registration(bind);
+
+}  // namespace
 }  // namespace batchfeed::bindings

@@ -174,9 +174,7 @@ nb::tuple untar(Lane& lane, const Blobs& runs, const nb::dict& wanted, size_t co
   return nb::make_tuple(std::move(columns), std::move(names), gaps, faults);
 }
 
-}  // namespace
-
-const Registration registration([](nb::module_& module) {
+void bind(nb::module_& module) {
   module.def("masked_crc", [](const nb::bytes& data) {
     return tfrecord::masked_crc(data_of(data), data.size());
   });
@@ -186,6 +184,9 @@ const Registration registration([](nb::module_& module) {
   module.def("parse_examples", parse_examples);
   module.def("example_names", example_names);
   module.def("untar", untar);
-});
+}
 
+const Registration registration(bind);
+
+}  // namespace
 }  // namespace batchfeed::bindings

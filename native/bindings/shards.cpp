@@ -91,7 +91,7 @@ std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const
   Blobs blobs{std::vector<Bytes>(files.size())};
   const size_t rows = files.size();
   const size_t group =
-      group_for(rows, std::accumulate(lengths.data(), lengths.data() + rows, size_t{0}));
+      group_for(rows, std::accumulate(lengths.data(), lengths.data() + rows, int64_t{0}));
   // Small rows of a group share one allocation, which this thread makes and, mostly, frees.
   constexpr int64_t kShared = 16 << 10;
   const auto is_small = [&](size_t row) { return lengths(row) >= 0 && lengths(row) <= kShared; };
@@ -117,9 +117,7 @@ std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const
   return {std::move(blobs), std::move(faults)};
 }
 
-}  // namespace
-
-const Registration registration([](nb::module_& module) {
+void bind(nb::module_& module) {
   nb::class_<Scan>(module, "Scan")
       .def(nb::init<nb::handle, const std::string&>())
       .def("run", run_scan)
@@ -138,6 +136,9 @@ const Registration registration([](nb::module_& module) {
            nb::arg("points").noconvert(), nb::arg("windows").noconvert())
       .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
            nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
-});
+}
 
+const Registration registration(bind);
+
+}  // namespace
 }  // namespace batchfeed::bindings
