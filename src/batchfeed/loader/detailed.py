@@ -23,9 +23,9 @@ class Detailed:
     def __init__(self, loader: Loader, field: str) -> None:
         self._loader = loader
         self._field = field
-        self.splits = loader._splits
-        if loader._keys is not None and field not in loader._keys:
-            raise ValueError(f"the model takes {field!r}, but the loader's keys are {loader._keys}")
+        self.splits = loader.splits
+        if loader.keys is not None and field not in loader.keys:
+            raise ValueError(f"the model takes {field!r}, but the loader's keys are {loader.keys}")
 
     def rows(self) -> int | None:
         """How many the loop will give, padding aside, where that is simple to tell."""
@@ -42,7 +42,7 @@ class Detailed:
         loader = self._loader
         if callable(loader._collate) or loader._schedule.is_empty:
             for step in loader:
-                yield self._named(step, loader._keys)
+                yield self._named(step, loader.keys)
             return
         keys = self._keys()
         with copy.copy(loader) as twin:
@@ -64,7 +64,7 @@ class Detailed:
         """Only a batch shows what the fields are, since functions among the ops can add any."""
         with copy.copy(self._loader) as scout:
             scout._warned_of_hidden_rows = True
-            batch = self._named(scout.peek(), scout._keys)[0]
+            batch = self._named(scout.peek(), scout.keys)[0]
         is_picture = self._field in batch and np.ndim(batch[self._field][0]) >= 2
         measures = sorted(MEASURES) if is_picture else []
         return tuple(dict.fromkeys([*batch, "index", "valid", *measures]))

@@ -55,6 +55,7 @@ class Loader:
         workers: Threads; by default this rank's share of the CPUs. 0 runs inline.
         prefetch: Batches that are worked on ahead.
         on_error: "raise", or "replace" to give an unreadable sample's row to another sample.
+        cache: A `bf.Cache`, to keep decoded pixels in memory and remote bytes on disk.
         output: "numpy" or "torch".
         reduced_decode: Whether a JPEG that is to shrink fourfold or more may be decoded at 1/2,
             1/4 or 1/8 scale, which is faster and changes pixels slightly.
@@ -78,6 +79,7 @@ class Loader:
         workers: int | None = None,
         prefetch: int = 2,
         on_error: str = "raise",
+        cache: Any = None,
         output: str = "numpy",
         reduced_decode: bool = True,
     ) -> None:
@@ -98,6 +100,7 @@ class Loader:
         self._workers = workers if workers is None else checks.integer("workers", workers, 0)
         self._prefetch = checks.integer("prefetch", prefetch, 0)
         self._replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
+        self._cache = cache
         self._output = checks.choice("output", output, OUTPUTS)
         self._reduced_decode = checks.flag("reduced_decode", reduced_decode)
         converter(output)  # fails now if the framework is missing
@@ -122,6 +125,14 @@ class Loader:
     @property
     def batch_size(self) -> int:
         return self._batch_size
+
+    @property
+    def keys(self) -> tuple[str, ...] | None:
+        return self._keys
+
+    @property
+    def splits(self) -> int | None:
+        return self._splits
 
     @property
     def epoch(self) -> int:
@@ -156,6 +167,7 @@ class Loader:
             self._collate,
             self._replaces,
             self._reduced_decode,
+            cache=self._cache,
         )
 
     @property

@@ -14,6 +14,7 @@ from batchfeed.order.samplers import Order, Sequential, Shuffled
 from batchfeed.samplers import Sampler
 
 Shard = tuple[int, int] | str | None
+_RULES = "batchfeed.collate"  # its classes must be called first, unlike `list`
 
 
 def checked_order(length: int, shuffle: Any, sampler: Any, seed: int) -> Order:
@@ -61,7 +62,7 @@ def checked_keys(keys: Any) -> tuple[str, ...] | None:
 
 
 def checked_collate(collate: Any) -> Collate:
-    if callable(collate) and not isinstance(collate, type):
+    if callable(collate) and not (isinstance(collate, type) and collate.__module__ == _RULES):
         function: Collate = collate
         return function
     if collate is not None and not isinstance(collate, Mapping):
