@@ -96,7 +96,7 @@ def test_a_batch_is_never_overwritten_while_anything_refers_to_it(photos, hold):
 
 def test_released_buffers_are_reused(photos):
     loader = bf.Loader(bf.open(photos), bf.recipes.imagenet_train(400), batch_size=3, epochs=4)
-    blocks = [batch["image"].base.base._block for batch in loader]
+    blocks = [batch["image"].base.base._end.args[0] for batch in loader]
     assert len({id(block) for block in blocks}) <= 5  # three in flight, one held, one leaving
 
 

@@ -125,7 +125,7 @@ def test_closing_from_another_thread_wakes_the_consumer():
     loader = bf.Loader(
         numbers(4), [lambda sample: (entered.set(), release.wait(), sample)[2]], workers=1
     )
-    closer = threading.Thread(target=lambda: (entered.wait(), loader.close()))
+    closer = threading.Thread(target=lambda: (entered.wait(), loader.close()), daemon=True)
     closer.start()
     with pytest.raises(bf.Error, match="closed"):
         next(iter(loader))

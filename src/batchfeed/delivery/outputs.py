@@ -1,38 +1,40 @@
-"""The array types that a loader can deliver."""
+"""The array types that a loader can deliver, and the devices that it can put them on."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from batchfeed.core import checks
-from batchfeed.core.types import Array
+from batchfeed.delivery.base import Output
 
-OUTPUTS = ("numpy", "torch")
+OUTPUTS = ("numpy", "torch", "jax")
 
 
-def converter(output: str) -> Callable[[Any], Any]:
-    """A function that turns every array in a batch into the output's type, without copying."""
+def checked_devices(output: str, device: Any, splits: int | None) -> list[Any] | None:
+    """One for each split. Fails now, too, if the framework is missing."""
+    if output != "numpy":
+        checks.optional_module(output, output, f"output={output!r}")
+    if device is None:
+        return None
     if output == "numpy":
-        return lambda batch: batch
-    torch = checks.optional_module("torch", "torch", "output='torch'")
-
-    def tensor(array: Array) -> Any:
-        # Only a collate function can return an array that PyTorch cannot wrap.
-        wrappable = array.flags.writeable and min(array.strides, default=0) >= 0
-        return torch.from_numpy(array if wrappable else array.copy())
-
-    return lambda batch: _map_arrays(tensor, batch)
+        raise ValueError("device needs output='torch' or output='jax'")
+    devices = list(device) if isinstance(device, (list, tuple)) else [device] * (splits or 1)
+    if len(devices) != (splits or 1):
+        raise ValueError(
+            f"device lists {len(devices)} devices, but splits is {splits}; each split takes one"
+        )
+    return list(map(_output_class(output).checked, devices))
 
 
-def _map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return function(value) if value.dtype.kind in "biufc" else value
-    if type(value) is dict:
-        return {name: _map_arrays(function, item) for name, item in value.items()}
-    if isinstance(value, (list, tuple)) and not all(map(str.__instancecheck__, value)):
-        items = [_map_arrays(function, item) for item in value]
-        return getattr(value, "_make", type(value))(items)  # a named tuple has _make
-    return value
+def open_output(output: str, devices: list[Any] | None) -> Output:
+    return Output() if output == "numpy" else _output_class(output)(devices)
+
+
+def _output_class(output: str) -> Any:
+    if output == "torch":
+        from batchfeed.delivery.to_torch import TorchOutput
+
+        return TorchOutput
+    from batchfeed.delivery.to_jax import JaxOutput
+
+    return JaxOutput

@@ -14,7 +14,7 @@ from typing import Any
 from batchfeed import _native
 from batchfeed.core import checks
 from batchfeed.core.errors import Error, SampleError, warn
-from batchfeed.delivery.outputs import OUTPUTS, converter
+from batchfeed.delivery.outputs import OUTPUTS, checked_devices, open_output
 from batchfeed.engine.explain import explain
 from batchfeed.engine.pipeline import Collate, Pipeline
 from batchfeed.engine.plan import Plan
@@ -22,11 +22,13 @@ from batchfeed.engine.step import Result
 from batchfeed.loader import options, state
 from batchfeed.loader.running import Running
 from batchfeed.loader.stats import Stats
+from batchfeed.ops.transforms import wrapped
 from batchfeed.order.buckets import Bucketed, Grid, Place
 from batchfeed.order.schedule import LAST_BATCH, Cursor, Schedule
 from batchfeed.samplers import Sampler
 from batchfeed.sources.adapter import as_source
-from batchfeed.workers.cpus import default_workers
+from batchfeed.workers import kinds
+from batchfeed.workers.options import Kind, Processes, Ray
 
 
 class Loader:
@@ -52,11 +54,14 @@ class Loader:
             decoded. They may include "index", "valid", "original_size", "image_size" and
             "transform".
         collate: Rules from `bf.collate` by field, or a function of a list of samples.
-        workers: Threads; by default this rank's share of the CPUs. 0 runs inline.
-        prefetch: Batches that are worked on ahead.
+        workers: A number of threads (by default this rank's share of the CPUs; 0 runs inline),
+            `bf.Processes(n)` or `bf.Ray(n)`.
+        prefetch: Batches that are worked on ahead, besides one for each process or actor.
         on_error: "raise", or "replace" to give an unreadable sample's row to another sample.
         cache: A `bf.Cache`, to keep decoded pixels in memory and remote bytes on disk.
-        output: "numpy" or "torch".
+        output: "numpy", "torch" or "jax".
+        device: Where batches are put, ahead of their step: a device, a JAX sharding, or a list
+            with one for each split.
         reduced_decode: Whether a JPEG that is to shrink fourfold or more may be decoded at 1/2,
             1/4 or 1/8 scale, which is faster and changes pixels slightly.
     """
@@ -76,14 +81,18 @@ class Loader:
         splits: int | None = None,
         keys: Sequence[str] | None = None,
         collate: Collate | None = None,
-        workers: int | None = None,
+        workers: Kind | None = None,
         prefetch: int = 2,
         on_error: str = "raise",
         cache: Any = None,
         output: str = "numpy",
+        device: Any = None,
         reduced_decode: bool = True,
     ) -> None:
-        self._source = as_source(source)
+        self._keys = options.checked_keys(keys)
+        self._plan = Plan.of(() if ops is None else wrapped(ops), self._keys)
+        first = self._plan.stages[0].ops
+        self._source = as_source(source, any(e.views or "image" in e.op.changes for e in first))
         self._length = len(self._source)
         if not self._length:
             raise ValueError(f"the source is empty: {self._source!r}")
@@ -94,16 +103,14 @@ class Loader:
         self._last_batch = checks.choice("last_batch", last_batch, LAST_BATCH)
         self._shard = options.checked_shard(shard)
         self._splits = splits if splits is None else checks.integer("splits", splits, 1, batch_size)
-        self._keys = options.checked_keys(keys)
         self._collate = options.checked_collate(collate)
-        self._plan = Plan.of(() if ops is None else ops, self._keys)
-        self._workers = workers if workers is None else checks.integer("workers", workers, 0)
+        self._workers = kinds.checked_kind(workers)
         self._prefetch = checks.integer("prefetch", prefetch, 0)
         self._replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
         self._cache = cache
         self._output = checks.choice("output", output, OUTPUTS)
         self._reduced_decode = checks.flag("reduced_decode", reduced_decode)
-        converter(output)  # fails now if the framework is missing
+        self._devices = checked_devices(output, device, self._splits)
         if _native.JPEG is None:
             warn("batchfeed was built without libjpeg-turbo, so Pillow decodes JPEGs, slowly")
 
@@ -174,18 +181,15 @@ class Loader:
     def _schedule(self) -> Schedule:
         return self._pipeline.schedule
 
-    @property
-    def _threads(self) -> int:
-        return default_workers() if self._workers is None else self._workers
-
     def _started(self) -> Running:
         if self._closed:
             raise Error("the loader is closed")
         if self._running is None or self._running.pid != os.getpid():
             if self._stop is not None:
                 self._stop()
+            output = open_output(self._output, self._devices)
             self._running = Running(
-                self._pipeline, self._threads, self._prefetch, self._output, self._stats
+                self._pipeline, self._workers, self._prefetch, output, self._stats
             )
             self._stop = weakref.finalize(self, self._running.close)  # also runs at exit
         return self._running
@@ -248,7 +252,8 @@ class Loader:
                 "this batch has rows that only pad it or replace a bad sample; "
                 "add 'valid' to keys to tell them apart"
             )
-        return running.convert(result.batches if self._splits else result.batches[0])
+        batches = running.convert(result.batches)
+        return batches if self._splits else batches[0]
 
     def __len__(self) -> int:
         """This rank's steps in the coming whole epoch."""
@@ -318,20 +323,22 @@ class Loader:
 
     def explain(self) -> str:
         """What is fused, what runs in Python, and why."""
-        schedule, threads = self._schedule, self._threads
+        schedule = self._schedule
         lines = [
             f"order    {self._order.name}, seed {self._seed}; rank {schedule.rank} of "
             f"{schedule.world}; {len(self)} steps of {self._batch_size}; "
             f"last_batch={self._last_batch!r}",
             *explain(self._pipeline),
-            f"workers  {threads} threads, {self._prefetch} batches ahead"
-            if threads
-            else "workers  none: each batch is made when it is asked for",
+            f"workers  {kinds.describe(self._workers, self._prefetch)}",
         ]
+        if self._pipeline.runs_python and not isinstance(self._workers, Processes | Ray):
+            lines += kinds.advice(self._stats.summary()["stage_seconds"])
+        if self._devices is not None:
+            lines.append(f"device   {', '.join(map(str, self._devices))}")
         return "\n".join(lines)
 
     def close(self) -> None:
-        """Stop the threads and free the buffers. Batches, state and statistics stay usable."""
+        """Stop the workers and free the buffers. Batches, state and statistics stay usable."""
         self._closed = True
         if self._stop is not None:
             self._stop()
@@ -343,7 +350,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the same cursor, and finds its own rank and starts its own threads."""
+        """A copy has the same cursor, and finds its own rank and starts its own workers."""
         fields = {**vars(self), "_running": None, "_stop": None, "_loop": None, "_stats": Stats()}
         fields.pop("_pipeline", None)
         fields["_origin"] = self._place()

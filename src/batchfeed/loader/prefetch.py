@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-import numpy as np
-
+from batchfeed.delivery.staging import Stager
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Outcome, Result
 from batchfeed.loader.stats import Stats
@@ -17,16 +16,20 @@ from batchfeed.workers.base import Ticket, Workers
 _GROUP_STEPS = 64
 _GROUP_BYTES = 4 << 20
 _GROUP_SECONDS = 0.02
+_STAGED = 2  # tickets on the device: the one that is due, and the next
 
 
 class Prefetcher:
     """Holds the steps from the cursor on, across epochs, as long as the cursor follows them."""
 
-    def __init__(self, pipeline: Pipeline, workers: Workers, in_flight: int, stats: Stats) -> None:
+    def __init__(
+        self, pipeline: Pipeline, workers: Workers, stager: Stager | None, stats: Stats
+    ) -> None:
         self._schedule = pipeline.schedule
         self._may_group = not pipeline.runs_python
         self._workers = workers
-        self._in_flight = in_flight
+        self._stager = stager
+        self._staged = 0  # how many of the first tickets are in its hands
         self._stats = stats
         self._group = 1
         self._tickets: deque[Ticket] = deque()
@@ -40,9 +43,9 @@ class Prefetcher:
             self._unsubmitted = step
         self._due = None  # an error, or Ctrl-C, leaves the queue in doubt
         if not self._ready:
-            while len(self._tickets) < self._in_flight:
+            while len(self._tickets) < self._workers.in_flight:
                 self._submit()
-            self._unpack(self._tickets[0].wait())
+            self._unpack(self._oldest())
             self._tickets.popleft()
         result = self._ready.popleft()
         if isinstance(result, Exception):
@@ -53,7 +56,7 @@ class Prefetcher:
 
     def peek(self, step: Cursor) -> Result:
         """A step's result, made anew, so that changing it cannot touch the stream."""
-        outcome = self._workers.submit([step]).wait()
+        outcome = self._here(self._workers.submit([step]))
         if outcome.failure is not None:
             raise outcome.failure
         return outcome.results[0]
@@ -62,7 +65,20 @@ class Prefetcher:
         while self._tickets:
             self._tickets.pop().cancel()
         self._ready.clear()
+        self._staged = 0
         self._due = None
+
+    def _oldest(self) -> Outcome:
+        tickets = self._tickets
+        if self._stager is None or self._workers.in_flight == 1:
+            return self._here(tickets[0])
+        for number in range(self._staged, _STAGED):
+            tickets[number] = self._stager.ahead(tickets[number])
+        self._staged = _STAGED - 1
+        return tickets[0].wait()
+
+    def _here(self, ticket: Ticket) -> Outcome:
+        return ticket.wait() if self._stager is None else self._stager.staged(ticket.wait())
 
     def _following(self, step: Cursor) -> Cursor:
         return self._schedule.first_step(self._schedule.after(step))
@@ -87,8 +103,8 @@ class Prefetcher:
 
 
 def _bytes_in(value: Any) -> int:
-    if isinstance(value, np.ndarray):
-        return value.nbytes
+    if hasattr(value, "nbytes"):  # an array, on the host or a device
+        return int(value.nbytes)
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, (list, tuple)) and value and not isinstance(value[0], str):

@@ -11,27 +11,18 @@ import itertools
 import os
 import queue
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from batchfeed import _native
 from batchfeed.core.errors import Error
 from batchfeed.core.executor import Executor, PythonJob
+from batchfeed.engine.buffers import Allocate
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Outcome, run_steps
 from batchfeed.order.schedule import Cursor
-from batchfeed.workers.base import Ticket, Workers
-
-_JOIN_SECONDS = 0.5  # a user's function that is stuck must not hold up the exit
-
-
-def _start(name: str, count: int, target: Callable[[], None]) -> list[threading.Thread]:
-    threads = [threading.Thread(target=target, name=name, daemon=True) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    return threads
+from batchfeed.workers.base import Ticket, Workers, join_threads, start_threads
 
 
 class _Order:
@@ -60,7 +51,7 @@ class _Crew:
         with self._changed:
             if self._closed:
                 raise _native.Cancelled
-            self.threads = self.threads or _start("batchfeed-python", self._size, self._work)
+            self.threads = self.threads or start_threads("batchfeed-python", self._size, self._work)
             heapq.heappush(self._orders, (number, order))
             self._waiting.add(order)
             self._changed.notify_all()
@@ -114,15 +105,17 @@ _Task = tuple[Sequence[Cursor], Executor, "Future[Outcome]"]
 
 
 class Threads(Workers):
-    def __init__(self, pipeline: Pipeline, in_flight: int, count: int) -> None:
-        super().__init__(pipeline, in_flight)
+    def __init__(
+        self, pipeline: Pipeline, in_flight: int, count: int, allocate: Allocate | None
+    ) -> None:
+        super().__init__(pipeline, in_flight, allocate)
         self._pid = os.getpid()
         self._pool = _native.Pool(count)
         self._crew = _Crew(count)
         self._numbers = itertools.count()
         self._closed = False
         self._tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        self._planners = _start("batchfeed-planner", in_flight, self._plan)
+        self._planners = start_threads("batchfeed-planner", in_flight, self._plan)
 
     def submit(self, steps: Sequence[Cursor]) -> Ticket:
         if self._closed:
@@ -159,8 +152,5 @@ class Threads(Workers):
         self._pool.close()
         for _ in self._planners:
             self._tasks.put(None)
-        deadline = time.monotonic() + _JOIN_SECONDS
-        for thread in (*self._planners, *self._crew.threads):
-            if thread is not threading.current_thread():  # the collector may run on any thread
-                thread.join(max(deadline - time.monotonic(), 0))
+        join_threads([*self._planners, *self._crew.threads])
         super().close()

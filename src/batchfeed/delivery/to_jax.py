@@ -1,0 +1,62 @@
+"""Batches as JAX arrays."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from batchfeed.core.errors import CollateError
+from batchfeed.core.types import Array
+from batchfeed.delivery.base import Output, is_numeric, map_leaves
+
+
+class JaxOutput(Output):
+    def __init__(self, devices: list[Any] | None) -> None:
+        self._devices = devices
+        self.stages = devices is not None
+
+    @staticmethod
+    def checked(device: Any) -> Any:
+        if not isinstance(device, (jax.Device, jax.sharding.Sharding)):
+            raise TypeError(f"device must be a jax.Device or a Sharding, not {device!r}")
+        return device
+
+    def stage(self, batches: list[Any]) -> list[Any]:
+        """JAX itself refers to an array for as long as it reads or aliases it."""
+        pairs = zip(self._devices or [None] * len(batches), batches, strict=True)
+        staged = [map_leaves(partial(_put, device), batch) for device, batch in pairs]
+        if self.stages:
+            jax.block_until_ready(staged)
+        return staged
+
+
+def _put(device: Any, value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or not is_numeric(value):
+        return value
+    value = _narrowed(value)
+    if not isinstance(device, jax.sharding.Sharding):
+        return jax.device_put(value, device)
+    try:
+        if device.is_fully_addressable:
+            return jax.device_put(value, device)
+        return jax.make_array_from_process_local_data(device, value)
+    except ValueError as cause:
+        raise CollateError(
+            f"cannot shard an array of shape {value.shape}: {cause}. The batch size must divide "
+            "among the devices; for an epoch's tail, pass last_batch='pad' or 'discard'"
+        ) from cause
+
+
+def _narrowed(array: Array) -> Array:
+    """Without `jax_enable_x64`, JAX would wrap large integers around in silence."""
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("="))
+    narrow: Array = array.astype(dtype, copy=False)
+    if narrow is not array and dtype.kind in "iu" and (wrapped := narrow != array).any():
+        raise CollateError(
+            f"{array[wrapped][0]} does not fit JAX's {dtype}; "
+            "set jax_enable_x64, or leave its field out of `keys`"
+        )
+    return narrow

@@ -1,0 +1,78 @@
+"""Batches as PyTorch tensors."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchfeed.delivery.base import Output, is_numeric, map_leaves
+from batchfeed.delivery.cuda import Copier
+
+
+def as_tensor(value: Any) -> Any:
+    """A tensor in the array's own memory. Anything but an array of numbers is passed on."""
+    if not isinstance(value, np.ndarray) or not is_numeric(value):
+        return value
+    # Only a collate function can return an array that PyTorch cannot wrap.
+    if not (value.flags.writeable and value.dtype.isnative and min(value.strides, default=0) >= 0):
+        value = value.astype(value.dtype.newbyteorder("="), order="C")
+    if value.dtype.kind == "V":
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(value)
+
+
+class TorchOutput(Output):
+    def __init__(self, devices: list[Any] | None) -> None:
+        # The current device is a property of the thread, and this is the consumer's.
+        self._devices = [
+            torch.device("cuda", torch.cuda.current_device())
+            if device.type == "cuda" and device.index is None
+            else device
+            for device in devices or ()
+        ]
+        self.stages = any(device.type != "cpu" for device in self._devices)
+        gpus = [device for device in self._devices if device.type == "cuda"]
+        self._copier = Copier(gpus) if gpus else None
+        self.allocate = self._copier.allocate if self._copier else None
+
+    @staticmethod
+    def checked(device: Any) -> Any:
+        if not isinstance(device, (str, int, torch.device)) or isinstance(device, bool):
+            raise TypeError(f"device must be a torch.device or a name like 'cuda', not {device!r}")
+        try:
+            device = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
+        except RuntimeError as error:
+            raise ValueError(f"device={device!r} is no device: {error}") from None
+        if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+            raise ValueError(f"device is {str(device)!r}, but PyTorch sees {count} CUDA devices")
+        return device
+
+    def stage(self, batches: list[Any]) -> list[Any]:
+        batches = [map_leaves(as_tensor, batch) for batch in batches]
+        if not self.stages:
+            return batches
+        if self._copier is None:
+            return self._moved(batches, None)
+        with self._copier.copying() as copy:
+            return self._moved(batches, copy)
+
+    def _moved(self, batches: list[Any], copy: Any) -> list[Any]:
+        def move(device: Any, value: Any) -> Any:
+            if not isinstance(value, torch.Tensor):
+                return value
+            return copy(value, device) if device.type == "cuda" else value.to(device)
+
+        pairs = zip(self._devices, batches, strict=True)
+        return [map_leaves(partial(move, device), batch) for device, batch in pairs]
+
+    def hand_over(self, batches: list[Any]) -> list[Any]:
+        if self._copier is not None:
+            map_leaves(self._copier.hand_over, batches)
+        return batches
+
+    def close(self) -> None:
+        if self._copier is not None:
+            self._copier.close()

@@ -1,0 +1,150 @@
+"""Workers that are actors on a Ray cluster."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import ray
+
+from batchfeed.core.errors import Error
+from batchfeed.engine.buffers import Allocate, Buffers
+from batchfeed.engine.pipeline import Pipeline
+from batchfeed.workers import cluster, parcels
+from batchfeed.workers.fleet import (
+    LOG,
+    Fleet,
+    Lost,
+    Reply,
+    Request,
+    Worker,
+    answer,
+    packed,
+    unloadable,
+)
+from batchfeed.workers.options import Ray
+
+_POLL_SECONDS = 0.1  # how soon a wait notices that the loader was closed
+_PATIENCE_SECONDS = 20.0  # for the first actor to be given a CPU
+
+
+class BatchfeedWorker:
+    """The actor."""
+
+    def version(self) -> str:
+        return version("batchfeed")
+
+    def load(self, parcel: parcels.Parcel, folder: str, path: list[str]) -> parcels.Parcel:
+        with suppress(OSError):  # on a shared file system, relative paths then mean the same
+            os.chdir(folder)
+        sys.path += [entry for entry in path if entry not in sys.path]
+        self._buffers = Buffers(spare=4)
+        try:  # Ray's own copy is read-only
+            self._pipeline = parcels.unpack(parcel.pickled, [part.copy() for part in parcel.parts])
+        except Exception as cause:
+            return parcels.pack(unloadable(cause))
+        return parcels.pack(None)
+
+    def run(self, request: Request) -> parcels.Parcel:
+        return answer(self._pipeline, request, self._buffers)
+
+
+class _Actor(Worker):
+    def __init__(
+        self, options: dict[str, Any], briefing: tuple[Any, ...], buffers: Buffers, insists: bool
+    ) -> None:
+        self._options = options
+        self._briefing = briefing
+        self._buffers = buffers
+        self._insists = insists  # on running, even if the cluster has no CPU free
+        self._lock = threading.RLock()
+        self._stopped = False
+        self._handle: Any = None
+
+    def start(self) -> None:
+        self._create(self._options)
+        theirs = self._ask("version", patience=_PATIENCE_SECONDS if self._insists else math.inf)
+        if theirs is None:
+            LOG.warning(
+                "Ray has found no place for an actor in %d s (free: %s); "
+                "one will now run without a CPU of its own",
+                _PATIENCE_SECONDS,
+                self._ray(ray.available_resources),
+            )
+            self._create(self._options | {"num_cpus": 0})
+            theirs = self._ask("version")
+        if theirs != (ours := version("batchfeed")):
+            raise Error(f"a Ray node has batchfeed {theirs}, but this machine has {ours}")
+        if (failure := parcels.unpack(*self._ask("load", *self._briefing))) is not None:
+            raise failure
+
+    def _create(self, options: dict[str, Any]) -> None:
+        with self._lock:
+            self._kill()
+            self._handle = self._ray(ray.remote(BatchfeedWorker).options(**options).remote)
+
+    def call(self, request: Request) -> Reply:
+        pickled, parts = self._ask("run", request)
+        # Copies can be written to, and do not fill Ray's object store when users keep them.
+        reply: Reply = parcels.unpack(pickled, parcels.gather(parts, self._buffers.take))
+        return reply
+
+    def _ask(self, method: str, *arguments: Any, patience: float = math.inf) -> Any:
+        """What the actor's method returns, or None if patience runs out."""
+        deadline, errors = time.monotonic() + patience, ray.exceptions
+        result = self._ray(getattr(self._handle, method).remote, *arguments)
+        while time.monotonic() < deadline:
+            try:
+                return self._ray(ray.get, result, timeout=_POLL_SECONDS)
+            except errors.GetTimeoutError:
+                continue
+            except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as cause:
+                raise Lost(" ".join(str(cause).split())[-600:]) from None
+        return None
+
+    def _ray(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if self._stopped:
+            raise Lost("it was stopped")
+        if not ray.is_initialized():  # any call would start a new cluster
+            raise Error("Ray was shut down while a loader was using it")
+        return function(*arguments, **options)
+
+    def _kill(self) -> None:
+        if self._handle is not None and ray.is_initialized():
+            with suppress(ray.exceptions.RayError, ValueError):  # it is of an earlier session
+                ray.kill(self._handle)
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopped:
+                self._stopped = True
+                self._kill()
+
+
+class RayFleet(Fleet):
+    def __init__(
+        self, pipeline: Pipeline, in_flight: int, kind: Ray, allocate: Allocate | None
+    ) -> None:
+        parcel = packed(pipeline)
+        # On a cluster of our own, one loader's idle actors must not keep another's waiting.
+        cpus = 0 if cluster.connect(kind.address) else 1
+        self._options = {"num_cpus": cpus, **kind.options}
+        self._briefing: tuple[Any, ...] = (ray.put(parcel), os.getcwd(), list(map(str, sys.path)))
+        super().__init__(pipeline, in_flight, kind.count, allocate)
+        atexit.register(self.close)  # before Ray's own handler takes the cluster away
+
+    def _worker(self, place: int) -> Worker:
+        return _Actor(self._options, self._briefing, self._buffers, insists=place == 0)
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        super().close()
+        self._briefing = ()
