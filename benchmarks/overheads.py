@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -83,6 +84,23 @@ def million(folder: str) -> None:
         )
 
 
+def cold(folder: str) -> None:
+    """One epoch over copies of the files, from the disk and then from the page cache."""
+    original = bf.open(folder)
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as root:
+        Path(root, "all").mkdir()
+        paths = [
+            shutil.copy(original.key(i % len(original)), f"{root}/all/{i}.jpg") for i in range(6400)
+        ]
+        os.sync()
+        for path in paths:
+            with open(path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for state in ("cold", "warm"):
+            counts, began = training(bf.open(root), 2, epochs=1), time.perf_counter()
+            print(f"{state}: {sum(counts) / (time.perf_counter() - began):,.0f} images/s")
+
+
 def importing(folder: str) -> None:
     program = (
         "import time; t = time.perf_counter(); import batchfeed; print(time.perf_counter() - t)"
@@ -111,7 +129,7 @@ def soak(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (memory, gil, million, importing, soak)}
+    checks = {check.__name__: check for check in (memory, gil, million, cold, importing, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks, help="each wants a process of its own")
     parser.add_argument("folder", help="class folders of JPEGs")

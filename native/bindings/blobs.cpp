@@ -40,14 +40,29 @@ std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t l
   std::vector<std::string> names;
   for (const nb::handle path : paths) names.push_back(encoded_path(path));
   Blobs blobs{std::vector<Bytes>(names.size())};
+  std::vector<uint8_t> is_cold(names.size());
   Faults faults = run_rows(lane, Phase::read, names.size(), [&](size_t row) {
     const File file(names[row]);
     if (file.size() > limit && !clip) {
       throw BadSample("it has " + std::to_string(file.size()) + " bytes, over the limit of " +
                       std::to_string(limit));
     }
-    blobs.items[row] = file.read(0, std::min(file.size(), limit));
+    std::optional<Bytes> bytes = file.read_if_cached(std::min(file.size(), limit));
+    is_cold[row] = !bytes;
+    if (bytes) blobs.items[row] = std::move(*bytes);
   });
+  // All cold files are now on their way. This thread waits for them, so the pool keeps decoding.
+  if (std::count(is_cold.begin(), is_cold.end(), 1) > 0) {
+    Lane here(nullptr, 0);
+    const Faults more = run_rows(here, Phase::read, names.size(), [&](size_t row) {
+      if (!is_cold[row] || lane.cancelled) return;
+      const File file(names[row]);
+      blobs.items[row] = file.read(0, std::min(file.size(), limit));
+    });
+    if (lane.cancelled) throw Cancelled();
+    lane.read_time += here.read_time;
+    faults.insert(faults.end(), more.begin(), more.end());
+  }
   return {std::move(blobs), std::move(faults)};
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -45,6 +46,20 @@ Bytes File::read(int64_t offset, int64_t length) const {
   const auto done = static_cast<int64_t>(read_into(bytes.allocate(length), offset, length));
   if (done < length) throw cut_short(offset + done, offset + length);
   return bytes;
+}
+
+std::optional<Bytes> File::read_if_cached(int64_t length) const {
+#ifdef RWF_NOWAIT
+  Bytes bytes;
+  const iovec buffer{bytes.allocate(length), static_cast<size_t>(length)};
+  const ssize_t count = preadv2(descriptor_, &buffer, 1, 0, RWF_NOWAIT);
+  if (count == length) return bytes;
+  if (count >= 0 || errno == EAGAIN) {
+    posix_fadvise(descriptor_, 0, length, POSIX_FADV_WILLNEED);
+    return std::nullopt;
+  }
+#endif
+  return read(0, length);  // this file system cannot tell
 }
 
 size_t File::read_into(uint8_t* to, int64_t offset, size_t length) const {

@@ -1,6 +1,7 @@
 // Reading local files.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "base/bytes.h"
@@ -19,6 +20,10 @@ class File {
 
   // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
   Bytes read(int64_t offset, int64_t length) const;
+
+  // The first `length` bytes, unless that means waiting for the disk. The kernel is then asked to
+  // fetch them in the background.
+  std::optional<Bytes> read_if_cached(int64_t length) const;
 
   // Up to `length` bytes from `offset`; fewer only at the end of the file.
   size_t read_into(uint8_t* to, int64_t offset, size_t length) const;

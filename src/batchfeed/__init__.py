@@ -19,6 +19,7 @@ from batchfeed.engine.single import apply
 from batchfeed.indexing import index
 from batchfeed.loader import Loader
 from batchfeed.sources.opening import open
+from batchfeed.workers.options import Processes, Ray
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,8 @@ __all__ = [
     "FormatError",
     "Loader",
     "LoaderWarning",
+    "Processes",
+    "Ray",
     "SampleError",
     "StateError",
     "apply",

@@ -149,3 +149,19 @@ def test_open_looks(tmp_path, photos):
         bf.open(tree(tmp_path / "odd", "a.pdf", "docs/b.doc"))
     with pytest.raises(bf.FormatError, match=r"splits train, val, not classes; .*/train"):
         bf.open(tree(tmp_path / "whole", "train/a/x.png", "val/a/y.png"))
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be made cold here")
+def test_cold_files_read_as_warm_ones_do(photos):
+    source = ImageFolder(photos)
+    warm = list(source)
+    for sample in warm[::2]:
+        with open(sample["key"], "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    images = bf.Loader(source, batch_size=21, collate={"image": bf.collate.Append()}).peek()[
+        "image"
+    ]
+    assert all(
+        np.array_equal(image, sample["image"]) for image, sample in zip(images, warm, strict=True)
+    )

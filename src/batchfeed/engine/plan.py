@@ -13,6 +13,7 @@ from batchfeed.core.fields import MEASURES, kind_of
 from batchfeed.ops.base import Geometric, Op
 from batchfeed.ops.containers import Choice, Views
 from batchfeed.ops.functions import Function, Plain
+from batchfeed.ops.transforms import wrapped
 from batchfeed.ops.values import Normalize
 from batchfeed.sources.base import Fields
 
@@ -102,6 +103,7 @@ class Plan:
 
 def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) -> Iterator[Entry]:
     """Recipes may be nested in the list, and one op may stand for a list."""
+    ops = wrapped(ops)
     if isinstance(ops, type):
         name = ops.__name__
         raise TypeError(f"{name} is a class; an op is made by calling it: {name}(...)")
