@@ -93,7 +93,7 @@ def test_a_third_of_the_data_serves_a_third_of_the_reads():
         image=[encode(noise(50, 50, seed=i), formats[i % 3]) for i in range(90)]
     )
     cache = bf.Cache(memory=30 * (7500 + 256) + 100)
-    loader = bf.Loader(source, batch_size=10, shuffle=True, cache=cache, workers=0)
+    loader = bf.Loader(source, batch_size=10, shuffle=True, cache=cache, workers=0, collate=list)
     list(loader)
     assert cache.stats() == {"bytes": cache.memory - 100, "hits": 0, "misses": 90}
     for epoch in (1, 2):
