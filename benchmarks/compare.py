@@ -26,6 +26,7 @@ PEERS = {
     ),
     "Grain": ("grain", {}, ("train", "eval"), "OpenCV, no antialiasing, HWC"),
     "torchvision": ("torchvision", {}, ("train", "eval", "modern"), "Pillow, worker processes"),
+    "decoder": ("grain", {}, ("train",), "a whole decode by libjpeg-turbo, and nothing else"),
 }
 VARIANTS = {
     "batchfeed, entry points": {"indexed": True},
@@ -56,7 +57,7 @@ def main() -> None:
         for name, (peer, own, jobs, note) in PEERS.items():
             if settings.job in jobs and any(part in name for part in settings.only or [""]):
                 arguments = {"listing": str(listing), **common, **own}
-                script = f"jobs/imagenet_{peer}.py"
+                script = f"jobs/imagenet_{name if name == 'decoder' else peer}.py"
                 contenders.append(Contender(name, script, arguments, environment(peer), note))
         compare(contenders, settings)
 
