@@ -84,8 +84,9 @@ def index_offsets(text: str, path: str) -> Integers:
     """The offsets in an `.idx` file, in the order of its lines, which read "key<TAB>offset"."""
     offsets = []
     for number, line in enumerate(text.split("\n"), 1):
-        if words := line.split():
-            if len(words) < 2 or not (words[-1].isdecimal() and len(words[-1]) < 19):
+        if line.strip():
+            words = [word.strip() for word in line.strip().split("\t" if "\t" in line else None)]
+            if len(words) != 2 or not (words[-1].isdecimal() and len(words[-1]) < 19):
                 raise FormatError(f"line {number} of {path} is not a key and an offset: {line!r}")
             offsets.append(int(words[-1]))
     return np.array(offsets, np.int64)

@@ -220,7 +220,7 @@ def _leaves(node: dict[str, Any], name: str, depth: int) -> Iterator[Described]:
         node = {class_name[0].lower() + class_name[1:]: content}
     if class_name == "FeaturesDict":
         children = content.get("features", {}) if "featuresDict" in node else content
-        for child, inner in children.items():
+        for child, inner in sorted(children.items()):
             yield from _leaves(inner, f"{name}/{child}" if name else child, depth)
     elif class_name == "Sequence":
         yield from _leaves(content["feature"], name, depth + 1)

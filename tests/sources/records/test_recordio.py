@@ -72,6 +72,7 @@ def test_the_index_chooses_and_orders_the_records(tmp_path):
     assert "at byte 12 of a.rec: a.idx lists a record, but none starts here" in str(stray)
     for text, message in {
         "0\t0\n1\tx": "line 2",
+        "0\t1 240": "line 1",
         "0\t0\n1\t8": "do not belong",
         "": "no record",
     }.items():
