@@ -11,7 +11,7 @@ SOURCE = Path(__file__).parents[1] / "src" / "batchfeed"
 LAYERS = [
     "__main__ cli",
     "__init__",
-    "compat torch viz inference generative replay writers indexing",
+    "audit compat torch viz inference generative replay writers indexing",
     "loader",
     "delivery",
     "workers",

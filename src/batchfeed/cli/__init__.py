@@ -4,24 +4,39 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
+import os
 import pkgutil
 import sys
-import warnings
 from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
 
 import batchfeed
+from batchfeed.audit.places import Inapplicable, diverted
+from batchfeed.cli.opening import flag_of
 from batchfeed.cli.terminal import printable
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, printable(f"batchfeed: error: {message} (see `{self.prog} --help`)") + "\n")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="batchfeed", description=batchfeed.__doc__)
+    parser = _Parser(
+        prog="batchfeed",
+        description=batchfeed.__doc__,
+        epilog="Start with `batchfeed inspect PATH`. Each command has its own --help.",
+    )
     parser.add_argument("--version", action="version", version=f"batchfeed {batchfeed.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for _, name, _ in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{name}")
         if not hasattr(module, "configure"):
             continue
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.configure(command)
         command.set_defaults(run=module.run)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -30,18 +45,35 @@ def _parser() -> argparse.ArgumentParser:
 
 def _complain(level: str, message: object) -> None:
     if isinstance(message, OSError) and message.strerror and message.filename:
-        message = f"{message.filename}: {message.strerror}"
+        is_open_ended = message.strerror.endswith((" in", " under", " at"))
+        forms = "{1} {0}" if is_open_ended else "{0}: {1}"
+        message = forms.format(message.filename, message.strerror)
+    elif isinstance(message, Inapplicable):
+        message = f"{flag_of(message.option)} does not apply to {message.path}"
     print(f"batchfeed: {level}: {printable(str(message))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            return int(arguments.run(arguments))
+        parser = _parser()
+        arguments = parser.parse_args(argv)
+        if arguments.command is None:
+            parser.print_help(sys.stderr)
+            return 2
+        with diverted(partial(_complain, "warning")):
+            status = int(arguments.run(arguments))
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (batchfeed.Error, OSError, ValueError, ImportError) as error:
         _complain("error", error)
         return 1
+    except MemoryError:
+        _complain("error", "out of memory")
+        return 1
     except KeyboardInterrupt:
         return 130
+    return status

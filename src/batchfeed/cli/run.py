@@ -1,95 +1,101 @@
-"""Load a data set as training would, and report the speed."""
+"""Load a data set as training would, and report the speed and the bottleneck."""
 
 from __future__ import annotations
 
 import argparse
-import inspect
-import json
+import time
 from typing import Any
 
 import batchfeed as bf
-from batchfeed.cli.terminal import at_least, printable
+from batchfeed.audit.bottleneck import diagnose
+from batchfeed.audit.summary import form_of
+from batchfeed.cli import opening, recipes
+from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, show, table
 from batchfeed.core.progress import progress
-from batchfeed.workers.cpus import default_workers
-
-
-def _recipes() -> dict[str, Any]:
-    """The recipes that need no argument."""
-    found = {name: getattr(bf.recipes, name) for name in bf.recipes.__all__}
-    return {
-        name: recipe
-        for name, recipe in found.items()
-        if callable(recipe)
-        and all(p.default is not p.empty for p in inspect.signature(recipe).parameters.values())
-    }
+from batchfeed.engine.plan import Plan
+from batchfeed.ops.functions import Function
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    opening.add_arguments(parser)
+    recipes.add_argument(parser)
     add = parser.add_argument
-    add("path", metavar="PATH", help="a folder, a file or a quoted glob, as bf.open takes")
-    add(
-        "--recipe",
-        default="imagenet_train",
-        choices=_recipes(),
-        metavar="NAME",
-        help="one of %(choices)s (default: %(default)s)",
-    )
     add("--batch-size", type=at_least(1), default=64, metavar="N", help="default: %(default)s")
-    add("--workers", type=at_least(0), metavar="N", help="threads (default: the usable CPUs)")
+    add_workers(parser)
     add("--epochs", type=at_least(1), default=1, metavar="N", help="default: %(default)s")
-
-
-def _form(value: Any) -> dict[str, Any]:
-    if isinstance(value, list):
-        return {"shape": [len(value)], "dtype": type(value[0]).__name__}
-    return {"shape": list(value.shape), "dtype": str(value.dtype)}
+    add("--steps", type=at_least(1), metavar="N", help="stop after N batches")
+    add(
+        "--step-ms",
+        type=at_least(0),
+        default=0,
+        metavar="MS",
+        help="sleep this long after each batch, to see whether a model that fast is kept busy",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    source = bf.open(arguments.path)
-    workers = default_workers() if arguments.workers is None else arguments.workers
+    source = opening.opened(arguments).source
+    recipe, ops = recipes.chosen(arguments, source)
     loader = bf.Loader(
         source,
-        _recipes()[arguments.recipe](),
+        ops,
         batch_size=arguments.batch_size,
         shuffle=True,
         epochs=arguments.epochs,
         shard=(0, 1),
-        workers=workers,
+        workers=arguments.workers,
     )
+    total = len(source) * arguments.epochs
+    if arguments.steps:
+        total = min(total, arguments.steps * arguments.batch_size)
     fields: dict[str, dict[str, Any]] = {}
-    with loader, progress(len(source) * arguments.epochs, "images") as advance:
-        for batch in loader:
-            fields = fields or {name: _form(value) for name, value in batch.items()}
+    first_wait = 0.0
+    with loader, progress(total, "images") as advance:
+        for step, batch in enumerate(loader, 1):
+            if step == 1:
+                fields = {name: form_of(value) for name, value in batch.items()}
+                first_wait = loader.stats()["wait_seconds"]
             advance(len(next(iter(batch.values()))))
+            if step == arguments.steps:
+                break
+            if arguments.step_ms:
+                time.sleep(arguments.step_ms / 1000)
     stats = loader.stats()
+    entries = Plan.of(ops, None).entries()
+    functions = [entry.op.describe() for entry in entries if isinstance(entry.op, Function)]
+    # Without a step, a few batches that were ready would pass for a slow consumer.
+    timed = stats if arguments.step_ms else stats | {"wait_seconds": stats["seconds"]}
     report = {
         "source": repr(source),
-        "recipe": arguments.recipe,
+        "recipe": recipe,
         "batch_size": arguments.batch_size,
-        "workers": workers,
+        "workers": arguments.workers,
         "epochs": arguments.epochs,
         "images": stats["samples"],
         "batches": stats["batches"],
         "seconds": stats["seconds"],
         "images_per_second": stats["samples_per_second"],
+        "wait_seconds": stats["wait_seconds"],
         "stage_seconds": stats["stage_seconds"],
         "fields": fields,
+        "bottleneck": diagnose(timed, arguments.workers, functions, first_wait),
     }
-    print(json.dumps(report, indent=2) if arguments.json else _text(report))
+    show(arguments, report, _lines)
     return 0
 
 
-def _text(report: dict[str, Any]) -> str:
+def _lines(report: dict[str, Any]) -> list[str]:
     each = {stage: 1000 * s / report["images"] for stage, s in report["stage_seconds"].items()}
-    rows = [
-        ("source", report["source"]),
-        ("recipe", "{recipe}, batches of {batch_size}, {workers} workers".format(**report)),
-        *((name, f"{tuple(f['shape'])} {f['dtype']}") for name, f in report["fields"].items()),
-        ("ms/image", ", ".join(f"{stage} {ms:.3f}" for stage, ms in each.items() if ms)),
-        (
-            "speed",
-            "{images_per_second:,.0f} images/s ({images:,} in {seconds:.2f} s)".format(**report),
-        ),
-    ]
-    return "\n".join(printable(f"{name:<9} {text}") for name, text in rows)
+    batches = "{recipe}, batches of {batch_size}".format(**report)
+    speed = "{images_per_second:,.0f} images/s ({images:,} in {seconds:.2f} s)"
+    return table(
+        [
+            ("source", report["source"]),
+            ("recipe", f"{batches}, {counted(report['workers'], 'worker')}"),
+            *((name, form_text(form)) for name, form in report["fields"].items()),
+            ("ms/image", ", ".join(f"{stage} {ms:.3f}" for stage, ms in each.items() if ms)),
+            ("speed", speed.format(**report)),
+            ("bottleneck", "{name}: {reason}".format(**report["bottleneck"])),
+            ("try", report["bottleneck"]["advice"]),
+        ]
+    )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import batchfeed as bf
-from batchfeed.cli.terminal import at_least, printable
+from batchfeed.cli import opening
+from batchfeed.cli.terminal import add_workers, at_least, show, table
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array
 from batchfeed.generative.moments import Moments
@@ -21,22 +21,11 @@ _PART_VALUES = 1 << 18
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("path", metavar="PATH", help="a folder, a file or a quoted glob, as bf.open takes")
-    add("--split", help="for data sets that have splits")
-    add("--mode", choices=("rgb", "gray", "unchanged"), help="how image files are decoded")
-    add("--limit", type=at_least(1), metavar="N", help="measure a random N images, not all")
-    add("--workers", type=at_least(0), metavar="N", help="threads (default: the usable CPUs)")
-
-
-def _opened(arguments: argparse.Namespace) -> Any:
-    options = {name: value for name in ("split", "mode") if (value := getattr(arguments, name))}
-    try:
-        return bf.open(arguments.path, **options)
-    except TypeError as error:
-        if refused := [name for name in options if repr(name) in str(error)]:
-            raise ValueError(f"--{refused[0]} does not apply to {arguments.path}") from error
-        raise
+    opening.add_arguments(parser)
+    parser.add_argument(
+        "--limit", type=at_least(1), metavar="N", help="measure a random N images, not all"
+    )
+    add_workers(parser)
 
 
 def _images(source: Any, workers: int | None) -> Iterator[tuple[int, Array]]:
@@ -80,7 +69,7 @@ def _parts(source: Any, workers: int | None) -> Iterator[Array]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    whole = source = _opened(arguments)
+    whole = source = opening.opened(arguments).source
     if arguments.limit is not None and arguments.limit < len(whole):
         source = bf.sources.split(whole, [arguments.limit, len(whole) - arguments.limit])[0]
     moments = None
@@ -95,11 +84,13 @@ def run(arguments: argparse.Namespace) -> int:
         "mean": moments.mean.tolist(),
         "std": np.sqrt(moments.variance).tolist(),
     }
-    if arguments.json:
-        print(json.dumps(report, indent=2))
-        return 0
-    print(printable(f"source  {whole!r}"))
-    print(f"images  {len(source):,} ({moments.count:,} pixels)")
-    for name in ("mean", "std"):
-        print(f"{name:<7}", ", ".join(f"{value:.6g}" for value in report[name]))
+    show(arguments, report, _lines)
     return 0
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    rows = [
+        ("source", report["source"]),
+        ("images", "{images:,} ({pixels:,} pixels)".format(**report)),
+    ]
+    return table(rows + [(n, ", ".join(f"{v:.6g}" for v in report[n])) for n in ("mean", "std")])

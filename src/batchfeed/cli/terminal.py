@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from batchfeed.workers.cpus import default_workers
 
 
 def printable(text: str) -> str:
@@ -18,3 +22,42 @@ def at_least(least: int) -> Callable[[str], int]:
         return int(text)
 
     return integer
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--workers",
+        type=at_least(0),
+        default=default_workers(),
+        metavar="N",
+        help="threads (default: the usable CPUs, here %(default)s)",
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def form_text(form: dict[str, Any]) -> str:
+    """A field's dtype and shape, with ? for an axis that differs from sample to sample."""
+    axes = ", ".join("?" if length is None else str(length) for length in form["shape"])
+    return f"{form['dtype']} ({axes})" if axes else str(form["dtype"])
+
+
+def table(rows: Iterable[tuple[str, str]]) -> list[str]:
+    """Names and texts, with the texts lined up."""
+    cells = [(printable(name), text) for name, text in rows]
+    width = max((len(name) for name, _ in cells), default=0)
+    return [f"{name:<{width}}  {text}" for name, text in cells]
+
+
+def show(
+    arguments: argparse.Namespace,
+    report: dict[str, Any],
+    lines: Callable[[dict[str, Any]], Iterable[str]],
+) -> None:
+    """Print a command's result: as JSON if that is asked for, and else as its `lines`."""
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print("\n".join(printable(line).rstrip() for line in lines(report)))

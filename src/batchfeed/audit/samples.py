@@ -1,0 +1,154 @@
+"""Decoding samples one by one, and checking each by itself."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchfeed.audit import reading
+from batchfeed.audit.findings import Finding
+from batchfeed.codecs.encoded import Encoded
+from batchfeed.core.errors import FormatError, SampleError
+from batchfeed.core.fields import COLOURED, FRAMED, PICTURES, kind_of
+from batchfeed.core.types import Array, Integers, Sample
+from batchfeed.sources.base import Source
+
+_ROUNDING = 0.05  # pixels that a box may overshoot, as for the annotated sources
+_OTHER_SIZE = re.compile(r"it is \d+x\d+ pixels, but ")
+_ORIENTATIONS = {
+    2: "mirrored",
+    3: "upside down",
+    4: "upside down and mirrored",
+    5: "on its side and mirrored",
+    6: "on its side",
+    7: "on its side and mirrored",
+    8: "on its side",
+}
+
+
+@dataclass
+class Examined:
+    """`prints` has a row for each image: its index, 128 bits of its pixels, and 64 of its label."""
+
+    findings: list[Finding]
+    prints: Integers
+
+
+def name_of(source: Source, index: int) -> str:
+    return source.key(index) or f"sample {index}"
+
+
+def examine(source: Source, indices: Integers) -> Examined:
+    piece = reading.read(source, indices)
+    classes = len(getattr(source, "classes", ()))
+    findings: list[Finding] = []
+    prints: list[list[int]] = []
+
+    def visit(row: int) -> None:
+        index = int(piece.indices[row])
+        sample = {name: column[row] for name, column in piece.columns.items()}
+        pictures = dict(_decoded(sample))
+        lead = min((n for n in pictures if kind_of(n) in COLOURED), default=None)
+        found = [*_in_pictures(sample, pictures, lead), *_in_labels(sample, classes)]
+        if lead is not None:
+            found += _in_boxes(sample, _size(lead, pictures[lead]))
+            label = np.asarray(sample.get("label", 0))
+            prints.append([index, *_print(pictures[lead]), _print(label)[0]])
+        for kind, text in found:
+            name = name_of(source, index)
+            findings.append(Finding(kind, f"{name}: {text}", [name], index))
+
+    findings += map(_from_error, reading.each_sample(source, piece, visit))
+    findings.sort(key=lambda finding: finding.index or 0)
+    return Examined(findings, np.array(prints, np.int64).reshape(-1, 4))
+
+
+def _from_error(error: SampleError) -> Finding:
+    kind = "size" if _OTHER_SIZE.search(str(error)) else "unreadable"
+    if isinstance(error.__cause__, FileNotFoundError):
+        kind = "missing"
+    message = str(error).removeprefix("cannot load ")
+    return Finding(kind, message, [error.key or f"sample {error.index}"], error.index)
+
+
+def _decoded(sample: Sample) -> Iterator[tuple[str, Array]]:
+    for name, value in sample.items():
+        if kind_of(name) not in PICTURES:
+            continue
+        try:
+            pixels = np.asarray(value)
+        except FormatError as cause:
+            if name == "image":
+                raise
+            raise FormatError(f"its {name}: {cause}") from cause
+        if pixels.ndim >= 2 + (kind_of(name) in FRAMED) and pixels.size:
+            yield name, pixels
+
+
+def _size(name: str, pixels: Array) -> tuple[int, ...]:
+    return tuple(pixels.shape[kind_of(name) in FRAMED :][:2])
+
+
+def _print(values: Array) -> list[int]:
+    digest = hashlib.sha256(f"{values.shape}{values.dtype.str}".encode())
+    digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return [*np.frombuffer(digest.digest(), np.int64, 2).tolist()]
+
+
+def _in_pictures(
+    sample: Sample, pictures: dict[str, Array], lead: str | None
+) -> Iterator[tuple[str, str]]:
+    for name, pixels in pictures.items():
+        if kind_of(name) in COLOURED:
+            if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+                yield "unreadable", f"its {name} has NaN or infinite pixels"
+            if how := _ORIENTATIONS.get(_ignored_orientation(sample[name])):
+                yield "exif", f"its {name} is stored {how}"
+        elif lead is not None and (own := _size(name, pixels)) != _size(lead, pictures[lead]):
+            height, width = _size(lead, pictures[lead])
+            yield "size", f"it is {width}x{height} pixels, but its {name} is {own[1]}x{own[0]}"
+
+
+def _ignored_orientation(image: Any) -> int:
+    if not isinstance(image, Encoded) or image.decoding.exif:
+        return 1
+    data = image.data
+    if not (data.startswith((b"II", b"MM", b"RIFF")) or b"Exif\0\0" in data or b"eXIf" in data):
+        return 1
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF", "WEBP")) as opened:
+            return int(opened.getexif().get(0x0112, 1))
+    except Exception:  # the pixels decoded, and a loader would ignore such EXIF data too
+        return 1
+
+
+def _in_labels(sample: Sample, classes: int) -> Iterator[tuple[str, str]]:
+    for name in ("label", "labels"):
+        labels = np.ravel(sample.get(name, ()))
+        if classes and labels.dtype.kind in "iu":
+            for label in sorted({n for n in labels.tolist() if not 0 <= n < classes}):
+                yield "label", f"it has the label {label}, but the classes are 0 to {classes - 1}"
+
+
+def _in_boxes(sample: Sample, size: tuple[int, ...]) -> Iterator[tuple[str, str]]:
+    """For sources that give boxes as they are stored. The annotated ones have cleaned theirs."""
+    boxes = np.asarray(sample.get("boxes", ()))
+    if boxes.shape[1:] != (4,):
+        return
+    with np.errstate(invalid="ignore"):
+        inside = boxes.clip(0, np.tile(size[::-1], 2))
+        valid = np.isfinite(boxes).all(axis=1) & (inside[:, 2:] > inside[:, :2]).all(axis=1)
+        outside = (np.abs(inside - boxes) > _ROUNDING).any(axis=1)
+    for row in np.flatnonzero(~valid | outside).tolist():
+        corners = ", ".join(f"{value:g}" for value in boxes[row].tolist())
+        how = "reaches outside" if valid[row] else "has no area in"
+        text = f"object {row + 1} ({corners}) {how} the image of {size[1]}x{size[0]}"
+        yield "clipped" if valid[row] else "box", text

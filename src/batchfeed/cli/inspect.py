@@ -1,0 +1,123 @@
+"""Describe a data set: format, counts, fields, classes, sizes, and how to load it."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from batchfeed.audit.places import Place, find_places
+from batchfeed.audit.summary import example, summarize
+from batchfeed.cli import opening, recipes
+from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, printable, show, table
+
+_LISTED = 24  # classes; of more, only the largest and the smallest
+_BAR = 24
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    opening.add_arguments(parser)
+    add = parser.add_argument
+    add(
+        "--limit",
+        type=at_least(1),
+        default=1000,
+        metavar="N",
+        help="how many images, masks or records are looked at (default: %(default)s)",
+    )
+    add("--all", action="store_true", help="look at every sample, and list every class")
+    add_workers(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    places, failures = find_places(arguments.path, opening.options(arguments))
+    place = places[-1] if places[-1].split is None else places[0]
+    source = place.source
+    sample = example(source)
+    report = {
+        "format": type(source).__name__,
+        "source": repr(source),
+        "samples": len(source),
+        "splits": {one.split: len(one.source) for one in places if one.split is not None},
+        **summarize(source, sample, None if arguments.all else arguments.limit, arguments.workers),
+        "warnings": [*place.warnings, *failures],
+        "python": "\n".join(_python(place, recipes.suited(sample))),
+    }
+    show(arguments, report, lambda report: _lines(report, arguments.all))
+    return 0
+
+
+def _python(place: Place, recipe: str) -> Iterator[str]:
+    options = "".join(f", {name}={value!r}" for name, value in place.options.items())
+    ops = "" if recipe == "none" else f", bf.recipes.{recipe}()"
+    yield "import batchfeed as bf"
+    yield f"source = bf.open({place.path!r}{options})"
+    yield f"loader = bf.Loader(source{ops}, batch_size=32, shuffle=True)"
+
+
+def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
+    def scope(looked_at: int) -> str:
+        return f" (in a random {looked_at:,} samples)" * (looked_at < report["samples"])
+
+    rows = [("format", report["format"]), ("source", report["source"])]
+    rows.append(("samples", f"{report['samples']:,}"))
+    if splits := report["splits"]:
+        rows.append(("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items())))
+    fields = table((name, form_text(form)) for name, form in report["fields"].items())
+    rows += _under("fields", fields)
+    if sizes := report["sizes"]:
+        first, *others = _sizes(sizes)
+        rows += _under("sizes", [first + scope(report["looked_at"]), *others])
+    if classes := report["classes"]:
+        heading = _balance(classes) + scope(classes["looked_at"])
+        rows += _under("classes", [heading, *_bars(classes["counts"], everything)])
+    if report["unreadable"]:
+        bad = counted(report["unreadable"], "sample")
+        rows.append(("warning", f"{bad} could not be read; `batchfeed check` says why"))
+    yield from table(rows + [("warning", text) for text in report["warnings"]])
+    yield ""
+    yield from report["python"].split("\n")
+
+
+def _under(name: str, lines: list[str]) -> list[tuple[str, str]]:
+    return [(name * (number == 0), line) for number, line in enumerate(lines)]
+
+
+def _sizes(sizes: dict[str, Any]) -> Iterator[str]:
+    if sizes["distinct"] == 1:
+        yield "all {width} wide and {height} high".format(**sizes["common"][0])
+        return
+    span = "{0} {min} to {max}, median {median}"
+    yield "; ".join(span.format(side, **sizes[side]) for side in ("width", "height"))
+    if common := [size for size in sizes["common"] if size["count"] > 1]:
+        yield "most often " + ", ".join("{width}x{height} ({count:,})".format(**s) for s in common)
+
+
+def _balance(classes: dict[str, Any]) -> str:
+    counts = [entry["count"] for entry in classes["counts"]]
+    text = f"{len(counts):,} over {sum(counts):,} {classes['unit']}"
+    if len(present := [count for count in counts if count]) > 1:
+        ratio = max(present) / min(present)
+        text += ", balanced" if ratio == 1 else f", largest to smallest {ratio:,.1f} : 1"
+    return text + f", {counts.count(0):,} empty" * (0 in counts)
+
+
+def _bars(counts: list[dict[str, Any]], everything: bool) -> Iterator[str]:
+    left_out = 0
+    if len(counts) > _LISTED and not everything:
+        counts = sorted(counts, key=lambda entry: -entry["count"])
+        left_out, counts = (
+            len(counts) - _LISTED // 2,
+            counts[: _LISTED // 4] + counts[-_LISTED // 4 :],
+        )
+    most = max(entry["count"] for entry in counts)
+    digits, rows = max(len(str(entry["label"])) for entry in counts), []
+    for entry in counts:
+        label, count = entry["label"], entry["count"]
+        name = printable(entry["name"] or "") if entry["name"] != str(label) else ""
+        bar = "#" * -(-_BAR * count // max(most, 1))
+        rows.append((f"{label:>{digits}} {name[:48]}", f"{count:>{len(f'{most:,}')},} {bar}"))
+    lines = table(rows)
+    if left_out:
+        lines.insert(_LISTED // 4, f"... {left_out:,} more, which --all lists")
+    yield from lines

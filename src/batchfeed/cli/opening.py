@@ -1,0 +1,57 @@
+"""The one way in which commands take a data set: PATH and the options of its source."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+from typing import Any
+
+from batchfeed.audit.places import Place, open_place
+
+_FLAGS = ("split", "mode", "exif")
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    parser.add_argument(
+        "path",
+        nargs="+" if several else None,
+        metavar="PATH",
+        help="a folder, a file or a quoted glob, as bf.open takes",
+    )
+    add = parser.add_argument_group("opening PATH").add_argument
+    add("--split", metavar="NAME", help="for data sets that have splits, such as train or val")
+    add("--mode", choices=("rgb", "gray", "unchanged"), help="how image files are decoded")
+    add("--exif", action="store_const", const=True, help="turn images as their EXIF data says")
+    add(
+        "-O",
+        "--option",
+        action="append",
+        type=_option,
+        default=[],
+        metavar="NAME=VALUE",
+        help="any other option of the source, as in -O binary=True; may be repeated",
+    )
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (equals and name.isidentifier()):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError):
+        return name, _WORDS.get(value.lower(), value)
+
+
+def flag_of(option: str) -> str:
+    return f"--{option}" if option in _FLAGS else f"the option {option}"
+
+
+def options(arguments: argparse.Namespace) -> dict[str, Any]:
+    flags = {name: getattr(arguments, name) for name in _FLAGS}
+    return dict(arguments.option) | {name: v for name, v in flags.items() if v is not None}
+
+
+def opened(arguments: argparse.Namespace) -> Place:
+    return open_place(arguments.path, options(arguments))

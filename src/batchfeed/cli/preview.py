@@ -1,0 +1,82 @@
+"""Draw augmented samples with their annotations, as a model would be given them."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from typing import Any
+
+import batchfeed as bf
+from batchfeed.cli import opening, recipes
+from batchfeed.cli.terminal import at_least, counted, show
+from batchfeed.storage.derived import atomic
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+_SAMPLES, _TILES = 16, 48  # shown by default, at most
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    opening.add_arguments(parser)
+    recipes.add_argument(parser)
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        default="preview.png",
+        metavar="FILE",
+        help="a .png, .jpg or .webp file (default: %(default)s)",
+    )
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("-n", "--count", type=at_least(1), metavar="N", help="random samples (default: up to 16)")
+    which("--index", type=int, nargs="+", metavar="I", help="these samples; each may be repeated")
+    add("--seed", type=at_least(0), default=0, metavar="N", help="of the choice and the ops")
+    add("--columns", type=at_least(1), metavar="N", help="default: about as many as rows")
+    add("--size", type=at_least(1), metavar="PIXELS", help="of each picture (default: 256)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from batchfeed.viz.sheet import grid, pictures_in
+
+    output = os.path.expanduser(arguments.output)
+    if (format := _FORMATS.get(os.path.splitext(output)[1].lower())) is None:
+        raise ValueError(f"{output} must end in one of {', '.join(_FORMATS)}")
+    if not os.path.isdir(folder := os.path.dirname(output) or os.curdir):
+        raise ValueError(f"cannot write {output}: there is no folder {folder}")
+    source = opening.opened(arguments).source
+    recipe, ops = recipes.chosen(arguments, source)
+    chosen = bf.sources.Subset(source, arguments.index) if arguments.index else source
+    with bf.Loader(
+        chosen,
+        ops,
+        batch_size=len(chosen) if arguments.index else arguments.count or _SAMPLES,
+        shuffle=not arguments.index,
+        seed=arguments.seed,
+        shard=(0, 1),
+        collate=list,
+        prefetch=0,
+    ) as loader:
+        samples = loader.peek()
+    if not (arguments.index or arguments.count):
+        samples = samples[: max(_TILES // max(pictures_in(samples[0]), 1), 1)]
+    classes = getattr(source, "classes", None)
+    sheet = grid(
+        samples, ops, classes=classes, columns=arguments.columns, size=arguments.size, limit=None
+    )
+    with atomic(output) as file:
+        sheet.save(file, format, quality=90)
+    report = {
+        "source": repr(source),
+        "recipe": recipe,
+        "output": output,
+        "samples": len(samples),
+        "keys": [str(sample["key"]) for sample in samples if "key" in sample],
+        "width": sheet.width,
+        "height": sheet.height,
+    }
+    show(arguments, report, _lines)
+    return 0
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    samples = counted(report["samples"], "sample")
+    return ["wrote {output} ({width}x{height}): {0}, recipe {recipe}".format(samples, **report)]

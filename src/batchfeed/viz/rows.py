@@ -1,0 +1,86 @@
+"""Taking a batch of any form apart into samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core.fields import COLOURED, kind_of
+from batchfeed.core.tensors import to_numpy
+from batchfeed.core.types import Array, Sample
+
+
+def as_array(value: Any) -> Array:
+    """Also from tensors, encoded files and Pillow's images."""
+    if getattr(value, "mode", None) in ("P", "CMYK"):
+        value = value.convert("RGB")
+    array = to_numpy(value)
+    return array.astype(np.float32) if array.dtype.name in ("bfloat16", "float16") else array
+
+
+def samples_of(batch: Any, keys: Sequence[str] | None, limit: int | None) -> list[Sample]:
+    if isinstance(batch, Mapping):
+        return _rows(batch, limit)
+    if not isinstance(batch, (list, tuple)):
+        return _rows({"image": batch}, limit)
+    if not batch:
+        return []
+    if all(isinstance(item, Mapping) for item in batch):  # samples, or the splits of a step
+        return [sample for item in batch for sample in _rows(item, limit)][:limit]
+    if keys is not None:
+        if len(keys) != len(batch):
+            raise ValueError(f"keys has {len(keys)} names, but the batch has {len(batch)} fields")
+        return _rows(dict(zip(keys, batch, strict=True)), limit)
+    if not isinstance(batch[0], list) and _is_one(batch[0], "image"):
+        if len(batch) == 2 and np.ndim(batch[1]) == 0:
+            return [{"image": batch[0], "label": batch[1]}]
+        return [{"image": image} for image in batch[:limit]]
+    if len(batch) > 2:
+        raise ValueError(f"pass keys= to name the {len(batch)} fields of this batch")
+    if len(batch) == 2 and isinstance(batch[1][0], Mapping):
+        return _from_torchvision(*batch)[:limit]
+    names = ["image", *map(_name_of, batch[1:])]
+    return _rows(dict(zip(names, batch, strict=True)), limit)
+
+
+def _name_of(column: Any) -> str:
+    """What the second field of a pair is, going by its shape."""
+    shape = np.shape(column[0])
+    if len(shape) < 2:
+        return "label"
+    return "boxes" if shape[1:] == (4,) else "mask"
+
+
+def _from_torchvision(images: Any, targets: Any) -> list[Sample]:
+    samples = [{**target, "image": image} for image, target in zip(images, targets, strict=True)]
+    for sample in samples:
+        if "labels" in sample:
+            sample["labels"] = as_array(sample["labels"]) - 1  # 0 is the background there
+    return samples
+
+
+def _is_one(value: Any, kind: str) -> bool:
+    """Whether this is one picture, and not a batch of them."""
+    if isinstance(value, (list, tuple)):
+        return False
+    if not hasattr(value, "shape"):  # still encoded, or Pillow's
+        return True
+    shape = tuple(value.shape)[kind == "video" :]
+    return len(shape) <= 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= 4)
+
+
+def _rows(batch: Mapping[str, Any], limit: int | None) -> list[Sample]:
+    lead = next((name for name in batch if kind_of(name) in COLOURED), None)
+    if lead is None:
+        raise ValueError(f"there is no image or video among the fields {list(batch)}")
+    if _is_one(batch[lead], kind_of(lead)) and np.ndim(batch.get("key", "")) == 0:
+        return [dict(batch)]
+    count = len(batch[lead])
+    columns = {
+        name: column
+        for name, column in batch.items()
+        if getattr(column, "ndim", isinstance(column, (list, tuple))) and len(column) == count
+    }
+    return [{name: column[row] for name, column in columns.items()} for row in range(count)[:limit]]
