@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.audit.findings import TITLES, Finding
-from batchfeed.audit.places import Place, diverted, find_places
+from batchfeed.audit.places import Place, diverted, find_places, text_of
 from batchfeed.audit.reading import in_parallel
 from batchfeed.audit.samples import examine, name_of
 from batchfeed.core.types import Integers
@@ -43,7 +43,9 @@ def check(
     findings: list[Finding] = []
     for path in paths:
         places, failures = find_places(path, options)
-        findings += [Finding("unreadable", failure) for failure in failures]
+        for failure in failures:
+            kind = "missing" if isinstance(failure, FileNotFoundError) else "unreadable"
+            findings.append(Finding(kind, text_of(failure)))
         for part in _parts(places):
             if len(paths) > 1:
                 part.name = path if part.name is None else f"{path}, {part.name}"

@@ -16,6 +16,7 @@ from batchfeed.sources import opening
 from batchfeed.sources.base import Source
 
 _SPLITS = (("train", "training"), ("val", "valid", "validation", "eval"), ("test", "testing"))
+_ABSENT = re.compile(r" holds (the|several) s|[Nn]o (\w+ )?split|No shard has|download=True")
 _REFUSED = re.compile(r"(unexpected keyword|multiple values for( keyword)?) argument '(.*?)'")
 
 
@@ -62,41 +63,51 @@ def _open(path: str, options: dict[str, Any]) -> Source:
         raise
 
 
-def find_places(path: str, options: dict[str, Any]) -> tuple[list[Place], list[str]]:
+def find_places(path: str, options: dict[str, Any]) -> tuple[list[Place], list[Exception]]:
     """The usual splits of a data set, then what it opens as without one; and what would not open.
 
     Places may overlap. Warnings are kept with their place, and not shown.
     """
-    places, failures = [], []
+    places: list[Place] = []
+    failures: list[Exception] = []
     for names in () if options.keys() & {"split", "splits"} else _SPLITS:
         for name in names:
             try:
                 places.append(_open_quietly(path, {**options, "split": name}))
             except (FormatError, FileNotFoundError) as error:
-                if not _says_absent(error):
-                    failures.append(str(error))
-                    break
+                if _says_absent(error):
+                    continue
+                failures.append(error)
             except ValueError:
                 continue
-            else:
-                break
+            break
     try:
-        places.append(_open_quietly(path, options))
-    except FormatError as error:
+        whole = _open_quietly(path, options)
+    except (FormatError, FileNotFoundError) as error:
         if not places:
-            raise
-        failures += [] if _says_absent(error) else [str(error)]
-    except FileNotFoundError:
-        if not places:
-            raise
-    return places, list(dict.fromkeys(failures))
+            raise (failures[0] if failures and _says_absent(error) else error) from None
+        failures += [] if _says_absent(error) else [error]
+    else:
+        # A lone folder called "train" may well be a class.
+        is_class = len(places) == 1 and places[0].path != path
+        places = [whole] if is_class else [*places, whole]
+    return places, list({str(error): error for error in failures}.values())
 
 
 def _says_absent(error: Exception) -> bool:
     """Whether there is no such split, as opposed to one that is damaged or incomplete."""
-    if isinstance(error, FormatError):
-        return bool(re.search(r" holds (the|several) s|has no split", str(error)))
-    return bool(re.search(r"No (\w+ )?split|No shard has|has no split|download=True", str(error)))
+    if isinstance(error, FileNotFoundError) and os.path.exists(error.filename or ""):
+        return True  # it names the place where it looked
+    return bool(_ABSENT.search(str(error)))
+
+
+def text_of(error: Exception) -> str:
+    """Without the number and the quotes that an OSError adds."""
+    if not (isinstance(error, OSError) and error.strerror and error.filename):
+        return str(error)
+    if error.strerror.endswith((" in", " under", " at")):
+        return f"{error.strerror} {error.filename}"
+    return f"{error.filename}: {error.strerror}"
 
 
 def _open_quietly(path: str, options: dict[str, Any]) -> Place:

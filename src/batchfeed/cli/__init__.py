@@ -13,8 +13,8 @@ from functools import partial
 from typing import NoReturn
 
 import batchfeed
-from batchfeed.audit.places import Inapplicable, diverted
-from batchfeed.cli.opening import flag_of
+from batchfeed.audit.places import Inapplicable, diverted, text_of
+from batchfeed.cli.opening import flag_of, with_flag
 from batchfeed.cli.terminal import printable
 
 
@@ -43,14 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _complain(level: str, message: object) -> None:
-    if isinstance(message, OSError) and message.strerror and message.filename:
-        is_open_ended = message.strerror.endswith((" in", " under", " at"))
-        forms = "{1} {0}" if is_open_ended else "{0}: {1}"
-        message = forms.format(message.filename, message.strerror)
-    elif isinstance(message, Inapplicable):
-        message = f"{flag_of(message.option)} does not apply to {message.path}"
-    print(f"batchfeed: {level}: {printable(str(message))}", file=sys.stderr)
+def _complain(level: str, message: str) -> None:
+    print(f"batchfeed: {level}: {printable(with_flag(message))}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,8 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except Inapplicable as error:
+        _complain("error", f"{flag_of(error.option)} does not apply to {error.path}")
+        return 1
     except (batchfeed.Error, OSError, ValueError, ImportError) as error:
-        _complain("error", error)
+        _complain("error", text_of(error))
         return 1
     except MemoryError:
         _complain("error", "out of memory")

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from batchfeed.audit.places import Place, find_places
+from batchfeed.audit.places import Place, find_places, text_of
 from batchfeed.audit.summary import example, summarize
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, printable, show, table
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         "samples": len(source),
         "splits": {one.split: len(one.source) for one in places if one.split is not None},
         **summarize(source, sample, None if arguments.all else arguments.limit, arguments.workers),
-        "warnings": [*place.warnings, *failures],
+        "warnings": [*place.warnings, *map(text_of, failures)],
         "python": "\n".join(_python(place, recipes.suited(sample))),
     }
     show(arguments, report, lambda report: _lines(report, arguments.all))
@@ -57,7 +57,7 @@ def _python(place: Place, recipe: str) -> Iterator[str]:
 
 def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
     def scope(looked_at: int) -> str:
-        return f" (in a random {looked_at:,} samples)" * (looked_at < report["samples"])
+        return f" (in a random {looked_at:,} samples)" if looked_at < report["samples"] else ""
 
     rows = [("format", report["format"]), ("source", report["source"])]
     rows.append(("samples", f"{report['samples']:,}"))

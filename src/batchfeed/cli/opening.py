@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import ast
+import re
 from typing import Any
 
 from batchfeed.audit.places import Place, open_place
 
 _FLAGS = ("split", "mode", "exif")
+_ADVISED = re.compile(r"\b(?:pass|with|and) (?!collate|schema='auto')([a-z_]+)=(?:'?(\w+))?")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -46,6 +48,15 @@ def _option(text: str) -> tuple[str, Any]:
 
 def flag_of(option: str) -> str:
     return f"--{option}" if option in _FLAGS else f"the option {option}"
+
+
+def with_flag(message: str) -> str:
+    """A source's advice is in Python's terms; this adds how a command takes it."""
+    if not (advised := _ADVISED.search(message)):
+        return message
+    name, value = advised[1], advised[2] or advised[1].upper()
+    flag = f"--{name} {value}" if name in ("split", "mode") else f"-O {name}={value}"
+    return f"{message} (here: {flag})"
 
 
 def options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         shuffle=not arguments.index,
         seed=arguments.seed,
         shard=(0, 1),
-        collate=list,
+        collate=lambda samples: samples,
         prefetch=0,
     ) as loader:
         samples = loader.peek()

@@ -148,7 +148,7 @@ def _tile(
         tile.caption.append((_label_text(label, names), None))
     if (mask := shot.get("mask")) is not None:
         classes = tile.add_mask(shot.unpadded(_class_map(mask)))
-        tile.caption += [(str(names.get(number, number)), colour_of(number)) for number in classes]
+        tile.caption += [(str(names.get(n, f"class {n}")), colour_of(n)) for n in classes]
     _add_objects(tile, shot, names, skeleton)
     return tile
 

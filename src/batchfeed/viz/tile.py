@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,7 @@ Colour: TypeAlias = tuple[int, ...]
 Font: TypeAlias = "ImageFont.FreeTypeFont | ImageFont.ImageFont"
 
 LINE = 15  # pixels for a line of text
+_REPEATS = 3  # of one name in a picture
 _TINT = 0.4
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 _LEFT, _RIGHT = (0, 255, 120), (255, 140, 0)
@@ -98,19 +100,20 @@ class Tile:
         self.image = Image.fromarray(pixels)
 
     def add_boxes(self, boxes: Array, numbers: Sequence[int], names: Sequence[str]) -> None:
-        """A name is left out where it would cover another; the box's colour still tells it."""
+        """Names are left out where they would hide a small box or each other; colours remain."""
         draw, (width, height) = ImageDraw.Draw(self.image), self.image.size
         corners = np.sort(boxes.reshape(-1, 2, 2) * self._scale, axis=1)
         corners = np.rint(corners).clip(0, (width, height)).reshape(-1, 4).astype(np.int64)
         order = np.argsort(-np.prod(corners[:, 2:] - corners[:, :2], axis=1), kind="stable")
+        taken, told = np.zeros((height + LINE, width), bool), Counter[str]()
         for row in order:
             x1, y1, x2, y2 = corners[row].tolist()
             outline = (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1))
             thickness = 2 if min(x2 - x1, y2 - y1) > 12 else 1
             draw.rectangle(outline, outline=colour_of(numbers[row]), width=thickness)
-        taken = np.zeros((height + LINE, width), bool)
+            taken[y1:y2, x1:x2] |= y2 - y1 < 2 * LINE and x2 - x1 < 2 * LINE
         for row in order:
-            if not (name := fitted(names[row], width - 4)):
+            if not (name := fitted(names[row], width - 4)) or told[name] == _REPEATS:
                 continue
             x1, y1, _, y2 = corners[row].tolist()
             length = int(font().getlength(name)) + 4
@@ -119,6 +122,7 @@ class Tile:
                 place = taken[max(top, 0) : top + LINE - 2, left : left + length]
                 if 0 <= top <= height - LINE + 2 and not place.any():
                     place[:] = True
+                    told[name] += 1
                     tag = (left, top, left + length - 1, top + LINE - 3)
                     draw.rectangle(tag, colour_of(numbers[row]))
                     draw.text((left + 2, top - 1), name, _BLACK, font())
@@ -126,6 +130,7 @@ class Tile:
 
     def add_keypoints(self, keypoints: Array, skeleton: Sequence[tuple[int, int]] | None) -> None:
         is_person = skeleton is None and keypoints.shape[1] == 17
+        colours: list[Colour]
         count = keypoints.shape[1]
         if is_person:
             skeleton, colours = _PERSON, [_WHITE, *(_LEFT, _RIGHT) * 8]
