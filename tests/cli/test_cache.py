@@ -1,6 +1,7 @@
 import numpy as np
 from support.annotations import write
 from support.commands import complaint, report, text
+from support.images import encode, noise
 
 from batchfeed.storage.derived import derived
 
@@ -54,3 +55,10 @@ def test_a_folder_that_does_not_exist_is_empty(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("BATCHFEED_CACHE", str(tmp_path / "new"))
     assert report(capsys, "cache", "clear")["bytes"] == 0
     assert list(tmp_path.iterdir()) == []
+
+
+def test_entry_points_are_cleared(cache, tmp_path, capsys):
+    write(tmp_path / "a.jpg", encode(noise(256, 256)))
+    assert report(capsys, "index", tmp_path)["added"] == 1
+    assert report(capsys, "cache", "clear")["files"] == 1
+    assert list(cache.iterdir()) == []

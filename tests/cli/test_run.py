@@ -47,8 +47,8 @@ def test_the_text_ends_with_the_bottleneck_and_advice(photos, capsys):
     lines = text(
         capsys, "run", photos, "--workers", 0, "--batch-size", 4, "--steps", 2
     ).splitlines()
-    assert [line.split()[0] for line in lines[-3:]] == ["speed", "bottleneck", "try"]
-    assert "images/s (8 in" in lines[-3]
+    assert [line.split()[0] for line in lines[-4:]] == ["speed", "note", "bottleneck", "try"]
+    assert "images/s (8 in" in lines[-4]
 
 
 def test_the_default_recipe_suits_the_data(tmp_path, capsys):
@@ -101,6 +101,20 @@ def test_a_slow_function_is_named(photos, ops, capsys):
     found = report(capsys, "run", photos, "--recipe", f"{ops}:with_slow", "--workers", 1)
     assert found["bottleneck"]["name"] == "python op"
     assert "slow" in found["bottleneck"]["reason"]
+
+
+def test_a_slow_start_is_left_out(photos, tmp_path, capsys):
+    code = (
+        "import time; waits = [0.3]; ops = [lambda s: time.sleep(waits.pop()) or s if waits else s]"
+    )
+    options = ("--recipe", f"{write(tmp_path / 'start.py', code)}:ops", "--batch-size", 1)
+    short, long = (
+        report(capsys, "run", photos, *options, "--workers", 0, "--steps", steps)["bottleneck"]
+        for steps in (9, 21)
+    )
+    assert (short["name"], short["steady"]) == ("python op", False)
+    assert long["steady"]
+    assert long["name"] != "python op"
 
 
 def test_a_slow_consumer_is_named(photos, ops, capsys):

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -179,3 +182,9 @@ def test_tensors():
     expected = sheet((IMAGES, [3, 5]))
     np.testing.assert_array_equal(sheet([images, torch.tensor([3, 5])]), expected)
     assert np.abs(tile(images.bfloat16()).astype(int) - IMAGES[0]).max() <= 1
+
+
+def test_the_readmes_picture_can_be_made(tmp_path):
+    root = Path(__file__).parents[2]
+    runpy.run_path(str(root / "examples" / "make_preview.py"))["main"](tmp_path / "new.png")
+    assert Image.open(tmp_path / "new.png").size == Image.open(root / "docs" / "preview.png").size

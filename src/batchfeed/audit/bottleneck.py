@@ -14,20 +14,23 @@ _ADVICE = {
     ),
     "storage": (
         "reading",
-        "more --workers, to keep more reads in flight; a local disk; or, for many small files, "
-        "shards from `batchfeed convert`",
+        "more --workers, to keep more reads in flight; bf.Cache(disk=...) for remote data; or, for "
+        "many small files, shards from `batchfeed convert`",
     ),
     "decoding": (
         "decoding",
-        "more CPUs, or images stored nearer to the size at which they are used",
+        "`batchfeed index PATH` for JPEGs that are cropped, cache=bf.Cache(memory=...) from the "
+        "second epoch on, more CPUs, or smaller stored images",
     ),
     "python decoding": (
         "reading or decoding in Python",
-        "storing the images as JPEG or PNG, which are decoded natively, or more CPUs",
+        "more CPUs or smaller files; for still images also cache=bf.Cache(memory=...), or JPEG or "
+        "PNG, which are decoded natively",
     ),
     "python op": (
         "Python ops",
-        "built-in ops in their place, or cropping and resizing before them",
+        "built-in ops in their place, cropping and resizing before them, or "
+        "workers=bf.Processes(n) if they hold the GIL",
     ),
     "pixels": (
         "resampling and colour",
@@ -38,6 +41,14 @@ _ADVICE = {
         "a larger --batch-size, as much of this is paid once for each batch",
     ),
 }
+
+
+def since(stats: Mapping[str, Any], earlier: Mapping[str, Any]) -> dict[str, Any]:
+    """The times that have been added to a loader's statistics."""
+    before = earlier["stage_seconds"]
+    stages = {stage: s - before[stage] for stage, s in stats["stage_seconds"].items()}
+    times = {name: stats[name] - earlier[name] for name in ("seconds", "wait_seconds")}
+    return times | {"stage_seconds": stages}
 
 
 def diagnose(
@@ -65,7 +76,7 @@ def diagnose(
     name = "consumer" if waiting < _FED else max(loads, key=loads.__getitem__)
     what, advice = _ADVICE[name]
     if name == "consumer":
-        share, reason = 1 - waiting, f"{what} waited for data only {waiting:.0%} of the time"
+        share, reason = 1 - waiting, f"{what} waited for data {waiting:.0%} of the time"
     else:
         share = loads[name] / (sum(loads.values()) or 1)
         which = f" ({', '.join(python_ops)})" if name == "python op" else ""

@@ -4,22 +4,38 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from batchfeed.formats.tfrecord import starts_with_record
+
 _KIND = re.compile(r"[a-z]+(-[a-z]+)*-[0-9]+")
 _ENTRY = re.compile(r"[0-9a-f]{32}")
-_LOCK = re.compile(r"[0-9a-f]{32}\.lock")
-_PARTIAL = re.compile(r"\.[0-9a-f]{32}\.[0-9a-f]{32}\.partial")
 _MAGIC = b"batchfeed "
+_LEDGER_BYTES = 2048
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(16)
+
+
+# The form of each path inside the cache folder, and a test of the content that goes with it.
+_FORMS: dict[str, Callable[[str], bool]] = {
+    r"[^/]+/[0-9a-f]{32}": lambda path: _head(path).startswith(_MAGIC),
+    r"[^/]+/[0-9a-f]{32}\.lock": lambda path: not _head(path),
+    r"[^/]+/\.[0-9a-f]{32}\.[0-9a-f]{32}\.partial": lambda path: True,
+    r"remote-\d+/([0-9a-f]{2})/\1[0-9a-f]{30}": lambda path: starts_with_record(_head(path)),
+    r"remote-\d+/ledger": lambda path: os.path.getsize(path) == _LEDGER_BYTES,
+}
 
 
 class CacheFile(NamedTuple):
     kind: str
     path: str
     size: int
-    is_entry: bool  # and not a lock, or what an interrupted write left
+    is_entry: bool  # and not a lock, a ledger, or what an interrupted write left
 
 
 def own_files(folder: str) -> Iterator[CacheFile]:
@@ -27,11 +43,22 @@ def own_files(folder: str) -> Iterator[CacheFile]:
     for kind in _entries(folder):
         if not (_KIND.fullmatch(kind.name) and kind.is_dir(follow_symlinks=False)):
             continue
-        for file in _entries(kind.path):
+        for name, file in _files(kind, depth=int(kind.name.startswith("remote-"))):
             with suppress(OSError):  # another process may remove or replace it
-                if file.is_file(follow_symlinks=False) and _is_own(file):
+                if any(
+                    re.fullmatch(form, name) and fits(file.path) for form, fits in _FORMS.items()
+                ):
                     is_entry = bool(_ENTRY.fullmatch(file.name))
                     yield CacheFile(kind.name, file.path, file.stat().st_size, is_entry)
+
+
+def _files(folder: os.DirEntry[str], depth: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each with its path from the folder's own name on."""
+    for entry in _entries(folder.path):
+        if entry.is_file(follow_symlinks=False):
+            yield f"{folder.name}/{entry.name}", entry
+        elif depth and entry.is_dir(follow_symlinks=False):
+            yield from ((f"{folder.name}/{name}", file) for name, file in _files(entry, depth - 1))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -42,20 +69,11 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _is_own(file: os.DirEntry[str]) -> bool:
-    if _ENTRY.fullmatch(file.name):
-        with open(file.path, "rb") as opened:
-            return opened.read(len(_MAGIC)) == _MAGIC
-    if _LOCK.fullmatch(file.name):
-        return file.stat().st_size == 0
-    return bool(_PARTIAL.fullmatch(file.name))
-
-
 def remove(files: list[CacheFile]) -> None:
     """Also removes the folders that this leaves empty."""
     for file in files:
         with suppress(FileNotFoundError):
             os.unlink(file.path)
-    for folder in {os.path.dirname(file.path) for file in files}:
+    for folder in sorted({os.path.dirname(file.path) for file in files}, reverse=True):
         with suppress(OSError):
             os.rmdir(folder)

@@ -1,6 +1,6 @@
 """Show what the cache folder holds, or clear it.
 
-The cache holds what batchfeed derives from data sets, and builds again when it is needed. Only
+The cache holds what batchfeed derives from data sets, and copies of remote data. Only
 batchfeed's own files are counted or deleted. BATCHFEED_CACHE sets another folder.
 """
 

@@ -7,13 +7,15 @@ import time
 from typing import Any
 
 import batchfeed as bf
-from batchfeed.audit.bottleneck import diagnose
+from batchfeed.audit.bottleneck import diagnose, since
 from batchfeed.audit.summary import form_of
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, show, table
 from batchfeed.core.progress import progress
 from batchfeed.engine.plan import Plan
 from batchfeed.ops.functions import Function
+
+_WARM_UP = 5  # batches, whose rendering is slowed by the first touch of their memory
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,12 +51,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.steps:
         total = min(total, arguments.steps * arguments.batch_size)
     fields: dict[str, dict[str, Any]] = {}
-    first_wait = 0.0
+    first_wait, warm = 0.0, loader.stats()
     with loader, progress(total, "images") as advance:
         for step, batch in enumerate(loader, 1):
             if step == 1:
                 fields = {name: form_of(value) for name, value in batch.items()}
                 first_wait = loader.stats()["wait_seconds"]
+            if step == _WARM_UP:
+                warm = loader.stats()
             advance(len(next(iter(batch.values()))))
             if step == arguments.steps:
                 break
@@ -63,8 +67,12 @@ def run(arguments: argparse.Namespace) -> int:
     stats = loader.stats()
     entries = Plan.of(ops, None).entries()
     functions = [entry.op.describe() for entry in entries if isinstance(entry.op, Function)]
-    # Without a step, a few batches that were ready would pass for a slow consumer.
-    timed = stats if arguments.step_ms else stats | {"wait_seconds": stats["seconds"]}
+    timed = since(stats, warm)
+    is_steady = stats["batches"] >= 2 * _WARM_UP and any(timed["stage_seconds"].values())
+    timed, first_wait = (timed, 0) if is_steady else (dict(stats), first_wait)
+    if not arguments.step_ms:  # batches that were ready must not pass for a slow consumer
+        timed["wait_seconds"] = timed["seconds"]
+    bottleneck = diagnose(timed, arguments.workers, functions, first_wait)
     report = {
         "source": repr(source),
         "recipe": recipe,
@@ -78,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         "wait_seconds": stats["wait_seconds"],
         "stage_seconds": stats["stage_seconds"],
         "fields": fields,
-        "bottleneck": diagnose(timed, arguments.workers, functions, first_wait),
+        "bottleneck": bottleneck | {"steady": is_steady},
     }
     show(arguments, report, _lines)
     return 0
@@ -88,6 +96,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
     each = {stage: 1000 * s / report["images"] for stage, s in report["stage_seconds"].items()}
     batches = "{recipe}, batches of {batch_size}".format(**report)
     speed = "{images_per_second:,.0f} images/s ({images:,} in {seconds:.2f} s)"
+    short = f"too few batches to leave the warm-up out; give it {2 * _WARM_UP} or more, by --epochs"
     return table(
         [
             ("source", report["source"]),
@@ -95,6 +104,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
             *((name, form_text(form)) for name, form in report["fields"].items()),
             ("ms/image", ", ".join(f"{stage} {ms:.3f}" for stage, ms in each.items() if ms)),
             ("speed", speed.format(**report)),
+            *[("note", short)] * (not report["bottleneck"]["steady"]),
             ("bottleneck", "{name}: {reason}".format(**report["bottleneck"])),
             ("try", report["bottleneck"]["advice"]),
         ]
