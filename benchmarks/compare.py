@@ -43,15 +43,18 @@ def main() -> None:
     source = bf.sources.ImageFolder(settings.folder)
     files = [(source.key(i), int(source.labels[i])) for i in range(len(source))]
     common = {"job": settings.job, "batch_size": settings.batch_size}
+    ours = {
+        "folder": settings.folder,
+        "batch_size": settings.batch_size,
+        "recipe": f"imagenet_{settings.job}",
+    }
     with tempfile.TemporaryDirectory() as scratch:
         listing = Path(scratch, "files.json")
         # Long epochs spare the peers their stalls between epochs.
         listing.write_text(json.dumps(files * -(-20_000 // len(files))))
         variants = {"batchfeed": {}} | (VARIANTS if settings.job == "train" else {})
         contenders = [
-            Contender(
-                name, "jobs/imagenet_batchfeed.py", {"folder": settings.folder, **common, **own}
-            )
+            Contender(name, "jobs/imagenet_batchfeed.py", ours | own)
             for name, own in variants.items()
         ]
         for name, (peer, own, jobs, note) in PEERS.items():

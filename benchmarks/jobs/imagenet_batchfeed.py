@@ -6,7 +6,7 @@ from harness import serve
 import batchfeed as bf
 
 
-def start(threads, folder, job, batch_size, indexed=False, memory=None):
+def start(threads, folder, batch_size, recipe="imagenet_train", indexed=False, memory=None):
     with tempfile.TemporaryDirectory() as cache:
         os.environ["BATCHFEED_CACHE"] = cache  # entry points that the user has must not count
         source = bf.open(folder)
@@ -14,7 +14,7 @@ def start(threads, folder, job, batch_size, indexed=False, memory=None):
             bf.index(source)
         loader = bf.Loader(
             source,
-            getattr(bf.recipes, f"imagenet_{job}")(),
+            getattr(bf.recipes, recipe)(),
             batch_size=batch_size,
             shuffle=True,
             epochs=None,
