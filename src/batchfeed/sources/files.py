@@ -19,6 +19,7 @@ from batchfeed.core.types import Integers
 from batchfeed.sources.base import Fields, Source, wants
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.look import Look, Opener
+from batchfeed.sources.stored import StoredSource
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
@@ -26,7 +27,7 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HEADER_READERS = 8  # threads that mostly wait for the disk
 
 
-class FileSource(Source):
+class FileSource(StoredSource):
     """Gives `image`, and the file's path as `key`."""
 
     def __init__(self, files: ImageFiles) -> None:
@@ -92,6 +93,7 @@ class ImageFolder(FileSource):
         label_of = {name: label for label, name in enumerate(self.classes)}
         folders = [folder for folder in folders if folder in label_of]
         counts = [0] * len(folders)
+        listing.look_into(os.path.join(root, folder) for folder in folders)
 
         def names() -> Iterator[str]:
             for place, folder in enumerate(folders):
@@ -145,7 +147,7 @@ class Images(FileSource):
         if not patterns:
             raise ValueError("Images needs at least one path")
         found = [_find_images(one) for one in patterns]
-        root = os.path.commonpath([folder for folder, _ in found])
+        root = listing.commonpath([folder for folder, _ in found])
         skipped = len(os.path.join(root, ""))
         names = (os.path.join(folder, "")[skipped:] + n for folder, names in found for n in names)
         super().__init__(ImageFiles(root, names, decoding))
@@ -154,13 +156,13 @@ class Images(FileSource):
 def _find_images(pattern: Path) -> tuple[str, list[str]]:
     """A folder, and names relative to it."""
     folder = listing.absolute(pattern)
-    if os.path.isdir(folder):
+    if listing.isdir(folder):
         names = list(listing.walk(folder, EXTENSIONS))
     else:
         names = listing.match(pattern)
         if folder.endswith("*"):
             names = [name for name in names if listing.has_extension(name, EXTENSIONS)]
-        folder = os.path.commonpath([os.path.dirname(name) for name in names] or [folder])
+        folder = listing.commonpath([os.path.dirname(name) for name in names] or [folder])
         skipped = len(os.path.join(folder, ""))
         names = [name[skipped:] for name in names]
     if not names:

@@ -25,7 +25,7 @@ class Look:
     @classmethod
     def at(cls, path: Path) -> Look:
         absolute = listing.absolute(path)
-        if os.path.isdir(absolute):
+        if listing.isdir(absolute):
             folders, files = listing.scan(absolute)
             if not folders and not files:
                 raise listing.not_found("The folder is empty", path)

@@ -9,7 +9,7 @@ import copy
 import errno
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 UNKNOWN = -1
 _LOOKS = 8  # at single names in one folder, beyond which listing it is the shorter way
+_AHEAD, _SMALL = 128, 256 << 10  # how many files are read ahead, and of how many bytes at most
 
 
 class Status(NamedTuple):
@@ -79,10 +80,11 @@ class Access:
         self._listings: dict[str, _Listing | Exception] = {}
         self._statuses: dict[str, Status | Exception] = {}
         self._looks: Counter[str] = Counter()
+        self._reads: Counter[str] = Counter()
+        self.ahead: dict[str, bytes] = {}  # files that were read before they were asked for
 
-    @property
-    def is_used(self) -> bool:
-        return bool(self.options or self._listings or self._statuses)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: copy.copy(value) for name, value in vars(self).items()} | {"ahead": {}}
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -125,12 +127,33 @@ class Access:
         if (status := self._statuses.get(url)) is not None:
             return copy.copy(status) if isinstance(status, Exception) else status
         folder, name = urls.parent(url)
-        if name and isinstance(listing := self._listings.get(folder), _Listing):
-            if (status := listing.find(name)) is not None:
-                return None if status == _UNSEEN else status
-            if not urls.is_web(url):  # an index page may hide files
-                return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
-        return None
+        is_above = False
+        while name and not isinstance(listing := self._listings.get(folder), _Listing):
+            (folder, name), is_above = urls.parent(folder), True
+        if not name or not isinstance(listing, _Listing):
+            return None
+        status = listing.find(name)
+        if status is None and urls.is_web(url) and (name.startswith(".") or "?" in url):
+            return None  # an index page does not show these
+        if status is None or (is_above and status != FOLDER):
+            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
+        return None if is_above or status == _UNSEEN else status
+
+    def following(self, url: str) -> list[Part]:
+        """The files worth reading along with one: those of its kind that come next."""
+        folder, name = urls.parent(url)
+        if not isinstance(listing := self._listings.get(folder), _Listing):
+            return []
+        self._reads[kind := f"{folder}/{(ending := os.path.splitext(name)[1])}"] += 1
+        first = int(listing.names.searchsorted(os.fsencode(name), "right"))
+        # It starts slowly, as an opener only glances at a few.
+        near = slice(first, first + min(2 ** min(self._reads[kind], 16) - 2, _AHEAD))
+        names = map(os.fsdecode, listing.names[near].tolist())
+        return [
+            Part(f"{folder}/{other}", status=Status(size, stamp), limit=_SMALL)
+            for other, (size, stamp) in zip(names, listing.statuses[near].tolist(), strict=True)
+            if other.endswith(ending) and UNKNOWN <= size <= _SMALL
+        ]
 
     def statuses(
         self, addresses: Sequence[str], lane: _native.Lane | None = None
@@ -169,6 +192,17 @@ _current: ContextVar[Access | None] = ContextVar("batchfeed_access", default=Non
 def current() -> Access:
     """That of the source at work on this thread, or else a new one without options."""
     return _current.get() or Access()
+
+
+def carried(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, with the current view on whichever thread it is called."""
+    view = current()
+
+    def call(*arguments: Any) -> T:
+        with view.applied():
+            return function(*arguments)
+
+    return call
 
 
 def given(options: Mapping[str, Any] | None) -> Access:

@@ -3,37 +3,76 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 from typing import BinaryIO
 
+import numpy as np
+
 from batchfeed import _native
-from batchfeed.core.errors import FormatError, raise_faults
+from batchfeed.core.errors import FormatError, RowFaults, native_causes
 from batchfeed.core.executor import Executor
+from batchfeed.storage import access, remote
+from batchfeed.storage.access import Part
+from batchfeed.storage.urls import is_url
 
 
 def read_files(paths: list[str], executor: Executor, max_bytes: int) -> _native.Blobs:
     """Whole files. Unreadable ones, and those over `max_bytes`, raise RowFaults."""
-    blobs, faults = _native.read_files(executor.lane, paths, max_bytes, False)
-    raise_faults(faults)
+    blobs, causes = _read(paths, executor, max_bytes, False)
+    if causes:
+        raise RowFaults(causes)
     return blobs
 
 
 def read_heads(paths: list[str], executor: Executor, size: int) -> _native.Blobs:
     """The first `size` bytes of each file, or nothing of one that is unreadable."""
-    return _native.read_files(executor.lane, paths, size, True)[0]
+    blobs, causes = _read(paths, executor, size, True)
+    for cause in causes.values():
+        if isinstance(cause, ConnectionError):  # what is made of a head must not depend on luck
+            raise cause
+    return blobs
 
 
-def open_binary(path: str) -> BinaryIO:
+def _read(
+    paths: list[str], executor: Executor, limit: int, clip: bool
+) -> tuple[_native.Blobs, remote.Causes]:
+    def local(paths: list[str]) -> tuple[_native.Blobs, remote.Causes]:
+        blobs, faults = _native.read_files(executor.lane, paths, limit, clip)
+        return blobs, native_causes(faults)
+
+    def far(paths: list[str]) -> tuple[_native.Blobs, remote.Causes]:
+        parts = [Part(url, 0, limit) if clip else Part(url, limit=limit) for url in paths]
+        return remote.read_parts(access.current(), parts, executor)
+
+    if "://" not in "".join(paths):
+        return local(paths)
+    return remote.by_kind(
+        np.array(list(map(is_url, paths))),
+        lambda rows: far([paths[row] for row in rows]),
+        lambda rows: local([paths[row] for row in rows]),
+    )
+
+
+def open_binary(path: str, executor: Executor | None = None) -> BinaryIO:
+    """With an executor, a remote file goes through its disk cache and heeds its cancellation."""
+    if is_url(path):
+        return io.BufferedReader(remote.RemoteFile(access.current(), path, executor))
     return open(path, "rb")
 
 
 def read_bytes(path: str) -> bytes:
+    if is_url(path):
+        return remote.read_whole(path)
     with open_binary(path) as file:
         return file.read()
 
 
 def version_of(path: str) -> tuple[int, int]:
-    """Size and modification time, which change when the file does."""
+    """Size and modification time, or a store's tag, which change when the file does."""
+    if is_url(path):
+        size, stamp = access.current().status(path)
+        return size, stamp
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns
 

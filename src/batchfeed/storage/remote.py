@@ -13,15 +13,29 @@ import numpy as np
 from batchfeed import _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
+from batchfeed.core.types import Flags, Integers
 from batchfeed.storage import access, urls
 from batchfeed.storage.access import FOLDER, UNKNOWN, Access, Part, Status, checked
 from batchfeed.storage.disk_cache import DiskCache
 
 Causes = dict[int, BaseException]
 Check = Callable[[_native.Blobs], Iterable[int]]  # gives the rows that are damaged
+Reader = Callable[[Integers], tuple[_native.Blobs, Causes]]
 
 # Parts of one object share a request if they lie this close, up to this size.
 _GAP, _REQUEST = 32 << 10, 4 << 20
+
+
+def by_kind(marked: Flags, these: Reader, others: Reader) -> tuple[_native.Blobs, Causes]:
+    """All rows, of which one reader takes the marked ones and another the rest."""
+    groups = np.flatnonzero(marked), np.flatnonzero(~marked)
+    parts, causes = [_native.Blobs([])], Causes()
+    for rows, reader in zip(groups, (these, others), strict=True):
+        if len(rows):
+            blobs, own = reader(rows)
+            parts.append(blobs)
+            causes |= {int(rows[row]): cause for row, cause in own.items()}
+    return _native.Blobs.concat(parts).take(np.argsort(np.concatenate(groups))), causes
 
 
 def read_parts(
@@ -31,7 +45,7 @@ def read_parts(
 
     What fails `check` is fetched once more. If it fails again, it is given but not cached.
     """
-    cache: DiskCache | None = getattr(executor, "disk_cache", None)
+    cache: DiskCache | None = executor.disk_cache
     lane, addresses = executor.lane, [urls.normal(part.url) for part in parts]
     # Versions are looked up only for the cache's keys.
     seen = [view.known(u) for u in addresses] if cache is None else view.statuses(addresses, lane)
@@ -124,9 +138,15 @@ def _whole(view: Access, url: str) -> Part:
 
 
 def read_whole(url: str) -> bytes:
+    """Whoever reads several small files of a listed folder will want the next ones too."""
     part = _whole(view := access.current(), url)
-    data: bytes = checked(view.request("read", [(part.url, part)]))[0]
-    return data
+    if (data := view.ahead.pop(part.url, None)) is None:
+        parts = [part, *view.following(part.url)]
+        data, *others = view.request("read", [(one.url, one) for one in parts])
+        if others:
+            pairs = zip(parts[1:], others, strict=True)
+            view.ahead = {one.url: other for one, other in pairs if isinstance(other, bytes)}
+    return checked([data])[0]
 
 
 def copy(view: Access, url: str, file: IO[bytes], lane: _native.Lane | None = None) -> None:

@@ -9,9 +9,12 @@ from batchfeed import _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
+from batchfeed.storage import access, remote
 from batchfeed.storage.extents import Restarts
+from batchfeed.storage.urls import is_url
 
 _SCANNERS = 16  # threads; on plain files they mostly wait for the disk
+_COPIES = 4  # of remote files, which lie on the local disk at one time
 
 
 @dataclass
@@ -28,12 +31,25 @@ class Entries:
 
 
 def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list[Entries]:
-    """Scan "tfrecord", "recordio" or "tar" files in parallel, with a progress bar."""
+    """Scan "tfrecord", "recordio" or "tar" files in parallel, with a progress bar.
+
+    A remote file is copied to a temporary one for this, and that is deleted at once.
+    """
+    import tempfile
     from concurrent.futures import ThreadPoolExecutor, wait
 
     scans, lane = [_native.Scan(path, framing) for path in paths], _native.Lane(None, 0)
+    view = access.current()
 
     def scan(number: int) -> Entries:
+        if not is_url(paths[number]):
+            return entries(number)
+        with tempfile.NamedTemporaryFile(prefix="batchfeed-") as file:
+            remote.copy(view, paths[number], file, lane)
+            scans[number] = _native.Scan(file.name, framing)
+            return entries(number)
+
+    def entries(number: int) -> Entries:
         for _, cause, error_number in scans[number].run(lane):
             if error_number:
                 raise OSError(error_number, cause, paths[number])
@@ -44,7 +60,9 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
         return Entries(paths[number], offsets, lengths, dict(damage), restarts, names, comment)
 
     with (
-        ThreadPoolExecutor(_SCANNERS, "batchfeed-index") as threads,
+        ThreadPoolExecutor(
+            _COPIES if any(map(is_url, paths)) else _SCANNERS, "batchfeed-index"
+        ) as threads,
         progress(total := -(-sum(sizes) // 10**6), "indexing, MB") as advance,
     ):
         try:

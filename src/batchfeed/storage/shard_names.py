@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
-from batchfeed.storage import listing
+from batchfeed.storage import listing, urls
 from batchfeed.storage.listing import Path
 
 _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
@@ -26,39 +27,50 @@ def shard_paths(pattern: Path | Iterable[Path]) -> list[str]:
         return list(_paths(os.fspath(pattern)))
     if isinstance(pattern, bytes) or not isinstance(pattern, Iterable):
         raise TypeError(f"expected a path, a pattern or a list of them, not {pattern!r}")
-    if not (paths := [path for part in pattern for path in shard_paths(part)]):
+    parts = list(pattern)
+    listing.look_at(part for part in parts if isinstance(part, str))
+    if not (paths := [path for part in parts for path in shard_paths(part)]):
         raise ValueError("the list of shards is empty")
     return paths
 
 
 def _paths(text: str) -> Iterator[str]:
-    text = os.path.expanduser(text)
-    if os.path.isdir(text):
+    text = listing.expanded(text)
+    # Asked for an address with braces, a web server may well answer with a refusal.
+    is_literal = not (urls.is_web(text) and _BRACES.search(text))
+    if is_literal and listing.isdir(text):
         raise IsADirectoryError(f"{text} is a folder; name its shards with a glob, or use bf.open")
-    if os.path.exists(text):  # a name may hold any of the special signs
-        yield os.path.abspath(text)
+    if is_literal and listing.exists(text):  # a name may hold any of the special signs
+        yield listing.absolute(text)
     elif len(parts := _OUTER_COMMA.split(text)) > 1 and not _in_folder_with_comma(text):
         if not (parts := [part.strip() for part in parts if part.strip()]):
             raise listing.not_found("No such file", text)
-        for part in parts:
-            yield from _paths(part)
+        yield from _all_paths(parts)
     elif braces := _BRACES.search(text):
-        for option in _options(braces[1]):
-            yield from _paths(text[: braces.start()] + option + text[braces.end() :])
+        before, after = text[: braces.start()], text[braces.end() :]
+        yield from _all_paths(before + option + after for option in _options(braces[1]))
     elif (counted := _COUNTED.fullmatch(text)) and counted[2] == "*":
         yield from _paths(f"{counted[1]}-[0-9]*-of-[0-9]*{counted[3] or ''}")
     elif counted and (count := int(counted[2])):
-        for number in range(count):
-            yield from _paths(f"{counted[1]}-{number:05}-of-{count:05}{counted[3] or ''}")
+        ending = f"-of-{count:05}{counted[3] or ''}"
+        yield from _all_paths(f"{counted[1]}-{number:05}{ending}" for number in range(count))
     elif found := listing.match(text):
         yield from found
     else:
         raise listing.not_found("No such file", text)
 
 
+def _all_paths(texts: Iterable[str]) -> Iterator[str]:
+    remaining = iter(texts)
+    while some := list(islice(remaining, 256)):  # a mistyped range may be endless
+        listing.look_at(some)
+        for text in some:
+            yield from _paths(text)
+
+
 def _in_folder_with_comma(text: str) -> bool:
     folder, name = os.path.split(text)
-    return os.path.isdir(folder) and not _OUTER_COMMA.search(name)
+    return listing.isdir(folder) and not _OUTER_COMMA.search(name)
 
 
 def _options(inside: str) -> Iterator[str]:

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from batchfeed.core.checks import optional_module
-from batchfeed.storage import urls
 from batchfeed.storage.access import FOLDER, UNKNOWN, Status
 
 SILENCE = 30.0  # seconds without a byte, after which a request is given up
@@ -107,8 +106,12 @@ class Store:
 
     async def entries(self, url: str) -> list[tuple[str, Status]]:
         own = self.fs._strip_protocol(url).strip("/")
-        found = [(info["name"].strip("/"), info) for info in await self._call("ls", url, detail=True)]
-        if [(path, info["type"]) for path, info in found] == [(own, "file")] and found[0][1]["size"]:
+        found = [
+            (info["name"].strip("/"), info) for info in await self._call("ls", url, detail=True)
+        ]
+        if [(path, info["type"]) for path, info in found] == [(own, "file")] and found[0][1][
+            "size"
+        ]:
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), url)
         # Consoles make a folder by storing an empty object whose name ends in a slash.
         return [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,7 +12,8 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue
-from batchfeed.storage import listing
+from batchfeed.sources.stored import StoredSource
+from batchfeed.storage import listing, urls
 from batchfeed.storage.listing import Path
 
 DIGITS = tuple("0123456789")
@@ -27,7 +27,7 @@ class Content(NamedTuple):
     keys: list[str] | None = None
 
 
-class SmallSet(Arrays):
+class SmallSet(StoredSource, Arrays):
     """A published data set, read and checked whole. Gives `image`, (H, W, 1), and `label`.
 
     Attributes:
@@ -66,8 +66,10 @@ class SmallSet(Arrays):
             return paths
         if not self.catalogue.includes(root):
             is_single = all(len(one.files[self.split]) == 1 for one in catalogue.forms.values())
-            if os.path.isfile(root) and is_single:
+            if listing.isfile(root) and is_single:
                 return [root]  # a renamed file
+            if download and urls.is_url(root):
+                raise ValueError(f"download=True needs a local folder, and {root} is not one")
             if download:
                 return catalogue.fetch(root, self.split, mirror, lambda p: self._checked([p]))
         raise catalogue.missing(type(self).__name__, root, self.split)

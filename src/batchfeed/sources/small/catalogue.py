@@ -22,8 +22,8 @@ class File:
     def is_at(self, path: str) -> bool:
         name = os.path.basename(path)
         if name == self.folder:
-            return os.path.isdir(path)
-        return name in (*self.aliases, self.name) and os.path.isfile(path)
+            return listing.isdir(path)
+        return name in (*self.aliases, self.name) and listing.isfile(path)
 
     def under(self, parent: str) -> str | None:
         for name in filter(None, (self.folder, *self.aliases, self.name)):
@@ -97,7 +97,7 @@ class Catalogue:
             ),
         )
         sites: Sequence[str] = [mirror] if mirror else form.sites
-        folder = os.path.normpath(os.path.join(root, self.folders[0]))
+        folder = listing.normpath(os.path.join(root, self.folders[0]))
         paths = []
         for file in form.files[split]:
             if (path := file.under(folder)) is None:

@@ -73,7 +73,7 @@ class Omniglot(SmallSet):
 
     def _parse(self, paths: list[str]) -> Content:
         (path,) = paths
-        if os.path.isdir(path):
+        if listing.isdir(path):
             names = listing.walk(path, (".png",))
             return self._drawings(path, ((n, read_bytes(os.path.join(path, n))) for n in names))
         data = read_bytes(path)
