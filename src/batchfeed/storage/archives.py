@@ -167,7 +167,9 @@ def _unpack(members: Iterator[_Member], root: str, archive: str) -> None:
                 path = inside(os.path.join(root, member.name), member.name)
                 if member.kind == "special file":
                     raise FormatError(f"{archive} is refused: {member.name!r} is a special file")
-                os.makedirs(path if member.kind == "folder" else os.path.dirname(path), exist_ok=True)
+                os.makedirs(
+                    path if member.kind == "folder" else os.path.dirname(path), exist_ok=True
+                )
                 if member.kind == "link":
                     links[path] = member
                 elif member.kind == "hard link":
