@@ -14,7 +14,7 @@ import numpy as np
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
-from batchfeed.storage import listing
+from batchfeed.storage import listing, urls
 from batchfeed.storage.files import read_text
 from batchfeed.storage.listing import Path
 
@@ -35,25 +35,27 @@ def read_json(path: str) -> Any:
 def versions_in(folder: str) -> list[str]:
     """The finished versions that a folder holds, oldest first."""
     names = filter(_VERSION.fullmatch, listing.scan(folder)[0])
-    found = [name for name in names if os.path.exists(os.path.join(folder, name, INFO))]
+    found = [name for name in names if listing.exists(os.path.join(folder, name, INFO))]
     return sorted(found, key=lambda name: [int(part) for part in name.split(".")])
 
 
 def find(name_or_path: Path, data_dir: Path | None) -> str:
     """The prepared folder of `name[/config][:version]`, or of a path to it or above it."""
-    text = os.path.expanduser(os.fspath(name_or_path))
+    text = listing.expanded(name_or_path)
     name, wanted = text, "*.*.*"
-    if not os.path.isdir(text) and ":" in os.path.basename(text):
+    if not listing.isdir(text) and ":" in os.path.basename(text):
         name, _, wanted = text.rpartition(":")
         if not re.fullmatch(r"([0-9]+|\*)(\.([0-9]+|\*)){2}", wanted):
             raise ValueError(f"a version looks like 5.1.0 or 5.*.*, not {wanted!r}")
     root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     places = [os.path.join(listing.absolute(root), name)]
-    if data_dir is None:
+    if urls.is_url(name):
+        places = [listing.absolute(name)]
+    elif data_dir is None:
         places.insert(0, listing.absolute(name))
-    folders = list(filter(os.path.isdir, dict.fromkeys(places)))
+    folders = list(filter(listing.isdir, dict.fromkeys(places)))
     for folder in folders:
-        if name == text and os.path.exists(os.path.join(folder, INFO)):
+        if name == text and listing.exists(os.path.join(folder, INFO)):
             return folder
         folder = _with_config(folder)
         for version in reversed(versions_in(folder)):
@@ -71,7 +73,7 @@ def _with_config(folder: str) -> str:
     if versions_in(folder):
         return folder
     configs = [name for name in listing.scan(folder)[0] if versions_in(os.path.join(folder, name))]
-    if os.path.exists(metadata := os.path.join(folder, ".config", "metadata.json")):
+    if listing.exists(metadata := os.path.join(folder, ".config", "metadata.json")):
         default = read_json(metadata).get("default_config_name")
         configs = [default] if default in configs else configs
     if len(configs) > 1:
@@ -204,7 +206,7 @@ class Described:
 def described_features(folder: str) -> list[Described] | None:
     """None if the folder is too old to have `features.json`."""
     path = os.path.join(folder, "features.json")
-    if not os.path.exists(path):
+    if not listing.exists(path):
         return None
     try:
         return list(_leaves(read_json(path), "", 0))
@@ -241,7 +243,7 @@ def _leaves(node: dict[str, Any], name: str, depth: int) -> Iterator[Described]:
 def class_names(folder: str, feature: Described) -> list[str]:
     """The names of a ClassLabel; its numbers, if it has none."""
     path = os.path.join(folder, feature.name.replace("/", "-") + ".labels.txt")
-    if not os.path.exists(path):
+    if not listing.exists(path):
         return [str(label) for label in range(feature.classes)]
     names = [name for line in read_text(path).split("\n") if (name := line.strip())]
     if feature.classes and len(names) != feature.classes:

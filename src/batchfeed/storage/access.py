@@ -9,7 +9,7 @@ import copy
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
@@ -192,17 +192,6 @@ _current: ContextVar[Access | None] = ContextVar("batchfeed_access", default=Non
 def current() -> Access:
     """That of the source at work on this thread, or else a new one without options."""
     return _current.get() or Access()
-
-
-def carried(function: Callable[..., T]) -> Callable[..., T]:
-    """`function`, with the current view on whichever thread it is called."""
-    view = current()
-
-    def call(*arguments: Any) -> T:
-        with view.applied():
-            return function(*arguments)
-
-    return call
 
 
 def given(options: Mapping[str, Any] | None) -> Access:

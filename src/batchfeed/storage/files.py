@@ -54,10 +54,9 @@ def _read(
     )
 
 
-def open_binary(path: str, executor: Executor | None = None) -> BinaryIO:
-    """With an executor, a remote file goes through its disk cache and heeds its cancellation."""
+def open_binary(path: str) -> BinaryIO:
     if is_url(path):
-        return io.BufferedReader(remote.RemoteFile(access.current(), path, executor))
+        return io.BufferedReader(remote.RemoteFile(access.current(), path))
     return open(path, "rb")
 
 

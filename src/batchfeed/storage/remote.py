@@ -5,7 +5,9 @@ from __future__ import annotations
 import errno
 import io
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +26,20 @@ Reader = Callable[[Integers], tuple[_native.Blobs, Causes]]
 
 # Parts of one object share a request if they lie this close, up to this size.
 _GAP, _REQUEST = 32 << 10, 4 << 20
+
+
+_step: ContextVar[Executor | None] = ContextVar("batchfeed_step", default=None)
+
+
+@contextmanager
+def on_behalf(view: Access, step: Executor | None) -> Iterator[None]:
+    """For a row's own reads, on any thread: its source's view, and its step's cache and lane."""
+    token = _step.set(step)
+    try:
+        with view.applied():
+            yield
+    finally:
+        _step.reset(token)
 
 
 def by_kind(marked: Flags, these: Reader, others: Reader) -> tuple[_native.Blobs, Causes]:
@@ -45,8 +61,9 @@ def read_parts(
 
     What fails `check` is fetched once more. If it fails again, it is given but not cached.
     """
-    cache: DiskCache | None = executor.disk_cache
-    lane, addresses = executor.lane, [urls.normal(part.url) for part in parts]
+    step = _step.get() or executor
+    cache: DiskCache | None = step.disk_cache
+    lane, addresses = step.lane, [urls.normal(part.url) for part in parts]
     # Versions are looked up only for the cache's keys.
     seen = [view.known(u) for u in addresses] if cache is None else view.statuses(addresses, lane)
     causes: Causes = {}
@@ -61,7 +78,7 @@ def read_parts(
     places, cached = np.zeros(len(parts), np.int64), _native.Blobs([])
     if cache is not None and wanted:
         rows = np.array(list(wanted))
-        cached, found = cache.get(list(map(_key, wanted.values())), lane)
+        cached, found = cache.get(list(map(_key, wanted.values())), executor.lane)
         places[rows[found]] = 1 + np.flatnonzero(found)
         wanted = {row: wanted[row] for row in rows[~found].tolist()}
     data = _fetch(view, wanted, lane, causes)
@@ -161,8 +178,8 @@ class RemoteFile(io.RawIOBase):
 
     _BLOCK, _KEPT = 1 << 20, 4
 
-    def __init__(self, view: Access, url: str, executor: Executor | None = None) -> None:
-        self.name, self._view, self._executor = url, view, executor or Executor()
+    def __init__(self, view: Access, url: str) -> None:
+        self.name, self._view = url, view
         self._size, self._position = view.status(url).size, 0
         self._blocks: dict[int, bytes] = {}
         if _whole(view, url).status.size == UNKNOWN:
@@ -186,7 +203,7 @@ class RemoteFile(io.RawIOBase):
         start = self._position - self._position % self._BLOCK
         if (block := self._blocks.pop(start, None)) is None:
             part = Part(self.name, start, start + self._BLOCK)
-            blobs, causes = read_parts(self._view, [part], self._executor)
+            blobs, causes = read_parts(self._view, [part], Executor())
             if causes:
                 raise causes[0]
             block = blobs[0]

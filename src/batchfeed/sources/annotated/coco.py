@@ -75,9 +75,9 @@ class COCO(Annotated):
     ) -> None:
         options = Options(mode, exif, max_pixels, measure, masks)
         self._path = path = listing.absolute(annotations)
-        if os.path.isdir(path):
+        if listing.isdir(path):
             raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
-        if images is not None and not os.path.isdir(listing.absolute(images)):
+        if images is not None and not listing.isdir(listing.absolute(images)):
             raise listing.not_found("No such folder of images", images)
         arrays = derived("coco-1", path, version_of(path), lambda: read_coco(path))
         self.keypoint_names = values.unpack(arrays["keypoint_names"])
@@ -153,7 +153,7 @@ def _image_files(path: str, images: Path | None, names: list[str], options: Opti
 
     def holding(candidates: list[str]) -> str | None:
         for folder in folders:
-            if any(os.path.isfile(os.path.join(folder, _as_stored(folder, n))) for n in candidates):
+            if any(listing.isfile(os.path.join(folder, _as_stored(folder, n))) for n in candidates):
                 return folder
         return None
 
@@ -176,7 +176,7 @@ def _image_files(path: str, images: Path | None, names: list[str], options: Opti
 def _as_stored(folder: str, name: str) -> str:
     """The spelling of a name's accents that exists; macOS has another than everybody else."""
     forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-    return next((form for form in forms if os.path.isfile(os.path.join(folder, form))), name)
+    return next((form for form in forms if listing.isfile(os.path.join(folder, form))), name)
 
 
 def _near(path: str) -> list[str]:
@@ -185,7 +185,7 @@ def _near(path: str) -> list[str]:
     inner = (split, os.path.join("images", split), "", "images", "data")
     folder = os.path.dirname(path)
     bases = (folder, os.path.dirname(folder))
-    return [os.path.normpath(os.path.join(base, name)) for base in bases for name in inner]
+    return [listing.normpath(os.path.join(base, name)) for base in bases for name in inner]
 
 
 def _is_coco(path: str) -> bool:
@@ -203,7 +203,7 @@ def _annotation_files(root: Folder) -> list[str]:
 
 def _choose_file(root: str, paths: list[str], split: str | None) -> str:
     """The file of `split`, by default of "train", with instances before other kinds."""
-    names = [os.path.relpath(path, root) for path in paths]
+    names = [listing.relpath(path, root) for path in paths]
 
     def having(words: list[str], among: list[str]) -> list[str]:
         word = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, words))})(?![a-z])", re.IGNORECASE)

@@ -104,7 +104,7 @@ class Stems:
 
     @classmethod
     def under(cls, root: str, extensions: tuple[str, ...] = EXTENSIONS) -> Stems:
-        return cls(root, listing.walk(root, extensions) if os.path.isdir(root) else ())
+        return cls(root, listing.walk(root, extensions) if listing.isdir(root) else ())
 
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._rows
@@ -130,7 +130,7 @@ class Stems:
 
 def relative(paths: Sequence[str]) -> tuple[str, list[str]]:
     """The folder that holds all of `paths`, and their names in it."""
-    root = os.path.commonpath(list({os.path.dirname(path) for path in paths}))
+    root = listing.commonpath(list({os.path.dirname(path) for path in paths}))
     skipped = len(os.path.join(root, ""))
     return root, [path[skipped:] for path in paths]
 

@@ -33,7 +33,7 @@ class Layout:
     """A data set, given as its folder or its YAML file."""
 
     def __init__(self, root: str) -> None:
-        is_folder = not listing.has_extension(root, YAML) or os.path.isdir(root)
+        is_folder = not listing.has_extension(root, YAML) or listing.isdir(root)
         self.root = Folder(root if is_folder else os.path.dirname(root))
         self.config_path = config_in(self.root) if is_folder else root
         self.config = read_config(self.config_path) if self.config_path else Config()
@@ -61,7 +61,7 @@ class Layout:
             raise listing.not_found(reason, self.config_path or self.root.path)
         if not (paths := [path for entry in entries for path in self._images_at(entry)]):
             raise listing.not_found("No images in", entries[0])
-        return paths, all(map(os.path.isdir, entries))
+        return paths, all(map(listing.isdir, entries))
 
     def _known_splits(self) -> list[str]:
         folders = [*self.root.splits(), *(self.root.inside("images") or self.root).splits()]
@@ -91,7 +91,7 @@ class Layout:
         raise listing.not_found(f"{self.config_path}, {split!r}: no such folder or list", entry)
 
     def _images_at(self, entry: str) -> Iterator[str]:
-        if os.path.isdir(entry):
+        if listing.isdir(entry):
             yield from (os.path.join(entry, name) for name in listing.walk(entry, EXTENSIONS))
             return
         bases = [os.path.dirname(entry), self.root.path]
@@ -113,13 +113,13 @@ def _first_existing(bases: list[str], path: str) -> str | None:
     Roboflow writes `../train/images` for `train/images`, Darknet `data/obj` for `obj`, and many
     a path starts in somebody else's home folder. What lies in the data set goes before `../`.
     """
-    parts = os.path.normpath(path).split(os.sep)
+    parts = listing.normpath(path).split(os.sep)
     inner = os.sep.join(part for part in parts if part != "..")
     tails = [inner, path, *(os.sep.join(parts[i:]) for i in range(1, len(parts)))]
     if SPLITS.intersection(map(str.lower, parts)):  # a lone `images` would hold other splits
         tails = [tail for tail in tails if tail.lower() != "images"]
-    candidates = (os.path.normpath(os.path.join(base, tail)) for tail in tails for base in bases)
-    return next(filter(os.path.exists, candidates), None)
+    candidates = (listing.normpath(os.path.join(base, tail)) for tail in tails for base in bases)
+    return next(filter(listing.exists, candidates), None)
 
 
 def label_files(images: list[str], whole_folders: bool) -> list[str | None]:
@@ -153,7 +153,7 @@ def _label_folder(folder: str) -> str:
     for place in reversed(range(1, len(parts))):
         if parts[place].lower() in ("images", "jpegimages"):
             for name in ("labels", "Labels", "LABELS"):
-                if os.path.isdir(path := os.sep.join([*parts[:place], name, *parts[place + 1 :]])):
+                if listing.isdir(path := os.sep.join([*parts[:place], name, *parts[place + 1 :]])):
                     return path
             break
     return folder

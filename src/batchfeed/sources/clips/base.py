@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,12 @@ from batchfeed.core.columns import Columns, Strings
 from batchfeed.core.errors import RowFaults, warn
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
-from batchfeed.core.types import Integers
-from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.base import Fields, wants
 from batchfeed.sources.files import class_names
-from batchfeed.storage import listing
+from batchfeed.sources.stored import StoredSource
+from batchfeed.storage import listing, remote, urls
+from batchfeed.storage.access import Access
 
 _MEASURERS = 8  # threads that mostly wait for the disk
 
@@ -29,7 +31,22 @@ def span_of(frames: int, stride: int, pad: str) -> Span:
     return Span(checks.integer("frames", frames, 1), stride, pad)
 
 
-class ClipSource(Source):
+class _Remote(Footage):
+    """Footage in an object store. It is decoded after `read` has returned, on other threads."""
+
+    def __init__(self, footage: Footage, view: Access, step: Executor | None) -> None:
+        self.name, self.length = footage.name, footage.length
+        self._footage, self._view, self._step = footage, view, step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Remote, (self._footage, self._view, None)
+
+    def decode(self, numbers: Integers) -> Array:
+        with remote.on_behalf(self._view, self._step):
+            return self._footage.decode(numbers)
+
+
+class ClipSource(StoredSource):
     """One clip of each video: the central one, unless an op chooses another.
 
     `names` are relative to `root`. If `labelled`, the first folder of each is its class.
@@ -83,13 +100,19 @@ class ClipSource(Source):
         paths = list(map(self.key, indices.tolist()))
         columns: Columns = {}
         if any(wants(fields, name) for name in (*KINDS, *MARKS)):
-            rows = executor.map(lambda row: self._footage(paths[row]), len(paths))
+            rows = executor.map(lambda row: self._fields_of(paths[row], executor), len(paths))
             clips = {n: Clips([Clip(row[n], self._span) for row in rows]) for n in rows[0]}
             columns = placed(clips, [0.5] * len(paths))
         if hasattr(self, "labels"):
             columns["label"] = self.labels[indices]
         columns["key"] = paths
         return {name: column for name, column in columns.items() if wants(fields, name)}
+
+    def _fields_of(self, path: str, step: Executor) -> Mapping[str, Footage]:
+        if not urls.is_url(path):
+            return self._footage(path)
+        with remote.on_behalf(self._access, step):
+            return {n: _Remote(one, self._access, step) for n, one in self._footage(path).items()}
 
     @cached_property
     def lengths(self) -> Integers:
@@ -105,7 +128,7 @@ class ClipSource(Source):
 
     def _measured(self, measure: Callable[[str], Any]) -> Integers:
         def one(index: int) -> Any:
-            with self.naming_faults(np.array([index])):
+            with self.naming_faults(np.array([index])), self._access.applied():
                 try:
                     return measure(self.key(index))
                 except Exception as cause:

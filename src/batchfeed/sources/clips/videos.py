@@ -52,8 +52,8 @@ class Videos(ClipSource):
         if look.is_folder:
             folder, names = look.path, list(listing.walk(look.path, EXTENSIONS))
         else:
-            folder = os.path.commonpath(list(map(os.path.dirname, look.files)))
-            names = [os.path.relpath(path, folder) for path in look.files]
+            folder = listing.commonpath(list(map(os.path.dirname, look.files)))
+            names = [listing.relpath(path, folder) for path in look.files]
             if look.path.endswith("*"):
                 names = [name for name in names if listing.has_extension(name, EXTENSIONS)]
         if not names:

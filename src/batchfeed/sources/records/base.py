@@ -18,15 +18,16 @@ from batchfeed.core.errors import FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import Fields, Source
+from batchfeed.sources.base import Fields
 from batchfeed.sources.records.index import RecordIndex
+from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.derived import derived
 
 _READERS = 8  # threads of a pass over all records, which mostly wait for the disk
 _PASS_BYTES = 32 << 20
 
 
-class RecordSource(Source):
+class RecordSource(StoredSource):
     """The records of an index. A key is the file's path, "#" and the record's number."""
 
     def __init__(self, index: RecordIndex, fields: Sequence[str], meaning: Any) -> None:

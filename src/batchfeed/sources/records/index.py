@@ -39,8 +39,8 @@ class RecordIndex:
     itself whether to stop there or go on, and all ranks agree on the length.
     """
 
-    def __init__(self, paths: list[str], arrays: Mapping[str, Array]) -> None:
-        self.shards = Shards(paths, arrays)
+    def __init__(self, paths: list[str], arrays: Mapping[str, Array], framing: str) -> None:
+        self.shards = Shards(paths, arrays, checksums=framing == "tfrecord")
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self.identity: Any = None  # subject and version, for other cached arrays about this set
         self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
@@ -80,11 +80,11 @@ class RecordIndex:
             files.clear()
             _native.release_memory()
             if probe:
-                facts |= probe(cls(paths, arrays | _notes(facts, damage)))
+                facts |= probe(cls(paths, arrays | _notes(facts, damage), framing))
             return arrays | _notes(facts, damage)
 
         subject = [framing, paths, options, companions]
-        index = cls(paths, derived(f"records-{_VERSION}", subject, versions, build))
+        index = cls(paths, derived(f"records-{_VERSION}", subject, versions, build), framing)
         index.identity = (subject, versions)
         if damage := index.damage():
             _LOG.warning("%s (damaged places in this set: %d)", damage[0], len(damage))

@@ -41,7 +41,7 @@ def open_tfds(look: Look, options: dict[str, Any]) -> Source | None:
     if "split" in options:
         return TFDS(look.path, **options)
     splits = tfds.Prepared.at(tfds.find(look.path, None)).splits
-    present = [name for name, shards in splits.items() if shards and os.path.exists(shards[0].path)]
+    present = [name for name, shards in splits.items() if shards and listing.exists(shards[0].path)]
     if "train" not in present and len(present) != 1:
         raise FormatError(f"{look.path} holds the splits {present}; choose one with split=")
     if "train" in splits and "train" not in present:
@@ -52,7 +52,7 @@ def open_tfds(look: Look, options: dict[str, Any]) -> Source | None:
 def _has_versions(look: Look) -> bool:
     if any(name[0].isdigit() and name.count(".") == 2 for name in look.folders):
         return bool(tfds.versions_in(look.path))
-    return os.path.exists(os.path.join(look.path, ".config", "metadata.json"))
+    return listing.exists(os.path.join(look.path, ".config", "metadata.json"))
 
 
 def open_shards(look: Look, options: dict[str, Any]) -> Source | None:

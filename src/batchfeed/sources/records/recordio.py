@@ -20,6 +20,7 @@ from batchfeed.formats import recordio
 from batchfeed.sources.records import tensors
 from batchfeed.sources.records.base import RecordSource, checked_names, in_pixels, picture_sizes
 from batchfeed.sources.records.index import Facts, RecordIndex
+from batchfeed.storage import listing
 from batchfeed.storage.files import read_text
 from batchfeed.storage.listing import Path
 from batchfeed.storage.scanning import Entries
@@ -56,7 +57,7 @@ class RecordIO(RecordSource):
         self._normalized = checks.flag("normalized", normalized)
         self._decoding = Decoding(mode, exif, max_pixels)
         paths = shard_paths(path)
-        lists = {rec: idx for rec in paths if os.path.exists(idx := index_path(rec))}
+        lists = {rec: idx for rec in paths if listing.exists(idx := index_path(rec))}
         index = RecordIndex.open(
             paths,
             "recordio",

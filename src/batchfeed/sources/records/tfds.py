@@ -17,12 +17,13 @@ from batchfeed.core.fields import EXTRAS, SPATIAL, kind_of
 from batchfeed.core.types import Integers
 from batchfeed.formats import tfds
 from batchfeed.formats.tfds import Described
-from batchfeed.sources.base import Fields, Source
+from batchfeed.sources.base import Fields
 from batchfeed.sources.records.base import checked_names, decoding_of
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.survey import probe
 from batchfeed.sources.records.tfrecord import Examples, SchemaOption, checked_schema
+from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.listing import Path
 from batchfeed.storage.scanning import Entries
 
@@ -31,7 +32,7 @@ _OBJECTS = {"label": "labels", "is_difficult": "difficult", "is_crowd": "crowd"}
 _MASKS = ("segmentation_mask", "segmentation", "segmentation_label", "mask", "annotation")
 
 
-class TFDS(Source):
+class TFDS(StoredSource):
     """A data set that TensorFlow Datasets has prepared. Nothing is downloaded.
 
     Args:

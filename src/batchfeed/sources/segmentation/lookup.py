@@ -46,10 +46,10 @@ class Lookup:
             return [cell]
         if not cell:
             return []
-        path = os.path.normpath(cell.replace("\\", os.sep))
+        path = listing.normpath(cell.replace("\\", os.sep))
         if os.path.isabs(path) or path.startswith(os.pardir + os.sep):
-            whole = os.path.normpath(os.path.join(self.root, path))
-            return [os.path.relpath(whole, self.root)] if os.path.isfile(whole) else []
+            whole = listing.normpath(os.path.join(self.root, path))
+            return [listing.relpath(whole, self.root)] if listing.isfile(whole) else []
         found = self._ending_in(path)
         # A spreadsheet turns the id 0042 into 42 or 42.0.
         if not found and (number := whole_number(cell)) is not None:

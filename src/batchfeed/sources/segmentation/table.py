@@ -173,11 +173,11 @@ class Table(FileSource):
 def folder_beside(path: str) -> str:
     """train.csv, train_labels.csv and train_masks.csv describe train or train_images."""
     folder, name = os.path.split(path)
-    if not os.path.isfile(path):
+    if not listing.isfile(path):
         raise listing.not_found("No such file", path)
     name = re.sub(r"[-_]?(labels|masks)$", "", os.path.splitext(name)[0], flags=re.IGNORECASE)
     beside = (os.path.join(folder, name + ending) for ending in ("", "_images") if name)
-    return next(filter(os.path.isdir, beside), folder)
+    return next(filter(listing.isdir, beside), folder)
 
 
 def _resolve(sheet: Sheet, column: int, lookup: Lookup, missing: str) -> list[str]:
