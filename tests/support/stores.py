@@ -89,10 +89,18 @@ def seaweed():
             fs = s3fs.S3FileSystem(**options(ports["s3.port"]), use_listings_cache=False)
             for bucket in ("data", "public", "red", "blue"):
                 fs.call_s3("create_bucket", Bucket=bucket)
+            while not _stores(fs):  # it takes some 15 s to elect itself
+                assert time.monotonic() < deadline, "SeaweedFS stores nothing"
             yield S3(ports["s3.port"], fs)
         finally:
             server.kill()
             server.wait()
+
+
+def _stores(fs):
+    with suppress(OSError):
+        return fs.pipe_file("data/first", bytes(4096))
+    return False
 
 
 def _listens(port):
