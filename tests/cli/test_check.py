@@ -92,6 +92,13 @@ def test_masks(tmp_path, capsys):
     }
 
 
+def test_folders_named_like_splits_do_not_hide_their_masks(tmp_path, capsys):
+    picture(tmp_path / "train" / "a.jpg")
+    picture(tmp_path / "test" / "b.jpg", 20)
+    write(tmp_path / "train_masks" / "a.png", encode(np.zeros((4, 4), np.uint8), "PNG"))
+    assert checked(capsys, tmp_path) == {"size": ["a.jpg"]}
+
+
 def test_boxes_in_records(tmp_path, capsys):
     def record(seed, right):
         corners = {"xmin": 0.5, "ymin": 0.25, "xmax": right, "ymax": 0.75}

@@ -45,11 +45,21 @@ def open_place(path: str, options: dict[str, Any]) -> Place:
     try:
         return Place(_open(path, options), path, options, split)
     except (Inapplicable, FormatError) as error:
-        is_refused = getattr(error, "option", None) == "split" or " holds " in str(error)
-        if not (is_refused and isinstance(split, str) and os.path.isdir(os.path.join(path, split))):
+        if not (
+            _is_plain_folders(error)
+            and isinstance(split, str)
+            and os.path.isdir(os.path.join(path, split))
+        ):
             raise
     path, options = os.path.join(path, split), {k: v for k, v in options.items() if k != "split"}
     return Place(_open(path, options), path, options, split)
+
+
+def _is_plain_folders(error: Exception) -> bool:
+    """Where another source takes no split, a folder such as `train` is only a part of its data."""
+    if isinstance(error, Inapplicable):
+        return error.option == "split" and str(error.__cause__).startswith("ImageFolder.")
+    return " holds the splits " in str(error)
 
 
 def _open(path: str, options: dict[str, Any]) -> Source:
