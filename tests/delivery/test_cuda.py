@@ -11,7 +11,7 @@ import batchfeed as bf
 
 pytestmark = pytest.mark.frameworks
 FLIP = [bf.ops.RandomHorizontalFlip(1.0)]
-KINDS = [0, 2, bf.workers.options.Processes(1)]
+KINDS = [0, 2, bf.Processes(1)]
 
 
 def flat_images(count):

@@ -88,7 +88,7 @@ def dataset(tmp_path):
     return datasets.Dataset.from_dict(columns, datasets.Features(features)).select([3, 2, 1, 0])
 
 
-@pytest.mark.parametrize("workers", [2, bf.workers.options.Processes(1)])
+@pytest.mark.parametrize("workers", [2, bf.Processes(1)])
 def test_a_hugging_face_data_set_gives_its_own_pixels(dataset, workers):
     with bf.Loader(dataset, batch_size=4, workers=workers) as loader:
         batch = loader.peek()

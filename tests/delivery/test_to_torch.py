@@ -37,7 +37,7 @@ def test_a_tensor_is_the_batch_itself_and_strings_stay(torch):
     assert batch["names"] == ["a", "b"]
 
 
-@pytest.mark.parametrize("workers", [0, 2, bf.workers.options.Processes(1)])
+@pytest.mark.parametrize("workers", [0, 2, bf.Processes(1)])
 def test_a_buffer_is_reused_only_when_no_view_of_its_tensor_lives(torch, workers):
     flip = [bf.ops.RandomHorizontalFlip(1.0)]
     with bf.Loader(flat_images(40), flip, output="torch", workers=workers) as loader:
@@ -47,7 +47,7 @@ def test_a_buffer_is_reused_only_when_no_view_of_its_tensor_lives(torch, workers
         assert len({batch["image"].data_ptr() for _ in range(5) for batch in loader}) < 100
 
 
-@pytest.mark.parametrize("workers", [2, bf.workers.options.Processes(1)])
+@pytest.mark.parametrize("workers", [2, bf.Processes(1)])
 def test_bfloat16_is_float32_as_pytorch_rounds_it(torch, photos, workers):
     def batch(dtype, workers):
         ops = [bf.ops.Resize((128, 128)), bf.ops.Normalize(0.45, 0.22, dtype=dtype)]
@@ -68,7 +68,7 @@ def test_tensors_from_a_collate_function_come_back_from_a_process(torch):
         return torch.from_numpy(samples[0]["image"]).permute(2, 0, 1).to(torch.bfloat16)
 
     with bf.Loader(
-        flat_images(3), collate=collate, workers=bf.workers.options.Processes(1)
+        flat_images(3), collate=collate, workers=bf.Processes(1)
     ) as loader:
         found = [(batch.dtype, batch.shape, batch.unique().item()) for batch in loader]
     assert found == [(torch.bfloat16, (3, 320, 320), index) for index in range(3)]

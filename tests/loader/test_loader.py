@@ -167,7 +167,7 @@ def test_explain(photos):
     native = bf.Loader(bf.open(photos), bf.recipes.imagenet_train()).explain()
     assert "fused" in native and "RandomResizedCrop" in native and "Python" not in native
     mixed = bf.Loader([noise(2, 2)], [ops.Random(dawdle), ops.Resize(3)]).explain()
-    assert "__getitem__ runs in Python" in mixed
+    assert "Python" in next(line for line in mixed.splitlines() if line.startswith("read"))
     assert "Python   dawdle (" in mixed
 
 

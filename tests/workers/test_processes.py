@@ -19,7 +19,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks at /proc")
 
 
 def test_the_bytes_are_those_of_threads_and_kept_batches_stay_intact(photos):
-    with busy_loader(photos, workers=bf.workers.options.Processes(2), splits=2) as loader:
+    with busy_loader(photos, workers=bf.Processes(2), splits=2) as loader:
         first, batches = loader.peek(), list(loader)
     assert frozen(batches) == frozen(busy_loader(photos, workers=2, splits=2))
     assert frozen(first) == frozen(batches[0])
@@ -28,14 +28,14 @@ def test_the_bytes_are_those_of_threads_and_kept_batches_stay_intact(photos):
 
 def test_a_worker_killed_in_mid_epoch_changes_no_byte(photos, tmp_path, caplog):
     killer = dying_once(tmp_path / "mark", bf.open(photos).key(9))
-    with busy_loader(photos, killer, workers=bf.workers.options.Processes(2)) as loader:
+    with busy_loader(photos, killer, workers=bf.Processes(2)) as loader:
         assert frozen(loader) == frozen(busy_loader(photos, dict.copy, workers=2))
     assert f"process {(tmp_path / 'mark').read_text()} was killed by SIGKILL" in caplog.text
 
 
 def test_batches_outlive_their_worker_and_a_jump_drops_the_work_ahead(photos):
     expected = frozen(busy_loader(photos, dict.copy, workers=0, keys=("image",)))
-    options = {"workers": bf.workers.options.Processes(1), "keys": ("image", "pid")}
+    options = {"workers": bf.Processes(1), "keys": ("image", "pid")}
     with busy_loader(photos, with_pid(), **options) as loader:
         batches = iter(loader)
         image, pids = next(batches)
@@ -51,7 +51,7 @@ def test_a_sample_that_kills_every_worker_is_named_after_the_batches_before_it(p
     key = bf.open(photos).key(5)
     ops = [lambda sample: os._exit(7) if sample["key"] == key else sample, bf.ops.Resize((8, 8))]
     with bf.Loader(
-        bf.open(photos), ops, batch_size=4, workers=bf.workers.options.Processes(2)
+        bf.open(photos), ops, batch_size=4, workers=bf.Processes(2)
     ) as loader:
         batches = iter(loader)
         assert len(next(batches)["key"]) == 4
@@ -73,7 +73,7 @@ def test_an_error_keeps_its_cause_and_its_traceback():
         return sample
 
     with bf.Loader(
-        numbers(6), [fussy], batch_size=2, workers=bf.workers.options.Processes(1)
+        numbers(6), [fussy], batch_size=2, workers=bf.Processes(1)
     ) as loader:
         batches = iter(loader)
         assert labels([next(batches)]) == [[0, 1]]
@@ -89,7 +89,7 @@ def test_replaced_samples_are_listed_with_their_causes(photos, tmp_path):
     for number, path in enumerate(sorted(photos.rglob("*.jpg"))[:6]):
         (tmp_path / f"{number}.jpg").write_bytes(path.read_bytes() if number != 2 else b"no")
     source, options = bf.sources.Images(tmp_path / "*.jpg"), {"on_error": "replace"}
-    with bf.Loader(source, workers=bf.workers.options.Processes(1), **options) as loader:
+    with bf.Loader(source, workers=bf.Processes(1), **options) as loader:
         assert frozen(loader) == frozen(bf.Loader(source, **options))
     assert [(error.index, type(error.__cause__)) for error in loader.errors] == [
         (2, bf.FormatError)
@@ -100,7 +100,7 @@ def test_what_cannot_be_sent_or_loaded_is_explained():
     lock = threading.Lock()
     with pytest.raises(bf.Error, match=r"cannot be sent to a worker.*lock"):
         bf.Loader(
-            numbers(2), [lambda sample: lock and sample], workers=bf.workers.options.Processes(1)
+            numbers(2), [lambda sample: lock and sample], workers=bf.Processes(1)
         ).peek()
 
     class Homesick:
@@ -111,10 +111,10 @@ def test_what_cannot_be_sent_or_loaded_is_explained():
             return __import__, ("a_module_of_the_parent",)
 
     with pytest.raises(bf.Error, match=r"cannot load.*a_module_of_the_parent"):
-        bf.Loader(numbers(2), [Homesick()], workers=bf.workers.options.Processes(1)).peek()
+        bf.Loader(numbers(2), [Homesick()], workers=bf.Processes(1)).peek()
     with pytest.raises(bf.Error, match="cannot be sent back"):
         bf.Loader(
-            numbers(2), collate=lambda _: threading.Lock(), workers=bf.workers.options.Processes(1)
+            numbers(2), collate=lambda _: threading.Lock(), workers=bf.Processes(1)
         ).peek()
 
 
@@ -128,7 +128,7 @@ def test_pixels_lie_in_a_few_shared_blocks_that_hold_no_descriptors_and_need_no_
             return [range(*(int(end, 16) for end in line[0].split("-"))) for line in lines]
         images = np.arange(100, dtype=np.uint8)[:, None, None, None] + np.zeros((300, 300, 3), "u1")
         source = bf.sources.Arrays(image=images)
-        loader = bf.Loader(source, [lambda sample: sample], workers=bf.workers.options.Processes(1))
+        loader = bf.Loader(source, [lambda sample: sample], workers=bf.Processes(1))
         for batch in loader:
             assert any(batch["image"].ctypes.data in span for span in shared())
             assert len(shared()) <= 8
@@ -147,7 +147,7 @@ import os, sys, numpy as np, batchfeed as bf
 def op(sample):
     os.write(1, b"%d\\n" % os.getpid())
     sum(range(10**15))  # never lets go of the GIL
-loader = bf.Loader(bf.sources.Arrays(label=np.arange(9)), [op], workers=bf.workers.options.Processes(2))
+loader = bf.Loader(bf.sources.Arrays(label=np.arange(9)), [op], workers=bf.Processes(2))
 import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
 next(iter(loader))
 """
@@ -178,7 +178,7 @@ def test_a_dropped_loader_ends_its_processes_and_a_fork_does_not():
         import os, warnings, numpy as np, batchfeed as bf
         warnings.simplefilter("ignore", DeprecationWarning)
         source = bf.sources.Arrays(label=np.arange(9))
-        loader = bf.Loader(source, [lambda s: {"pid": os.getpid()}], workers=bf.workers.options.Processes(1))
+        loader = bf.Loader(source, [lambda s: {"pid": os.getpid()}], workers=bf.Processes(1))
         pid = loader.peek()["pid"][0]
         if not (child := os.fork()):
             raise SystemExit(int(loader.peek()["pid"][0] == pid))
@@ -197,7 +197,7 @@ def test_tiny_steps_come_in_order():
     images = np.random.default_rng(0).integers(0, 256, (3000, 28, 28, 1), np.uint8)
     source, options = bf.sources.Arrays(image=images), {"batch_size": 32, "shuffle": True}
     with bf.Loader(
-        source, bf.recipes.digits(), workers=bf.workers.options.Processes(2), **options
+        source, bf.recipes.digits(), workers=bf.Processes(2), **options
     ) as loader:
         assert frozen(loader) == frozen(bf.Loader(source, bf.recipes.digits(), **options))
 
@@ -208,17 +208,17 @@ def test_explain_suggests_processes_only_when_python_dominates(photos):
     list(heavy), list(light)
     assert "bf.Processes" in heavy.explain()
     assert "bf.Processes" not in light.explain() + bf.Loader(numbers(8)).explain()
-    assert "2 processes" in bf.Loader(numbers(8), workers=bf.workers.options.Processes(2)).explain()
+    assert "2 processes" in bf.Loader(numbers(8), workers=bf.Processes(2)).explain()
 
 
 @pytest.mark.parametrize(
     ("make", "error"),
     [
-        (lambda: bf.workers.options.Processes(0), ValueError),
-        (lambda: bf.workers.options.Processes(1.5), TypeError),
-        (lambda: bf.workers.options.Ray(0), ValueError),
-        (lambda: bf.workers.options.Ray(1, options=["num_cpus"]), TypeError),
-        (lambda: bf.Loader(numbers(2), workers=bf.workers.options.Processes), TypeError),
+        (lambda: bf.Processes(0), ValueError),
+        (lambda: bf.Processes(1.5), TypeError),
+        (lambda: bf.Ray(0), ValueError),
+        (lambda: bf.Ray(1, options=["num_cpus"]), TypeError),
+        (lambda: bf.Loader(numbers(2), workers=bf.Processes), TypeError),
     ],
 )
 def test_wrong_options_are_refused(make, error):

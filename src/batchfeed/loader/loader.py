@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 from batchfeed import _native
@@ -65,6 +66,8 @@ class Loader:
         reduced_decode: Whether a JPEG that is to shrink fourfold or more may be decoded at 1/2,
             1/4 or 1/8 scale, which is faster and changes pixels slightly.
     """
+
+    batch_sampler = None  # Lightning reads it from whatever has a `sampler`
 
     def __init__(
         self,
@@ -145,6 +148,14 @@ class Loader:
     def epoch(self) -> int:
         """The cursor's epoch. An epoch's last batch moves it on."""
         return self._cursor.epoch
+
+    @property
+    def sampler(self) -> SimpleNamespace:
+        """For trainers that call `loader.sampler.set_epoch`.
+
+        Lightning does so, and loads no state, when it resumes from the end of an epoch.
+        """
+        return SimpleNamespace(set_epoch=self.set_epoch)
 
     @property
     def errors(self) -> list[SampleError]:

@@ -142,7 +142,8 @@ class RayFleet(Fleet):
         atexit.register(self.close)  # before Ray's own handler takes the cluster away
 
     def _worker(self, place: int) -> Worker:
-        return _Actor(self._options, self._briefing, self._buffers, insists=place == 0)
+        insists = place == 0 and bool(self._options["num_cpus"])
+        return _Actor(self._options, self._briefing, self._buffers, insists)
 
     def close(self) -> None:
         atexit.unregister(self.close)

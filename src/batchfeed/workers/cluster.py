@@ -12,7 +12,11 @@ import ray
 from batchfeed.workers.cpus import default_workers
 
 _OWN = "batchfeed-local"  # a resource that marks a cluster started here
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
+    "RAY_worker_niceness": "0",  # Ray's 15 would let any busy process starve the actors
+}
 
 
 def connect(address: str | None) -> bool:
@@ -45,7 +49,7 @@ def keeping_to_this_machine() -> Iterator[None]:
     from ray._private import node, ray_constants
 
     with (
-        mock.patch.dict(os.environ, _QUIET),
+        mock.patch.dict(os.environ, _SETTINGS),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
     ):

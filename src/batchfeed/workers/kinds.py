@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from batchfeed.core import checks
@@ -55,6 +56,8 @@ def start(
 ) -> Workers:
     """Batches that are made or received in this process lie in memory from `allocate`."""
     count = count_of(kind)
+    if isinstance(kind, Processes | Ray) and pipeline.cache is not None:
+        pipeline = replace(pipeline, cache=pipeline.cache.divided(count))
     if isinstance(kind, Processes):
         from batchfeed.workers.processes import ProcessFleet
 

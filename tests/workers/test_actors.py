@@ -1,0 +1,121 @@
+"""Ray actors, on a real cluster of two nodes on loopback and on one that bf.Ray starts."""
+
+import os
+import traceback
+
+import numpy as np
+import pytest
+from support.offline import OFFLINE
+from support.streams import frozen, numbers, python
+from support.workers import busy_loader, dying_once, eventually, is_alive, with_pid
+
+import batchfeed as bf
+
+pytestmark = pytest.mark.frameworks
+NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "resources": {"TPU": 0}}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in OFFLINE.items():
+            patch.setenv(name, value)
+        ray = pytest.importorskip("ray")
+        from ray.cluster_utils import Cluster
+
+        from batchfeed.workers.cluster import keeping_to_this_machine
+
+        with keeping_to_this_machine():
+            cluster = Cluster()
+            try:
+                cluster.add_node(node_ip_address="127.0.0.1", include_dashboard=False, **NODE)
+                cluster.add_node(node_ip_address="127.0.0.1", **NODE)
+                yield cluster
+            finally:
+                ray.shutdown()
+                cluster.shutdown()
+
+
+def actors(cluster, count):
+    return bf.Ray(count, address=cluster.address)
+
+
+def test_the_bytes_are_those_of_threads_though_an_actor_is_killed(
+    cluster, photos, tmp_path, caplog
+):
+    killer = dying_once(tmp_path / "mark", bf.open(photos).key(9))
+    with busy_loader(photos, killer, workers=actors(cluster, 2)) as loader:
+        batches = list(loader)
+    assert frozen(batches) == frozen(busy_loader(photos, dict.copy, workers=2))
+    assert batches[0]["image"].flags.writeable
+    assert (tmp_path / "mark").exists() and "a worker was lost" in caplog.text
+
+
+def test_errors_come_whole_and_closing_ends_the_actors(cluster):
+    ops = [with_pid(), lambda sample: sample if sample["label"] < 1 else 1 / 0]
+    with bf.Loader(numbers(4), ops, workers=actors(cluster, 1)) as loader:
+        batches = iter(loader)
+        pid = int(next(batches)["pid"][0])
+        with pytest.raises(bf.SampleError) as caught:
+            next(batches)
+    assert type(caught.value.__cause__) is ZeroDivisionError
+    assert "else 1 / 0" in "".join(traceback.format_exception(caught.value))
+    eventually(lambda: not is_alive(pid))
+
+
+def test_work_in_flight_is_bounded(cluster, tmp_path):
+    ops = [lambda sample: (tmp_path / str(sample["label"])).touch() or sample]
+    with bf.Loader(numbers(99), ops, workers=actors(cluster, 1), prefetch=2) as loader:
+        next(iter(loader))
+        loader.peek()  # waits behind all that was submitted
+        assert sorted(os.listdir(tmp_path)) == ["0", "1", "2"]
+
+
+def test_a_lost_node_costs_no_data(cluster, photos):
+    def with_node(sample):
+        import ray
+
+        return sample | {"node": ray.get_runtime_context().get_node_id()}
+
+    (second,) = cluster.worker_nodes
+    options = {"epochs": None, "keys": ("image", "label", "node")}
+    expected = iter(busy_loader(photos, lambda sample: sample | {"node": ""}, **options))
+    with busy_loader(photos, with_node, workers=actors(cluster, 2), **options) as loader:
+        batches, nodes = iter(loader), []
+
+        def step():
+            *ours, node = next(batches)
+            assert frozen(ours) == frozen(next(expected)[:2])
+            nodes.append(node[0])
+
+        eventually(lambda: step() or len(set(nodes)) == 2, 60)
+        cluster.remove_node(second, allow_graceful=False)
+        for _ in range(20):
+            step()
+    assert set(nodes[-10:]) == {cluster.head_node.node_id}
+
+
+def test_a_full_cluster_does_not_leave_a_loader_waiting(cluster, monkeypatch, caplog):
+    monkeypatch.setattr("batchfeed.workers.actors._PATIENCE_SECONDS", 0.3)
+    greedy = bf.Ray(1, cluster.address, {"num_cpus": 64})
+    with bf.Loader(numbers(3), batch_size=3, workers=greedy) as loader:
+        assert np.array_equal(loader.peek()["label"], [0, 1, 2])
+    assert "without a CPU of its own" in caplog.text
+
+
+def test_a_local_cluster_keeps_to_loopback_and_ends_with_the_program():
+    pytest.importorskip("ray")
+    program = """
+        import os, numpy as np, ray, batchfeed as bf
+        source, ops = bf.sources.Arrays(label=np.arange(5)), [lambda s: s | {"pid": os.getpid()}]
+        batches = iter(bf.Loader(source, ops, batch_size=2, workers=bf.Ray(1)))
+        batch = next(batches)
+        assert batch["label"].tolist() == [0, 1]
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+        started = ray._private.worker._global_node.all_processes
+        assert "dashboard" not in started
+        print("pids", batch["pid"][0], *(i.process.pid for all in started.values() for i in all))
+    """
+    printed = python(program, **OFFLINE, RAY_ADDRESS="local")
+    pids = [int(pid) for pid in printed.partition("pids")[2].splitlines()[0].split()]
+    eventually(lambda: not any(map(is_alive, pids)))
