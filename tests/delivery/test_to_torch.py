@@ -67,9 +67,7 @@ def test_tensors_from_a_collate_function_come_back_from_a_process(torch):
     def collate(samples):
         return torch.from_numpy(samples[0]["image"]).permute(2, 0, 1).to(torch.bfloat16)
 
-    with bf.Loader(
-        flat_images(3), collate=collate, workers=bf.Processes(1)
-    ) as loader:
+    with bf.Loader(flat_images(3), collate=collate, workers=bf.Processes(1)) as loader:
         found = [(batch.dtype, batch.shape, batch.unique().item()) for batch in loader]
     assert found == [(torch.bfloat16, (3, 320, 320), index) for index in range(3)]
 

@@ -50,9 +50,7 @@ def test_batches_outlive_their_worker_and_a_jump_drops_the_work_ahead(photos):
 def test_a_sample_that_kills_every_worker_is_named_after_the_batches_before_it(photos):
     key = bf.open(photos).key(5)
     ops = [lambda sample: os._exit(7) if sample["key"] == key else sample, bf.ops.Resize((8, 8))]
-    with bf.Loader(
-        bf.open(photos), ops, batch_size=4, workers=bf.Processes(2)
-    ) as loader:
+    with bf.Loader(bf.open(photos), ops, batch_size=4, workers=bf.Processes(2)) as loader:
         batches = iter(loader)
         assert len(next(batches)["key"]) == 4
         with pytest.raises(bf.SampleError, match=r"kills every worker.*status 7") as caught:
@@ -72,9 +70,7 @@ def test_an_error_keeps_its_cause_and_its_traceback():
             raise Picky("this", "that") from KeyError("deeper")
         return sample
 
-    with bf.Loader(
-        numbers(6), [fussy], batch_size=2, workers=bf.Processes(1)
-    ) as loader:
+    with bf.Loader(numbers(6), [fussy], batch_size=2, workers=bf.Processes(1)) as loader:
         batches = iter(loader)
         assert labels([next(batches)]) == [[0, 1]]
         with pytest.raises(bf.SampleError, match="fussy") as caught:
@@ -99,9 +95,7 @@ def test_replaced_samples_are_listed_with_their_causes(photos, tmp_path):
 def test_what_cannot_be_sent_or_loaded_is_explained():
     lock = threading.Lock()
     with pytest.raises(bf.Error, match=r"cannot be sent to a worker.*lock"):
-        bf.Loader(
-            numbers(2), [lambda sample: lock and sample], workers=bf.Processes(1)
-        ).peek()
+        bf.Loader(numbers(2), [lambda sample: lock and sample], workers=bf.Processes(1)).peek()
 
     class Homesick:
         def __call__(self, sample):
@@ -113,9 +107,7 @@ def test_what_cannot_be_sent_or_loaded_is_explained():
     with pytest.raises(bf.Error, match=r"cannot load.*a_module_of_the_parent"):
         bf.Loader(numbers(2), [Homesick()], workers=bf.Processes(1)).peek()
     with pytest.raises(bf.Error, match="cannot be sent back"):
-        bf.Loader(
-            numbers(2), collate=lambda _: threading.Lock(), workers=bf.Processes(1)
-        ).peek()
+        bf.Loader(numbers(2), collate=lambda _: threading.Lock(), workers=bf.Processes(1)).peek()
 
 
 @linux
@@ -193,12 +185,23 @@ def test_a_dropped_loader_ends_its_processes_and_a_fork_does_not():
     assert python(program) == "gone\n"
 
 
+def test_workers_share_a_cache_s_budget(photos):
+    class Reporting(bf.sources.ImageFolder):
+        def __getitem__(self, index):
+            import gc
+
+            budgets = [item.memory for item in gc.get_objects() if type(item) is bf.Cache]
+            return {"budget": max(budgets)}
+
+    options = {"cache": bf.Cache(memory=6_000_000), "workers": bf.Processes(2)}
+    with bf.Loader(Reporting(photos), **options) as loader:
+        assert loader.peek()["budget"].tolist() == [3_000_000]
+
+
 def test_tiny_steps_come_in_order():
     images = np.random.default_rng(0).integers(0, 256, (3000, 28, 28, 1), np.uint8)
     source, options = bf.sources.Arrays(image=images), {"batch_size": 32, "shuffle": True}
-    with bf.Loader(
-        source, bf.recipes.digits(), workers=bf.Processes(2), **options
-    ) as loader:
+    with bf.Loader(source, bf.recipes.digits(), workers=bf.Processes(2), **options) as loader:
         assert frozen(loader) == frozen(bf.Loader(source, bf.recipes.digits(), **options))
 
 

@@ -23,7 +23,6 @@ from batchfeed.engine.step import Result
 from batchfeed.loader import options, state
 from batchfeed.loader.running import Running
 from batchfeed.loader.stats import Stats
-from batchfeed.ops.transforms import wrapped
 from batchfeed.order.buckets import Bucketed, Grid, Place
 from batchfeed.order.schedule import LAST_BATCH, Cursor, Schedule
 from batchfeed.samplers import Sampler
@@ -93,7 +92,7 @@ class Loader:
         reduced_decode: bool = True,
     ) -> None:
         self._keys = options.checked_keys(keys)
-        self._plan = Plan.of(() if ops is None else wrapped(ops), self._keys)
+        self._plan = Plan.of(() if ops is None else ops, self._keys)
         first = self._plan.stages[0].ops
         self._source = as_source(source, any(e.views or "image" in e.op.changes for e in first))
         self._length = len(self._source)

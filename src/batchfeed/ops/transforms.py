@@ -13,6 +13,7 @@ from batchfeed.core.fields import PER_BOX, PICTURES, kind_of
 from batchfeed.core.tensors import is_torch, to_numpy
 from batchfeed.core.types import Array, Sample
 from batchfeed.ops.base import Op
+from batchfeed.ops.containers import Choice, Views
 from batchfeed.ops.functions import Apply, Function, Generators
 
 
@@ -28,7 +29,7 @@ def wrapped(ops: Any) -> Any:
     result: list[Any] = []
     for number, (found, run) in enumerate(runs):
         later = [op for _, rest in runs[number + 1 :] for op in rest]
-        planar = not any(isinstance(op, (Op, list, tuple)) for op in later)
+        planar = not any(isinstance(op, (Op, Choice, Views, list, tuple)) for op in later)
         result += [Transforms(_Chain(run), planar=planar)] if found else run
     return result
 
