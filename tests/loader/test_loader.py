@@ -185,6 +185,7 @@ def test_explain(photos):
         ({"shard": ""}, ValueError),
         ({"splits": 2}, ValueError),
         ({"keys": "image"}, TypeError),
+        ({"cache": "8GB"}, TypeError),
         ({"collate": {"label": bf.collate.Pad}}, TypeError),
         ({"workers": -1}, ValueError),
         ({"prefetch": -1}, ValueError),

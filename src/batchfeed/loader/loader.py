@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from batchfeed import _native
+from batchfeed.codecs.cache import Cache
 from batchfeed.core import checks
 from batchfeed.core.errors import Error, SampleError, warn
 from batchfeed.delivery.outputs import OUTPUTS, checked_devices, open_output
@@ -86,7 +87,7 @@ class Loader:
         workers: Kind | None = None,
         prefetch: int = 2,
         on_error: str = "raise",
-        cache: Any = None,
+        cache: Cache | None = None,
         output: str = "numpy",
         device: Any = None,
         reduced_decode: bool = True,
@@ -109,7 +110,7 @@ class Loader:
         self._workers = kinds.checked_kind(workers)
         self._prefetch = checks.integer("prefetch", prefetch, 0)
         self._replaces = checks.choice("on_error", on_error, ("raise", "replace")) == "replace"
-        self._cache = cache
+        self._cache = options.checked_cache(cache)
         self._output = checks.choice("output", output, OUTPUTS)
         self._reduced_decode = checks.flag("reduced_decode", reduced_decode)
         self._devices = checked_devices(output, device, self._splits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from batchfeed.codecs.cache import Cache
 from batchfeed.collate import Rule
 from batchfeed.core import checks
 from batchfeed.core.errors import warn
@@ -49,6 +50,12 @@ def resolved_shard(shard: Shard) -> tuple[int, int]:
             "pass shard='auto', or shard=(0, 1) if that is meant"
         )
     return 0, 1
+
+
+def checked_cache(cache: Any) -> Cache | None:
+    if cache is not None and not isinstance(cache, Cache):
+        raise TypeError(f"cache must be a bf.Cache, like bf.Cache(memory='8GB'), not {cache!r}")
+    return cache
 
 
 def checked_keys(keys: Any) -> tuple[str, ...] | None:
