@@ -181,7 +181,8 @@ def outcomes(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=pytest.mark.xfail(n in MISSING, reason="no limit")) for n in CASES]
+    "name",
+    [pytest.param(n, marks=pytest.mark.xfail(n in MISSING, reason="no limit")) for n in CASES],
 )
 def test_a_file_over_a_limit_is_refused_without_taking_the_memory(outcomes, name):
     assert outcomes["the cap binds"][0] == "MemoryError"

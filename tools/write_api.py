@@ -13,15 +13,21 @@ Every public name, after `import batchfeed as bf`. `help()` on a name describes 
 `tools/write_api.py` writes this page from the code.
 """
 
+_FOR_THE_LOADER = {
+    "bf.Cache.attach",
+    "bf.Cache.divided",
+    "bf.Cache.pixels",
+    "bf.generative.Preprocessor.plan",
+}
+_SUBMODULES = [name for name in bf.__all__ if inspect.ismodule(getattr(bf, name))]
+MODULES = ["bf", *(f"bf.{name}" for name in sorted([*_SUBMODULES, *bf._TASK_MODULES]))]
 
-def modules():
-    """Each public module under the name that users write, with its public objects."""
-    members = {name: getattr(bf, name) for name in sorted({*bf.__all__, *bf._TASK_MODULES})}
-    found = {"bf": {name: one for name, one in members.items() if not inspect.ismodule(one)}}
-    for name, module in members.items():
-        if inspect.ismodule(module):
-            found[f"bf.{name}"] = {one: getattr(module, one) for one in sorted(module.__all__)}
-    return found
+
+def members(module):
+    """The public objects of one of `MODULES`."""
+    found = bf if module == "bf" else getattr(bf, module.removeprefix("bf."))
+    things = {name: getattr(found, name) for name in sorted(found.__all__)}
+    return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
 
 
 def signature(function):
@@ -33,7 +39,7 @@ def signature(function):
         is_starred |= one.kind in (one.VAR_POSITIONAL, one.KEYWORD_ONLY)
         if one.name != "self":
             parts.append(str(one.replace(annotation=one.empty)))
-    return f"({', '.join(parts)})"
+    return f"({', '.join(parts)})".replace("<factory>", "...")
 
 
 def summary(thing):
@@ -50,28 +56,25 @@ def row(name, thing):
 
 
 def methods(name, thing):
-    """A class's own documented methods. Those of ops, sources and samplers serve the loader."""
+    """A class's own methods and properties. Those of ops and sources serve the loader."""
     if not inspect.isclass(thing) or name.startswith(("bf.ops.", "bf.sources.", "bf.samplers.")):
         return {}
-    members = {key: getattr(thing, key) for key in vars(thing) if not key.startswith("_")}
+    found = {key: getattr(thing, key) for key in vars(thing) if not key.startswith("_")}
     return {
-        key: member
-        for key, member in members.items()
-        if inspect.isroutine(member) or isinstance(member, property)
+        key: one
+        for key, one in found.items()
+        if f"{name}.{key}" not in _FOR_THE_LOADER
+        and (inspect.isroutine(one) or isinstance(one, property))
     }
 
 
-def page():
-    lines = [INTRODUCTION]
-    for module, members in modules().items():
-        lines += [f"## `{module}`", "", "| Name | Meaning |", "|---|---|"]
-        for name, thing in members.items():
-            lines.append(row(name, thing))
-            for key, member in methods(f"{module}.{name}", thing).items():
-                lines.append(row(f"{name}.{key}", member))
-        lines.append("")
-    return "\n".join(lines)
+def section(module):
+    lines = [f"## `{module}`", "", "| Name | Meaning |", "|---|---|"]
+    for name, thing in members(module).items():
+        lines.append(row(name, thing))
+        lines += [row(f"{name}.{k}", one) for k, one in methods(f"{module}.{name}", thing).items()]
+    return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    PAGE.write_text("\n".join([INTRODUCTION, *map(section, MODULES)]), encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.images import encode, noise
 from support.records import write_examples
 from support.streams import frozen
 
@@ -39,3 +40,9 @@ def test_opencv_works_in_a_worker_process_after_the_parent_has_started_its_threa
         return frozen(bf.Loader(bf.open(photos), bf.ops.Apply(warp), batch_size=7, workers=workers))
 
     assert stream(0) == stream(bf.Processes(1))
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP"])
+def test_the_content_chooses_the_decoder_and_not_the_extension(tmp_path, format):
+    (tmp_path / "a.jpg").write_bytes(encode(noise(9, 7), format))
+    assert np.array_equal(bf.Loader(bf.open(tmp_path)).peek()["image"][0], noise(9, 7))

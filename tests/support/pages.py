@@ -141,6 +141,8 @@ def video():
 
     frames = moving(64)
     write_video(Path("kinetics/train/waving/a.mp4"), frames)
-    clip = records.example({"clip/label/index": 1}, {"image/encoded": [encode(frame) for frame in frames[:32]]})
+    clip = records.example(
+        {"clip/label/index": 1}, {"image/encoded": [encode(frame) for frame in frames[:32]]}
+    )
     _shards("train-{:05}-of-00128", 128, records.framed([clip]))
     return {}
