@@ -4,6 +4,7 @@ from support.commands import complaint, report, text
 from support.images import encode, noise
 
 from batchfeed.storage.derived import derived
+from batchfeed.storage.disk_cache import DiskCache
 
 
 def store(kind, subject):
@@ -62,3 +63,10 @@ def test_entry_points_are_cleared(cache, tmp_path, capsys):
     assert report(capsys, "index", tmp_path)["added"] == 1
     assert report(capsys, "cache", "clear")["files"] == 1
     assert list(cache.iterdir()) == []
+
+
+def test_remote_bytes_are_cleared(cache, capsys):
+    mine = write(cache / "remote-1" / "ab" / ("ab" * 16), "precious")
+    DiskCache(None, 1 << 20).put([("a", b"one"), ("b", b"")])
+    assert report(capsys, "cache", "clear")["files"] == 2
+    assert list(contents(cache)) == [mine]

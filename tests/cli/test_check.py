@@ -197,3 +197,15 @@ def test_a_folder_beside_the_splits_is_checked_too(tmp_path, capsys):
 def test_real_sets(data, capsys, path, expected):
     status = int(bool(expected.keys() & {"missing", "unreadable"}))
     assert report(capsys, "check", data / path, status=status)["counts"] == expected
+
+
+def test_a_store_is_checked_as_a_folder_is(tmp_path, capsys):
+    memory = pytest.importorskip("fsspec").filesystem("memory")
+    root = f"memory://{tmp_path.name}"
+    files = {"train/ant/a.png": encode(noise(4, 4), "PNG"), "val/ant/c.png": b"broken"}
+    files["val/ant/b.png"] = files["train/ant/a.png"]
+    memory.pipe({f"{root}/{name}": content for name, content in files.items()})
+    try:
+        assert checked(capsys, root) == {"unreadable": ["c.png"], "leak": ["a.png b.png"]}
+    finally:
+        memory.rm(root, recursive=True)

@@ -14,6 +14,7 @@ from typing import Any
 from batchfeed.core.errors import FormatError
 from batchfeed.sources import opening
 from batchfeed.sources.base import Source
+from batchfeed.storage import listing
 
 _SPLITS = (("train", "training"), ("val", "valid", "validation", "eval"), ("test", "testing"))
 _ABSENT = re.compile(r" holds (the|several) s|[Nn]o (\w+ )?split|No shard has|download=True")
@@ -48,7 +49,7 @@ def open_place(path: str, options: dict[str, Any]) -> Place:
         if not (
             _is_plain_folders(error)
             and isinstance(split, str)
-            and os.path.isdir(os.path.join(path, split))
+            and listing.isdir(os.path.join(path, split))
         ):
             raise
     path, options = os.path.join(path, split), {k: v for k, v in options.items() if k != "split"}
@@ -106,7 +107,7 @@ def find_places(path: str, options: dict[str, Any]) -> tuple[list[Place], list[E
 
 def _says_absent(error: Exception) -> bool:
     """Whether there is no such split, as opposed to one that is damaged or incomplete."""
-    if isinstance(error, FileNotFoundError) and os.path.exists(error.filename or ""):
+    if isinstance(error, FileNotFoundError) and error.filename and listing.exists(error.filename):
         return True  # it names the place where it looked
     return bool(_ABSENT.search(str(error)))
 

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> Non
         "path",
         nargs="+" if several else None,
         metavar="PATH",
-        help="a folder, a file or a quoted glob, as bf.open takes",
+        help="a folder, a file, a quoted glob or a URL, as bf.open takes",
     )
     add = parser.add_argument_group("opening PATH").add_argument
     add("--split", metavar="NAME", help="for data sets that have splits, such as train or val")
