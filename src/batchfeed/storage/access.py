@@ -22,6 +22,7 @@ from batchfeed.storage import urls
 T = TypeVar("T")
 
 UNKNOWN = -1
+_NO_SUCH_FILE = os.strerror(errno.ENOENT)
 _LOOKS = 8  # at single names in one folder, beyond which listing it is the shorter way
 _AHEAD, _SMALL = 128, 256 << 10  # how many files are read ahead, and of how many bytes at most
 
@@ -80,8 +81,8 @@ class Access:
         self._listings: dict[str, _Listing | Exception] = {}
         self._statuses: dict[str, Status | Exception] = {}
         self._looks: Counter[str] = Counter()
-        self._reads: Counter[str] = Counter()
         self.ahead: dict[str, bytes] = {}  # files that were read before they were asked for
+        self.foreseen = 0  # how many of them have been asked for since
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: copy.copy(value) for name, value in vars(self).items()} | {"ahead": {}}
@@ -127,28 +128,40 @@ class Access:
         if (status := self._statuses.get(url)) is not None:
             return copy.copy(status) if isinstance(status, Exception) else status
         folder, name = urls.parent(url)
-        is_above = False
-        while name and not isinstance(listing := self._listings.get(folder), _Listing):
-            (folder, name), is_above = urls.parent(folder), True
-        if not name or not isinstance(listing, _Listing):
+        if not name:
             return None
-        status = listing.find(name)
-        if status is None and urls.is_web(url) and (name.startswith(".") or "?" in url):
-            return None  # an index page does not show these
-        if status is None or (is_above and status != FOLDER):
-            return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
-        return None if is_above or status == _UNSEEN else status
+        is_web, listing = urls.is_web(url), self._listings.get(folder)
+        if isinstance(listing, _Listing):
+            if (status := listing.find(name)) is not None:
+                return None if status == _UNSEEN else status
+            is_missing = not (is_web and (name.startswith(".") or "?" in name))  # not in an index
+        else:
+            # A web server may have files in a folder that it does not show.
+            above = listing or self.known(folder)
+            is_absent = not is_web and isinstance(above, (FileNotFoundError, NotADirectoryError))
+            is_missing = is_absent or (isinstance(above, Status) and above != FOLDER)
+            is_missing |= is_web and self._is_unlinked(folder)
+        return FileNotFoundError(errno.ENOENT, _NO_SUCH_FILE, url) if is_missing else None
+
+    def _is_unlinked(self, url: str) -> bool:
+        """Whether the nearest index page above an address does not lead to it."""
+        folder, name = urls.parent(url)
+        if isinstance(listing := self._listings.get(folder), _Listing):
+            return bool(name) and not name.startswith(".") and listing.find(name) != FOLDER
+        return bool(name) and self._is_unlinked(folder)
 
     def following(self, url: str) -> list[Part]:
-        """The files worth reading along with one: those of its kind that come next."""
+        """The files worth reading along with one: those of its kind that come next.
+
+        There are few of them unless the last ones were asked for, as the order may be any.
+        """
+        count, self.foreseen = min(1 + 4 * self.foreseen, _AHEAD), 0
         folder, name = urls.parent(url)
         if not isinstance(listing := self._listings.get(folder), _Listing):
             return []
-        self._reads[kind := f"{folder}/{(ending := os.path.splitext(name)[1])}"] += 1
         first = int(listing.names.searchsorted(os.fsencode(name), "right"))
-        # It starts slowly, as an opener only glances at a few.
-        near = slice(first, first + min(2 ** min(self._reads[kind], 16) - 2, _AHEAD))
-        names = map(os.fsdecode, listing.names[near].tolist())
+        near = slice(first, first + count + 1)  # an image may lie between two annotations
+        names, ending = map(os.fsdecode, listing.names[near].tolist()), os.path.splitext(name)[1]
         return [
             Part(f"{folder}/{other}", status=Status(size, stamp), limit=_SMALL)
             for other, (size, stamp) in zip(names, listing.statuses[near].tolist(), strict=True)

@@ -157,7 +157,9 @@ def _whole(view: Access, url: str) -> Part:
 def read_whole(url: str) -> bytes:
     """Whoever reads several small files of a listed folder will want the next ones too."""
     part = _whole(view := access.current(), url)
-    if (data := view.ahead.pop(part.url, None)) is None:
+    if (data := view.ahead.pop(part.url, None)) is not None:
+        view.foreseen += 1
+    else:
         parts = [part, *view.following(part.url)]
         data, *others = view.request("read", [(one.url, one) for one in parts])
         if others:

@@ -21,7 +21,7 @@ from batchfeed.storage.access import FOLDER, UNKNOWN, Status
 
 SILENCE = 30.0  # seconds without a byte, after which a request is given up
 _PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504, 507, 509, *range(520, 530))
-_ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_ERRNOS = {403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _TAGS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+|\*)")
 _LINK = re.compile(r"""<a\s[^>]*?href=["']([^"'?#]+)["']""", re.I)

@@ -13,6 +13,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.sources.image_files import ImageFiles
+from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of
 
@@ -23,6 +24,7 @@ _CHUNK = 256
 def versions(paths: list[str]) -> list[tuple[int, int] | None]:
     """None for each file that does not exist."""
     found: list[tuple[int, int] | None] = []
+    listing.look_at(paths)
     for path in paths:
         try:
             found.append(version_of(path))
