@@ -13,7 +13,7 @@ enum class Border : uint8_t { constant, edge, reflect, symmetric };
 inline int border_index(int position, int size, Border border) {
   if (position >= 0 && position < size) return position;
   if (border == Border::constant) return -1;
-  if (border == Border::edge || size == 1) return std::clamp(position, 0, size - 1);
+  if (border == Border::edge || size <= 1) return std::clamp(position, 0, size - 1);
   const int repeated = border == Border::symmetric ? 1 : 0;  // whether the edge shows twice
   const int64_t period = int64_t{2} * (size - 1 + repeated);
   const int64_t phase = (position % period + period) % period;

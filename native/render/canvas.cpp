@@ -172,8 +172,8 @@ Image Canvas::fetch(Rect window, int reduction) {
 }
 
 // The decoder may shrink a JPEG while twice the output's resolution remains on both axes.
-int Canvas::reduction() const {
-  if (!allow_reduction_ || !picture_ || !picture_->reducible() || !filter_->antialias) return 1;
+int Canvas::reduction(const Filter& filter) const {
+  if (!allow_reduction_ || !picture_ || !picture_->reducible() || !filter.antialias) return 1;
   const int ratio = std::min(rows_.stretch.span / rows_.stretch.length,
                              columns_.stretch.span / columns_.stretch.length);
   int factor = 1;
@@ -190,7 +190,7 @@ void Canvas::paint(Sink& sink, const Slot& slot) {
     std::fill(rows_.index.begin(), rows_.index.end(), -1);
     paint_rows(sink, [](int) -> uint8_t* { return nullptr; });
   } else if (filter_) {
-    paint_filtered(sink);
+    paint_filtered(sink, *filter_);
   } else {
     paint_gathered(sink);
   }
@@ -222,12 +222,12 @@ void Canvas::paint_rows(Sink& sink, MakeRow make_row) {
   });
 }
 
-void Canvas::paint_filtered(Sink& sink) {
-  const int factor = reduction();
+void Canvas::paint_filtered(Sink& sink, const Filter& filter) {
+  const int factor = reduction(filter);
   Taps& across = resampler_.across;
   Taps& down = resampler_.down;
   across.build(columns_.stretch, columns_.index, filter_across_, factor);
-  down.build(rows_.stretch, rows_.index, *filter_, factor);
+  down.build(rows_.stretch, rows_.index, filter, factor);
   // Clamping between the passes makes their order show with bicubic, so this is Pillow 13's rule.
   const int rows_lost = rows_.stretch.span - rows_.stretch.length;
   const int columns_lost = columns_.stretch.span - columns_.stretch.length;

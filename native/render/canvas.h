@@ -51,8 +51,8 @@ class Canvas {
   Shape unscaled_shape() const;
   void stretch(int height, int width, Filter down, Filter across);
   Image fetch(Rect window, int reduction);
-  int reduction() const;
-  void paint_filtered(Sink& sink);
+  int reduction(const Filter& filter) const;
+  void paint_filtered(Sink& sink, const Filter& filter);
   void paint_gathered(Sink& sink);
   template <class MakeRow>
   void paint_rows(Sink& sink, MakeRow make_row);

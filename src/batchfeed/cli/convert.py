@@ -7,15 +7,15 @@ import json
 import os
 
 import batchfeed as bf
+from batchfeed.cli import opening
 from batchfeed.cli.terminal import at_least, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder, a file or a quoted glob, as bf.open takes")
+    opening.add_arguments(parser)
     add("out", metavar="OUT", help="the folder for the shards")
     add("--format", choices=("tfrecord", "tar"), default="tfrecord", help="default: %(default)s")
-    add("--split", metavar="NAME", help="the split to read, where SOURCE has several")
     add("--shards", type=at_least(1), metavar="N", help="default: one for about each 128 MB")
     add("--prefix", default="data", metavar="NAME", help="of the file names (default: %(default)s)")
     add("--compression", choices=("gzip", "zlib"), help="default: none, which reads fastest")
@@ -26,14 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        source = bf.open(
-            arguments.source, **({"split": arguments.split} if arguments.split else {})
-        )
-    except TypeError as error:
-        if "split" not in str(error):
-            raise
-        raise ValueError(f"{arguments.source} has no splits to choose from") from None
+    source = opening.opened(arguments).source
     options = ("shards", "prefix", "compression", "fields", "shuffle", "seed", "overwrite")
     paths = bf.writers.write_shards(
         source, arguments.out, arguments.format, **{o: getattr(arguments, o) for o in options}

@@ -6,18 +6,19 @@ import argparse
 import json
 
 import batchfeed as bf
+from batchfeed.cli import opening
 from batchfeed.cli.terminal import at_least, printable
 from batchfeed.codecs import entry_points
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", metavar="PATH", help="a folder, a file or a quoted glob, as bf.open takes")
+    opening.add_arguments(parser)
     add("--workers", type=at_least(0), metavar="N", help="threads (default: the usable CPUs)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    counts = bf.index(bf.open(arguments.path), workers=arguments.workers)
+    counts = bf.index(opening.opened(arguments).source, workers=arguments.workers)
     text = (
         "{added:,} files indexed in {megabytes:,.1f} MB, {known:,} before; {unsuited:,} are not "
         "baseline JPEGs or too small; {unreadable:,} are unreadable"

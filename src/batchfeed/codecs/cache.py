@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import os
 import re
@@ -85,6 +86,11 @@ class Cache:
         self.disk = 0 if disk is None else byte_count("disk", disk)
         self.directory = None if directory is None else absolute(directory)
         self._pixels: dict[int, Pixels] = {}
+        self._disk = None
+        if self.disk:
+            from batchfeed.storage.disk_cache import DiskCache
+
+            self._disk = DiskCache(self.directory, self.disk)
 
     def __repr__(self) -> str:
         return f"Cache(memory={self.memory}, disk={self.disk}, directory={self.directory!r})"
@@ -98,7 +104,7 @@ class Cache:
         return self._pixels.get(pid) or self._pixels.setdefault(pid, Pixels(self.memory))
 
     def attach(self, executor: Executor) -> None:
-        executor.pixel_cache = self.pixels
+        executor.pixel_cache, executor.disk_cache = self.pixels, self._disk
 
     def stats(self) -> dict[str, int]:
         """This process's memory cache: `bytes` in use, `hits` and `misses`."""
@@ -106,7 +112,9 @@ class Cache:
 
     def divided(self, workers: int) -> Cache:
         """The cache for each of several processes that must keep the memory budget together."""
-        return Cache(self.memory // workers, self.disk, self.directory)
+        part = copy.copy(self)
+        part.memory //= workers
+        return part
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pixels": {}}
