@@ -165,3 +165,17 @@ def test_cold_files_read_as_warm_ones_do(photos):
     assert all(
         np.array_equal(image, sample["image"]) for image, sample in zip(images, warm, strict=True)
     )
+
+
+def test_open_picks_a_split_of_images_and_masks(tmp_path):
+    tree(
+        tmp_path,
+        *(
+            f"{role}/{split}/{split}.png"
+            for role in ("images", "masks")
+            for split in ("train", "val")
+        ),
+    )
+    assert names(bf.open(tmp_path, split="val", binary=True), tmp_path) == ["images/val/val.png"]
+    with pytest.raises(FileNotFoundError, match="No split 'test', only train, val"):
+        bf.open(tmp_path, split="test")

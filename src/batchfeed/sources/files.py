@@ -23,7 +23,7 @@ from batchfeed.sources.stored import StoredSource
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HEADER_READERS = 8  # threads that mostly wait for the disk
 
 
@@ -146,14 +146,14 @@ class Images(FileSource):
         patterns = [pattern] if isinstance(pattern, (str, os.PathLike)) else list(pattern)
         if not patterns:
             raise ValueError("Images needs at least one path")
-        found = [_find_images(one) for one in patterns]
+        found = [find_images(one) for one in patterns]
         root = listing.commonpath([folder for folder, _ in found])
         skipped = len(os.path.join(root, ""))
         names = (os.path.join(folder, "")[skipped:] + n for folder, names in found for n in names)
         super().__init__(ImageFiles(root, names, decoding))
 
 
-def _find_images(pattern: Path) -> tuple[str, list[str]]:
+def find_images(pattern: Path) -> tuple[str, list[str]]:
     """A folder, and names relative to it."""
     folder = listing.absolute(pattern)
     if listing.isdir(folder):
@@ -177,7 +177,7 @@ def _holds_images(folder: str) -> bool:
 def _class_folders(look: Look, options: dict[str, Any]) -> Source | None:
     if not any(_holds_images(os.path.join(look.path, name)) for name in look.folders):
         return None
-    if "classes" not in options and all(name.lower() in _SPLITS for name in look.folders):
+    if "classes" not in options and all(name.lower() in SPLITS for name in look.folders):
         example = os.path.join(look.path, look.folders[0])
         raise FormatError(
             f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "

@@ -11,7 +11,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips.frames import Frames
 from batchfeed.sources.clips.videos import Videos
-from batchfeed.sources.files import _SPLITS
+from batchfeed.sources.files import SPLITS
 from batchfeed.sources.look import Look
 from batchfeed.storage import listing
 
@@ -33,7 +33,7 @@ def clips(look: Look, options: dict[str, Any]) -> Source | None:
         kind = Frames
     else:
         return None
-    has_splits = look.folders and all(name.lower() in _SPLITS for name in look.folders)
+    has_splits = look.folders and all(name.lower() in SPLITS for name in look.folders)
     if has_splits and "classes" not in options:
         raise FormatError(
             f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "

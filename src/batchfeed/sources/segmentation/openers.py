@@ -41,6 +41,11 @@ def paired_folders(look: Look, options: dict[str, Any]) -> Source | None:
     splits = listing.scan(masks)[0]
     if len(splits) > 1 and all(map(SPLIT_FOLDER.fullmatch, splits)):
         found = [(os.path.join(images, split), os.path.join(masks, split)) for split in splits]
+        if "split" in options:
+            options = dict(options)
+            if (split := options.pop("split")) not in splits:
+                raise listing.not_found(f"No split {split!r}, only {', '.join(splits)}", masks)
+            found = [found[splits.index(split)]]
     if len(found) > 1:
         raise FormatError(
             f"{look.path} holds several sets of masks ({some([masks for _, masks in found])}); "

@@ -11,7 +11,7 @@ from batchfeed.core.errors import FormatError, RowFaults, warn
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import Fields, wants
-from batchfeed.sources.files import FileSource, _find_images
+from batchfeed.sources.files import FileSource, find_images
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.sources.segmentation.matching import Listing, match
@@ -54,7 +54,7 @@ class Pairs(FileSource):
         binary = binary if binary is None else checks.flag("binary", binary)
         if not isinstance(image_suffix, str) or not isinstance(suffix, (str, type(None))):
             raise TypeError(f"suffixes must be strings, not {suffix!r} and {image_suffix!r}")
-        photos, maps = Listing(*_find_images(images)), Listing(*_find_images(masks))
+        photos, maps = Listing(*find_images(images)), Listing(*find_images(masks))
         found = match(photos, maps, suffix, image_suffix)
         if not found.images:
             raise listing.not_found(
