@@ -33,6 +33,7 @@ void trace(const Matrix& m, int y, int width, int32_t* xs, int32_t* ys) {
   const auto fixed = [](double position) {
     position = position > -kFar ? position : -kFar;  // NaN too
     position = position < kFar ? position : kFar;
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is positive here, and this vectorises
     return static_cast<int32_t>((position + kFar) * kOne + 0.5) -
            static_cast<int32_t>((kFar + 0.5) * kOne);
   };

@@ -18,12 +18,11 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import Fields, Source, wants
 from batchfeed.sources.image_files import ImageFiles
-from batchfeed.sources.look import Look, Opener
+from batchfeed.sources.look import Look, Opener, are_splits
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
-SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _HEADER_READERS = 8  # threads that mostly wait for the disk
 
 
@@ -177,7 +176,7 @@ def _holds_images(folder: str) -> bool:
 def _class_folders(look: Look, options: dict[str, Any]) -> Source | None:
     if not any(_holds_images(os.path.join(look.path, name)) for name in look.folders):
         return None
-    if "classes" not in options and all(name.lower() in SPLITS for name in look.folders):
+    if "classes" not in options and are_splits(look.folders):
         example = os.path.join(look.path, look.folders[0])
         raise FormatError(
             f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,3 +44,11 @@ class Look:
 
 # Takes a look and the options of `bf.open`, and gives None unless it recognises the format.
 Opener = Callable[[Look, dict[str, Any]], Source | None]
+
+
+SPLIT_FOLDER = re.compile(r"train(?:ing)?|val(?:id|idation)?|test(?:ing)?", re.IGNORECASE)
+
+
+def are_splits(folders: Collection[str]) -> bool:
+    """Whether these are the names of splits, which must not be taken for classes."""
+    return bool(folders) and all(map(SPLIT_FOLDER.fullmatch, folders))

@@ -11,8 +11,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips.frames import Frames
 from batchfeed.sources.clips.videos import Videos
-from batchfeed.sources.files import SPLITS
-from batchfeed.sources.look import Look
+from batchfeed.sources.look import Look, are_splits
 from batchfeed.storage import listing
 
 _FRAMES = 16  # in a clip, unless the options say otherwise
@@ -33,7 +32,7 @@ def clips(look: Look, options: dict[str, Any]) -> Source | None:
         kind = Frames
     else:
         return None
-    has_splits = look.folders and all(name.lower() in SPLITS for name in look.folders)
+    has_splits = are_splits(look.folders)
     if has_splits and "classes" not in options:
         raise FormatError(
             f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "

@@ -11,13 +11,13 @@ import numpy as np
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.core.fields import PICTURES, kind_of
+from batchfeed.sources.look import are_splits
 from batchfeed.sources.records.index import Facts
 from batchfeed.storage.scanning import Entries
 
 _PICTURES = tuple(extension for extension in EXTENSIONS if extension != ".npy")
 _DECODED = ("cls", "txt", "json", "npy")
 _NAMES = {"cls": "label", "seg": "mask", "segmentation": "mask"}
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _LARGEST = 2**31 - 1  # bytes of a sample
 
 
@@ -143,7 +143,7 @@ def _as_folders(files: list[Entries], root: str) -> Facts:
         depth += 1
     class_of = {folder: "".join(parts[depth : depth + 1]) for folder, parts in paths.items()}
     names = sorted(set(class_of.values()) - {""})
-    if len(names) > 1 and all(name.lower() in _SPLITS for name in names):
+    if len(names) > 1 and are_splits(names):
         parts = next(parts for parts in paths.values() if len(parts) > depth)
         raise FormatError(
             f"{files[0].path} holds the splits {', '.join(names)}, not classes; "

@@ -10,7 +10,6 @@ _MASK = r"(?:mask|seg|segmentation|label|annotation|gt|ground_?truth|matte|trima
 MASK_SUFFIX = re.compile(rf"[-_. ]{_MASK}$", re.IGNORECASE)
 MASK_FOLDER = re.compile(rf"(?:(.+)[-_ ])?{_MASK}", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(r"(?:(.+)[-_ ])?(?:image|img)s?", re.IGNORECASE)
-SPLIT_FOLDER = re.compile(r"train(?:ing)?|val(?:id|idation)?|test(?:ing)?", re.IGNORECASE)
 
 
 def stem(name: str) -> str:

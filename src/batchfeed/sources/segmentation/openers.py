@@ -8,12 +8,11 @@ from typing import Any
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
-from batchfeed.sources.look import Look
+from batchfeed.sources.look import SPLIT_FOLDER, Look
 from batchfeed.sources.segmentation.names import (
     IMAGE_FOLDER,
     MASK_FOLDER,
     MASK_SUFFIX,
-    SPLIT_FOLDER,
     some,
     stem,
 )
