@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
@@ -94,8 +95,8 @@ class Transforms(Function):
                 "wrap it in bf.ops.Apply"
             )
         import torch
-        from torchvision import tv_tensors
 
+        tv_tensors = import_module("torchvision.tv_tensors")
         fields = {name: tv_tensors.Mask(sample[name]) for name in names if name != "boxes"}
         if "boxes" in names:
             size = sample["image"].shape[:2]
@@ -117,12 +118,11 @@ def _keeping(sample: Sample, rows: list[int]) -> Sample:
 
 def _as_image(pixels: Array) -> Any:
     from PIL import Image
-    from torchvision import tv_tensors
 
     pixels = np.atleast_3d(pixels)
     if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
         return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    return tv_tensors.Image(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+    return import_module("torchvision.tv_tensors").Image(pixels.transpose(2, 0, 1).copy())
 
 
 @cache

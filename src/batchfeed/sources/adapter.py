@@ -33,8 +33,8 @@ def as_source(value: Any, for_ops: bool = False) -> Source:
 
 
 def _has_planar_tensor(item: Any) -> bool:
-    image = item[0] if isinstance(item, (tuple, list)) else item
-    image = image.get("image") if isinstance(image, Mapping) else image
+    image: Any = item[0] if isinstance(item, (tuple, list)) else item
+    image = image.get("image", ()) if isinstance(image, Mapping) else image
     return is_torch(image) and image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
 
 

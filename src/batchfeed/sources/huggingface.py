@@ -23,7 +23,8 @@ _MODES = {None: "unchanged", "RGB": "rgb", "L": "gray"}  # Pillow's, as the feat
 def is_plain_dataset(value: Any) -> bool:
     """Whether it is a Dataset with no format or transform of the user's, which must be obeyed."""
     datasets = sys.modules.get("datasets")
-    if isinstance(value, getattr(datasets, "DatasetDict", ())):
+    splits: Any = getattr(datasets, "DatasetDict", ())
+    if isinstance(value, splits):
         raise TypeError(f"a DatasetDict is not a source; take one of its splits: {list(value)}")
     if isinstance(value, getattr(datasets, "IterableDataset", ())):
         raise TypeError("a streaming data set has no index; load it without streaming=True")
@@ -34,16 +35,15 @@ class HuggingFace(Source):
     """Leaves images encoded, so that the native core decodes only what the ops keep."""
 
     def __init__(self, dataset: Any) -> None:
-        from datasets import Image
-
+        image = sys.modules["datasets"].Image
         self.dataset = self._undecoded = dataset
         self._modes: dict[str, str] = {}
         for name, feature in dataset.features.items():
-            if isinstance(feature, Image) and kind_of(name) == "image":
+            if isinstance(feature, image) and kind_of(name) == "image":
                 mode = getattr(feature, "mode", None)
                 if mode in _MODES:
                     self._modes[name] = _MODES[mode]
-                    self._undecoded = self._undecoded.cast_column(name, Image(decode=False))
+                    self._undecoded = self._undecoded.cast_column(name, image(decode=False))
 
     def __len__(self) -> int:
         return len(self.dataset)
