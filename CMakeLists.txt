@@ -4,6 +4,7 @@ project(batchfeed LANGUAGES C CXX)
 option(BATCHFEED_JPEG "Decode JPEG with libjpeg-turbo, if it is found" ON)
 option(BATCHFEED_PNG "Decode PNG with libpng, if it is found" ON)
 option(BATCHFEED_ZLIB "Read compressed shards with zlib, if it is found" ON)
+option(BATCHFEED_SANITIZE "Build with AddressSanitizer and UBSan, and add the fuzzers (Clang)" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +14,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Threads REQUIRED)
+
+if(BATCHFEED_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers})
+endif()
 
 # The core knows nothing of Python; native/bindings/ alone does.
 file(GLOB core_sources CONFIGURE_DEPENDS native/*/*.cpp)
@@ -67,3 +74,18 @@ file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_native PRIVATE core)
 install(TARGETS _native LIBRARY DESTINATION batchfeed)
+
+if(BATCHFEED_SANITIZE)
+  # The glue is checked as well, but optimising it would take longer than running it.
+  target_compile_options(_native PRIVATE -O0)
+  target_compile_options(nanobind-static PRIVATE -O0 -fno-sanitize=all)
+  # One build serves the tests and the fuzzers, which need to see the parsers' branches.
+  file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/io/*.cpp native/records/*.cpp)
+  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
+  foreach(source IN LISTS fuzzers)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(fuzz_${name} ${source})
+    target_link_libraries(fuzz_${name} PRIVATE core -fsanitize=fuzzer)
+  endforeach()
+endif()

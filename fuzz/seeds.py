@@ -1,0 +1,82 @@
+"""Write the fuzzers' first inputs: python fuzz/seeds.py FOLDER"""
+
+import gzip
+import sys
+import tarfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import images, records
+
+CHOICES = 32  # as in fuzz.h
+rng = np.random.default_rng(0)
+
+
+def recorded(*patterns):
+    return [path.read_bytes() for p in patterns for path in sorted(records.RECORDED.glob(p))]
+
+
+def jpeg():
+    yield from (images.random_jpeg(rng, seed, largest=64) for seed in range(60))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    yield images.encode(images.scenery(20, 30), exif=exif)
+
+
+def png():
+    photo = Image.fromarray(images.scenery(9, 13))
+    for mode in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        yield images.encode(photo.convert(mode), "PNG")
+    yield images.encode(photo.convert("P"), "PNG", transparency=1)
+    yield images.encode(images.noise(9, 13, 1, dtype=np.uint16)[..., 0], "PNG")
+    for bits in (1, 2, 4, 8):
+        mask = Image.new("P", (251, 300))
+        mask.putpalette([0, 0, 0, 255, 0, 0])
+        mask.paste(1, (30, 40, 100, 120))
+        yield images.encode(mask, "PNG", bits=bits)
+        yield images.encode(mask.convert("L"), "PNG")
+
+
+def inflate_runs():
+    runs = np.repeat(rng.integers(0, 4, 60, np.uint8), rng.integers(1, 300, 60)).tobytes()
+    for level in (0, 1, 9):
+        yield from (zlib.compress(data, level) for data in (b"", b"abc" * 99, runs[:3000]))
+
+
+def inflate():
+    yield from recorded("framing/*zip*", "framing/*zlib*")
+    # Several restart points, with matches that reach back across them.
+    packer, text = zlib.compressobj(), rng.bytes(700) * 50
+    blocks = [packer.compress(text) + packer.flush(zlib.Z_PARTIAL_FLUSH) for _ in range(5)]
+    yield b"".join(blocks) + packer.flush()
+
+
+def example():
+    for data in recorded("edge_cases.tfrecord", "sequence.tfrecord", "detection.tfrecord"):
+        yield from records.payloads_of(data)
+
+
+def tfrecord():
+    return recorded("framing/*")
+
+
+def recordio():
+    return recorded("recordio/*.rec")
+
+
+def tar():
+    for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        members = {"./a.txt": b"hello", "é/" * 40 + "b.cls": b"7", "c.bin": b""}
+        data = records.tar_bytes(members, format)[:4608]
+        yield from (data, gzip.compress(data, mtime=0))
+
+
+if __name__ == "__main__":
+    for source in Path(__file__).parent.glob("*.cpp"):
+        for number, data in enumerate(globals()[source.stem]()):
+            path = Path(sys.argv[1], source.stem, f"seed-{number}")
+            records.put(path, data + rng.bytes(CHOICES))
