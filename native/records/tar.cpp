@@ -87,7 +87,9 @@ Header read_header(Stream& stream) {
       result.is_file = (type == '0' || type == '\0' || type == '7') && !is_sparse;
       result.is_entry =
           type != '5' && type != 'V' && !result.name.empty() && result.name.back() != '/';
-      while (result.name.compare(0, 2, "./") == 0) result.name.erase(0, 2);
+      size_t start = 0;
+      while (result.name.compare(start, 2, "./") == 0) start += 2;
+      result.name.erase(0, start);
       stream.skip(kBlock);
       return result;
     }
@@ -99,7 +101,10 @@ Header read_header(Stream& stream) {
     if (type == 'x') {
       if (const auto path = pax_value(text, "path"))
         result.name = path->substr(0, path->find('\0'));
-      if (const auto given = pax_value(text, "size")) result.size = number_in(*given, 10);
+      if (const auto given = pax_value(text, "size")) {
+        result.size = number_in(*given, 10);
+        if (result.size < 0) throw BadSample("its size is false");
+      }
       is_sparse = text.find(" GNU.sparse.") != std::string_view::npos;
     }
     stream.skip(static_cast<int64_t>(kBlock) + padded(size));

@@ -4,6 +4,7 @@ import gzip
 import random
 import re
 import struct
+import tarfile
 
 import pytest
 from support.images import encode, noise
@@ -181,3 +182,18 @@ def test_an_empty_image_among_good_ones(tmp_path):
         list(bf.Loader(source, batch_size=5))
     batches = list(bf.Loader(source, batch_size=5, on_error="replace"))
     assert [int(batch["valid"].sum()) for batch in batches] == [5, 4, 5, 5]
+
+
+def test_a_pax_size_that_is_no_number_is_damage(tmp_path):
+    member = tarfile.TarInfo("1.txt")
+    member.pax_headers = {"size": "1x"}
+    data = tar_bytes({"0.txt": b"a", "1.txt": member, "2.txt": b"c"})
+    found = outcomes(Tar(put(tmp_path / "a.tar", data)))
+    (bad,) = [outcome for outcome in found if isinstance(outcome, bf.SampleError)]
+    assert "its size is false" in str(bad)
+
+
+def test_a_name_of_millions_of_leading_dots_does_not_hang(tmp_path):
+    data = tar_bytes({"./" * 4_000_000 + "a.txt": b"text"}, tarfile.GNU_FORMAT)
+    (sample,) = Tar(put(tmp_path / "a.tar", data))
+    assert (sample["name"], sample["txt"]) == ("a", "text")
