@@ -2,15 +2,15 @@
 PYTHON ?= python3
 DATA ?= build/photos
 EPOCHS ?= $(if $(filter build/photos,$(DATA)),10,1)
+FUZZ_SECONDS ?= 25
 
 BIN := .venv/bin
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
-INSTALL := $(BIN)/pip install --quiet --no-build-isolation \
-	-C build-dir=build/native -C install.strip=false --editable
+FUZZERS := $(wildcard fuzz/*.cpp fuzz/*.h)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-all lint format bench clean
+.PHONY: run test test-all test-sanitized test-release fuzz lint format bench clean build/sanitized
 
 run: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/batchfeed run "$(DATA)" --epochs $(EPOCHS) $(ARGS)
@@ -19,27 +19,39 @@ test: .venv/extra-test
 	$(BIN)/pytest -q -m "not frameworks" $(ARGS)
 
 # The tests that need PyTorch, which is a download of several GB.
-test-all: test .venv/extra-frameworks
+test-all: test .venv/extra-frameworks build/seaweedfs
 	$(BIN)/pytest -q -m frameworks $(ARGS)
+
+# The core under AddressSanitizer and UBSan. This and `fuzz` need Clang and its runtime libraries.
+test-sanitized: build/sanitized
+	fuzz/run 0
+	tools/sanitized python -m pytest -q --capture=sys -m "not frameworks" \
+		tests/codecs tests/formats tests/ops tests/sources/records $(ARGS)
+
+fuzz: build/sanitized
+	fuzz/run $(FUZZ_SECONDS) $(ARGS)
+
+test-release:
+	tools/check-release
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(FUZZERS)
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" \
 		$(BIN)/clang-tidy --quiet -p build/native
 
 format: .venv/extra-lint
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(FUZZERS)
 
 bench: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/python benchmarks/compare.py "$(DATA)" $(ARGS)
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 .venv/tools:
 	$(PYTHON) -m venv .venv
@@ -48,12 +60,24 @@ clean:
 
 .venv/built: .venv/tools pyproject.toml CMakeLists.txt $(NATIVE)
 	@echo "Building batchfeed"
-	$(INSTALL) .
+	$(BIN)/pip install --quiet --no-build-isolation \
+		-C build-dir=build/native -C install.strip=false --editable .
 	touch $@
 
+# Installing ".[extra]" would build batchfeed again, so its requirements are installed by name.
 .venv/extra-%: pyproject.toml | .venv/built
-	$(INSTALL) ".[$*]"
+	$(BIN)/python tools/requirements.py $* > $@.txt
+	$(BIN)/pip install --quiet -r $@.txt
 	touch $@
+
+build/sanitized: .venv/built .venv/extra-test
+	tools/sanitized build
+
+# A real S3 server, for the tests of object stores. They are skipped without it.
+build/seaweedfs:
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels -c conda-forge seaweedfs; \
+	else echo "micromamba is missing, so the tests against an S3 server will be skipped"; fi
 
 build/photos: | .venv/built
 	$(BIN)/python examples/make_photos.py $@
