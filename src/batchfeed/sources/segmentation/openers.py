@@ -50,7 +50,7 @@ def paired_folders(look: Look, options: dict[str, Any]) -> Source | None:
             f"{look.path} holds several sets of masks ({some([masks for _, masks in found])}); "
             f"open one, as in bf.sources.Pairs{found[0]}"
         )
-    return Pairs(images, masks, **options)
+    return Pairs(*found[0], **options)
 
 
 def _holds_images_of(folder: str, prefix: str | None, masks: str) -> bool:
