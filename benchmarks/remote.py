@@ -8,6 +8,7 @@ The server and the proxy that delays it run on this machine, and take CPU time f
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import tempfile
 
@@ -27,6 +28,7 @@ def main() -> None:
     settings = parser.parse_args()
     if stores.weed() is None:
         raise SystemExit("SeaweedFS is not installed; run `make build/seaweedfs`")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the server is stopped too
     with (
         tempfile.TemporaryDirectory() as scratch,
         stores.seaweed() as s3,
