@@ -165,7 +165,6 @@ CASES = {
     "class_count": (yolo("nc: 4000000000"), "nc"),
     "class_number": (yolo("nc: 2", "4000000000 0.5 0.5 0.2 0.2"), "the class"),
 }
-MISSING = {"zip_bytes", "tfds_depth"}
 
 
 @pytest.fixture(scope="module")
@@ -180,10 +179,7 @@ def outcomes(tmp_path_factory):
     return confined("RLIMIT_AS", MEMORY, expressions, root, BATCHFEED_MAX_UNPACKED="10000000")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=pytest.mark.xfail(n in MISSING, reason="no limit")) for n in CASES],
-)
+@pytest.mark.parametrize("name", CASES)
 def test_a_file_over_a_limit_is_refused_without_taking_the_memory(outcomes, name):
     assert outcomes["the cap binds"][0] == "MemoryError"
     kind, message = outcomes[name]

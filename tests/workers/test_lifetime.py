@@ -53,7 +53,10 @@ while count() > before:
     "extra", ["", "dict.copy", "lambda s: time.sleep(600 * (s['label'] > 0)) or s"]
 )
 def test_a_half_read_iterator_in_a_global_does_not_hold_up_the_exit(photos, extra):
-    done = run(f"batches = iter(make({extra}))\nnext(batches)\nraise KeyError('stop')", photos)
+    # There are more threads than stuck rows, as a later step may claim its threads first.
+    done = run(
+        f"batches = iter(make([{extra}], workers=8))\nnext(batches)\nraise KeyError('stop')", photos
+    )
     assert done.returncode == 1
     assert done.stderr.endswith("KeyError: 'stop'\n")
 

@@ -28,7 +28,7 @@ _BOUND = re.compile(r"(-?[0-9][0-9_]*(?:\.[0-9]+)?)(%|shard)?")
 def read_json(path: str) -> Any:
     try:
         return json.loads(read_text(path))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not valid JSON: {error}") from None
 
 

@@ -26,6 +26,7 @@ from batchfeed.sources.records.base import checked_names
 from batchfeed.sources.records.survey import DESCRIPTION
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
+from batchfeed.storage.urls import is_url
 from batchfeed.writers import encoding
 from batchfeed.writers.files import TarWriter, TFRecordWriter, checked_compression
 
@@ -187,6 +188,6 @@ class _Job:
 def _root_of_keys(source: Source) -> str:
     """The folder that keys start with, which does not belong in shards that may be shared."""
     keys = [source.key(index) or "" for index in (0, len(source) // 2, len(source) - 1)]
-    if not all(map(os.path.isabs, keys)):
+    if not all(os.path.isabs(key) or is_url(key) for key in keys):
         return ""
-    return os.path.join(os.path.commonpath([os.path.dirname(key) for key in keys]), "")
+    return os.path.join(listing.commonpath(map(os.path.dirname, keys)), "")

@@ -56,8 +56,8 @@ def test_voc_masks(data):
 
 def test_vocs_official_lists(data):
     lists = data / "voc/full_lists/VOC2012/ImageSets/Main"
-    assert len(read_ids(lists / "val.txt", lambda name: False)) == 5823
-    assert len(read_ids(lists / "aeroplane_val.txt", lambda name: False)) == 343 + 5
+    assert len(read_ids(str(lists / "val.txt"), lambda name: False)) == 5823
+    assert len(read_ids(str(lists / "aeroplane_val.txt"), lambda name: False)) == 343 + 5
 
 
 def test_voc_from_labelling_tools(data):

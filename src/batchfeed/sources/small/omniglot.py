@@ -13,6 +13,7 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.formats.chardata import read_chardata
+from batchfeed.formats.whole import check_unpacked_size
 from batchfeed.sources.small.base import Content, SmallSet
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, File, Form
 from batchfeed.storage import listing
@@ -125,6 +126,7 @@ def _members(data: bytes, path: str) -> list[tuple[str, bytes]]:
 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            check_unpacked_size(path, sum(info.file_size for info in archive.infolist()))
             return [
                 (name, archive.read(name))
                 for name in archive.namelist()
