@@ -20,7 +20,9 @@ PAGES = {path.stem: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("doc
 
 # The pages that are run, with what prepares each. The others are only checked against the API.
 SET_UPS = {
+    "README": pages.photos,
     "architecture": dict,
+    "command-line": dict,
     "concepts": pages.photos,
     "detection": pages.detection,
     "detection-data": pages.detection_data,
@@ -39,6 +41,7 @@ SET_UPS = {
     "segmentation": pages.segmentation,
     "small-data": pages.digits,
     "video": pages.video,
+    "workers": pages.workers,
 }
 
 # A block that needs an object store, a cluster, a GPU, a hub or TensorFlow is never run.
@@ -122,3 +125,9 @@ def test_a_wrong_name_or_option_is_noticed():
         check_calls("bf.ops.Resise(3)")
     with pytest.raises(TypeError, match="num_workers"):
         check_calls("bf.Loader(source, num_workers=2)")
+
+
+def test_the_test_files_named_for_contributors_exist():
+    names = re.findall(r"`(\w+/[\w/]*test_\w+\.py)`", PAGES["CONTRIBUTING"].read_text("utf-8"))
+    assert names
+    assert [n for n in names if not (ROOT / "tests" / n.removeprefix("tests/")).is_file()] == []

@@ -24,6 +24,10 @@ def photos():
     return {"source": bf.open("photos"), "ops": bf.recipes.imagenet_train(32)}
 
 
+def workers():
+    return {"dataset": photos()["source"], "area": lambda sample: sample["image"].size}
+
+
 def voc():
     for year in (2007, 2012):
         files = {
