@@ -1,4 +1,4 @@
-"""What batchfeed costs besides decoding: memory, the GIL, huge listings and the import."""
+"""What batchfeed costs: its stages, memory, the GIL, huge listings, the index and the import."""
 
 from __future__ import annotations
 
@@ -34,6 +34,46 @@ def training(source: object, workers: int, **options: object) -> Iterator[int]:
         "last_batch": "rollover",
     } | options
     return (len(batch["label"]) for batch in bf.Loader(source, recipe, workers=workers, **options))
+
+
+def stages(folder: str) -> None:
+    """On one thread, so that no stage waits for another."""
+    source, recipe, names = (
+        bf.open(folder),
+        bf.recipes.imagenet_train(),
+        ["read", "plan", "decode", "render"],
+    )
+    print(f"| ms an image | {' | '.join(names)} | all |\n|---|{'--:|' * 5}")
+    for name in ("plain", "entry points", "memory cache"):
+        if name == "entry points":
+            bf.index(source)
+        cache = bf.Cache("2GB") if name == "memory cache" else None
+        options = {"batch_size": 64, "shuffle": True, "epochs": None, "last_batch": "rollover"}
+        with bf.Loader(source, recipe, workers=0, cache=cache, **options) as loader:
+            counts = (len(batch["label"]) for batch in loader)
+            rate_of(counts, 2)
+            before = loader.stats()
+            rate_of(counts, 5)
+            after = loader.stats()
+        seconds = [after["stage_seconds"][n] - before["stage_seconds"][n] for n in names]
+        each = [1000 * s / (after["samples"] - before["samples"]) for s in (*seconds, sum(seconds))]
+        print(f"| {name} | {' | '.join(f'{ms:.3f}' for ms in each)} |")
+
+
+def index(folder: str) -> None:
+    source, ratios = bf.open(folder), []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory() as os.environ["BATCHFEED_CACHE"]:
+            counts = training(source, 2)
+            rate_of(counts, 0.5)
+            epoch = len(source) / rate_of(counts, 1)
+            del counts
+            began = time.perf_counter()
+            bf.index(source, workers=2)
+            ratios.append((time.perf_counter() - began) / epoch)
+            size = sum(f.stat().st_size for f in Path(os.environ["BATCHFEED_CACHE"]).glob("*/*"))
+    share = size / sum(os.path.getsize(source.key(i)) for i in range(len(source)))
+    print(f"the index takes {statistics.median(ratios):.2f} epochs, and {share:.1%} of the bytes")
 
 
 def memory(folder: str) -> None:
@@ -129,10 +169,14 @@ def soak(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (memory, gil, million, cold, importing, soak)}
+    checks = {
+        check.__name__: check
+        for check in (stages, index, memory, gil, million, cold, importing, soak)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks, help="each wants a process of its own")
     parser.add_argument("folder", help="class folders of JPEGs")
     arguments = parser.parse_args()
     print(machine())
-    checks[arguments.check](arguments.folder)
+    with tempfile.TemporaryDirectory() as os.environ["BATCHFEED_CACHE"]:  # without entry points
+        checks[arguments.check](arguments.folder)

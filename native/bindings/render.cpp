@@ -9,6 +9,9 @@ namespace {
 using InstructionTuple = std::tuple<std::string, In<double, 2>, std::optional<In<bool>>>;
 using Output = nb::ndarray<nb::ndim<5>, nb::c_contig, nb::device::cpu>;
 
+// With a few batches in flight, larger ones do not stay in any CPU's cache.
+constexpr size_t kCachedBytes = size_t{16} << 20;
+
 Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
   const auto& [name, parameters, active] = tuple;
   require(parameters.shape(0) == rows || parameters.shape(0) == 1, "parameters do not match rows");
@@ -28,6 +31,7 @@ void add_destinations(const Output& output, bool planar, bool bfloat16,
   if (bfloat16 && slot.dtype == DType::u16) slot.dtype = DType::bf16;  // NumPy has no such type
   slot.plane = planar ? static_cast<size_t>(slot.height) * slot.width : 0;
   slot.data = static_cast<uint8_t*>(output.data());
+  slot.bypass_caches = output.nbytes() > kCachedBytes;
   for (size_t i = 0; i < output.shape(0); ++i, slot.data += side(1) * slot.bytes()) {
     destinations.push_back({slot, side(1)});
   }
@@ -47,6 +51,7 @@ Faults render(Lane& lane, const Pictures& pictures,
   program.allow_reduction = allow_reduction;
 
   std::vector<Destination> destinations;
+  destinations.reserve(rows);
   for (const Output& output : outputs) add_destinations(output, planar, bfloat16, destinations);
   require(destinations.size() == rows, "the outputs do not match the rows");
 

@@ -52,6 +52,18 @@ int32_t weight_pair(const int16_t* weights, int k, int count) {
   return static_cast<int32_t>(high << 16 | low);
 }
 
+// Calls `work` with the number of pairs in `taps` as a constant, which is 0 if they are many.
+template <class Work>
+void with_pairs(int taps, Work work) {
+  switch ((taps + 1) / 2) {
+    case 1: return work(std::integral_constant<int, 1>());
+    case 2: return work(std::integral_constant<int, 2>());
+    case 3: return work(std::integral_constant<int, 3>());
+    case 4: return work(std::integral_constant<int, 4>());
+    default: return work(std::integral_constant<int, 0>());
+  }
+}
+
 // Four vectors of sums as bytes; each half of the result comes from the same half of the sums.
 AVX2 __m256i narrow(const __m256i (&sums)[4], __m128i bits) {
   const __m256i low =
@@ -81,8 +93,8 @@ void arrange(Taps& taps, int channels) {
   }
 }
 
-// kGroups is the number of loads per pixel, or 0 if only `taps` knows.
-template <int kChannels, int kGroups>
+// kPairs is the number of pairs of taps, or 0 if only `taps` knows.
+template <int kChannels, int kPairs>
 AVX2 void horizontal_rows(const uint8_t* input, const Taps& taps, uint8_t* output) {
   static constexpr Shuffle kShuffles[] = {tap_pairs(kChannels, 0), tap_pairs(kChannels, 2),
                                           without_gaps(kChannels)};
@@ -90,7 +102,7 @@ AVX2 void horizontal_rows(const uint8_t* input, const Taps& taps, uint8_t* outpu
   const __m256i compact = load32(&kShuffles[2]);
   const __m256i half = _mm256_set1_epi32(1 << (taps.bits - 1));
   const __m128i bits = _mm_cvtsi32_si128(taps.bits);
-  const int groups = kGroups ? kGroups : (taps.count + kTaps - 1) / kTaps;
+  const int groups = kPairs ? (kPairs + 1) / 2 : (taps.count + kTaps - 1) / kTaps;
   const int32_t* weights = taps.arranged.data();
   const int32_t* start = taps.arranged_start.data();
   for (const int32_t* end = start + taps.size; start < end; start += kPixels) {
@@ -101,9 +113,11 @@ AVX2 void horizontal_rows(const uint8_t* input, const Taps& taps, uint8_t* outpu
         const __m256i pixels = load_halves(from + start[p], from + start[p + 4]);
         const __m256i a =
             _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, first_pairs), load32(weights));
+        sums[p] = _mm256_add_epi32(sums[p], a);
+        if (2 * group + 1 == kPairs) continue;
         const __m256i b =
             _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, second_pairs), load32(weights + 8));
-        sums[p] = _mm256_add_epi32(sums[p], _mm256_add_epi32(a, b));
+        sums[p] = _mm256_add_epi32(sums[p], b);
       }
     }
     const __m256i result = _mm256_shuffle_epi8(narrow(sums, bits), compact);
@@ -117,9 +131,8 @@ AVX2 void horizontal_rows(const uint8_t* input, const Taps& taps, uint8_t* outpu
 
 template <int kChannels>
 void horizontal_of(const uint8_t* input, const Taps& taps, uint8_t* output) {
-  if (taps.count <= kTaps) return horizontal_rows<kChannels, 1>(input, taps, output);
-  if (taps.count <= 2 * kTaps) return horizontal_rows<kChannels, 2>(input, taps, output);
-  horizontal_rows<kChannels, 0>(input, taps, output);
+  with_pairs(taps.count,
+             [&](auto pairs) { horizontal_rows<kChannels, pairs>(input, taps, output); });
 }
 
 void horizontal(const uint8_t* input, const Taps& taps, int channels, uint8_t* output) {
@@ -132,16 +145,27 @@ void horizontal(const uint8_t* input, const Taps& taps, int channels, uint8_t* o
   }
 }
 
-AVX2 void vertical(const uint8_t* const* rows, const int16_t* weights, int count, int bits,
-                   size_t size, uint8_t* output) {
+struct RowPair {
+  const uint8_t *upper, *lower;
+  int32_t weights;
+};
+
+template <int kPairs>
+AVX2 void vertical_rows(const uint8_t* const* rows, const int16_t* weights, int count, int bits,
+                        size_t size, uint8_t* output) {
+  const auto pair_at = [=](int k) {
+    return RowPair{rows[k], rows[std::min(k + 1, count - 1)], weight_pair(weights, k, count)};
+  };
+  std::array<RowPair, kPairs> known;  // these stay in registers
+  for (int j = 0; j < kPairs; ++j) known[j] = pair_at(2 * j);
   const __m256i half = _mm256_set1_epi32(1 << (bits - 1));
   const __m256i zero = _mm256_setzero_si256();
   for (size_t at = 0; at < size; at += 32) {
     __m256i sums[4] = {half, half, half, half};
-    for (int k = 0; k < count; k += 2) {
-      const __m256i pair = _mm256_set1_epi32(weight_pair(weights, k, count));
-      const __m256i upper = load32(rows[k] + at);
-      const __m256i lower = load32(rows[std::min(k + 1, count - 1)] + at);
+    for (int j = 0; j < (kPairs ? kPairs : (count + 1) / 2); ++j) {
+      const RowPair two = kPairs ? known[j] : pair_at(2 * j);
+      const __m256i pair = _mm256_set1_epi32(two.weights);
+      const __m256i upper = load32(two.upper + at), lower = load32(two.lower + at);
       const __m256i left = _mm256_unpacklo_epi8(upper, lower);
       const __m256i right = _mm256_unpackhi_epi8(upper, lower);
       const __m256i parts[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
@@ -156,6 +180,18 @@ AVX2 void vertical(const uint8_t* const* rows, const int16_t* weights, int count
   }
 }
 
+void vertical(const uint8_t* const* rows, const int16_t* weights, int count, int bits, size_t size,
+              uint8_t* output) {
+  with_pairs(count,
+             [&](auto pairs) { vertical_rows<pairs>(rows, weights, count, bits, size, output); });
+}
+
+// A float that is written past the caches.
+struct Streamed {
+  float value;
+};
+
+AVX2 void put(Streamed* to, __m256 values) { _mm256_stream_ps(&to->value, values); }
 AVX2 void put(float* to, __m256 values) { _mm256_storeu_ps(to, values); }
 AVX2 void put(Half* to, __m256 values) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
@@ -217,12 +253,23 @@ AVX2 size_t store_pixels(const ScaledRow& row, Out* output) {
   return width;
 }
 
+template <class Out>
+size_t store_vectors(const ScaledRow& row, Out* output) {
+  if (row.channels == 1) return store_pixels<1>(row, output);
+  if (row.channels != 3) return 0;
+  return row.plane ? store_planes(row, output) : store_pixels<3>(row, output);
+}
+
+// An ordinary store first reads its cache line from memory. Streaming spares that, for whole lines.
+size_t store_vectors(const ScaledRow& row, float* output) {
+  const size_t ends = reinterpret_cast<uintptr_t>(output) | (row.width | row.plane) * sizeof(float);
+  if (!row.bypass_caches || ends % 64 != 0) return store_vectors<float>(row, output);
+  return store_vectors(row, reinterpret_cast<Streamed*>(output));
+}
+
 template <class Out, void (*Kernels::*kPortable)(const ScaledRow&, Out*)>
 void store(const ScaledRow& row, Out* output) {
-  size_t done = 0;
-  if (row.channels == 1) done = store_pixels<1>(row, output);
-  if (row.channels == 3)
-    done = row.plane ? store_planes(row, output) : store_pixels<3>(row, output);
+  const size_t done = store_vectors(row, output);
   if (done == row.width) return;
   ScaledRow rest = row;
   rest.pixels += done * row.channels;
@@ -239,7 +286,8 @@ const Kernels* avx2_kernels() {
                              vertical,
                              store<float, &Kernels::store_float>,
                              store<Half, &Kernels::store_half>,
-                             store<Brain, &Kernels::store_brain>};
+                             store<Brain, &Kernels::store_brain>,
+                             [] { _mm_sfence(); }};
   // Every CPU with AVX2 has F16C.
   return __builtin_cpu_supports("avx2") ? &table : nullptr;
 }

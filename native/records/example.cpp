@@ -23,7 +23,20 @@ class Fields {
   bool done() const { return rest_.empty(); }
 
   // Reads the next field into the public members. Groups are passed over.
-  bool next() {
+  __attribute__((always_inline)) bool next() {
+    // Nearly every field is a short message with a small number.
+    const auto* head = reinterpret_cast<const uint8_t*>(rest_.data());
+    if (rest_.size() < 2 || (head[0] & 0x87) != kSized || head[0] < 8 || head[1] >= 0x80) {
+      return !done() && next_of_any_form();
+    }
+    number = head[0] >> 3;
+    wire = kSized;
+    rest_.remove_prefix(2);
+    content = take(head[1]);
+    return true;
+  }
+
+  __attribute__((noinline)) bool next_of_any_form() {
     for (size_t depth = 0; !done() || depth > 0;) {
       const uint64_t tag = varint();
       number = tag >> 3;

@@ -38,9 +38,12 @@ void Resampler::open(const Image& window, DType dtype, bool down_first) {
     kernels().arrange(across, window.channels);
   }
   pitch_ = (values_ * (bytes ? 1 : sizeof(float)) + Kernels::kOverrun + 63) / 64 * 64;
-  ring_ = ring_memory_.reserve(pitch_ * down.count);
+  size_t places = 1;  // a power of two, which spares a division for each tap
+  while (places < static_cast<size_t>(down.count)) places *= 2;
+  ring_ = ring_memory_.reserve(pitch_ * places);
   output_ = output_memory_.reserve(values_ * size_of(dtype));
-  held_.assign(down.count, -1);
+  held_.assign(places, -1);
+  prefetched_ = 0;
   rows_.resize(down.count);
 }
 
@@ -64,7 +67,7 @@ uint8_t* Resampler::row(int y) {
 }
 
 const uint8_t* Resampler::resampled_across(int y) {
-  const int place = y % down.count;
+  const size_t place = y & (held_.size() - 1);
   uint8_t* output = ring_ + place * pitch_;
   if (held_[place] != y) {
     held_[place] = y;
@@ -77,10 +80,20 @@ const uint8_t* Resampler::resampled_across(int y) {
   return output;
 }
 
+// A window's rows are too short for the CPU to learn that they are read in order.
+void Resampler::prefetch(int y) {
+  constexpr int kAhead = 2;
+  prefetched_ = y + 1;
+  if (y + kAhead >= window_.height) return;
+  const uint8_t* row = window_.row(y + kAhead);
+  for (size_t at = 0, size = window_.row_bytes(); at < size; at += 64) __builtin_prefetch(row + at);
+}
+
 // Rows near the end of borrowed memory come from a copy that the kernels may read past. Each
 // such row has its own place in it, as several can be in use at once.
 const uint8_t* Resampler::source_row(int y) {
   const uint8_t* row = window_.row(y);
+  if (y >= prefetched_) prefetch(y);
   if (static_cast<size_t>(window_.end - row) >= window_.row_bytes() + Kernels::kOverrun) return row;
   const size_t tail = window_.row_bytes() + Kernels::kOverrun;
   const size_t left = window_.end - row;

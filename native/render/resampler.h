@@ -25,14 +25,16 @@ class Resampler {
  private:
   const uint8_t* resampled_across(int y);
   const uint8_t* source_row(int y);
+  void prefetch(int y);
   void across_floats(int y, float* output);
   void down_floats(int y);
 
   Image window_;
   DType dtype_ = DType::u8;
   bool down_first_ = false;
-  size_t values_ = 0;  // in an output row
-  size_t pitch_ = 0;   // of the ring
+  int prefetched_ = 0;  // rows before this have asked for a later one
+  size_t values_ = 0;   // in an output row
+  size_t pitch_ = 0;    // of the ring
   Scratch ring_memory_, input_memory_, between_memory_, output_memory_;
   uint8_t* ring_ = nullptr;
   uint8_t* output_ = nullptr;

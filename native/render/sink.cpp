@@ -32,7 +32,8 @@ void Sink::write(int y, const uint8_t* pixels, int count, size_t stride) {
 void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {
   uint8_t* to = slot_.data + offset * (slot_.plane ? size_of(slot_.dtype) : slot_.pixel_bytes());
   if (!scaled_) return convert(pixels, shape_.dtype, to, slot_.dtype, width * shape_.channels);
-  const ScaledRow row{pixels, width, shape_.channels, scale_.data(), bias_.data(), slot_.plane};
+  const ScaledRow row{pixels,       width,       shape_.channels,    scale_.data(),
+                      bias_.data(), slot_.plane, slot_.bypass_caches};
   if (shape_.dtype == DType::u8 && slot_.dtype == DType::f32) {
     kernels().store_float(row, reinterpret_cast<float*>(to));
   } else if (shape_.dtype == DType::u8 && slot_.dtype == DType::f16) {
@@ -69,6 +70,11 @@ void Sink::store_scaled(uint8_t* to, const uint8_t* pixels, size_t width) {
               count * channels);
     }
   }
+}
+
+void Sink::close(double padding) {
+  pad(padding);
+  if (slot_.bypass_caches) kernels().flush();
 }
 
 void Sink::pad(double value) {

@@ -10,7 +10,8 @@ namespace batchfeed {
 // Memory for one frame. Channels are interleaved, or lie in planes.
 struct Slot : Shape {
   uint8_t* data = nullptr;
-  size_t plane = 0;  // elements from a channel to the next; 0 if they are interleaved
+  size_t plane = 0;            // elements from a channel to the next; 0 if they are interleaved
+  bool bypass_caches = false;  // it would have left them by the time it is read
 
   static Slot of(const Image& image) { return {image, image.data, 0}; }
 };
@@ -29,10 +30,12 @@ class Sink {
   // Stores rows y to y + count - 1, which lie `stride` bytes apart.
   void write(int y, const uint8_t* pixels, int count = 1, size_t stride = 0);
 
-  // Sets the part of the slot that the image does not cover.
-  void pad(double value);
+  // Sets the part of the slot that the image does not cover, and makes all visible to other
+  // threads.
+  void close(double padding);
 
  private:
+  void pad(double value);
   void store(size_t offset, const uint8_t* pixels, size_t width);
   void store_scaled(uint8_t* to, const uint8_t* pixels, size_t width);
 

@@ -5,6 +5,7 @@ They are always safe to delete. A cache folder that is damaged, full or read-onl
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import logging
@@ -27,9 +28,16 @@ _ALIGNMENT = 64
 
 
 def cache_folder() -> str:
+    get = os.environ.get
+    return get("BATCHFEED_CACHE") or _usual_folder(get("HOME"), get("XDG_CACHE_HOME"))
+
+
+@functools.lru_cache(maxsize=1)
+def _usual_folder(*variables: str | None) -> str:
+    """Every step asks, and finding out takes a sixth of the time of planning one."""
     import platformdirs
 
-    return os.environ.get("BATCHFEED_CACHE") or platformdirs.user_cache_dir("batchfeed")
+    return platformdirs.user_cache_dir("batchfeed")
 
 
 @contextmanager
