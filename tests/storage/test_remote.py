@@ -2,6 +2,8 @@
 
 import inspect
 import socket
+import sys
+import tempfile
 import threading
 import uuid
 from functools import partial
@@ -62,6 +64,17 @@ def test_any_file_system_also_mixed_with_local_files(photos, tmp_path):
     images = bf.sources.Images([f"{in_memory(photos)}/ant", photos / "bee"])
     files = sorted([*photos.glob("ant/*"), *photos.glob("bee/*")])
     assert [sample["image"].data for sample in images] == [path.read_bytes() for path in files]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files in memory")
+@pytest.mark.parametrize("trouble", ["full", "missing"])
+def test_remote_shards_need_no_room_on_the_disk(photos, tmp_path, monkeypatch, trouble):
+    bf.writers.write_shards(bf.open(photos), tmp_path, shards=2, compression="gzip")
+    if trouble == "full":
+        monkeypatch.setattr(tempfile, "NamedTemporaryFile", lambda **_: open("/dev/full", "wb"))  # noqa: SIM115
+    else:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert stream(bf.open(in_memory(tmp_path))) == stream(bf.open(photos))
 
 
 def test_a_remote_file_seeks_across_blocks(tmp_path):

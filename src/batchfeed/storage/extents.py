@@ -18,6 +18,7 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.storage import access, remote
 from batchfeed.storage.access import Access, Part
 from batchfeed.storage.remote import Causes
+from batchfeed.storage.scratch import temporary_copy
 from batchfeed.storage.urls import is_url
 
 
@@ -124,8 +125,6 @@ class Shards:
 
     def _inflated(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
         """The spans that hold the extents go into a temporary file, as small files of their own."""
-        import tempfile
-
         firsts, points, windows = self._arrays.values()
         points = points.reshape(-1, 3)
         spans: dict[tuple[int, int], Part] = {}
@@ -148,11 +147,9 @@ class Shards:
         number = {key: number for number, key in enumerate(spans)}
         files = np.array([number[key] for key in keys])
         offsets = extents.offsets - points[[low for low, _ in keys], 0]
-        with tempfile.NamedTemporaryFile(prefix="batchfeed-") as copy:
-            copy.write(packed.joined(executor.lane).data)
-            copy.flush()
+        with temporary_copy(lambda file: file.write(packed.joined(executor.lane).data)) as copy:
             starts = offsets_of([len(own) for own in tables])
-            shards = _native.Shards([copy.name] * len(spans), starts, table, windows)
+            shards = _native.Shards([copy] * len(spans), starts, table, windows)
             blobs, faults = shards.read(executor.lane, files, offsets, extents.lengths)
         unread = {row: failed[file] for row, file in enumerate(files.tolist()) if file in failed}
         return blobs, native_causes(faults) | unread

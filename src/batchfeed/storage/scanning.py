@@ -11,6 +11,7 @@ from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage import access, remote
 from batchfeed.storage.extents import Restarts
+from batchfeed.storage.scratch import temporary_copy
 from batchfeed.storage.urls import is_url
 
 _SCANNERS = 16  # threads; on plain files they mostly wait for the disk
@@ -35,7 +36,6 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
 
     A remote file is copied to a temporary one for this, and that is deleted at once.
     """
-    import tempfile
     from concurrent.futures import ThreadPoolExecutor, wait
 
     scans, lane = [_native.Scan(path, framing) for path in paths], _native.Lane(None, 0)
@@ -44,9 +44,8 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
     def scan(number: int) -> Entries:
         if not is_url(paths[number]):
             return entries(number)
-        with tempfile.NamedTemporaryFile(prefix="batchfeed-") as file:
-            remote.copy(view, paths[number], file, lane)
-            scans[number] = _native.Scan(file.name, framing)
+        with temporary_copy(lambda file: remote.copy(view, paths[number], file, lane)) as copy:
+            scans[number] = _native.Scan(copy, framing)
             return entries(number)
 
     def entries(number: int) -> Entries:
