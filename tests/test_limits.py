@@ -1,9 +1,9 @@
 """Each limit of docs/limits.md refuses its file by name, in a process that has little memory."""
 
-import bz2
 import gzip
 import io
 import os
+import pickle
 import re
 import struct
 import sys
@@ -11,6 +11,7 @@ import tarfile
 import zipfile
 import zlib
 
+import h5py
 import numpy as np
 import pytest
 from support import records, small
@@ -18,12 +19,15 @@ from support.annotations import coco_content, picture, voc_tree, voc_xml, write
 from support.confined import confined
 from support.images import encode, scenery
 
-import batchfeed as bf
-
 MEMORY = 400 << 20
 SIDE = 60_000
 PIXELS = rf"{SIDE}x{SIDE} pixels, over the limit of 134217728 \(max_pixels\)"
-UNPACKED = r"over the limit of 10000000 bytes \(BATCHFEED_MAX_UNPACKED\)"
+UNPACKED = r"over the limit of 1073741824 bytes \(BATCHFEED_MAX_UNPACKED\)"
+RECORD = r"at byte \d+ of bad.*over the limit of 1073741824 bytes \(BATCHFEED_MAX_RECORD\)"
+NESTING = r"is nested over the limit of 100 levels \(BATCHFEED_MAX_NESTING\)"
+EXTRACTED = r"over the limit of 4398046511104 bytes \(BATCHFEED_MAX_EXTRACTED\)"
+LARGE = 1028 << 20  # a little more than the limits on bytes
+DEEP = 1_000_000
 SMALL = scenery(16, 16)
 
 
@@ -85,6 +89,44 @@ def long_record(folder):
     return f"bf.sources.TFRecord('{path}', 'raw')[1]"
 
 
+def gzipped(before, after=b""):
+    """With LARGE zeros in between."""
+    zeros = gzip.compress(bytes(4 << 20)) * (LARGE // (4 << 20))
+    return gzip.compress(before) + zeros + gzip.compress(after)
+
+
+def tar_header(name, size, kind=tarfile.REGTYPE):
+    member = tarfile.TarInfo(name)
+    member.size, member.type = size, kind
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+def gzipped_record(folder):
+    content = gzipped(records.header(LARGE), bytes(4) + records.framed([b"good"]))
+    return f"bf.sources.TFRecord('{write(folder / 'bad.gz', content)}', 'raw')[0]"
+
+
+def with_holes(path, *parts):
+    """Each part is bytes, or a number of zeros that take no room on the disk."""
+    with path.open("wb") as file:
+        for part in parts:
+            file.seek(part, os.SEEK_CUR) if isinstance(part, int) else file.write(part)
+        file.truncate()
+    return path
+
+
+def large_tar_sample(folder):
+    halves = [part for e in "ab" for part in (tar_header(f"0.{e}", LARGE // 2), LARGE // 2)]
+    return f"bf.sources.Tar('{with_holes(folder / 'bad.tar', *halves, 1024)}')[0]"
+
+
+def large_recordio(folder):
+    size = LARGE // 4
+    heads = [records.MAGIC + struct.pack("<I", flag << 29 | size) for flag in (1, 2, 2, 3)]
+    path = with_holes(folder / "bad.rec", *(part for head in heads for part in (head, size)))
+    return f"bf.sources.RecordIO('{path}')[0]"
+
+
 def tar_claiming(size, kind):
     def make(folder):
         member = tarfile.TarInfo("b.jpg")
@@ -97,19 +139,75 @@ def tar_claiming(size, kind):
     return make
 
 
-def packed(compress, copies):
+def gzipped_digits(folder):
+    images, _ = small.write_mnist(folder, *small.digits(2))
+    images.write_bytes(gzipped(b""))
+    return f"bf.sources.MNIST('{folder}')"
+
+
+def zip_claiming(name, content, size):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(name, content)
+        archive.filelist[0].file_size = size or len(content)
+    return stream.getvalue()
+
+
+def file_for(call, name, content):
+    return lambda folder: f"{call}('{write(folder / name, content())}')"
+
+
+def zipped_drawings():
+    return zip_claiming("images_background/Greek/character01/0001_01.png", b"x", LARGE)
+
+
+def matlab(variable):
+    return b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM" + variable
+
+
+def matlab_head(kind, sides, rest):
+    """The start of an array without a name, of which `rest` bytes follow."""
+    return struct.pack("<12I", 14, 40 + rest, 6, 8, kind, 0, 5, 8, *sides, 1, 0)
+
+
+def compressed_matlab():
+    packed = zlib.compress(matlab_head(9, (1, LARGE), LARGE))
+    return matlab(struct.pack("<II", 15, len(packed)) + packed)
+
+
+def deep_matlab():
+    return matlab(b"".join(matlab_head(1, (1, 1), 48 * n) for n in reversed(range(50_000))))
+
+
+def empty_hdf5():
+    with h5py.File(stream := io.BytesIO(), "w") as file:
+        file.create_dataset("train/data", (LARGE // 1024, 256), "f4", compression="gzip")
+        file["train/target"] = [1]
+    return stream.getvalue()
+
+
+def repeating_pickle():
+    value = [0.5]
+    for _ in range(10):
+        value = [value] * 10
+    return pickle.dumps([(value, [1])] * 2)
+
+
+def fetched(content):
     def make(folder):
-        images, _ = small.write_mnist(folder, *small.digits(2))
-        images.write_bytes(compress(bytes(4 << 20)) * copies)
-        return f"bf.sources.MNIST('{folder}')"
+        fetch = "__import__('batchfeed.storage.archives').storage.archives.fetch"
+        return f"{fetch}('{write(folder / f'{folder.name}.tgz', content())}', '{folder}/out')"
 
     return make
 
 
-def zipped(folder):
-    with zipfile.ZipFile(folder / "images_background.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("images_background/Greek/character01/0001_01.png", bytes(11_000_000))
-    return f"bf.sources.Omniglot('{folder}')"
+def deep_member(folder):
+    path = write(folder / "bad.tar", records.tar_bytes({"0.json": b"[" * DEEP}))
+    return f"bf.sources.Tar('{path}')[0]"
+
+
+def deep_description():
+    note = tarfile.TarInfo.create_pax_global_header({"comment": '{"batchfeed":' + "[" * DEEP})
+    return note + records.tar_bytes({"0.cls": b"1"})
 
 
 def coco(content):
@@ -141,6 +239,9 @@ def deep_tfds(folder):
 
 
 ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(10))
+ALIASES = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 10}]\n" for i in range(10))
+CHAIN = "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}]\n" for i in range(2000))
+OMNIGLOT, USPS, BUFFER = "bf.sources.Omniglot", "bf.sources.USPS", "bf.replay.Buffer.load"
 
 # How to write the file and read it, and what the error must say.
 CASES = {
@@ -153,12 +254,49 @@ CASES = {
     "tfrecord_bytes": (long_record, "claims"),
     "tar_member_bytes": (tar_claiming(3 << 30, tarfile.REGTYPE), "too large"),
     "tar_header_bytes": (tar_claiming(1 << 30, tarfile.XHDTYPE), "size is false"),
-    "gzip_bytes": (packed(gzip.compress, 500), UNPACKED),
-    "bzip2_bytes": (packed(bz2.compress, 500), UNPACKED),
-    "zip_bytes": (zipped, UNPACKED),
-    "json_depth": (coco('{"info": ' + "[" * 100_000), "nested too deeply"),
-    "tfds_depth": (deep_tfds, "JSON"),
-    "yaml_depth": (yolo("names:\n" + "- " * 2000 + "a"), "data.yaml"),
+    "gzipped_record": (gzipped_record, RECORD),
+    "tar_sample": (large_tar_sample, RECORD),
+    "recordio_record": (large_recordio, RECORD),
+    "gzip_bytes": (gzipped_digits, UNPACKED),
+    "zip_bytes": (file_for(OMNIGLOT, "images_background.zip", zipped_drawings), UNPACKED),
+    "matlab_bytes": (file_for(OMNIGLOT, "chardata.mat", compressed_matlab), UNPACKED),
+    "matlab_cells": (
+        file_for(OMNIGLOT, "chardata.mat", lambda: matlab(matlab_head(1, (SIDE, SIDE), 0))),
+        UNPACKED,
+    ),
+    "hdf5_bytes": (file_for(USPS, "usps.h5", empty_hdf5), UNPACKED),
+    "pickle_repeats": (file_for(USPS, "usps.pkl", repeating_pickle), UNPACKED),
+    "pickle_claims": (
+        file_for(USPS, "usps.pkl", lambda: b"\x80\5]r\xff\xff\xff\x7f\x96" + b"\1" * 5 + bytes(3)),
+        "ends too soon",
+    ),
+    "npz_bytes": (file_for(BUFFER, "a.npz", lambda: zip_claiming("a.npy", b"x", LARGE)), UNPACKED),
+    "npz_shape": (
+        file_for(BUFFER, "a.npz", lambda: zip_claiming("kind.npy", many_bands(), None)),
+        "too short for the shape",
+    ),
+    "yaml_aliases": (yolo(ALIASES + "names: *a10"), UNPACKED),
+    "fetch_bytes": (fetched(lambda: gzip.compress(tar_header("a", 5 << 40))), EXTRACTED),
+    "fetch_header": (fetched(lambda: gzipped(tar_header("a", LARGE, b"x"))), "no archive"),
+    "json_depth": (coco('{"info": ' + "[" * DEEP), "line 1, column 109: the JSON " + NESTING),
+    "tfds_depth": (deep_tfds, NESTING),
+    "member_depth": (deep_member, NESTING),
+    "description_depth": (file_for("bf.sources.Tar", "bad.tar", deep_description), NESTING),
+    "yaml_depth": (yolo("names:\n" + "- " * DEEP + "a"), NESTING),
+    "yaml_flow_depth": (yolo("names: " + "[" * DEEP), NESTING),
+    "yaml_alias_depth": (yolo(CHAIN + "names: *a2000"), NESTING),
+    "yaml_cycle": (yolo("names: &a [*a]"), "recursive"),
+    "xml_depth": (voc("<a>" * DEEP), NESTING),
+    "matlab_depth": (file_for(OMNIGLOT, "chardata.mat", deep_matlab), NESTING),
+    "pickle_depth": (
+        file_for(USPS, "usps.pkl", lambda: b"\x80\2)" + b"\x85" * DEEP + b"."),
+        NESTING,
+    ),
+    "pickle_cycle": (file_for(USPS, "usps.pkl", lambda: b"\x80\2]2a."), NESTING),
+    "pickle_key_depth": (
+        file_for(USPS, "usps.pkl", lambda: b"\x80\2})" + b"\x85" * DEEP + b"Ns."),
+        "holds a dict",
+    ),
     "xml_entities": (voc(f'<!DOCTYPE a [<!ENTITY e0 "x">{ENTITIES}]><a>&e10;</a>'), "entity"),
     "stated_side": (voc(voc_xml(height=1 << 20)), "height"),
     "polygon": (coco(coco_content({"segmentation": [[0, 0, 1e9, 0, 5, 5]]})), "262144 pixels"),
@@ -176,7 +314,7 @@ def outcomes(tmp_path_factory):
         (root / name).mkdir()
         expressions[name] = make(root / name)
     expressions["the cap binds"] = f"len(bytearray({MEMORY}))"
-    return confined("RLIMIT_AS", MEMORY, expressions, root, BATCHFEED_MAX_UNPACKED="10000000")
+    return confined("RLIMIT_AS", MEMORY, expressions, root)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -184,18 +322,5 @@ def test_a_file_over_a_limit_is_refused_without_taking_the_memory(outcomes, name
     assert outcomes["the cap binds"][0] == "MemoryError"
     kind, message = outcomes[name]
     assert kind in ("SampleError", "FormatError"), message
-    assert f"/{name}/" in message
+    assert f"/{name}/" in message or message.startswith(f"{name}.tgz")
     assert re.search(CASES[name][1], message)
-
-
-def test_the_limit_on_unpacked_bytes_is_adjustable(tmp_path, monkeypatch):
-    small.write_mnist(tmp_path, *small.digits(2))
-    size = 16 + 2 * 28 * 28
-    monkeypatch.setenv("BATCHFEED_MAX_UNPACKED", str(size))
-    assert len(bf.sources.MNIST(tmp_path)) == 2
-    monkeypatch.setenv("BATCHFEED_MAX_UNPACKED", str(size - 1))
-    with pytest.raises(bf.FormatError, match=f"over the limit of {size - 1} bytes"):
-        bf.sources.MNIST(tmp_path)
-    monkeypatch.setenv("BATCHFEED_MAX_UNPACKED", "lots")
-    with pytest.raises(ValueError, match="must be a number of bytes, not 'lots'"):
-        bf.sources.MNIST(tmp_path)

@@ -6,9 +6,11 @@ import shutil
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
-from support.records import tar_bytes
+from support.commands import complaint
+from support.records import put, tar_bytes
 from support.small import publisher
 
 from batchfeed.cli import main
@@ -62,6 +64,38 @@ def test_ranks_download_once_and_again_only_if_the_content_is_gone(site, tmp_pat
     fetch(site, "a.tar", body, tmp_path, "--json")
     report = {"folder": str(tmp_path), "files": 1, "names": ["kit"], "was_there": False}
     assert json.loads(capsys.readouterr().out) == report
+
+
+THOUSAND_BYTES = {
+    "a.tgz": gzip.compress(tar_bytes({"a": bytes(600), "b": bytes(400)})),
+    "a.zip": zipped({"a": bytes(600), "b": bytes(400)}),
+    "links.tar": tar_bytes({"a": bytes(500)} | special("b", tarfile.LNKTYPE, "a")),
+}
+
+
+@pytest.mark.parametrize("name", THOUSAND_BYTES)
+def test_the_limit_on_extracted_bytes(tmp_path, monkeypatch, capsys, name):
+    archive, folder = put(tmp_path / name, THOUSAND_BYTES[name]), tmp_path / "data"
+    monkeypatch.setenv("BATCHFEED_MAX_EXTRACTED", "999")
+    reason = f"{name} unpacks to over the limit of 999 bytes (BATCHFEED_MAX_EXTRACTED)"
+    assert reason in complaint(capsys, "fetch", archive, folder)
+    assert content(folder) == {}
+    monkeypatch.setenv("BATCHFEED_MAX_EXTRACTED", "1000")
+    monkeypatch.setenv("BATCHFEED_MAX_UNPACKED", "1")  # which is about memory
+    assert main(["fetch", str(archive), str(folder)]) == 0
+    assert sum(map(len, content(folder).values())) == 1000
+
+
+def test_a_member_that_the_disk_has_no_room_for_is_not_begun(tmp_path, monkeypatch, capsys):
+    archive, folder = put(tmp_path / "a.tar", tar_bytes({"a": bytes(600)})), tmp_path / "data"
+    disk = SimpleNamespace(total=10**9, free=599)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    assert "a.tar needs 600 more bytes, and the disk has 599" in complaint(
+        capsys, "fetch", archive, folder
+    )
+    assert content(folder) == {}
+    disk.total = disk.free = 0  # as on a mount that does not know its size
+    assert main(["fetch", str(archive), str(folder)]) == 0
 
 
 def test_other_files_and_shards_are_kept_whole(site, tmp_path):

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import io
-
 import numpy as np
 
-from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
+from batchfeed.formats.matlab import load_variables
 
 _SIDE = 28
 _PREFIXES = {"train": "", "test": "test"}
@@ -16,12 +14,8 @@ _PREFIXES = {"train": "", "test": "test"}
 
 def read_chardata(data: bytes, path: str) -> dict[str, tuple[Array, Array]]:
     """For each split: images (N, 28, 28), and (N, 2) numbers from 1 of alphabet and character."""
-    scipy_io = checks.optional_module("scipy.io", "matlab", f"reading {path}")
-    try:
-        # MATLAB may store doubles as smaller integers; mat_dtype makes them doubles again.
-        variables = scipy_io.loadmat(io.BytesIO(data), mat_dtype=True)
-    except Exception as error:  # a damaged file can raise nearly anything
-        raise FormatError(f"{path} is not a whole MATLAB file up to version 7: {error}") from error
+    # MATLAB may store doubles as smaller integers; mat_dtype makes them doubles again.
+    variables = load_variables(data, path, mat_dtype=True)
     splits = {}
     for split, prefix in _PREFIXES.items():
         names = [prefix + name for name in ("data", "target", "targetchar")]

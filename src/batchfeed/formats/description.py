@@ -9,7 +9,9 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from batchfeed.core import limits
 from batchfeed.core.errors import FormatError
+from batchfeed.formats.json_text import parse_json
 
 VERSION = 1
 _START = '{"batchfeed":'
@@ -23,9 +25,10 @@ def loads(text: str, path: str) -> dict[str, Any]:
     """Nothing, if `text` is somebody else's comment."""
     if not text.startswith(_START):
         return {}
+    nesting = limits.nesting()
     try:
-        description: dict[str, Any] = json.loads(text)
-    except ValueError as error:
+        description: dict[str, Any] = parse_json(text, nesting)
+    except (ValueError, FormatError) as error:
         raise FormatError(f"the description in {path} is damaged: {error}") from None
     if description["batchfeed"] != VERSION:
         raise FormatError(

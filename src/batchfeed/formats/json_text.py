@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from batchfeed.core import limits
 from batchfeed.core.errors import FormatError
+from batchfeed.core.limits import Limit
 from batchfeed.core.progress import progress
+from batchfeed.formats.json_depth import too_deep_at
 from batchfeed.storage.files import read_text
 
 _SPACE = re.compile(r"\s*")
@@ -27,7 +30,10 @@ class JsonReader:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._text = read_text(path)
+        self._nesting, text = limits.nesting(), read_text(path)
+        # The text is cut where it gets too deep, so that an earlier mistake is reported first.
+        self._cut = too_deep_at(text, self._nesting.most)
+        self._text = text[: self._cut]
         self._at = 0
         self._decode = json.JSONDecoder().raw_decode
 
@@ -45,8 +51,10 @@ class JsonReader:
         except json.JSONDecodeError as error:
             self._at = error.pos
             raise self._error(error.msg.removesuffix(" at").lower()) from None
-        except (RecursionError, ValueError):
-            raise self._error("a value is nested too deeply, or has too many digits") from None
+        except RecursionError:
+            raise self._error(limits.BEYOND_PYTHON) from None
+        except ValueError:
+            raise self._error("a number has too many digits") from None
         return value
 
     def keys(self) -> Iterator[str]:
@@ -81,7 +89,7 @@ class JsonReader:
             catch_up()
 
     def finish(self) -> None:
-        if self.peek():
+        if self.peek() or self._cut is not None:
             raise self._error("more text follows the end of the JSON")
         self._text = ""
 
@@ -103,9 +111,12 @@ class JsonReader:
     def _error(self, reason: str) -> FormatError:
         line = self._text.count("\n", 0, self._at) + 1
         column = self._at - self._text.rfind("\n", 0, self._at)
+        place = f"{self.path}, line {line}, column {column}"
+        if self._at == self._cut:
+            return self._nesting.excess(f"{place}: the JSON is nested")
         if self._at >= len(self._text):
             reason += ", but the file ends"
-        return FormatError(f"{self.path}, line {line}, column {column}: bad JSON: {reason}")
+        return FormatError(f"{place}: bad JSON: {reason}")
 
 
 def read_json(path: str) -> Any:
@@ -113,6 +124,18 @@ def read_json(path: str) -> Any:
     value = reader.value()
     reader.finish()
     return value
+
+
+def parse_json(content: str | bytes, nesting: Limit) -> Any:
+    """JSON that is no file of its own. Raises ValueError or FormatError, which name no place."""
+    if isinstance(content, bytes):
+        content = content.decode(json.detect_encoding(content), "surrogatepass")
+    if too_deep_at(content, nesting.most) is not None:
+        raise nesting.excess("the JSON is nested")
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise FormatError(limits.BEYOND_PYTHON) from None
 
 
 def member(entry: Any, name: str) -> Any:

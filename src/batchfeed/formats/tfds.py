@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import numpy as np
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
+from batchfeed.formats.json_text import read_json
 from batchfeed.storage import listing, urls
 from batchfeed.storage.files import read_text
 from batchfeed.storage.listing import Path
@@ -23,13 +23,6 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 _PART = re.compile(r"([\w-]+)(?:\[([^\[\]]*)\])?")
 _BOUND = re.compile(r"(-?[0-9][0-9_]*(?:\.[0-9]+)?)(%|shard)?")
-
-
-def read_json(path: str) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is not valid JSON: {error}") from None
 
 
 def versions_in(folder: str) -> list[str]:
@@ -210,7 +203,7 @@ def described_features(folder: str) -> list[Described] | None:
         return None
     try:
         return list(_leaves(read_json(path), "", 0))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(f"{path} does not describe TFDS features: {error!r}") from None
 
 

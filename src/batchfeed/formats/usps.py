@@ -7,10 +7,11 @@ import io
 import math
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from batchfeed.core import checks
+from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError, warn
 from batchfeed.core.types import Array
 from batchfeed.formats.pickles import load_arrays
@@ -38,13 +39,22 @@ def read_usps(path: str, split: str) -> tuple[Array, Array]:
 
 def _from_hdf5(data: bytes, path: str, split: str) -> tuple[Array, Array]:
     h5py = checks.optional_module("h5py", "hdf5", f"reading {path}")
+    limit = limits.unpacked()
     try:
         with h5py.File(io.BytesIO(data)) as file:
-            return np.asarray(file[f"{split}/data"]), np.asarray(file[f"{split}/target"])
-    except KeyError as error:
+            images, labels = file[f"{split}/data"], file[f"{split}/target"]
+            limit.check(_claimed_bytes(images) + _claimed_bytes(labels), f"{path} unpacks to")
+            return np.asarray(images), np.asarray(labels)
+    except (AttributeError, KeyError) as error:
         raise FormatError(f"{path} lacks {split}/data or {split}/target") from error
     except (OSError, RuntimeError, ValueError) as error:
         raise FormatError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _claimed_bytes(dataset: Any) -> int:
+    """A chunk is unpacked whole, and may be larger than its array."""
+    items = max(math.prod(dataset.shape or ()), math.prod(dataset.chunks or ()))
+    return int(items * dataset.dtype.itemsize)
 
 
 def _from_pickle(data: bytes, path: str, split: str) -> tuple[Array, Array]:

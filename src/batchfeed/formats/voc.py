@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchfeed.core import limits
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError
 from batchfeed.core.progress import progress
@@ -47,7 +48,7 @@ class Annotation(NamedTuple):
 class _Element:
     tag: str
     line: int
-    text: str = ""
+    texts: list[str] = field(default_factory=list)
     children: list[_Element] = field(default_factory=list)
 
     def child(self, tag: str) -> _Element | None:
@@ -55,7 +56,7 @@ class _Element:
 
     def value(self, tag: str) -> str:
         child = self.child(tag)
-        return "" if child is None else child.text.strip()
+        return "" if child is None else "".join(child.texts).strip()
 
 
 def _xml_text(path: str) -> str:
@@ -77,15 +78,18 @@ def _parse_xml(path: str) -> _Element:
     from xml.parsers import expat
 
     parser, stack = expat.ParserCreate(), [_Element("", 0)]
+    nesting = limits.nesting()
 
     def start(tag: str, attributes: Any) -> None:
+        if len(stack) > nesting.most:
+            raise nesting.excess(f"{path}, line {parser.CurrentLineNumber}: the XML is nested")
         element = _Element(tag.rpartition(":")[2].lower(), parser.CurrentLineNumber)
         stack[-1].children.append(element)
         stack.append(element)
 
     def text(data: str) -> None:
         if not stack[-1].children:
-            stack[-1].text += data
+            stack[-1].texts.append(data)
 
     def refuse_entity(name: str, *details: Any) -> None:
         raise FormatError(

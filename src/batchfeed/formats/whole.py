@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import io
-import os
 import zlib
+from collections.abc import Callable, Iterator
 
+from batchfeed.core import limits
 from batchfeed.core.errors import FormatError
 from batchfeed.storage.files import read_bytes
 
-_LIMIT_NAME, _DEFAULT_LIMIT = "BATCHFEED_MAX_UNPACKED", 1 << 30
-
-
-def check_unpacked_size(path: str, size: int) -> None:
-    """Refuse a compressed file whose content, which is to be held in memory, is too large."""
-    limit = os.environ.get(_LIMIT_NAME) or str(_DEFAULT_LIMIT)
-    if not limit.isdecimal():
-        raise ValueError(f"{_LIMIT_NAME} must be a number of bytes, not {limit!r}")
-    if size > int(limit):
-        raise FormatError(f"{path} unpacks to over the limit of {limit} bytes ({_LIMIT_NAME})")
+_HELD = 64 << 20  # larger content is measured before it is kept, so refusing it takes no memory
 
 
 def read_unpacked(path: str) -> bytes:
@@ -27,23 +19,30 @@ def read_unpacked(path: str) -> bytes:
 
     data = read_bytes(path)
     if data.startswith(b"\x1f\x8b"):
-        data = _unpacked(path, gzip.open(io.BytesIO(data)))  # noqa: SIM115
+        data = _unpacked(path, data, gzip.open)
     elif data.startswith(b"BZh"):
-        data = _unpacked(path, bz2.open(io.BytesIO(data)))  # noqa: SIM115
+        data = _unpacked(path, data, bz2.open)
     if not data:
         raise FormatError(f"{path} is empty")
     return data
 
 
-def _unpacked(path: str, stream: io.BufferedIOBase) -> bytes:
-    content = io.BytesIO()
-    with stream:
-        while True:
-            try:
-                piece = stream.read(1 << 20)
-            except (EOFError, OSError, ValueError, zlib.error) as error:
-                raise FormatError(f"{path} is cut short or damaged: {error}") from error
-            if not piece:
-                return content.getvalue()
-            check_unpacked_size(path, content.tell() + len(piece))
+def _unpacked(path: str, data: bytes, opener: Callable[[io.BytesIO], io.BufferedIOBase]) -> bytes:
+    limit, content, size = limits.unpacked(), io.BytesIO(), 0
+    for piece in _pieces(path, opener(io.BytesIO(data))):
+        limit.check(size := size + len(piece), f"{path} unpacks to")
+        if size <= _HELD:
             content.write(piece)
+    if size > _HELD:
+        content.seek(0)
+        content.writelines(_pieces(path, opener(io.BytesIO(data))))
+    return content.getvalue()
+
+
+def _pieces(path: str, stream: io.BufferedIOBase) -> Iterator[bytes]:
+    try:
+        with stream:
+            while piece := stream.read(1 << 20):
+                yield piece
+    except (EOFError, OSError, ValueError, zlib.error) as error:
+        raise FormatError(f"{path} is cut short or damaged: {error}") from error

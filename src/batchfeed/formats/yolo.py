@@ -15,7 +15,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array
 from batchfeed.formats import values
-from batchfeed.storage.files import read_text
+from batchfeed.formats.yaml_text import read_yaml
 
 MAX_CLASSES = 1 << 20
 _REACH = 2  # coordinates are fractions of the image, and may overshoot a little
@@ -33,15 +33,7 @@ class Config:
 
 
 def read_config(path: str) -> Config:
-    import yaml
-
-    try:
-        # This loader builds nothing but strings, lists and dicts, so a class "no" keeps its name.
-        content = yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}, column {mark.column + 1}" if mark else path
-        raise FormatError(f"{place}: bad YAML: {getattr(error, 'problem', error)}") from None
+    content = read_yaml(path)
     try:
         if not isinstance(content, dict):
             raise FormatError("expected entries such as 'train' and 'names'")

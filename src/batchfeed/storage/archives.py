@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import lzma
@@ -17,6 +18,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
+from batchfeed.core import limits
 from batchfeed.core.errors import DownloadError, FormatError
 from batchfeed.core.progress import progress
 from batchfeed.storage import access, listing, remote, urls
@@ -26,6 +28,9 @@ from batchfeed.storage.download import download
 _RECORDS = ".batchfeed-fetch"
 _VERSION = 1  # of the records
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_EXTENDING = (b"x", b"X", b"g", b"L", b"K")  # the types of tar headers that extend another
+_LARGEST_EXTENSION = 16 << 20
+_LONGEST_PATH = 4096
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
 
 
@@ -39,7 +44,35 @@ class _Member(NamedTuple):
     name: str
     kind: str  # "folder", "file", "link", "hard link" or "special file"
     target: str
+    size: int  # as stated; no more than this is ever read
     open: Callable[[], IO[bytes] | None]
+
+
+class _TarInfo(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """The hook that tarfile has for subclasses. It reads an extended header whole."""
+        if self.type in _EXTENDING and self.size > _LARGEST_EXTENSION:
+            raise tarfile.ReadError(f"an extended header claims {self.size} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+class _Room:
+    """What an archive may still write: within the limit, and within the disk's free space."""
+
+    def __init__(self, folder: str, archive: str) -> None:
+        self._folder, self._archive = folder, archive
+        self._limit, self._taken, self._free = limits.extracted(), 0, 0
+
+    def take(self, size: int) -> None:
+        self._taken += size
+        self._limit.check(self._taken, f"{self._archive} unpacks to")
+        if size > self._free:  # the disk is asked again only when its last answer is used up
+            disk = shutil.disk_usage(self._folder)
+            self._free = disk.free if disk.total else self._limit.most  # some mounts do not tell
+        if size > self._free:
+            reason = f"{self._archive} needs {size} more bytes, and the disk has {self._free} free"
+            raise OSError(errno.ENOSPC, reason)
+        self._free -= size
 
 
 def fetch(
@@ -117,19 +150,27 @@ def _obtain(url: str, path: str, options: Mapping[str, Any] | None) -> str:
 def _members_of(path: str) -> Iterator[_Member] | None:
     """A name decides where it can: `.npz` and `.xlsx` files are zip files too."""
     is_nameless = "." not in os.path.basename(path)
-    if listing.has_extension(path, _TARS) or (is_nameless and tarfile.is_tarfile(path)):
+    if listing.has_extension(path, _TARS) or (is_nameless and _is_tar(path)):
         return _tar_members(path)
     if listing.has_extension(path, (".zip",)) or (is_nameless and zipfile.is_zipfile(path)):
         return _zip_members(path)
     return None
 
 
+def _is_tar(path: str) -> bool:
+    with suppress(tarfile.TarError), tarfile.open(path, tarinfo=_TarInfo):
+        return True
+    return False
+
+
 def _tar_members(path: str) -> Iterator[_Member]:
     kinds = {tarfile.DIRTYPE: "folder", tarfile.SYMTYPE: "link", tarfile.LNKTYPE: "hard link"}
-    with tarfile.open(path) as archive:
+    with tarfile.open(path, tarinfo=_TarInfo) as archive:
         for info in archive:
             kind = "file" if info.isfile() else kinds.get(info.type, "special file")
-            yield _Member(info.name, kind, info.linkname, partial(archive.extractfile, info))
+            yield _Member(
+                info.name, kind, info.linkname, info.size, partial(archive.extractfile, info)
+            )
         # tarfile takes a cut or a damaged header for the end, and skips gzip's checksum.
         content: Any = archive.fileobj
         content.seek(archive.offset)
@@ -145,8 +186,11 @@ def _zip_members(path: str) -> Iterator[_Member]:
             name = info.filename.replace("\\", "/")
             is_link = stat.S_ISLNK(info.external_attr >> 16)
             kind = "folder" if name.endswith("/") else "link" if is_link else "file"
-            target = os.fsdecode(archive.read(info)) if is_link else ""
-            yield _Member(name, kind, target, partial(archive.open, info))
+            target = ""
+            if is_link:
+                with archive.open(info) as link:
+                    target = os.fsdecode(link.read(_LONGEST_PATH))
+            yield _Member(name, kind, target, info.file_size, partial(archive.open, info))
 
 
 def _unpack(members: Iterator[_Member], root: str, archive: str) -> None:
@@ -161,6 +205,7 @@ def _unpack(members: Iterator[_Member], root: str, archive: str) -> None:
         return path
 
     links: dict[str, _Member] = {}
+    room = _Room(root, archive)
     try:
         with progress(None, f"files of {archive}") as advance:
             for member in members:
@@ -173,9 +218,12 @@ def _unpack(members: Iterator[_Member], root: str, archive: str) -> None:
                 if member.kind == "link":
                     links[path] = member
                 elif member.kind == "hard link":
-                    shutil.copyfile(inside(os.path.join(root, member.target), member.name), path)
+                    original = inside(os.path.join(root, member.target), member.name)
+                    room.take(os.path.getsize(original))
+                    shutil.copyfile(original, path)
                 elif member.kind == "file" and (content := member.open()):
                     with content, open(path, "wb") as file:
+                        room.take(member.size)
                         shutil.copyfileobj(content, file, 1 << 20)
                 advance(1)
     except (*_DAMAGE, OSError) as error:

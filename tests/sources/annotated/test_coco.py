@@ -200,7 +200,7 @@ def second(**annotation):
         (json.dumps(CLEAN)[:-1], ", line 1, column .*but the file ends"),
         (json.dumps(CLEAN) + "\n{}", ", line 2, column 1: bad JSON: more text follows"),
         ("", ", line 1, column 1"),
-        ('{"info": ' + "[" * 100_000, ", line 1, column 10: .*nested too deeply"),
+        ('{"info": ' + "[" * 100_000, ", line 1, column 109: .*over the limit of 100 levels"),
         ([{"image_id": 1}], " holds a list, as COCO results do"),
         ({"name": "x"}, r" lists no 'images'; it has the keys \['name'\]"),
         ({"images": CLEAN["images"] * 2}, r", images\[1\]: images\[0\] has the same id, 10"),

@@ -54,7 +54,7 @@ def test_faults_in_the_lists(published):
     with pytest.raises(FileNotFoundError, match=r"train_list\.mat, entry 2: .*a_3"):
         StanfordDogs(published, "train")
     write(published / "test_list.mat", "version https://git-lfs")
-    with pytest.raises(bf.FormatError, match=r"test_list\.mat is not a MATLAB file"):
+    with pytest.raises(bf.FormatError, match=r"test_list\.mat is not a whole MATLAB file"):
         StanfordDogs(published, "test")
 
 

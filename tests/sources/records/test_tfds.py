@@ -90,7 +90,7 @@ def test_a_shard_cut_between_records_keeps_the_others_in_place(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("dataset_info.json", "{", "not valid JSON"),
+        ("dataset_info.json", "{", "column 2: bad JSON"),
         ("dataset_info.json", "[]", "does not describe"),
         ("dataset_info.json", '{"name": "a", "fileFormat": "array_record"}', "array_record"),
         ("features.json", "{}", "does not describe"),

@@ -14,6 +14,7 @@ from batchfeed.core.columns import Ragged, Strings
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
 from batchfeed.formats import values
+from batchfeed.formats.matlab import load_variables
 from batchfeed.sources.annotated import naming
 from batchfeed.sources.annotated.base import Annotated, Options
 from batchfeed.sources.annotated.finding import Folder, Stems, files_at, spellings, stem
@@ -27,7 +28,7 @@ from batchfeed.sources.annotated.xml_files import (
 from batchfeed.sources.base import Source
 from batchfeed.sources.look import Look
 from batchfeed.storage import listing
-from batchfeed.storage.files import open_binary
+from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
 
 _BREED_FOLDER = re.compile(r"n\d{8}-(.+)")
@@ -125,17 +126,15 @@ def _split(root: Folder, split: str | None, files: Stems) -> tuple[Integers, dic
 
 
 def _matlab_split(path: str, files: Stems) -> tuple[Integers, dict[str, int]]:
-    scipy_io = checks.optional_module("scipy.io", "matlab", f"Reading {path}")
-    with open_binary(path) as file:
-        try:
-            content = scipy_io.loadmat(file, squeeze_me=True)
-            names = [values.with_slashes(str(n).strip()) for n in np.ravel(content["file_list"])]
-            labels = np.ravel(content["labels"]).astype(np.int64).tolist()
-            numbers = dict(zip(map(os.path.dirname, names), labels, strict=True))
-        except Exception as error:  # SciPy raises many kinds for a damaged file
-            raise FormatError(
-                f"{path} is not a MATLAB file with a file_list and as many labels: {error!r}"
-            ) from error
+    content = load_variables(read_bytes(path), path, squeeze_me=True)
+    try:
+        names = [values.with_slashes(str(n).strip()) for n in np.ravel(content["file_list"])]
+        labels = np.ravel(content["labels"]).astype(np.int64).tolist()
+        numbers = dict(zip(map(os.path.dirname, names), labels, strict=True))
+    except (KeyError, TypeError, ValueError) as error:
+        raise FormatError(
+            f"{path} is not a MATLAB file with a file_list and as many labels: {error!r}"
+        ) from error
     rows = [files.row(stem(name)) for name in names]
     if None in rows:
         place = rows.index(None)

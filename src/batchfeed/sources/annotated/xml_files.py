@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.core import limits
 from batchfeed.core.columns import Column, Columns, Ragged, concat
 from batchfeed.core.errors import FormatError, warn
 from batchfeed.core.types import Integers
@@ -44,7 +45,7 @@ class XmlFiles:
     def __init__(self, files: Stems) -> None:
         self.files = files
         paths = [files.path(row) for row in range(len(files.names))]
-        version = [files.names, versions(paths)]
+        version = [files.names, versions(paths), limits.nesting().most]  # errors are cached too
         self.arrays = derived("voc-1", files.root, version, lambda: voc.read_annotations(paths))
         self.names = values.unpack(self.arrays["names"])
 

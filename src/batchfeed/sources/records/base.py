@@ -159,7 +159,7 @@ def each_row(function: Callable[[Any], Any], rows: Sequence[Any], what: str) -> 
     for row, value in enumerate(rows):
         try:
             results.append(function(value))
-        except (ValueError, OverflowError, EOFError, RecursionError, FormatError) as error:
+        except (ValueError, OverflowError, EOFError, FormatError) as error:
             causes[row] = FormatError(f"{what} cannot be read: {error}")
     if causes:
         raise RowFaults(causes)

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchfeed import _native
+from batchfeed.core import limits
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
@@ -36,7 +37,8 @@ class RecordIndex:
     """The records of some files, numbered in stored order.
 
     A damaged stretch of a file is a record too, and reading it fails. Thus a run decides for
-    itself whether to stop there or go on, and all ranks agree on the length.
+    itself whether to stop there or go on, and all ranks agree on the length. So it is with a
+    record over the limit on size, which is applied on reading and leaves the index as it is.
     """
 
     def __init__(self, paths: list[str], arrays: Mapping[str, Array], framing: str) -> None:
@@ -44,6 +46,7 @@ class RecordIndex:
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self.identity: Any = None  # subject and version, for other cached arrays about this set
         self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
+        self._limit = limits.record()
         notes = json.loads(arrays["notes"].tobytes())
         self.facts: Facts = notes["facts"]
         # A cause holds for its record, and for the damaged ones that follow without their own.
@@ -80,12 +83,17 @@ class RecordIndex:
             files.clear()
             _native.release_memory()
             if probe:
-                facts |= probe(cls(paths, arrays | _notes(facts, damage), framing))
+                index = cls(paths, arrays | _notes(facts, damage), framing)
+                facts |= probe(index)
+                if index.oversize():
+                    facts["probed_under"] = index._limit.most
             return arrays | _notes(facts, damage)
 
         subject = [framing, paths, options, companions]
         index = cls(paths, derived(f"records-{_VERSION}", subject, versions, build), framing)
         index.identity = (subject, versions)
+        if probe and index.facts.get("probed_under", index._limit.most) != index._limit.most:
+            index.facts |= probe(index)  # the records that were too large may tell more
         if damage := index.damage():
             _LOG.warning("%s (damaged places in this set: %d)", damage[0], len(damage))
         return index
@@ -111,6 +119,14 @@ class RecordIndex:
 
     def damage(self) -> list[str]:
         return [f"{self._place(index, os.fspath)}: {cause}" for index, cause in self._damage]
+
+    def oversize(self) -> str:
+        """What is wrong with the largest record, if it is over the limit."""
+        largest = int(self._lengths.max(initial=0))
+        return str(self._too_large(largest)) if largest > self._limit.most else ""
+
+    def _too_large(self, length: int) -> FormatError:
+        return self._limit.excess(f"the record has {length} bytes,")
 
     def mean_length(self) -> int:
         return max(int(self._lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
@@ -141,9 +157,13 @@ class RecordIndex:
         self, indices: Integers, executor: Executor
     ) -> tuple[_native.Blobs, dict[int, BaseException]]:
         lengths = self._lengths[indices].astype(np.int64)
+        lengths[lengths > self._limit.most] = 0
         extents = Extents(self.files_of(indices), self._offsets[indices], lengths)
         blobs, causes = self.shards.read(extents, executor)
         for row in np.flatnonzero(lengths == 0).tolist():
+            if length := int(self._lengths[indices[row]]):
+                causes[row] = self._too_large(length)
+                continue
             latest = bisect_right(self._damage, indices[row], key=lambda pair: pair[0]) - 1
             causes[row] = FormatError(self._damage[latest][1])
         return blobs, causes

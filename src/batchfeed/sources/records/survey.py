@@ -40,10 +40,11 @@ def probe(index: RecordIndex) -> Facts:
     names = example.names_in(frames)[:_FEATURES]
     columns, causes = example.parse(frames, names, Executor())
     notes = columns.pop(Name(DESCRIPTION), None)
+    trouble = str(causes[0]) if 0 < len(causes) == len(frames) else ""
     return {
         "features": [_summary(name, values) for name, values in columns.items()],
         "description": notes.blobs.texts()[0] if notes and len(notes.blobs) else "",
-        "trouble": str(causes[0]) if 0 < len(causes) == len(frames) else "",
+        "trouble": trouble if len(frames) else index.oversize(),
     }
 
 

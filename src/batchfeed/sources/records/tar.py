@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import io
-import json
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,13 +15,14 @@ import numpy as np
 from batchfeed import _native
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core import checks
+from batchfeed.core import checks, limits
 from batchfeed.core.columns import Column, Columns
 from batchfeed.core.errors import FormatError, RowFaults, native_causes, warn
 from batchfeed.core.executor import Executor
 from batchfeed.core.fields import kind_of
 from batchfeed.core.types import Array, Integers
 from batchfeed.formats import description
+from batchfeed.formats.json_text import parse_json
 from batchfeed.sources.records.base import RecordSource, checked_names, decoding_of, each_row
 from batchfeed.sources.records.index import RecordIndex
 from batchfeed.sources.records.tar_layouts import arrange, field_of, type_of
@@ -75,6 +75,11 @@ class Tar(RecordSource):
         stored = description.loads(facts["comment"], paths[0])
         self.layout: str = facts["layout"]
         self._decoding = decoding_of(mode, exif, max_pixels, stored)
+        self._readers: dict[str, Callable[[bytes], Any]] = {
+            "cls": _label,
+            "json": partial(parse_json, nesting=limits.nesting()),
+            "npy": _array,
+        }
         self._folder_labels: Array | None = None
         if self.layout == "webdataset":
             self._extensions = _chosen_members(facts, columns, stored.get("fields", {}), paths[0])
@@ -140,7 +145,7 @@ class Tar(RecordSource):
             return EncodedColumn(members, replace(self._decoding, mode=mode))
         if kind in ("txt", "bytes"):
             return members.texts() if kind == "txt" else members.tolist()
-        values = each_row(_READERS[kind], members.tolist(), f"its .{extension}")
+        values = each_row(self._readers[kind], members.tolist(), f"its .{extension}")
         is_scalar = kind == "cls" or (values and all(isinstance(v, np.generic) for v in values))
         return np.array(values) if is_scalar else values
 
@@ -159,9 +164,6 @@ def _array(data: bytes) -> Any:
         raise ValueError(f"its header is malformed ({type(error).__name__})") from None
     values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
     return values.reshape(shape, order="F" if is_fortran else "C").copy()[()]
-
-
-_READERS: dict[str, Any] = {"cls": _label, "json": json.loads, "npy": _array}
 
 
 def _chosen_members(

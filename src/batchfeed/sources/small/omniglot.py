@@ -10,10 +10,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from batchfeed.codecs.encoded import Encoded
-from batchfeed.core import checks
+from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError
 from batchfeed.formats.chardata import read_chardata
-from batchfeed.formats.whole import check_unpacked_size
 from batchfeed.sources.small.base import Content, SmallSet
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, File, Form
 from batchfeed.storage import listing
@@ -124,13 +123,14 @@ def _members(data: bytes, path: str) -> list[tuple[str, bytes]]:
     """The PNGs in a zip file, without the hidden twins that macOS adds."""
     import zipfile
 
+    limit, members = limits.unpacked(), []
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            check_unpacked_size(path, sum(info.file_size for info in archive.infolist()))
-            return [
-                (name, archive.read(name))
-                for name in archive.namelist()
-                if listing.has_extension(name, (".png",)) and "/." not in f"/{name}"
-            ]
+            limit.check(sum(info.file_size for info in archive.infolist()), f"{path} unpacks to")
+            for name in archive.namelist():
+                if listing.has_extension(name, (".png",)) and "/." not in f"/{name}":
+                    with archive.open(name) as file:  # without a size, a false one is no bound
+                        members.append((name, file.read(archive.getinfo(name).file_size)))
+        return members
     except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
         raise FormatError(f"{path} is cut short or damaged: {error}") from error
