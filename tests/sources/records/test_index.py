@@ -96,6 +96,36 @@ def test_of_several_that_open_a_set_at_once_one_scans_it(cache, monkeypatch):
     assert len(scanned) == 4
 
 
+RANK = """
+import os, sys, time, batchfeed as bf
+pattern, marks, ranks = sys.argv[1:]
+scanned, scan = [], bf._native.Scan
+
+def slow_scan(path, kind):
+    scanned.append(path)
+    time.sleep(0.1)  # so that the others ask before this one is done
+    return scan(path, kind)
+
+bf._native.Scan = slow_scan
+open(f"{marks}/{os.getpid()}", "w").close()
+while len(os.listdir(marks)) < int(ranks):
+    time.sleep(0.005)
+source = bf.sources.TFRecord(pattern, "raw")
+print(len(scanned), *(int(sample["record"]) for sample in source))
+"""
+
+
+def test_of_several_processes_that_open_a_set_at_once_one_scans_it(tmp_path, cache):
+    for shard in range(3):
+        put(tmp_path / f"set/{shard}", framed([b"%d" % (10 * shard + n) for n in range(10)]))
+    (marks := tmp_path / "marks").mkdir()
+    with ThreadPoolExecutor(4) as threads:
+        printed = threads.map(lambda _: python(RANK, tmp_path / "set/*", marks, 4), range(4))
+    found = sorted(list(map(int, line.split())) for line in printed)
+    assert found == [[scans, *range(30)] for scans in (0, 0, 0, 3)]
+    assert len([path for path in cache.glob("*/*") if path.suffix != ".lock"]) == 1
+
+
 def test_many_shards_need_few_descriptors_also_across_a_fork(tmp_path):
     for number in range(5000):
         data = framed([b"%d" % number])
