@@ -17,11 +17,11 @@ Generators = Callable[[], "np.random.Generator"]
 
 @dataclass(frozen=True)
 class Function(ABC):
-    function: Callable[..., Any]
+    f: Callable[..., Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise TypeError(f"{type(self).__name__} needs a function, not {self.function!r}")
+        if not callable(self.f):
+            raise TypeError(f"{type(self).__name__} needs a function, not {self.f!r}")
 
     @abstractmethod
     def run(self, sample: Sample, generator: Generators) -> Sample:
@@ -29,7 +29,7 @@ class Function(ABC):
 
     def describe(self) -> str:
         """The function's name and, if it has one, its line."""
-        function = inspect.unwrap(getattr(self.function, "func", self.function))
+        function = inspect.unwrap(getattr(self.f, "func", self.f))
         name = getattr(function, "__name__", type(function).__name__)
         code = getattr(function, "__code__", None)
         return f"{name} ({code.co_filename}:{code.co_firstlineno})" if code else name
@@ -49,30 +49,30 @@ class Plain(Function):
     """What a bare function in a list of ops becomes."""
 
     def run(self, sample: Sample, generator: Generators) -> Sample:
-        return _returned(self.function(sample))
+        return _returned(self.f(sample))
 
 
 @dataclass(frozen=True)
 class Random(Function):
-    """Calls `function(sample, rng)`, which returns the sample.
+    """Calls `f(sample, rng)`, which returns the sample.
 
     `rng` is a NumPy generator that depends only on the seed and the sample's place in the stream.
     """
 
     def run(self, sample: Sample, generator: Generators) -> Sample:
-        return _returned(self.function(sample, generator()))
+        return _returned(self.f(sample, generator()))
 
 
 @dataclass(frozen=True)
 class Apply(Function):
-    """Replaces one field with `function(value)`."""
+    """Replaces one field with `f(value)`."""
 
     field: str = "image"
 
     def run(self, sample: Sample, generator: Generators) -> Sample:
         if self.field not in sample:
             raise ValueError(f"the sample has no {self.field!r}, only {list(sample)}")
-        value = self.function(sample[self.field])
+        value = self.f(sample[self.field])
         if value is None:
             raise TypeError(f"it must return the new {self.field!r}, not None")
         return {**sample, self.field: value}

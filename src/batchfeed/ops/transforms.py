@@ -20,8 +20,8 @@ from batchfeed.ops.functions import Apply, Function, Generators
 
 def wrapped(ops: Any) -> Any:
     """An op or a list of ops, with each run of torchvision transforms made into one op."""
-    if isinstance(ops, Apply) and _is_transform(ops.function):
-        return Transforms(_Chain((ops.function,)), ops.field)
+    if isinstance(ops, Apply) and _is_transform(ops.f):
+        return Transforms(_Chain((ops.f,)), ops.field)
     if _is_transform(ops):
         return Transforms(_Chain((ops,)))
     if not isinstance(ops, (list, tuple)):
@@ -55,7 +55,7 @@ class _Chain:
 class Transforms(Function):
     """Gives them a Pillow image, as their data sets do; v2 transforms get boxes and masks too."""
 
-    function: _Chain
+    f: _Chain
     field: str | None = None  # if given, only this picture is transformed
     planar: bool = True  # whether a tensor stays (C, H, W); batchfeed's own ops take (H, W, C)
 
@@ -65,7 +65,7 @@ class Transforms(Function):
             raise ValueError(f"the sample has no {name!r}, only {list(sample)}")
         image, others = _as_image(sample[name]), {} if self.field else self._followers(sample)
         with _drawing_from()(int(generator().integers(2**63))):
-            given = self.function({name: image, **others}) if others else self.function(image)
+            given = self.f({name: image, **others}) if others else self.f(image)
         results = dict(given) if others else {name: given}
         image = results.pop(name)
         if isinstance(image, (list, tuple)):  # as from FiveCrop
@@ -88,7 +88,7 @@ class Transforms(Function):
         ]
         if not names:
             return {}
-        is_v2 = all(_is_transform(t, "torchvision.transforms.v2") for t in self.function.transforms)
+        is_v2 = all(_is_transform(t, "torchvision.transforms.v2") for t in self.f.transforms)
         if stuck := [n for n in names if not is_v2 or n not in ("boxes", "mask", "masks")]:
             raise TypeError(
                 f"it cannot move {stuck} with the image; if it only changes colours, "

@@ -138,7 +138,7 @@ class RayFleet(Fleet):
         cpus = 0 if cluster.connect(kind.address) else 1
         self._options = {"num_cpus": cpus, **kind.options}
         self._briefing: tuple[Any, ...] = (ray.put(parcel), os.getcwd(), list(map(str, sys.path)))
-        super().__init__(pipeline, in_flight, kind.count, allocate)
+        super().__init__(pipeline, in_flight, kind.n, allocate)
         atexit.register(self.close)  # before Ray's own handler takes the cluster away
 
     def _worker(self, place: int) -> Worker:

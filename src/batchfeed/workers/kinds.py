@@ -28,7 +28,7 @@ def checked_kind(workers: Any) -> Kind | None:
 
 
 def count_of(kind: Kind | None) -> int:
-    count = kind.count if isinstance(kind, Processes | Ray) else kind
+    count = kind.n if isinstance(kind, Processes | Ray) else kind
     return default_workers() if count is None else int(count)
 
 

@@ -17,14 +17,14 @@ class Processes:
     are sent with cloudpickle, so lambdas work, and the main script is not run again.
 
     Args:
-        count: How many. By default this rank's share of the CPUs.
+        n: How many. By default this rank's share of the CPUs.
     """
 
-    count: int | None = None
+    n: int | None = None
 
     def __post_init__(self) -> None:
-        if self.count is not None:
-            checks.integer("the number of processes", self.count, 1)
+        if self.n is not None:
+            checks.integer("the number of processes", self.n, 1)
 
 
 @dataclass(frozen=True)
@@ -34,18 +34,18 @@ class Ray:
     Every node must have batchfeed, and see the data under the same path or URL.
 
     Args:
-        count: How many actors. Each makes one batch at a time, on one CPU.
+        n: How many actors. Each makes one batch at a time, on one CPU.
         address: The cluster to join, unless `ray.init` has been called. By default the running
             one or, if there is none, a new one on this machine.
         options: For each actor's `options()`, such as `resources` or `runtime_env`.
     """
 
-    count: int
+    n: int
     address: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        checks.integer("the number of actors", self.count, 1)
+        checks.integer("the number of actors", self.n, 1)
         if not isinstance(self.address, str | None):
             raise TypeError(f"address must be a string like 'host:6379', not {self.address!r}")
         if not isinstance(self.options, Mapping):
