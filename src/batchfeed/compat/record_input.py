@@ -78,6 +78,7 @@ class RecordInput:
         return self._steps
 
     def close(self) -> None:
+        """Stop the threads that read."""
         self._loader.close()
 
 

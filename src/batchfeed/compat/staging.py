@@ -80,9 +80,11 @@ class StagingArea:
             return self._items[index][0]
 
     def size(self, name: str | None = None) -> int:
+        """The number of tuples that it holds."""
         return len(self._items)
 
     def clear(self, name: str | None = None) -> None:
+        """Drop all tuples."""
         with self._changed:
             self._items.clear()
             self._bytes = 0

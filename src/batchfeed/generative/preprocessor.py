@@ -164,6 +164,7 @@ class Preprocessor(Op):
 
     @classmethod
     def load(cls, path: Path) -> Preprocessor:
+        """The preprocessor that `save` wrote."""
         with saved.loading(path, *_FORMAT) as arrays:
             mode, shape, logvar, lam = (
                 arrays[n].tolist() for n in ("mode", "shape", "logvar", "lam")

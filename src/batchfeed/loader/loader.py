@@ -130,18 +130,22 @@ class Loader:
 
     @property
     def source(self) -> Any:
+        """The source, as it was given."""
         return getattr(self._source, "dataset", self._source)
 
     @property
     def batch_size(self) -> int:
+        """Rows for each step on this rank, over all splits."""
         return self._batch_size
 
     @property
     def keys(self) -> tuple[str, ...] | None:
+        """The fields of a tuple batch, or None if batches are dicts."""
         return self._keys
 
     @property
     def splits(self) -> int | None:
+        """The number of batches in a step's list, or None if a step is one batch."""
         return self._splits
 
     @property

@@ -59,6 +59,7 @@ class Buffer:
 
     @property
     def ready(self) -> int:
+        """The number of transitions that `sample` can draw: those with both states whole."""
         with self._lock:
             return self._ready
 
