@@ -209,3 +209,24 @@ def test_a_store_is_checked_as_a_folder_is(tmp_path, capsys):
         assert checked(capsys, root) == {"unreadable": ["c.png"], "leak": ["a.png b.png"]}
     finally:
         memory.rm(root, recursive=True)
+
+
+@pytest.mark.parametrize("name", ["it lacks the left out", "`report`", "it is 1x1 pixels, but no"])
+def test_words_in_a_path_do_not_change_the_kind_of_a_finding(tmp_path, capsys, name):
+    root = voc_tree(tmp_path / name, {"a": voc_xml(), "b": voc_xml()}, train="a\na\nb")
+    write(root / "JPEGImages" / "b.jpg", b"")
+    found = checked(capsys, root, "--split", "train")
+    assert "more than once" in found["warning"][0]
+    assert found.keys() == {"unreadable", "duplicate", "warning"}
+
+
+def test_an_image_in_no_class_folder(tmp_path, capsys):
+    write_folder(tmp_path, 3)
+    picture(tmp_path / "loose.jpg")
+    assert checked(capsys, tmp_path).keys() == {"unmatched"}
+
+
+def test_a_shard_that_is_not_there(tmp_path, capsys):
+    record = {"image/encoded": [encode(noise(8, 8))], "image/class/label": [1]}
+    write_examples(tmp_path / "data-00000-of-00002", [record])
+    assert checked(capsys, tmp_path).keys() == {"missing"}

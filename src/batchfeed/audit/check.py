@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,8 +23,17 @@ _BOXES = {
     "clipped": ("clipped", "is cut back to its image"),
     "tiny": ("tiny", "is no larger than a pixel"),
 }
-# Warnings that only sum up what a check lists in full.
-_SUMMARIES = ("`report`", "`unmatched`", "are missing or unreadable")
+# The kind of finding that a source's warning is; None if it sums up what a check lists in full.
+# Each pattern is tied to an end of the message, so that no path inside it can match.
+_WARNINGS = {
+    r"^\d+ of \d+ boxes [\w ,]+ \(see the source's `report`\)": None,
+    r"^\d+ of \d+ images are missing or unreadable": None,
+    r"`unmatched` lists them$": None,
+    r" and are left out$": "unmatched",
+    r"^\d+ [\w ]+ and are left out, such as ": "unmatched",
+    r" lacks its train shards, so '[^']*' is opened$": "missing",
+    r" lacks \d+ of the shards that its file names count$": "missing",
+}
 
 
 @dataclass
@@ -86,9 +96,9 @@ def _on_opening(part: Part) -> Iterator[Finding]:
     for path in getattr(source, "unmatched", ()):
         yield Finding("unmatched", f"{os.fspath(path)} has no partner, and is left out", [path])
     for text in part.place.warnings:
-        if not any(mark in text for mark in _SUMMARIES):
-            kind = "unmatched" if " left out" in text else "warning"
-            yield Finding("missing" if " lacks " in text else kind, text)
+        kinds = (kind for pattern, kind in _WARNINGS.items() if re.search(pattern, text))
+        if found := next(kinds, "warning"):
+            yield Finding(found, text)
     if not hasattr(source, "report"):
         return
     for name, (kind, what) in _BOXES.items():

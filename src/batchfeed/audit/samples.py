@@ -70,7 +70,7 @@ def examine(source: Source, indices: Integers) -> Examined:
 
 
 def _from_error(error: SampleError) -> Finding:
-    kind = "size" if _OTHER_SIZE.search(str(error)) else "unreadable"
+    kind = "size" if _OTHER_SIZE.match(str(error.__cause__)) else "unreadable"
     if isinstance(error.__cause__, FileNotFoundError):
         kind = "missing"
     message = str(error).removeprefix("cannot load ")
