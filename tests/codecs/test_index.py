@@ -129,6 +129,16 @@ def test_sizes():
         7,
         1000,
     ]
-    for wrong in ({}, {"memory": "lots"}, {"memory": -1}, {"memory": 1, "directory": "x"}):
+    for wrong in ({"memory": "lots"}, {"memory": -1}):
         with pytest.raises(ValueError):
             bf.Cache(**wrong)
+
+
+def test_sizes_that_are_left_out(tmp_path):
+    def sizes(**options):
+        cache = bf.Cache(**options)
+        return cache.memory, cache.disk
+
+    assert sizes() == sizes(directory=tmp_path) == (8 * 10**9, 200 * 10**9)
+    assert sizes(memory=5, directory=tmp_path) == (5, 200 * 10**9)
+    assert (sizes(memory=5), sizes(disk=7)) == ((5, 0), (0, 7))

@@ -18,6 +18,7 @@ from batchfeed.core.types import Array
 from batchfeed.storage.listing import Path, absolute
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_MEMORY, _DISK = "8GB", "200GB"
 
 
 def byte_count(name: str, size: int | str) -> int:
@@ -64,6 +65,8 @@ class Cache:
     """Room for a loader to avoid work: `Loader(cache=Cache(memory="8GB"))`. It changes no byte.
 
     Loaders may share one. Sizes are bytes, or text such as "8GB" (10**9) or "8GiB" (2**30).
+    With neither size, there are 8GB of memory and 200GB of disk, taken as they are needed. Naming
+    one size turns the other part off, except that a `directory` always gets a disk cache.
 
     Args:
         memory: For decoded images and masks, on each rank. Those that come first stay, so a cache
@@ -79,9 +82,9 @@ class Cache:
         directory: Path | None = None,
     ) -> None:
         if memory is None and disk is None:
-            raise ValueError("a Cache needs a budget: memory='8GB', disk='200GB', or both")
-        if directory is not None and disk is None:
-            raise ValueError("directory is where the disk cache goes, so it needs a disk budget")
+            memory, disk = _MEMORY, _DISK
+        elif directory is not None and disk is None:
+            disk = _DISK
         self.memory = 0 if memory is None else byte_count("memory", memory)
         self.disk = 0 if disk is None else byte_count("disk", disk)
         self.directory = None if directory is None else absolute(directory)
