@@ -85,3 +85,11 @@ def test_one_draw_serves_a_clip_and_normalize_may_follow():
     recipe = [*video_train((24, 32), frames=3), ops.ColorJitter(0.4, 0.4), ops.Normalize()]
     clip = bf.apply(recipe, still)["video"]
     assert clip.shape == (3, 3, 24, 32) and (clip == clip[0]).all()
+
+
+@pytest.mark.parametrize("recipe", [video_train, bf.recipes.faster_rcnn_train])
+def test_flip_is_a_probability_in_every_recipe(recipe):
+    assert ops.RandomHorizontalFlip(0.5) in recipe()
+    assert ops.RandomHorizontalFlip(0.25) in recipe(flip=0.25)
+    with pytest.raises(TypeError, match="flip is a probability"):
+        recipe(flip=True)

@@ -33,6 +33,13 @@ def _within(name: str, value: float, least: float | None, most: float | None) ->
         raise ValueError(f"{name} must be at most {most}, not {value}")
 
 
+def probability(name: str, value: Any) -> float:
+    """For an option that sounds like a switch, where True would be taken for "always"."""
+    if value is True:
+        raise TypeError(f"{name} is a probability, such as 0.5, not True")
+    return number(name, value, 0, 1)
+
+
 def seed(value: Any) -> int:
     return integer("seed", value, 0, 2**64 - 1)
 

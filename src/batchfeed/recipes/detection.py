@@ -51,7 +51,7 @@ def faster_rcnn_train(
     """
     ops: list[Any] = [
         ResizeWithin(short, max_size, antialias=False),
-        RandomHorizontalFlip(flip),
+        RandomHorizontalFlip(checks.probability("flip", flip)),
         Normalize(mean, std, layout, dtype),
     ]
     if anchors is not None:

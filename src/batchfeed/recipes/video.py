@@ -14,21 +14,21 @@ def video_train(
     *,
     frames: int | None = None,
     stride: int | None = None,
-    flip: bool = True,
+    flip: float = 0.5,
 ) -> list[Any]:
     """A random window, a short side of 8/7 to 10/7 of `size`, a random crop, and a random mirror.
 
     Args:
         size: The side of the square, or (height, width).
         frames, stride: For sources that give whole videos, such as records and arrays.
-        flip: False for classes that tell left from right.
+        flip: The probability of the mirror; 0 for classes that tell left from right.
     """
     side = max(checks.size("size", size))
     return [
         ops.RandomWindow(frames, stride),
         ops.RandomShortestSize(range(round(side * 8 / 7), round(side * 10 / 7) + 1)),
         ops.RandomCrop(size),
-        *[ops.RandomHorizontalFlip()] * checks.flag("flip", flip),
+        ops.RandomHorizontalFlip(checks.probability("flip", flip)),
     ]
 
 
