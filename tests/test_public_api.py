@@ -23,6 +23,7 @@ PROMISED = (
 Loader(source, ops=(), *, batch_size=1, shuffle=False, seed=0, sampler=None, epochs=1,
     last_batch="keep", shard=None, splits=None, keys=None, collate=None, workers=None, prefetch=2,
     on_error="raise", cache=None, output="numpy", device=None)
+Loader.set_epoch(self, n)
 Cache(memory, disk, directory=None)
 Encoded(data)
 Processes(n)

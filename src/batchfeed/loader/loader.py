@@ -159,7 +159,11 @@ class Loader:
 
         Lightning does so, and loads no state, when it resumes from the end of an epoch.
         """
-        return SimpleNamespace(set_epoch=self.set_epoch)
+
+        def set_epoch(epoch: int) -> None:  # as DistributedSampler names it
+            self.set_epoch(epoch)
+
+        return SimpleNamespace(set_epoch=set_epoch)
 
     @property
     def errors(self) -> list[SampleError]:
@@ -292,10 +296,10 @@ class Loader:
         """The next batch, over and over, to time a model without its input. Nothing moves."""
         return itertools.repeat(self.peek())
 
-    def set_epoch(self, epoch: int) -> None:
-        """Jump to the start of `epoch`, unless the cursor is in it. No loop needs this."""
-        if checks.integer("epoch", epoch, 0) != self.epoch:
-            self._jump(self._schedule.start(int(epoch)))
+    def set_epoch(self, n: int) -> None:
+        """Jump to the start of epoch `n`, unless the cursor is in it. No loop needs this."""
+        if checks.integer("the epoch", n, 0) != self.epoch:
+            self._jump(self._schedule.start(int(n)))
 
     def _jump(self, cursor: Cursor, grid: Grid | None = None) -> None:
         if isinstance(self._order, Bucketed):  # the order itself changes, so all is made anew
