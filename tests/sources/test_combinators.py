@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from PIL import Image
+from support.annotations import coco_content, coco_set
 from support.images import encode, noise
 from support.streams import frozen, labels, numbers
 
 import batchfeed as bf
-from batchfeed.sources import Arrays, Concat, ImageFolder, Subset, split
+from batchfeed.sources import COCO, Arrays, Concat, ImageFolder, Subset, split
 
 RECIPE = bf.recipes.imagenet_train(12)
 
@@ -111,3 +112,23 @@ def test_a_subclass_that_overrides_getitem_is_obeyed(photos):
             return super().__getitem__(index) | {"label": 9}
 
     assert labels(bf.Loader(Relabelled(photos), RECIPE, batch_size=21)) == [[9] * 21]
+
+
+def test_parts_of_coco_can_still_export_results(tmp_path):
+    arguments = coco_set(tmp_path, coco_content({}, images=3))
+    source = COCO(*arguments)
+    part = Subset(source, [2, 0])
+    joined = Concat([part, source])
+    for made in (part, joined, *split(joined, [0.6, 0.4])):
+        assert made.category_ids.tolist() == [3, 7, 90]
+        assert made.label_of_category == {3: 0, 7: 1, 90: 2}
+        assert made.keypoint_pairs == []
+    assert part.image_ids.tolist() == [30, 10]
+    assert joined.image_ids.tolist() == [30, 10, 10, 20, 30]
+
+    with pytest.warns(bf.LoaderWarning, match="different classes"):
+        mixed = Concat([source, COCO(*arguments, classes=["cat", "ant", "dog"])])
+    for name in ("category_ids", "label_of_category"):
+        with pytest.raises(AttributeError, match=f"differ in their {name}"):
+            getattr(mixed, name)
+    assert not hasattr(Subset(numbers(2), [0]), "category_ids")

@@ -12,14 +12,18 @@ from batchfeed.core.executor import Executor
 from batchfeed.engine.files import encoded_images
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.plan import Entry, Plan
+from batchfeed.ops.base import Selection
 
 
 def explain(pipeline: Pipeline) -> Iterator[str]:
     source, plan = pipeline.source, pipeline.plan
     how = "Python runs for each sample" if source.runs_python else "a batch at a time"
     yield f"read     {source!r}: {how}"
-    yield f"decode   {_decoders(pipeline)}"
-    yield from _entry_points(pipeline)
+    if source.clip_decoder is None:
+        yield f"decode   {_decoders(pipeline)}"
+        yield from _entry_points(pipeline)
+    else:
+        yield f"decode   {source.clip_decoder}"
     if pipeline.cache is not None:
         cache = pipeline.cache
         yield f"cache    {cache.memory / 1e6:,.0f} MB of pixels, {cache.disk / 1e6:,.0f} MB on disk"
@@ -63,11 +67,17 @@ def _entry_points(pipeline: Pipeline) -> Iterator[str]:
 
 def _stages(plan: Plan) -> Iterator[str]:
     for stage in plan.stages:
-        if any(entry.views or "image" in entry.op.changes for entry in stage.ops):
-            yield f"fused    native, without the GIL ({_native.SIMD} kernels):"
-        elif stage.ops:
-            yield "batched  in NumPy:"
+        ops = []
         for entry in stage.ops:
+            if isinstance(entry.op, Selection):
+                yield f"select   {entry.op!r}: before decoding, so other frames are passed over"
+            else:
+                ops.append(entry)
+        if any(entry.views or "image" in entry.op.changes for entry in ops):
+            yield f"fused    native, without the GIL ({_native.SIMD} kernels):"
+        elif ops:
+            yield "batched  in NumPy:"
+        for entry in ops:
             for name, view in entry.views.items():
                 yield f"           view {name}:"
                 yield from (f"             {line}" for line in _stages(view))

@@ -54,6 +54,11 @@ class Source(ABC):
         """Whether `read` runs Python code for each sample."""
         return False
 
+    @property
+    def clip_decoder(self) -> str | None:
+        """For a source of clips alone, how they are decoded, in words for `explain()`."""
+        return None
+
     def __getitem__(self, index: int) -> Sample:
         index = operator.index(index)
         if not -len(self) <= index < len(self):

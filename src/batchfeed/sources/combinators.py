@@ -18,11 +18,47 @@ from batchfeed.sources.adapter import as_source
 from batchfeed.sources.base import Fields, Source
 
 
-class Subset(Source):
+def _shared(name: str) -> property:
+    """An attribute that describes labels, and so holds for any samples of parts that agree."""
+
+    def get(self: _Combined) -> Any:
+        first, *others = (getattr(source, name) for source in self._sources)
+        if not all(np.array_equal(first, other) for other in others):
+            raise AttributeError(f"the sources of this Concat differ in their {name}")
+        return first
+
+    return property(get)
+
+
+class _Combined(Source):
+    _sources: list[Any]
+
+    category_ids = _shared("category_ids")
+    label_of_category = _shared("label_of_category")
+    keypoint_names = _shared("keypoint_names")
+    keypoint_pairs = _shared("keypoint_pairs")
+    predicates = _shared("predicates")
+
+    @property
+    def on_request(self) -> frozenset[str]:
+        return frozenset.intersection(*(source.on_request for source in self._sources))
+
+    @property
+    def runs_python(self) -> bool:
+        return any(source.runs_python for source in self._sources)
+
+    @property
+    def clip_decoder(self) -> str | None:
+        decoders = dict.fromkeys(source.clip_decoder for source in self._sources)
+        return None if None in decoders else "; ".join(decoders)
+
+
+class Subset(_Combined):
     """The samples of `source` at `indices`, which may repeat, or where a boolean mask is true."""
 
     def __init__(self, source: Any, indices: Any) -> None:
         self._source: Any = as_source(source)
+        self._sources = [self._source]
         length = len(self._source)
         chosen = np.array(indices if hasattr(indices, "__array__") else list(indices))
         if chosen.dtype == np.bool_:
@@ -53,14 +89,6 @@ class Subset(Source):
         return key
 
     @property
-    def on_request(self) -> frozenset[str]:
-        return frozenset(self._source.on_request)
-
-    @property
-    def runs_python(self) -> bool:
-        return bool(self._source.runs_python)
-
-    @property
     def classes(self) -> list[str]:
         return list(self._source.classes)
 
@@ -72,14 +100,18 @@ class Subset(Source):
     def sizes(self) -> Integers:
         return np.asarray(self._source.sizes[self.indices])
 
+    @property
+    def image_ids(self) -> Any:
+        return take(self._source.image_ids, self.indices)
 
-class Concat(Source):
+
+class Concat(_Combined):
     """Several sources end to end. Their samples are passed on as they are, labels included."""
 
     def __init__(self, sources: Iterable[Any]) -> None:
         if isinstance(sources, Source):
             raise TypeError("Concat takes a list of sources")
-        self._sources: list[Any] = [as_source(source) for source in sources]
+        self._sources = [as_source(source) for source in sources]
         if not self._sources:
             raise ValueError("Concat needs at least one source")
         self._starts = offsets_of([len(source) for source in self._sources])
@@ -121,14 +153,6 @@ class Concat(Source):
         key: str | None = self._sources[owner].key(index - int(self._starts[owner]))
         return key
 
-    @property
-    def on_request(self) -> frozenset[str]:
-        return frozenset.intersection(*(source.on_request for source in self._sources))
-
-    @property
-    def runs_python(self) -> bool:
-        return any(source.runs_python for source in self._sources)
-
     def _class_lists(self) -> set[tuple[str, ...]]:
         return {tuple(source.classes) for source in self._sources if hasattr(source, "classes")}
 
@@ -146,6 +170,10 @@ class Concat(Source):
     @property
     def sizes(self) -> Integers:
         return np.concatenate([source.sizes for source in self._sources])
+
+    @property
+    def image_ids(self) -> Any:
+        return concat([source.image_ids for source in self._sources])
 
 
 def split(source: Any, fractions: Sequence[float], seed: int = 0) -> list[Subset]:

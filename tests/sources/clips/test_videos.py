@@ -139,3 +139,12 @@ def test_real_videos(data):
     assert source.lengths.tolist() == [32, 107]
     (batch,) = bf.Loader(source, video_train(112), batch_size=2)
     assert batch["video"].shape == (2, 8, 112, 112, 3)
+
+
+def test_explain_speaks_of_frames_and_not_of_jpeg_windows(root):
+    part = bf.sources.Subset(Videos(root, 3), [0, 1])
+    text = bf.Loader(part, video_train(16)).explain()
+    lines = {line.split()[0]: line for line in text.splitlines()}
+    assert "FFmpeg" in lines["decode"] and "JPEG" not in text
+    assert "RandomWindow" in lines["select"] and "RandomWindow" not in text.partition("fused")[2]
+    assert "NumPy" not in bf.Loader(part, RandomWindow()).explain()

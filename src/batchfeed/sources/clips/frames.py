@@ -107,6 +107,10 @@ class Frames(ClipSource):
         first = roles_of(self.key(0))
         self._fields = ["video"] * ("video" in first) + ["flow"] * bool(first.keys() - {"video"})
 
+    @property
+    def clip_decoder(self) -> str:
+        return "only a clip's own image files, each of them whole"
+
     def _footage(self, path: str) -> dict[str, Footage]:
         roles = frames_of(path)
         fields: dict[str, Footage] = {}

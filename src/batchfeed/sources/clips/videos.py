@@ -60,6 +60,10 @@ class Videos(ClipSource):
             raise listing.not_found(f"No videos among {look}", root)
         super().__init__(folder, names, span, classes, look.is_folder)
 
+    @property
+    def clip_decoder(self) -> str:
+        return "video by FFmpeg, through PyAV: a clip's frames and those that they depend on"
+
     def _footage(self, path: str) -> dict[str, Footage]:
         return {"video": VideoFile(path, self._decoding)}
 
