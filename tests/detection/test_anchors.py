@@ -62,3 +62,10 @@ def test_anchors_are_values():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         Anchors(*arguments)
+
+
+def test_the_size_is_a_pair_or_two_numbers():
+    anchors = Anchors(16, 1, 1)
+    for found in (anchors((16, 32)), anchors(16, 32), anchors(height=16, width=32)):
+        assert found.shape == (2, 4)
+        assert (found[1] - found[0]).tolist() == [16, 0, 16, 0]

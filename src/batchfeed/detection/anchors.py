@@ -80,8 +80,9 @@ class Anchors:
             for stride, scales in zip(self.strides, self.scales, strict=True)
         ]
 
-    def __call__(self, size: Any) -> Array:
-        shapes = self.shapes(size)
+    def __call__(self, height: Any, width: int | None = None) -> Array:
+        """The (N, 4) anchors of an image. Its height and width may also come as one pair."""
+        shapes = self.shapes(height if width is None else (height, width))
         anchors = np.empty(sum(4 * rows * columns * each for rows, columns, each in shapes), "f4")
         start = 0
         for stride, cell, (rows, columns, _) in zip(
