@@ -179,3 +179,10 @@ def test_open_picks_a_split_of_images_and_masks(tmp_path):
     assert names(bf.open(tmp_path, split="val", binary=True), tmp_path) == ["images/val/val.png"]
     with pytest.raises(FileNotFoundError, match="No split 'test', only train, val"):
         bf.open(tmp_path, split="test")
+
+
+def test_an_empty_path_is_not_the_working_folder(photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    with pytest.raises(FileNotFoundError, match="empty"):
+        bf.open("")
+    assert len(bf.open(".")) == 21

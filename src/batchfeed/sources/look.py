@@ -25,6 +25,8 @@ class Look:
 
     @classmethod
     def at(cls, path: Path) -> Look:
+        if path == "":  # as from a variable that is not set; it must not mean the working folder
+            raise listing.not_found("The path is empty", path)
         absolute = listing.absolute(path)
         if listing.isdir(absolute):
             folders, files = listing.scan(absolute)
