@@ -245,3 +245,9 @@ def test_saved_states_of_format_1_go_on_as_they_did():
 def test_bad_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("sampler", [Balanced, Buckets, Weighted])
+def test_a_source_is_not_taken_for_its_column(sampler):
+    with pytest.raises(TypeError, match=r"must be an array, such as source\.labels"):
+        sampler(numbers(4))

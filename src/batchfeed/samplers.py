@@ -29,8 +29,14 @@ class Sampler(ABC):
         """The order that replaces `plain`, the sequential or shuffled order of the source."""
 
 
+def _array(name: str, values: Any) -> Array:
+    if hasattr(values, "read"):  # NumPy would load every sample of a source
+        raise TypeError(f"{name} must be an array, such as source.labels or .sizes, not {values!r}")
+    return np.array(values)
+
+
 def _numbers(name: str, values: Any) -> Array:
-    array = np.array(values)
+    array = _array(name, values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers, one for each sample, not {values!r:.80}")
     return array.astype(np.float64)
@@ -94,7 +100,7 @@ class Balanced(Sampler):
     """
 
     def __init__(self, labels: Any, num_samples: int | None = None) -> None:
-        column = _column("labels", np.asarray(labels))
+        column = _column("labels", _array("labels", labels))
         self._classes = np.unique(column, return_inverse=True)[1].astype(np.int64)
         self._length = _length(num_samples)
 
