@@ -94,3 +94,12 @@ def test_bfloat16_is_float32_rounded(layout, extra, dtype):
     )
     assert half.dtype == bfloat16
     assert half.tobytes() == full.astype(bfloat16).tobytes()
+
+
+def test_a_mean_on_the_8_bit_scale_is_not_silently_misread(recwarn):
+    grey = np.full((2, 2, 3), 130, np.uint8)
+    assert bf.apply([Normalize(120, 5, max_value=1)], grey) == pytest.approx(2)
+    assert bf.apply([Normalize(120, 5)], grey.astype(np.float32)) == pytest.approx(2)
+    assert not recwarn
+    with pytest.warns(bf.LoaderWarning, match="pass max_value=1"):
+        bf.apply([Normalize(120, 5)], grey)

@@ -10,8 +10,9 @@ import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
+from batchfeed.core.errors import warn
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import FLOAT32, Track, bfloat16
+from batchfeed.core.tracks import DTYPES, FLOAT32, Track, bfloat16
 from batchfeed.core.types import Flags
 from batchfeed.ops.base import Colour, Op
 
@@ -138,10 +139,19 @@ class Normalize(Op):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
+            if self.max_value is None and max(np.atleast_1d(self.mean)) > 1:
+                self._doubt(image)
             _scale(scene, image, self.max_value or 0, self.mean, self.std)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
             image.planar = scene.normalized[image.name] = self.layout == "CHW"
+
+    def _doubt(self, image: Track) -> None:
+        if (image.dtypes == DTYPES.index(np.dtype(np.uint8))).any():
+            warn(
+                f"Normalize takes its mean on the 0..1 scale, so {self.mean} is beyond white; "
+                "for a mean and std on the 0..255 scale, pass max_value=1"
+            )
 
 
 @dataclass(frozen=True)
