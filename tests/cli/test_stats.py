@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from support.commands import complaint
 from support.small import digits, fashion_folder, write_mnist
+from support.videos import moving, sequential, write_video
 
 from batchfeed.cli import main
 
@@ -66,3 +68,14 @@ def test_faults_are_named(tmp_path, capsys):
         assert reason in capsys.readouterr().err
     assert main(["stats", str(tmp_path), "--split", "test"]) == 1
     assert "--split does not apply" in capsys.readouterr().err
+
+
+def test_a_first_file_that_is_damaged_is_named(tmp_path, capsys):
+    (tmp_path / "a.jpg").write_bytes(b"")
+    assert "a.jpg" in complaint(capsys, "stats", tmp_path)
+
+
+def test_clips(tmp_path, capsys):
+    paths = [write_video(tmp_path / f"{seed}.mp4", moving(4, seed=seed)) for seed in range(2)]
+    clips = [sequential(path).reshape(-1, 64, 3) for path in paths]
+    assert_describes(stats(capsys, tmp_path, "-O", "frames=4"), clips, 255)

@@ -29,19 +29,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _images(source: Any, workers: int | None) -> Iterator[tuple[int, Array]]:
-    """Each image whole, with its index."""
-    if not len(source) or "image" not in (first := source[0]):
-        raise ValueError(f"{source!r} has no images")
+    """Each image whole, with its index. A clip is one image, of its frames one below another."""
+    with bf.Loader(source, shard=(0, 1), collate=lambda samples: samples[0], workers=0) as probe:
+        first = probe.peek()
+    if (field := next((name for name in ("image", "video") if name in first), None)) is None:
+        raise ValueError(f"{source!r} has no image or video, only {', '.join(first)}")
     loader = bf.Loader(
         source,
-        batch_size=int(np.clip(_BATCH_VALUES // np.asarray(first["image"]).size, 1, 32)),
+        batch_size=int(np.clip(_BATCH_VALUES // first[field].size, 1, 32)),
         shard=(0, 1),
-        keys=("index", "image"),
-        collate={"image": bf.collate.Append()},
+        keys=("index", field),
+        collate={field: bf.collate.Append()},
         workers=workers,
     )
     with loader, progress(len(source), "images") as advance:
-        for indices, images in loader:
+        for indices, pictures in loader:
+            images = pictures if field == "image" else list(map(np.concatenate, pictures))
             yield from zip(indices.tolist(), images, strict=True)
             advance(len(images))
 
