@@ -91,3 +91,9 @@ def test_real_sets(data, capsys, path, format, samples, total):
         samples,
         total,
     )
+
+
+def test_giving_up_is_not_passed_off_as_a_count(tmp_path, capsys):
+    for number in range(100):
+        write(tmp_path / f"{number}.jpg", b"")
+    assert "the first 64 samples could not be read" in text(capsys, "inspect", tmp_path)

@@ -32,7 +32,7 @@ def some_indices(source: Source, limit: int | None) -> Integers:
 
 
 def example(source: Source) -> Sample:
-    """The first sample that can be read, decoded; empty if there is none."""
+    """The first sample that can be read, decoded; empty if none of those tried can."""
     found: list[Sample] = []
 
     def decode(piece: reading.Piece, row: int) -> None:

@@ -73,6 +73,8 @@ def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
         rows += _under("classes", [heading, *_bars(classes["counts"], everything)])
     if report["unreadable"]:
         bad = counted(report["unreadable"], "sample")
+        if not report["fields"]:  # no more are tried after so many failures
+            bad = f"the first {bad}" if report["unreadable"] < report["samples"] else bad
         rows.append(("warning", f"{bad} could not be read; `batchfeed check` says why"))
     yield from table(rows + [("warning", text) for text in report["warnings"]])
     yield ""
