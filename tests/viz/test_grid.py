@@ -1,3 +1,4 @@
+import colorsys
 import runpy
 from pathlib import Path
 
@@ -188,3 +189,11 @@ def test_the_readmes_picture_can_be_made(tmp_path):
     root = Path(__file__).parents[2]
     runpy.run_path(str(root / "examples" / "make_preview.py"))["main"](tmp_path / "new.png")
     assert Image.open(tmp_path / "new.png").size == Image.open(root / "docs" / "preview.png").size
+
+
+def test_flow_shows_its_direction_as_hue_and_its_speed_as_saturation():
+    vectors = np.array([[4, 0], [0, 2], [-4, 0], [0, 0]], np.float32)
+    flow = np.broadcast_to(vectors[None, :, None, None], (1, 4, SIDE, SIDE, 2))
+    for number, (hue, saturation) in enumerate([(0, 1), (0.25, 0.5), (0.5, 1), (0, 0)]):
+        expected = 255 * np.array(colorsys.hsv_to_rgb(hue, saturation, 1))
+        assert np.abs(tile({"flow": flow}, number=number) - expected).max() <= 1

@@ -60,6 +60,17 @@ def stretched(values: Array) -> Array:
     return as_rgb([values.astype(np.float32)], _spanning(_ranges([values])))[0]
 
 
+def flow_colours(flow: Array) -> Array:
+    """(T, H, W, 2) as RGB: white is still, and the full hue of a direction is the fastest."""
+    if flow.ndim != 4 or flow.shape[3] != 2:
+        raise ValueError(f"a sample's flow is (T, H, W, 2), not {flow.shape}")
+    x, y = np.moveaxis(np.nan_to_num(flow.astype(np.float32), posinf=0, neginf=0), 3, 0)
+    speed = np.hypot(x, y)[..., None]
+    sixths = (np.arctan2(y, x)[..., None] * 3 / np.pi + (5, 3, 1)) % 6
+    lacking = np.minimum(sixths, 4 - sixths).clip(0, 1) * speed / (speed.max() or 1)
+    return np.asarray(np.rint(255 * (1 - lacking)), np.uint8)
+
+
 def _undone(pixels: Array, normalize: Normalize) -> Array:
     if np.size(normalize.mean) not in (1, pixels.shape[-1]):
         raise ValueError(

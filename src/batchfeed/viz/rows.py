@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.core.fields import COLOURED, kind_of
+from batchfeed.core.fields import COLOURED, FRAMED, kind_of
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Sample
 
@@ -67,12 +67,12 @@ def _is_one(value: Any, kind: str) -> bool:
         return False
     if not hasattr(value, "shape"):  # still encoded, or Pillow's
         return True
-    shape = tuple(value.shape)[kind == "video" :]
+    shape = tuple(value.shape)[kind in FRAMED :]
     return len(shape) <= 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= 4)
 
 
 def _rows(batch: Mapping[str, Any], limit: int | None) -> list[Sample]:
-    lead = next((name for name in batch if kind_of(name) in COLOURED), None)
+    lead = next((name for name in batch if kind_of(name) in COLOURED | {"flow"}), None)
     if lead is None:
         raise ValueError(f"there is no image or video among the fields {list(batch)}")
     if _is_one(batch[lead], kind_of(lead)) and np.ndim(batch.get("key", "")) == 0:

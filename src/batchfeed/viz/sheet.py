@@ -69,8 +69,8 @@ def grid(
     for field in {shot.field for shot in shots}:
         own = [shot for shot in shots if shot.field == field]
         images = [shot.pixels for shot in own]
-        is_photo = kind_of(field) in COLOURED
-        shown = pixels.as_rgb(images, normalize) if is_photo else map(pixels.stretched, images)
+        is_map = kind_of(field) == "target"
+        shown = map(pixels.stretched, images) if is_map else pixels.as_rgb(images, normalize)
         for shot, image in zip(own, shown, strict=True):
             shot.pixels = image
 
@@ -119,10 +119,12 @@ class _Shot:
 def _shots(sample: Sample, layout: str | None) -> Iterator[_Shot]:
     for field, value in sample.items():
         kind, _, view = field.partition(".")
-        if kind == "video":
+        if kind in ("video", "flow"):
             frames = as_array(value)
             numbers = np.linspace(0, len(frames) - 1, min(_FRAMES, len(frames))).astype(int)
-            found = [(frames[n], f"{view} frame {n}".strip()) for n in numbers.tolist()]
+            shown = frames[numbers] if kind == "video" else pixels.flow_colours(frames[numbers])
+            titles = (f"{view if kind == 'video' else field} frame {n}" for n in numbers.tolist())
+            found = list(zip(shown, map(str.strip, titles), strict=True))
         elif kind == "image" or (kind == "target" and as_array(value).ndim in (2, 3)):
             found = [(as_array(value), view if kind == "image" else field)]
         else:
