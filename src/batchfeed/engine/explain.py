@@ -70,7 +70,7 @@ def _stages(plan: Plan) -> Iterator[str]:
         ops = []
         for entry in stage.ops:
             if isinstance(entry.op, Selection):
-                yield f"select   {entry.op!r}: before decoding, so other frames are passed over"
+                yield f"select   {entry.op!r}: only the chosen frames are decoded, each whole"
             else:
                 ops.append(entry)
         if any(entry.views or "image" in entry.op.changes for entry in ops):
