@@ -211,3 +211,21 @@ def test_carvana_shows_its_order(data, tmp_path, order):
     source = Table(tmp_path / "masks.csv", data / "carvana/train")
     assert source.order == order
     assert np.array_equal(source[1]["mask"], pairs[1][1])
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#NAME?", "inf", "-Infinity"])
+def test_a_failed_formula_does_not_turn_numbers_into_names(tmp_path, cell):
+    with pytest.raises(bf.FormatError, match=r"line 3: the label .* is not a whole number"):
+        table(tmp_path, f"id,label\na,2\nb,{cell}\nc,10\n")
+
+
+def test_a_word_among_numbers_is_pointed_out(tmp_path):
+    with pytest.warns(bf.LoaderWarning, match="line 3: the label 'about 3' is no number"):
+        source = table(tmp_path, "id,label\na,2\nb,about 3\nc,10\n")
+    assert labelled(source) == [("a", "2"), ("b", "about 3"), ("c", "10")]
+
+
+@pytest.mark.parametrize("classes", [None, ["bicho\u0301n", "collie"]])
+def test_an_accent_is_the_same_however_it_is_encoded(tmp_path, classes):
+    source = table(tmp_path, "id,breed\na,bich\xf3n\nb,collie\nc,bicho\u0301n\n", classes=classes)
+    assert source.labels.tolist() == [0, 1, 0]
