@@ -186,3 +186,11 @@ def test_an_empty_path_is_not_the_working_folder(photos, monkeypatch):
     with pytest.raises(FileNotFoundError, match="empty"):
         bf.open("")
     assert len(bf.open(".")) == 21
+
+
+@pytest.mark.parametrize("name", ["labels.json", "annotations/instances_train.json"])
+def test_a_failed_export_does_not_pass_for_class_folders(tmp_path, name):
+    tree(tmp_path, "images/a.png", name)
+    (tmp_path / name).write_text("")
+    with pytest.warns(bf.LoaderWarning, match="no annotations were recognised in .*'images'"):
+        assert "images" in bf.open(tmp_path).classes

@@ -24,6 +24,9 @@ from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
 _HEADER_READERS = 8  # threads that mostly wait for the disk
+_IMAGE_FOLDERS = ("images", "jpegimages")
+_ANNOTATION_FOLDERS = ("annotations", "labels")
+_ANNOTATION_FILES = (".json", ".xml", ".csv", ".yaml")
 
 
 class FileSource(StoredSource):
@@ -182,7 +185,22 @@ def _class_folders(look: Look, options: dict[str, Any]) -> Source | None:
             f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "
             f"open one of them, such as {example}"
         )
+    if "classes" not in options:
+        _warn_of_unread_annotations(look)
     return ImageFolder(look.path, **options)
+
+
+def _warn_of_unread_annotations(look: Look) -> None:
+    """A data set whose annotations are damaged or unknown looks like one class called images."""
+    if not (pictures := [name for name in look.folders if name.lower() in _IMAGE_FOLDERS]):
+        return
+    unread = [name for name in look.files if listing.has_extension(name, _ANNOTATION_FILES)]
+    unread += [name for name in look.folders if name.lower() in _ANNOTATION_FOLDERS]
+    if unread:
+        warn(
+            f"no annotations were recognised in {os.path.join(look.path, unread[0])}, so "
+            f"{pictures[0]!r} is taken for a class; a source such as bf.sources.COCO says why"
+        )
 
 
 def _loose_images(look: Look, options: dict[str, Any]) -> Source | None:
