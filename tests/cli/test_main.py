@@ -118,3 +118,10 @@ def test_a_terminal_gets_progress(photos):
         os.close(ours)
         assert process.stdout.read() == b"checked 21 samples: 0 faults, 0 notices\n"
     assert b"21/21" in drawn
+
+
+def test_mistakes_with_the_shell(photos, capsys):
+    assert "3 paths are given, not one; quote" in complaint(capsys, "inspect", *photos.iterdir())
+    assert "unrecognized arguments: --fast" in complaint(capsys, "inspect", photos, "--fast")
+    assert complaint(capsys, "inspect", "") == "batchfeed: error: The path is empty"
+    assert "classes must be a list" in complaint(capsys, "inspect", photos, "-O", "classes=3")

@@ -114,8 +114,10 @@ def _says_absent(error: Exception) -> bool:
 
 def text_of(error: Exception) -> str:
     """Without the number and the quotes that an OSError adds."""
-    if not (isinstance(error, OSError) and error.strerror and error.filename):
+    if not (isinstance(error, OSError) and error.strerror):
         return str(error)
+    if not error.filename:
+        return error.strerror
     if error.strerror.endswith((" in", " under", " at")):
         return f"{error.strerror} {error.filename}"
     return f"{error.filename}: {error.strerror}"

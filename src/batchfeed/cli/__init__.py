@@ -43,6 +43,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _unexpected(words: list[str]) -> str:
+    if all(map(os.path.exists, words)):
+        return f"{len(words) + 1} paths are given, not one; quote a glob, as in 'train-*'"
+    return f"unrecognized arguments: {' '.join(words)}"
+
+
 def _complain(level: str, message: str) -> None:
     print(f"batchfeed: {level}: {printable(with_flag(message))}", file=sys.stderr)
 
@@ -52,7 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         parser = _parser()
-        arguments = parser.parse_args(argv)
+        arguments, extra = parser.parse_known_args(argv)
+        if extra:
+            parser.error(_unexpected(extra))
         if arguments.command is None:
             parser.print_help(sys.stderr)
             return 2

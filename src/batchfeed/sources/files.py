@@ -117,7 +117,7 @@ class ImageFolder(FileSource):
 
 
 def class_names(classes: Sequence[str]) -> list[str]:
-    names = list(classes)
+    names = list(classes) if isinstance(classes, Iterable) else [classes]
     if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"classes must be a list of names, not {classes!r}")
     if len(set(names)) < len(names):
