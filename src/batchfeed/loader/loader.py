@@ -130,18 +130,22 @@ class Loader:
 
     @property
     def source(self) -> Any:
+        """The source, as it was given."""
         return getattr(self._source, "dataset", self._source)
 
     @property
     def batch_size(self) -> int:
+        """Rows for each step on this rank, over all splits."""
         return self._batch_size
 
     @property
     def keys(self) -> tuple[str, ...] | None:
+        """The fields of a tuple batch, or None if batches are dicts."""
         return self._keys
 
     @property
     def splits(self) -> int | None:
+        """The number of batches in a step's list, or None if a step is one batch."""
         return self._splits
 
     @property
@@ -155,7 +159,11 @@ class Loader:
 
         Lightning does so, and loads no state, when it resumes from the end of an epoch.
         """
-        return SimpleNamespace(set_epoch=self.set_epoch)
+
+        def set_epoch(epoch: int) -> None:  # as DistributedSampler names it
+            self.set_epoch(epoch)
+
+        return SimpleNamespace(set_epoch=set_epoch)
 
     @property
     def errors(self) -> list[SampleError]:
@@ -288,10 +296,10 @@ class Loader:
         """The next batch, over and over, to time a model without its input. Nothing moves."""
         return itertools.repeat(self.peek())
 
-    def set_epoch(self, epoch: int) -> None:
-        """Jump to the start of `epoch`, unless the cursor is in it. No loop needs this."""
-        if checks.integer("epoch", epoch, 0) != self.epoch:
-            self._jump(self._schedule.start(int(epoch)))
+    def set_epoch(self, n: int) -> None:
+        """Jump to the start of epoch `n`, unless the cursor is in it. No loop needs this."""
+        if checks.integer("the epoch", n, 0) != self.epoch:
+            self._jump(self._schedule.start(int(n)))
 
     def _jump(self, cursor: Cursor, grid: Grid | None = None) -> None:
         if isinstance(self._order, Bucketed):  # the order itself changes, so all is made anew
