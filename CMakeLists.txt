@@ -71,7 +71,9 @@ endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP NOMINSIZE ${binding_sources})
+# Some bindings loop over rows, which nanobind's usual -Os makes slow.
+target_compile_options(_native PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(_native PRIVATE core)
 install(TARGETS _native LIBRARY DESTINATION batchfeed)
 

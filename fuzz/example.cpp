@@ -13,8 +13,9 @@ void batchfeed::fuzz::run(Input& input) {
 
   const example::Parser parser(names, input.between(0, 1));
   example::Parsed parsed;
+  example::Parser::Entries entries;
   const bool sound =
-      unless_refused([&] { return parser.parse(record, 0, parsed), true; }).has_value();
+      unless_refused([&] { return parser.parse(record, 0, parsed, entries), true; }).has_value();
   check(sound || parsed.steps.empty(), "a bad record adds nothing");
   size_t counts[4] = {};
   for (const example::Step& step : parsed.steps) {

@@ -20,7 +20,8 @@ inline std::string on_disk(const Bytes& bytes) {
 inline std::optional<Bytes> extent_of(const Shards& shards, int64_t offset, int64_t length) {
   return unless_refused([&] {
     Bytes bytes;
-    shards.read(0, offset, length, [&] { return bytes.allocate(length); });
+    Shards::Latest latest;
+    shards.read(0, offset, length, [&] { return bytes.allocate(length); }, latest);
     return bytes;
   });
 }

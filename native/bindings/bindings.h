@@ -10,6 +10,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <vector>
 
@@ -73,8 +74,24 @@ using Faults = std::vector<std::tuple<size_t, std::string, int>>;
 Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task);
 
 // Like `run_rows`, but one thread takes `group` neighbouring rows in turn, so that they can share
-// memory and handles.
-Faults run_groups(Lane& lane, size_t rows, size_t group, const RowTask& task);
+// memory and handles: `task(row, shared)` gets a `Shared` that lives as long as its group runs.
+template <class Shared, class Task>
+Faults run_groups(Lane& lane, size_t rows, size_t group, const Task& task) {
+  std::vector<Faults> found((rows + group - 1) / group);
+  run_rows(lane, Phase::read, found.size(), [&](size_t number) {
+    Shared shared;
+    for (size_t row = number * group; row < std::min(rows, (number + 1) * group); ++row) {
+      try {
+        task(row, shared);
+      } catch (const BadSample& bad) {
+        found[number].emplace_back(row, bad.what(), bad.error_number);
+      }
+    }
+  });
+  Faults faults;
+  for (const Faults& own : found) faults.insert(faults.end(), own.begin(), own.end());
+  return faults;
+}
 
 // A `group` that suits rows of so many bytes in all.
 size_t group_for(size_t rows, size_t bytes);

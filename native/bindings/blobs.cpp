@@ -13,22 +13,6 @@ std::string encoded_path(nb::handle path) {
   return {bytes.c_str(), bytes.size()};
 }
 
-Faults run_groups(Lane& lane, size_t rows, size_t group, const RowTask& task) {
-  std::vector<Faults> found((rows + group - 1) / group);
-  run_rows(lane, Phase::read, found.size(), [&](size_t number) {
-    for (size_t row = number * group; row < std::min(rows, (number + 1) * group); ++row) {
-      try {
-        task(row);
-      } catch (const BadSample& bad) {
-        found[number].emplace_back(row, bad.what(), bad.error_number);
-      }
-    }
-  });
-  Faults faults;
-  for (const Faults& own : found) faults.insert(faults.end(), own.begin(), own.end());
-  return faults;
-}
-
 size_t group_for(size_t rows, size_t bytes) {
   constexpr size_t kGroupBytes = 32 << 10;
   return std::clamp<size_t>(kGroupBytes * rows / std::max<size_t>(bytes, 1), 1, 32);

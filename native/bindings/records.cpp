@@ -74,11 +74,14 @@ std::pair<nb::list, Faults> parse_examples(Lane& lane, const Blobs& frames,
   for (const Bytes& frame : frames.items) size += frame.size;
   const size_t group = group_for(rows, size);
   std::vector<example::Parsed> parsed((rows + group - 1) / group);
-  Faults faults = run_groups(lane, rows, group, [&](size_t row) {
+  using Entries = example::Parser::Entries;
+  Faults faults = run_groups<Entries>(lane, rows, group, [&](size_t row, Entries& entries) {
     example::Parsed& own = parsed[row / group];
     own.steps.reserve(group * wanted.size());
+    own.integers.reserve(group * wanted.size());
+    own.bytes.reserve(group);
     const Bytes frame{nullptr, frames.items[row].data, frames.items[row].size};  // no shared count
-    parser.parse(view_of(tfrecord::payload(frame)), row, own);
+    parser.parse(view_of(tfrecord::payload(frame)), row, own, entries);
   });
 
   std::vector<Values> columns(wanted.size());

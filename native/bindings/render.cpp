@@ -10,7 +10,7 @@ using InstructionTuple = std::tuple<std::string, In<double, 2>, std::optional<In
 using Output = nb::ndarray<nb::ndim<5>, nb::c_contig, nb::device::cpu>;
 
 // With a few batches in flight, larger ones do not stay in any CPU's cache.
-constexpr size_t kCachedBytes = size_t{16} << 20;
+constexpr size_t kCachedBytes = size_t{8} << 20;
 
 Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
   const auto& [name, parameters, active] = tuple;

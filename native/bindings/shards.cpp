@@ -92,28 +92,26 @@ std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const
   const size_t rows = files.size();
   const size_t group =
       group_for(rows, std::accumulate(lengths.data(), lengths.data() + rows, int64_t{0}));
-  // Small rows of a group share one allocation, which this thread makes and, mostly, frees.
+  // Small rows lie end to end in one allocation, which this thread makes and, mostly, frees.
   constexpr int64_t kShared = 16 << 10;
-  const auto is_small = [&](size_t row) { return lengths(row) >= 0 && lengths(row) <= kShared; };
-  for (size_t first = 0; first < rows; first += group) {
-    const size_t stop = std::min(rows, first + group);
-    size_t size = 0;
-    for (size_t row = first; row < stop; ++row) size += is_small(row) ? lengths(row) : 0;
-    Bytes memory;
-    const uint8_t* next = size > 0 ? memory.allocate(size) : nullptr;
-    for (size_t row = first; row < stop && size > 0; ++row) {
-      if (!is_small(row)) continue;
-      blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
-      next += lengths(row);
-    }
+  const auto is_small = [](int64_t length) { return length >= 0 && length <= kShared; };
+  size_t size = 0;
+  for (size_t row = 0; row < rows; ++row) size += is_small(lengths(row)) ? lengths(row) : 0;
+  Bytes memory;
+  const uint8_t* next = memory.allocate(size);
+  for (size_t row = 0; row < rows; ++row) {
+    if (!is_small(lengths(row))) continue;
+    blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
+    next += lengths(row);
   }
-  Faults faults = run_groups(lane, rows, group, [&](size_t row) {
+  const auto read = [&](size_t row, Shards::Latest& latest) {
     Bytes& bytes = blobs.items[row];
-    self.shards.read(files(row), offsets(row), lengths(row), [&] {
-      return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data)
-                                   : bytes.allocate(lengths(row));
-    });
-  });
+    const auto destination = [&bytes, length = lengths(row)] {
+      return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data) : bytes.allocate(length);
+    };
+    self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
+  };
+  Faults faults = run_groups<Shards::Latest>(lane, rows, group, read);
   return {std::move(blobs), std::move(faults)};
 }
 

@@ -44,18 +44,18 @@ Shards::~Shards() {
   Recent<Bytes>::shared().forget(identity_);
 }
 
-void Shards::read(int64_t file, int64_t offset, int64_t length,
-                  const Destination& destination) const {
+void Shards::read(int64_t file, int64_t offset, int64_t length, const Destination& destination,
+                  Latest& latest) const {
   require(file >= 0 && static_cast<size_t>(file) < paths_.size(), "there is no such file");
   require(offset >= 0 && length >= 0, "an extent cannot be negative");
   if (firsts_[file] != firsts_[file + 1]) {
     inflate(file, offset, length, destination);
     return;
   }
-  const std::shared_ptr<const File> plain = opened(file);
-  int64_t end = plain->size();
+  if (latest.number != file) latest = {file, opened(file)};
+  int64_t end = latest.file->size();
   if (length <= end - offset) {
-    end = offset + static_cast<int64_t>(plain->read_into(destination(), offset, length));
+    end = offset + static_cast<int64_t>(latest.file->read_into(destination(), offset, length));
   }
   if (length > end - offset) throw BadSample("the file ends at byte " + std::to_string(end));
 }

@@ -21,8 +21,15 @@ class Shards {
   // Gives the memory for an extent. It is called only if the file holds that many bytes.
   using Destination = std::function<uint8_t*()>;
 
+  // Keeps a plain file open from one read to the next, which spares threads a lock that they share.
+  struct Latest {
+    int64_t number = -1;
+    std::shared_ptr<const File> file;
+  };
+
   // Exactly `length` bytes of a file's content. Any thread may call it. Throws BadSample.
-  void read(int64_t file, int64_t offset, int64_t length, const Destination& destination) const;
+  void read(int64_t file, int64_t offset, int64_t length, const Destination& destination,
+            Latest& latest) const;
 
  private:
   std::shared_ptr<const File> opened(int64_t file) const;

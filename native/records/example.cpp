@@ -199,9 +199,7 @@ size_t Parser::column_of(std::string_view name, bool is_list) const {
   return column;
 }
 
-void Parser::parse(std::string_view record, size_t row, Parsed& parsed) const {
-  thread_local std::vector<std::string_view> storage;
-  std::vector<std::string_view>& entries = storage;
+void Parser::parse(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const {
   entries.assign(names_.size(), {});
   each_entry(record, [&](std::string_view name, bool is_list, std::string_view entry) {
     if (const size_t column = column_of(name, is_list); column < entries.size()) {

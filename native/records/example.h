@@ -38,8 +38,10 @@ class Parser {
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
 
+  using Entries = std::vector<std::string_view>;  // scratch memory, to be reused from row to row
+
   // Adds a record's values, or throws BadSample and adds none. Any thread may call it.
-  void parse(std::string_view record, size_t row, Parsed& parsed) const;
+  void parse(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const;
 
  private:
   // The number of names, if it is none of them.

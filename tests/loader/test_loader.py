@@ -59,12 +59,12 @@ def test_portable_and_simd_kernels_give_the_same_bytes(photos):
 @pytest.mark.parametrize("shape", [(64, 64, 3), (64, 96, 1), (63, 72, 3), (50, 75, 3)])
 @pytest.mark.parametrize("mirror", [False, True])
 def test_batches_that_are_written_past_the_caches(shape, layout, mirror):
-    """Those over 16 MiB, where their rows are whole cache lines."""
-    images = np.random.default_rng(0).integers(0, 256, (700, *shape), np.uint8)
+    """Those over 8 MiB, where their rows are whole cache lines."""
+    images = np.random.default_rng(0).integers(0, 256, (400, *shape), np.uint8)
     chain = [ops.RandomHorizontalFlip(1)] * mirror + [ops.Normalize(0.5, 0.25, layout)]
-    with bf.Loader(bf.sources.Arrays(image=images), chain, batch_size=700, workers=2) as loader:
+    with bf.Loader(bf.sources.Arrays(image=images), chain, batch_size=400, workers=2) as loader:
         batch = loader.peek()["image"]
-    assert batch.nbytes > 16 << 20
+    assert batch.nbytes > 8 << 20
     levels = ((np.arange(256) / 255 - 0.5) / 0.25).astype(np.float32)
     expected = levels[images[:, :, ::-1] if mirror else images]
     assert abs((batch if layout == "HWC" else batch.transpose(0, 2, 3, 1)) - expected).max() < 1e-6

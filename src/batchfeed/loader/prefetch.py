@@ -14,7 +14,7 @@ from batchfeed.workers.base import Ticket, Workers
 
 # Tiny steps are submitted in groups, which share the fixed cost of planning. These bound a group.
 _GROUP_STEPS = 64
-_GROUP_BYTES = 4 << 20
+_GROUP_BYTES = 16 << 20
 _GROUP_SECONDS = 0.02
 _STAGED = 2  # tickets on the device: the one that is due, and the next
 
