@@ -142,11 +142,14 @@ def cold(folder: str) -> None:
 
 
 def importing(folder: str) -> None:
-    program = (
-        "import time; t = time.perf_counter(); import batchfeed; print(time.perf_counter() - t)"
-    )
-    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(7)]
-    print(f"import batchfeed: {statistics.median(times):.3f} s")
+    """With compiled bytecode, as after an installation."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    with tempfile.TemporaryDirectory() as variables["PYTHONPYCACHEPREFIX"]:
+        for statement in ("import batchfeed", "import numpy", "from batchfeed import *"):
+            program = f"import time; t = time.time(); {statement}; print(time.time() - t)"
+            command = [sys.executable, "-c", program]
+            times = [float(subprocess.check_output(command, env=variables)) for _ in range(7)]
+            print(f"{statement}: {statistics.median(times):.3f} s")
 
 
 def soak(folder: str) -> None:

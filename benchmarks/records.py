@@ -27,6 +27,7 @@ OPENING = """
 import os, resource, sys, time, batchfeed as bf
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+bf.sources, bf.Loader  # imports them
 before, began = resident(), time.perf_counter()
 source = bf.sources.TFRecord(sys.argv[1] + "/*", "raw")
 seconds, most = time.perf_counter() - began, 0

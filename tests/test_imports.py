@@ -3,7 +3,10 @@
 import ast
 from pathlib import Path
 
+import pytest
 from support.streams import python
+
+import batchfeed as bf
 
 SOURCE = Path(__file__).parents[1] / "src" / "batchfeed"
 
@@ -54,11 +57,26 @@ def test_no_module_imports_from_a_layer_above_it():
     assert upward == []
 
 
-def test_importing_loads_no_package_but_numpy():
+def test_names_are_imported_on_first_use():
+    program = """
+        import sys, batchfeed as bf
+        print("numpy" in sys.modules, {"Loader", "ops", "viz"} <= {*dir(bf)}, hasattr(bf, "Loder"))
+    """
+    assert python(program).split() == ["False", "True", "False"]
+
+
+@pytest.mark.parametrize("name", [*bf.__all__, "compat", "detection", "samplers", "viz", "writers"])
+def test_any_name_can_be_the_first_one_used(name):
+    assert (
+        python(f"import batchfeed as bf; print(bf.{name}.__name__)").split(".")[-1].strip() == name
+    )
+
+
+def test_the_main_names_load_no_package_but_numpy():
     loaded = python("""
         import sys
         before = set(sys.modules)
-        import batchfeed
+        from batchfeed import *
         names = {name.partition(".")[0] for name in set(sys.modules) - before}
         print(*sorted(name for name in names - sys.stdlib_module_names if name[0] != "_"))
     """)

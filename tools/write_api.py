@@ -19,8 +19,7 @@ _FOR_THE_LOADER = {
     "bf.Cache.pixels",
     "bf.generative.Preprocessor.plan",
 }
-_SUBMODULES = [name for name in bf.__all__ if inspect.ismodule(getattr(bf, name))]
-MODULES = ["bf", *(f"bf.{name}" for name in sorted([*_SUBMODULES, *bf._TASK_MODULES]))]
+MODULES = ["bf", *(f"bf.{name}" for name in bf._MODULES)]
 
 
 def members(module):
