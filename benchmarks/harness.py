@@ -8,10 +8,12 @@ the standard library, as every peer's environment loads it.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
 import platform
 import resource
+import signal
 import statistics
 import subprocess
 import sys
@@ -116,15 +118,23 @@ def machine() -> str:
 
 def _turn(contender: Contender, settings: argparse.Namespace) -> dict[str, Any]:
     order = {"seconds": settings.seconds, "threads": settings.threads, "with": contender.arguments}
-    done = subprocess.run(
-        [contender.python, HERE / contender.script, json.dumps(order)],
-        env={**os.environ, **_QUIET, "PYTHONPATH": str(HERE)},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise SystemExit(f"{contender.name} failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    command = [contender.python, str(HERE / contender.script), json.dumps(order)]
+    variables = {**os.environ, **_QUIET, "PYTHONPATH": str(HERE)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    for _ in range(3):  # GluonCV's workers sometimes deadlock
+        with subprocess.Popen(command, env=variables, start_new_session=True, **pipes) as process:
+            try:
+                output, errors = process.communicate(timeout=60 + 2 * settings.seconds)
+            except subprocess.TimeoutExpired:
+                print(f"{contender.name} hung, and starts again", file=sys.stderr)
+                continue
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode:
+            raise SystemExit(f"{contender.name} failed:\n{errors[-3000:]}")
+        return json.loads(output.splitlines()[-1])
+    raise SystemExit(f"{contender.name} hangs")
 
 
 def serve(start: Callable[..., Iterator[int]], version: str = "") -> None:
@@ -155,6 +165,8 @@ def _usage() -> tuple[float, float]:
     own = resource.getrusage(resource.RUSAGE_SELF)
     seconds = own.ru_utime + own.ru_stime
     megabytes = own.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    if (status := Path("/proc/self/status")).exists():  # Linux's ru_maxrss includes the driver's
+        megabytes = int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     for stat in Path("/proc").glob("[0-9]*/stat"):
         try:
             fields = stat.read_text().rpartition(")")[2].split()

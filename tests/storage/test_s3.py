@@ -15,7 +15,9 @@ from support.stores import Proxy, options, refusal, with_length
 from support.streams import frozen, python
 
 import batchfeed as bf
+from batchfeed import _native
 from batchfeed.cli import main
+from batchfeed.core.executor import Executor
 
 pytestmark = pytest.mark.frameworks
 OPS = [bf.ops.RandomResizedCrop(16)]
@@ -230,10 +232,10 @@ def test_a_store_that_stays_down_is_not_hidden_by_replacing(root, proxy, monkeyp
 
 
 def test_cancelling_ends_a_read_that_is_waiting(root, proxy):
-    source, executor = remote("photos", proxy.port), bf.core.executor.Executor()
+    source, executor = remote("photos", proxy.port), Executor()
     proxy.delay, timer = 3600, threading.Timer(0.1, executor.lane.cancel)
     timer.start()
-    with pytest.raises(bf._native.Cancelled):
+    with pytest.raises(_native.Cancelled):
         source.read(np.arange(3), None, executor)
 
 

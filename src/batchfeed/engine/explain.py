@@ -59,7 +59,7 @@ def _entry_points(pipeline: Pipeline) -> Iterator[str]:
     if missing:
         yield (
             f"index    {missing} of {known + missing} JPEGs sampled have no entry points; "
-            "bf.index(source) would save about a fifth of decoding under random crops"
+            "bf.index(source) would save about a sixth of decoding under random crops"
         )
     elif known:
         yield f"index    entry points are in use, for all {known} JPEGs sampled"

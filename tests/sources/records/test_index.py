@@ -98,15 +98,16 @@ def test_of_several_that_open_a_set_at_once_one_scans_it(cache, monkeypatch):
 
 RANK = """
 import os, sys, time, batchfeed as bf
+from batchfeed import _native
 pattern, marks, ranks = sys.argv[1:]
-scanned, scan = [], bf._native.Scan
+scanned, scan = [], _native.Scan
 
 def slow_scan(path, kind):
     scanned.append(path)
     time.sleep(0.1)  # so that the others ask before this one is done
     return scan(path, kind)
 
-bf._native.Scan = slow_scan
+_native.Scan = slow_scan
 open(f"{marks}/{os.getpid()}", "w").close()
 while len(os.listdir(marks)) < int(ranks):
     time.sleep(0.005)
