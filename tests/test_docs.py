@@ -133,3 +133,24 @@ def test_the_test_files_named_for_contributors_exist():
     names = re.findall(r"`(\w+/[\w/]*test_\w+\.py)`", PAGES["CONTRIBUTING"].read_text("utf-8"))
     assert names
     assert [n for n in names if not (ROOT / "tests" / n.removeprefix("tests/")).is_file()] == []
+
+
+def prose_of(path):
+    return re.sub(r"^ *```.*?^ *```", "", path.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors_of(path):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ +(.*?) *$", prose_of(path), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_relative_links_resolve(page):
+    prose, broken = re.sub(r"`[^`\n]*`", "", prose_of(PAGES[page])), []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", prose):
+        name, _, anchor = link.partition("#")
+        target = PAGES[page].parent / name if name else PAGES[page]
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []
