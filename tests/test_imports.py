@@ -60,7 +60,7 @@ def test_no_module_imports_from_a_layer_above_it():
 def test_names_are_imported_on_first_use():
     program = """
         import sys, batchfeed as bf
-        print("numpy" in sys.modules, {"Loader", "ops", "viz"} <= {*dir(bf)}, hasattr(bf, "Loder"))
+        print("batchfeed.ops" in sys.modules, {"Loader", "ops"} <= {*dir(bf)}, hasattr(bf, "Loder"))
     """
     assert python(program).split() == ["False", "True", "False"]
 

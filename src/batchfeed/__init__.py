@@ -3,19 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from batchfeed.core.errors import (
+    CollateError,
+    DownloadError,
+    Error,
+    FormatError,
+    LoaderWarning,
+    SampleError,
+    StateError,
+)
+
 if TYPE_CHECKING:
     from batchfeed import collate, ops, recipes, sources
     from batchfeed.codecs.cache import Cache
     from batchfeed.codecs.encoded import Encoded
-    from batchfeed.core.errors import (
-        CollateError,
-        DownloadError,
-        Error,
-        FormatError,
-        LoaderWarning,
-        SampleError,
-        StateError,
-    )
     from batchfeed.engine.single import apply
     from batchfeed.indexing import index
     from batchfeed.loader import Loader
@@ -46,7 +47,7 @@ __all__ = [
     "sources",
 ]
 
-# Everything is imported when it is first used.
+# All but the errors is imported when it is first used.
 _MODULES = (
     "collate",
     "compat",
@@ -63,7 +64,7 @@ _MODULES = (
     "viz",
     "writers",
 )
-_HOMES = {name: "core.errors" for name in __all__ if name.endswith(("Error", "Warning"))} | {
+_HOMES = {
     "Cache": "codecs.cache",
     "Encoded": "codecs.encoded",
     "Loader": "loader",

@@ -6,10 +6,8 @@ import io
 import json
 import pickle
 
-import h5py
 import numpy as np
 import pytest
-import scipy.io
 from support import records, small
 from support.annotations import coco_content, coco_set, picture, voc_tree, voc_xml, write
 from support.images import encode, noise
@@ -114,7 +112,7 @@ def test_pickle_levels(needs):
 
 
 def matlab(variables, **options):
-    scipy.io.savemat(stream := io.BytesIO(), variables, **options)
+    pytest.importorskip("scipy.io").savemat(stream := io.BytesIO(), variables, **options)
     return stream.getvalue()
 
 
@@ -155,7 +153,7 @@ def test_content_that_is_measured_first_comes_whole(tmp_path):
 
 
 def test_hdf5_bytes(tmp_path, needs):
-    with h5py.File(tmp_path / "usps.h5", "w") as file:
+    with pytest.importorskip("h5py").File(tmp_path / "usps.h5", "w") as file:
         file.create_dataset("train/data", data=np.ones((10, 256), "f4"), compression="gzip")
         file["train/target"] = np.arange(10, dtype="i4")
     assert len(needs("UNPACKED", 10 * 257 * 4, lambda: bf.sources.USPS(tmp_path))) == 10

@@ -13,6 +13,7 @@ from batchfeed.order.schedule import Cursor
 from batchfeed.workers.base import Ticket, Workers
 
 # Tiny steps are submitted in groups, which share the fixed cost of planning. These bound a group.
+_TINY_BYTES = 2 << 20
 _GROUP_STEPS = 64
 _GROUP_BYTES = 16 << 20
 _GROUP_SECONDS = 0.02
@@ -98,7 +99,8 @@ class Prefetcher:
         elif self._may_group:
             seconds = sum(outcome.seconds.values()) / len(outcome.results)
             size = max(_bytes_in(outcome.results[0].batches), 1)
-            limit = min(_GROUP_BYTES // size, _GROUP_SECONDS / max(seconds, 1e-9))
+            room = _GROUP_BYTES // size if size <= _TINY_BYTES else 1
+            limit = min(room, _GROUP_SECONDS / max(seconds, 1e-9))
             self._group = max(1, int(min(limit, _GROUP_STEPS, 4 * self._group)))
 
 
