@@ -18,8 +18,8 @@ def torch():
 
 
 def flat_images(count=12):
-    """Large enough for their buffers to be reused; every pixel is the sample's index."""
-    images = np.arange(count, dtype=np.uint8)[:, None, None, None] + np.zeros((320, 320, 3), "u1")
+    """Large enough for each batch to have a buffer of its own; every pixel is the sample's index."""
+    images = np.arange(count, dtype=np.uint8)[:, None, None, None] + np.zeros((840, 840, 3), "u1")
     return bf.sources.Arrays(image=images, label=np.arange(count))
 
 
@@ -44,7 +44,7 @@ def test_a_buffer_is_reused_only_when_no_view_of_its_tensor_lives(torch, workers
         corners = [batch["image"][0, :2, :2].detach().permute(2, 0, 1) for batch in loader]
         assert [corner.unique().tolist() for corner in corners] == [[i] for i in range(40)]
         del corners
-        assert len({batch["image"].data_ptr() for _ in range(5) for batch in loader}) < 100
+        assert len({batch["image"].data_ptr() for _ in range(5) for batch in loader}) < 30
 
 
 @pytest.mark.parametrize("workers", [2, bf.Processes(1)])

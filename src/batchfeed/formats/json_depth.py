@@ -26,7 +26,8 @@ def too_deep_at(text: str, most: int) -> int | None:
         if b"\\" in piece:
             piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         if len(marks := np.frombuffer(piece.translate(None, _OTHERS), np.uint8)):
-            quoted = np.logical_xor.accumulate(marks == ord('"')) ^ is_quoted
+            # logical_xor.accumulate gives wrong results in NumPy 1.24.
+            quoted = (np.cumsum(marks == ord('"'), dtype=np.uint8) % 2 == 1) ^ is_quoted
             depths = depth + np.cumsum(_STEPS.take(marks) * ~quoted, dtype=np.int64)
             if depths.max() > most:
                 places = np.flatnonzero(np.isin(np.frombuffer(piece, np.uint8), list(_MARKS)))
