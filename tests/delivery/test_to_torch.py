@@ -18,7 +18,7 @@ def torch():
 
 
 def flat_images(count=12):
-    """Large enough for each batch to have a buffer of its own; every pixel is the sample's index."""
+    """Large enough for batches to have buffers of their own; each pixel is the sample's index."""
     images = np.arange(count, dtype=np.uint8)[:, None, None, None] + np.zeros((840, 840, 3), "u1")
     return bf.sources.Arrays(image=images, label=np.arange(count))
 
@@ -69,7 +69,7 @@ def test_tensors_from_a_collate_function_come_back_from_a_process(torch):
 
     with bf.Loader(flat_images(3), collate=collate, workers=bf.Processes(1)) as loader:
         found = [(batch.dtype, batch.shape, batch.unique().item()) for batch in loader]
-    assert found == [(torch.bfloat16, (3, 320, 320), index) for index in range(3)]
+    assert found == [(torch.bfloat16, (3, 840, 840), index) for index in range(3)]
 
 
 @pytest.mark.parametrize("workers", [0, 2])
