@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import machine, rate_of
 
 import batchfeed as bf
+from batchfeed.audit.bottleneck import since
 
 
 def resident() -> float:
@@ -38,11 +39,8 @@ def training(source: object, workers: int, **options: object) -> Iterator[int]:
 
 def stages(folder: str) -> None:
     """On one thread, so that no stage waits for another."""
-    source, recipe, names = (
-        bf.open(folder),
-        bf.recipes.imagenet_train(),
-        ["read", "plan", "decode", "render"],
-    )
+    source, recipe = bf.open(folder), bf.recipes.imagenet_train()
+    names = ["read", "plan", "decode", "render"]
     print(f"| ms an image | {' | '.join(names)} | all |\n|---|{'--:|' * 5}")
     for name in ("plain", "entry points", "memory cache"):
         if name == "entry points":
@@ -55,7 +53,7 @@ def stages(folder: str) -> None:
             before = loader.stats()
             rate_of(counts, 5)
             after = loader.stats()
-        seconds = [after["stage_seconds"][n] - before["stage_seconds"][n] for n in names]
+        seconds = list(map(since(after, before)["stage_seconds"].get, names))
         each = [1000 * s / (after["samples"] - before["samples"]) for s in (*seconds, sum(seconds))]
         print(f"| {name} | {' | '.join(f'{ms:.3f}' for ms in each)} |")
 
