@@ -17,7 +17,7 @@ struct ScaledRow {
   const float* scale;
   const float* bias;
   size_t plane;  // elements from a channel to the next in the output; 0 keeps them interleaved
-  bool bypass_caches;  // a hint; call `flush` before another thread reads the output
+  bool bypass_caches;  // a hint; the pool fences such stores before it reports rows as done
 };
 
 struct Kernels {
@@ -34,7 +34,6 @@ struct Kernels {
   void (*store_float)(const ScaledRow& row, float* output);
   void (*store_half)(const ScaledRow& row, Half* output);
   void (*store_brain)(const ScaledRow& row, Brain* output);
-  void (*flush)();
 };
 
 const Kernels& portable_kernels();

@@ -64,8 +64,8 @@ void store(const ScaledRow& row, Out* output) {
 }  // namespace
 
 const Kernels& portable_kernels() {
-  static const Kernels table{"portable",   [](Taps&, int) {}, horizontal,   vertical,
-                             store<float>, store<Half>,       store<Brain>, [] {}};
+  static const Kernels table{"portable",   [](Taps&, int) {}, horizontal,  vertical,
+                             store<float>, store<Half>,       store<Brain>};
   return table;
 }
 

@@ -9,6 +9,10 @@
 
 #include "base/errors.h"
 
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 namespace batchfeed {
 
 // The rows of one call of Lane::run. It lives on the caller's stack.
@@ -30,6 +34,9 @@ struct Job {
         if (!failure) failure = std::current_exception();
       }
     }
+#ifdef __x86_64__
+    _mm_sfence();  // for the rows' streaming stores; a fence after each tiny row would stall it
+#endif
     const int64_t elapsed = nanoseconds() - start;
     (urgency.first == Phase::read ? lane.read_time : lane.render_time) += elapsed;
     return elapsed;

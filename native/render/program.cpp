@@ -34,7 +34,7 @@ int64_t Program::run(const std::vector<Picture>& pictures, size_t row,
     } else {
       sink.open(slot, {0, 0, slot.channels, slot.dtype});
     }
-    sink.close(padding);
+    sink.pad(padding);
   }
   return std::exchange(canvas.decode_time, 0);
 }

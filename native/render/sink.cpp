@@ -72,11 +72,6 @@ void Sink::store_scaled(uint8_t* to, const uint8_t* pixels, size_t width) {
   }
 }
 
-void Sink::close(double padding) {
-  pad(padding);
-  if (slot_.bypass_caches) kernels().flush();
-}
-
 void Sink::pad(double value) {
   if (shape_.height == slot_.height && shape_.width == slot_.width) return;
   const size_t planes = slot_.plane ? slot_.channels : 1;

@@ -30,12 +30,10 @@ class Sink {
   // Stores rows y to y + count - 1, which lie `stride` bytes apart.
   void write(int y, const uint8_t* pixels, int count = 1, size_t stride = 0);
 
-  // Sets the part of the slot that the image does not cover, and makes all visible to other
-  // threads.
-  void close(double padding);
+  // Sets the part of the slot that the image does not cover.
+  void pad(double value);
 
  private:
-  void pad(double value);
   void store(size_t offset, const uint8_t* pixels, size_t width);
   void store_scaled(uint8_t* to, const uint8_t* pixels, size_t width);
 
