@@ -47,12 +47,12 @@ Out<float> noise(const In<uint64_t>& keys, uint64_t first, size_t count) {
 
 Out<int64_t> permute(const In<uint64_t>& keys, const In<int64_t>& positions, int64_t size) {
   require(keys.size() == positions.size(), "keys and positions differ in length");
-  const Permutation permutation(size);
   Out<int64_t> results = new_array<int64_t>({keys.size()});
   for (size_t i = 0; i < keys.size(); ++i) {
     require(positions(i) >= 0 && positions(i) < size, "a position is out of range");
-    results.data()[i] = static_cast<int64_t>(permutation(keys(i), positions(i)));
+    results.data()[i] = positions(i);
   }
+  Permutation(size).apply(keys.data(), reinterpret_cast<uint64_t*>(results.data()), keys.size());
   return results;
 }
 

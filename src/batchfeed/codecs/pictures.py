@@ -88,7 +88,7 @@ def _is_picture(pixels: Array, kind: str) -> bool:
 
 
 def _is_bfloat16(pixels: Array) -> bool:
-    return pixels.dtype.name == "bfloat16"
+    return pixels.dtype.type.__name__ == "bfloat16"  # dtype.name takes microseconds
 
 
 def _borrowable(rows: Array, kind: str) -> Array:

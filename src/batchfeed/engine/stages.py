@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,11 @@ class Passage:
     scene: Scene
     names: list[str]
 
-    def __init__(
-        self, rows: Rows, renderer: Renderer, wanted: Iterable[str], draws: Callable[[], Draws]
-    ) -> None:
+    def __init__(self, rows: Rows, renderer: Renderer, wanted: Iterable[str], draws: Draws) -> None:
         self._rows = rows
         self._renderer = renderer
         self._wanted = frozenset(name for name in wanted if kind_of(name) in MEASURES)
-        self._make_draws = draws
+        self._draws = draws
         self._measured: Columns = {}
         self.unpadded: list[str] = []  # deferred fields that were made for each row's own size
         self._selected: set[str] = set()  # the tags of ops that have run already
@@ -54,7 +52,7 @@ class Passage:
     def of(
         cls, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, keys: Collection[str]
     ) -> Passage:
-        self = cls(rows, renderer, keys, rows.draws)
+        self = cls(rows, renderer, keys, rows.draws())
         tracked = "transform" in map(kind_of, self._wanted)
         columns = self._loaded(plan, self._select(plan, columns), keys)
         self._open(columns, geometry.identity(len(rows)) if tracked else None)
@@ -62,10 +60,6 @@ class Passage:
             self._measured["original_size"] = self.sizes()
         self._run(plan)
         return self
-
-    @cached_property
-    def _draws(self) -> Draws:
-        return self._make_draws()
 
     def _select(self, plan: Plan, columns: Columns) -> Columns:
         for entry in plan.stages[0].ops:
@@ -170,7 +164,7 @@ class Passage:
         for view, plan in entry.views.items():
             suffix = f".{view}"
             wanted = [name.removesuffix(suffix) for name in self._wanted if name.endswith(suffix)]
-            draws = partial(self._draws.of(entry.tag).of, view)
+            draws = self._draws.of(entry.tag).of(view)
             child = Passage(self._rows, self._renderer, wanted, draws)
             tracks = {name: track.copy() for name, track in scene.tracks.items()}
             child._begin(dict(scene.columns), tracks, scene.transform, scene)

@@ -107,13 +107,13 @@ def _results(
     errors: dict[int, list[SampleError]],
 ) -> list[Result]:
     splits, results = pipeline.schedule.splits, []
-    pads = padding.any()
+    pads, failed = padding.any(), sorted(errors)
     for first in range(0, len(batches), splits):
         start, stop = rows.batches[first].start, rows.batches[first + splits - 1].stop
         result = Result(batches[first : first + splits], stop - start)
         if pads:
             result.padded = int(padding[start:stop].sum())
-        for row in sorted(errors):
+        for row in failed:
             if start <= row < stop:
                 result.errors += errors[row]
                 result.replaced += 1

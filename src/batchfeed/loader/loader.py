@@ -242,8 +242,9 @@ class Loader:
                 if schedule.steps_left(self._cursor) <= 0:
                     self._cursor = schedule.next_epoch(self._cursor)
                     continue
-                is_last = schedule.after(self._cursor).epoch >= self._loop_end
-                yield self._deliver()
+                after = schedule.after(self._cursor)
+                is_last = after.epoch >= self._loop_end
+                yield self._deliver(after)
                 if is_last:
                     return
                 if self._loop is not loop:
@@ -252,14 +253,14 @@ class Loader:
             if self._loop is loop:
                 self._loop = None
 
-    def _deliver(self) -> Any:
+    def _deliver(self, after: Cursor) -> Any:
         asked = time.perf_counter()
         running = self._started()
         result = running.prefetcher.take(self._cursor)
         if result.errors:
             self._stats.add_errors(result, self._order.length // self._schedule.world)
         batch = self._presented(result, running)
-        self._cursor, self._resumes = self._schedule.after(self._cursor), False
+        self._cursor, self._resumes = after, False
         self._stats.add_delivery(result, asked, time.perf_counter())
         return batch
 

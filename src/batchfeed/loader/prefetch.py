@@ -35,14 +35,16 @@ class Prefetcher:
         self._group = 1
         self._tickets: deque[Ticket] = deque()
         self._ready: deque[Result | Exception] = deque()
-        self._due: Cursor | None = None  # the step that comes out next
+        self._steps: deque[Cursor] = deque()  # of the ready results, and then of the tickets
+        self._in_doubt = False
         self._unsubmitted = Cursor(0)
 
     def take(self, step: Cursor) -> Result:
-        if step != self._due:
+        follows = not self._in_doubt and self._steps and step == self._steps[0]
+        self._in_doubt = True  # and so the queue stays after an error, or Ctrl-C
+        if not follows:
             self.clear()
             self._unsubmitted = step
-        self._due = None  # an error, or Ctrl-C, leaves the queue in doubt
         if not self._ready:
             while len(self._tickets) < self._workers.in_flight:
                 self._submit()
@@ -52,7 +54,8 @@ class Prefetcher:
         if isinstance(result, Exception):
             self.clear()
             raise result
-        self._due = self._following(step)
+        self._steps.popleft()
+        self._in_doubt = False
         return result
 
     def peek(self, step: Cursor) -> Result:
@@ -66,8 +69,8 @@ class Prefetcher:
         while self._tickets:
             self._tickets.pop().cancel()
         self._ready.clear()
+        self._steps.clear()
         self._staged = 0
-        self._due = None
 
     def _oldest(self) -> Outcome:
         tickets = self._tickets
@@ -81,14 +84,12 @@ class Prefetcher:
     def _here(self, ticket: Ticket) -> Outcome:
         return ticket.wait() if self._stager is None else self._stager.staged(ticket.wait())
 
-    def _following(self, step: Cursor) -> Cursor:
-        return self._schedule.first_step(self._schedule.after(step))
-
     def _submit(self) -> None:
         steps = []
         for _ in range(self._group):
             steps.append(self._unsubmitted)
-            self._unsubmitted = self._following(self._unsubmitted)
+            self._unsubmitted = self._schedule.first_step(self._schedule.after(self._unsubmitted))
+        self._steps.extend(steps)
         self._tickets.append(self._workers.submit(steps))
 
     def _unpack(self, outcome: Outcome) -> None:

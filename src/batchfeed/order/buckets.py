@@ -8,7 +8,7 @@ state holds that epoch's `Grid`, and only later epochs are cut anew.
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,9 @@ class Bucketed(Order):
         order = copy.copy(self)
         order._size, order._rolls = plain.global_batch, plain.last_batch == "rollover"
         order._resumed, order._recent = resumed, {}
-        return _InStep(**vars(replace(plain, order=order)))
+        given = {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
+        given["order"] = order
+        return _InStep(**given)
 
     def place(self, cursor: Cursor) -> Place:
         epoch = self._begun(cursor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -45,9 +45,15 @@ class Rows:
         return len(self.index)
 
     def draws(self) -> Draws:
-        keys = derive(self.seed, "row", self.epoch, self.offset)
-        epochs, offsets = np.array(self.steps).T.copy()
-        return Draws(keys, derive(self.seed, "batch", epochs, offsets)[self.step])
+        return Draws(
+            lambda: derive(self.seed, "row", self.epoch, self.offset),
+            lambda: derive(self.seed, "batch", *_as_columns(self.steps))[self.step],
+        )
+
+
+def _as_columns(steps: Sequence[Cursor]) -> Integers:
+    """The epochs, and the offsets."""
+    return np.array([*zip(*steps, strict=True)], np.int64)
 
 
 def _partners(places: Integers, real: int, count: int) -> Integers:
@@ -64,10 +70,14 @@ class Schedule:
     rank: int = 0
     world: int = 1
     splits: int = 1
+    global_batch: int = field(init=False)
+    _last_offset: int = field(init=False)  # at which a step can begin
 
-    @property
-    def global_batch(self) -> int:
-        return self.batch_size * self.world
+    def __post_init__(self) -> None:
+        size = self.batch_size * self.world
+        fewest = 1 if self.last_batch in ("keep", "pad") else size
+        object.__setattr__(self, "global_batch", size)
+        object.__setattr__(self, "_last_offset", self.order.length - fewest)
 
     @property
     def pads(self) -> bool:
@@ -89,8 +99,7 @@ class Schedule:
 
     def steps_left(self, cursor: Cursor) -> int:
         """The steps from `cursor` to the end of its epoch."""
-        whole, rest = divmod(self.order.length - cursor.offset, self.global_batch)
-        return whole + (rest > 0 and self.last_batch in ("keep", "pad"))
+        return (self._last_offset - cursor.offset) // self.global_batch + 1
 
     def next_epoch(self, cursor: Cursor) -> Cursor:
         """Where the stream goes on from a cursor that has no steps left."""
@@ -100,13 +109,13 @@ class Schedule:
     def first_step(self, cursor: Cursor) -> Cursor:
         """`cursor`, moved past any epochs that are too short for a batch."""
         assert not self.is_empty
-        while self.steps_left(cursor) <= 0:
+        while cursor.offset > self._last_offset:
             cursor = self.next_epoch(cursor)
         return cursor
 
     def after(self, step: Cursor) -> Cursor:
         cursor = Cursor(step.epoch, step.offset + self.global_batch)
-        return cursor if self.steps_left(cursor) > 0 else self.next_epoch(cursor)
+        return cursor if cursor.offset <= self._last_offset else self.next_epoch(cursor)
 
     def rows(self, steps: Sequence[Cursor], mixes: Sequence[int] = ()) -> Rows:
         """This rank's rows of `steps`.
@@ -116,26 +125,30 @@ class Schedule:
         other ranks are added after the last batch.
         """
         stride = self.world * self.splits
-        firsts = range(self.rank, stride, self.world)
-        # Each part holds places in one step's global batch.
-        parts = [np.arange(first, self._count(step), stride) for step in steps for first in firsts]
+        firsts, counts = range(self.rank, stride, self.world), list(map(self._count, steps))
+        # Each part holds places in one step's global batch. Most steps have the same ones.
+        splits = {n: [np.arange(first, n, stride) for first in firsts] for n in set(counts)}
+        parts = [part for count in counts for part in splits[count]]
         owners = [number for number in range(len(steps)) for _ in firsts]
         batches = [slice(*ends) for ends in pairwise(accumulate(map(len, parts), initial=0))]
         if mixes:
             parts += [self._borrowed(step, mixes) for step in steps]
             owners += range(len(steps))
-        places, owner = np.concatenate(parts), np.repeat(owners, [len(part) for part in parts])
+        places, owner = np.concatenate(parts), np.repeat(owners, list(map(len, parts)))
 
         length = self.order.length
-        epochs, offsets = np.array(steps).T[:, owner]
-        back = np.minimum((offsets + places) // length, 0)  # epochs, for samples that rolled over
-        epochs, offsets = epochs + back, offsets + places - back * length
+        epochs, offsets = _as_columns(steps).take(owner, axis=1)
+        offsets += places
+        if offsets.min() < 0:  # samples that rolled over belong to earlier epochs
+            back = np.minimum(offsets // length, 0)
+            epochs, offsets = epochs + back, offsets - back * length
+        valid = offsets < length
         return Rows(
             seed=self.seed,
-            index=self.order.indices(epochs, offsets % length),
+            index=self.order.indices(epochs, offsets if valid.all() else offsets % length),
             epoch=epochs,
             offset=offsets,
-            valid=offsets < length,
+            valid=valid,
             step=owner,
             steps=steps,
             batches=batches,
