@@ -19,7 +19,7 @@ test: .venv/extra-test
 	$(BIN)/pytest -q -m "not frameworks" $(ARGS)
 
 # The tests that need PyTorch, which is a download of several GB.
-test-all: test .venv/extra-frameworks build/seaweedfs
+test-all: test .venv/extra-frameworks build/seaweedfs build/tensorflow
 	$(BIN)/pytest -q -m frameworks $(ARGS)
 
 # The core under AddressSanitizer and UBSan. This and `fuzz` need Clang and its runtime libraries.
@@ -78,6 +78,12 @@ build/seaweedfs:
 	@if command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet --prefix "$(CURDIR)/$@" --override-channels -c conda-forge seaweedfs; \
 	else echo "micromamba is missing, so the tests against an S3 server will be skipped"; fi
+
+# TensorFlow reads back the shards that we write. It has its own environment, so that nothing else
+# can come to need it.
+build/tensorflow:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet tensorflow-cpu || { rm -r $@; echo "TensorFlow could not be installed, so its test will be skipped"; }
 
 build/photos: | .venv/built
 	$(BIN)/python examples/make_photos.py $@

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tarfile
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +193,41 @@ def test_the_webdataset_package_reads_the_shards(tmp_path, photos):
     paths = write_shards(bf.open(photos), tmp_path, "tar", shards=2)
     found = [(s["jpg"], int(s["cls"])) for s in webdataset.WebDataset(paths, shardshuffle=False)]
     assert found == [(sample["image"].data, sample["label"]) for sample in bf.open(photos)]
+
+
+READ_WITH_TENSORFLOW = """
+import json, sys, tensorflow as tf
+features = {
+    "image/encoded": tf.io.FixedLenFeature([], tf.string),
+    "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+    "image/object/bbox/xmax": tf.io.VarLenFeature(tf.float32),
+}
+found = {}
+for compression, paths in json.loads(sys.argv[1]).items():
+    for record in tf.data.TFRecordDataset(paths, compression):
+        example = tf.io.parse_single_example(record, features)
+        pixels = tf.io.decode_image(example["image/encoded"])
+        values = pixels, example["image/class/label"], example["image/object/bbox/xmax"].values
+        found.setdefault(compression, []).append([value.numpy().tolist() for value in values])
+print(json.dumps(found))
+"""
+
+
+@pytest.mark.frameworks
+def test_tensorflow_reads_the_shards(tmp_path):
+    interpreter = Path(__file__).parents[2] / "build/tensorflow/bin/python"
+    if not interpreter.exists():
+        pytest.skip("`make build/tensorflow` installs TensorFlow")
+    images = [np.arange(n, n + 48, dtype=np.uint8).reshape(2, 8, 3) for n in range(3)]
+    samples = [
+        {"image": encode(image, "PNG"), "label": n - 1, "boxes": np.tile([0, 0, 2, 1], (n, 1))}
+        for n, image in enumerate(images)
+    ]
+    paths = {
+        name: write_shards(samples, tmp_path / f"as{name}", shards=2, compression=name or None)
+        for name in ("", "GZIP", "ZLIB")
+    }
+    command = [interpreter, "-c", READ_WITH_TENSORFLOW, json.dumps(paths)]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=200).stdout
+    wanted = [[image.tolist(), n - 1, [0.25] * n] for n, image in enumerate(images)]
+    assert json.loads(printed) == dict.fromkeys(paths, wanted)
