@@ -1,7 +1,7 @@
 """Record files: JPEGs beside the same in a folder, tiny raw images beside tf.data, and the index.
 
 python benchmarks/records.py photos FOLDER    # class folders of JPEGs
-python benchmarks/records.py digits           # also shows that TensorFlow reads our shards
+python benchmarks/records.py digits
 python benchmarks/records.py index
 """
 
@@ -24,16 +24,19 @@ MAGIC = struct.pack("<I", 0xCED7230A)
 
 # Run in a new interpreter, so that its memory is the index's alone.
 OPENING = """
-import os, resource, sys, time, batchfeed as bf
+import os, sys, time, batchfeed as bf
 def resident():
-    return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize()
+    status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+    return [1024 * int(status[kind].split()[0]) for kind in ("RssAnon", "RssFile")]
 bf.sources, bf.Loader  # imports them
 before, began = resident(), time.perf_counter()
 source = bf.sources.TFRecord(sys.argv[1] + "/*", "raw")
 seconds, most = time.perf_counter() - began, 0
-for _ in zip(range(100), bf.Loader(source, batch_size=512, shuffle=True, workers=0)):
+loader = bf.Loader(source, batch_size=512, shuffle=True, epochs=None, workers=0)
+for _ in zip(range(int(sys.argv[3])), loader):
     most = max(most, len(os.listdir("/proc/self/fd")))
-print(f"| {sys.argv[2]} | {seconds:.3f} | {(resident() - before) / len(source):.1f} | {most} |")
+own, shared = ((now - then) / len(source) for now, then in zip(resident(), before))
+print(f"| {sys.argv[2]} | {seconds:.3f} | {own:.1f} | {shared:.1f} | {most} |")
 """
 
 
@@ -75,22 +78,17 @@ def digits(scratch: Path, settings: argparse.Namespace) -> None:
             for image, label in zip(images, labels, strict=True):
                 sides = {"height": 28, "width": 28, "depth": 1}
                 writer.write({"image_raw": image.tobytes(), "label": label, **sides})
+        ours = {"folder": path, "batch_size": 128, "recipe": "digits"}
         theirs = {"path": path, "compression": compression}
+        job, peer = "jobs/imagenet_batchfeed.py", "jobs/raw_records_tfdata.py"
         note = "batched parsing, a shuffle buffer of 10,000"
         contenders += [
-            Contender(
-                f"batchfeed{suffix}",
-                "jobs/imagenet_batchfeed.py",
-                {"folder": path, "batch_size": 128, "recipe": "digits"},
-            ),
-            Contender(
-                f"tf.data{suffix}",
-                "jobs/raw_records_tfdata.py",
-                theirs,
-                environment("tfdata"),
-                note,
-            ),
+            Contender(f"batchfeed{suffix}", job, ours),
+            Contender(f"tf.data{suffix}", peer, theirs, environment("tfdata"), note),
         ]
+        if not compression:
+            note = "as for a set over the limit on mapping"
+            contenders += [Contender("batchfeed, unmapped", job, ours | {"maps": False}, note=note)]
     compare(contenders, settings)
 
 
@@ -101,10 +99,11 @@ def index(scratch: Path, settings: argparse.Namespace) -> None:
             writer.write(bytes(100))
     for number in range(1, 5000):
         os.link(scratch / "shards/0", scratch / f"shards/{number}")
-    print("| Opening | Seconds | Bytes a record | Most open files |\n|---|--:|--:|--:|")
-    for name in ("the first time", "again"):
-        sys.stdout.flush()
-        subprocess.run([sys.executable, "-c", OPENING, scratch / "shards", name], check=True)
+    print("| Run | Seconds to open | Own bytes a record | Bytes of files | Most open files |")
+    print("|---|--:|--:|--:|--:|", flush=True)
+    for name, steps in {"first": 100, "again": 100, "two epochs, which map it": 8000}.items():
+        command = [sys.executable, "-c", OPENING, scratch / "shards", name, str(steps)]
+        subprocess.run(command, check=True)
 
 
 def main() -> None:

@@ -31,14 +31,20 @@ using In = nb::ndarray<const T, nb::ndim<kRank>, nb::c_contig, nb::device::cpu>;
 template <class T>
 using Out = nb::ndarray<nb::numpy, T>;
 
+// A NumPy array that takes over `data`.
+template <class T>
+Out<T> as_array(std::unique_ptr<T[]> data, std::initializer_list<size_t> shape) {
+  const nb::capsule owner(data.get(),
+                          [](void* memory) noexcept { delete[] static_cast<T*>(memory); });
+  return Out<T>(data.release(), shape, owner);
+}
+
 // A new, uninitialised NumPy array.
 template <class T>
 Out<T> new_array(std::initializer_list<size_t> shape) {
   size_t size = 1;
   for (const size_t side : shape) size *= side;
-  T* data = new T[size];
-  const nb::capsule owner(data, [](void* memory) noexcept { delete[] static_cast<T*>(memory); });
-  return Out<T>(data, shape, owner);
+  return as_array(std::unique_ptr<T[]>(new T[size]), shape);
 }
 
 // A NumPy array that takes over the memory of `values`.
@@ -53,12 +59,28 @@ Out<T> as_array(std::vector<T>&& values) {
 
 // Paths may hold bytes that are not UTF-8, so Python's own rule encodes them.
 std::string encoded_path(nb::handle path);
+std::vector<std::string> encoded_paths(const nb::list& paths);
 
 DType dtype_of(nb::dlpack::dtype dtype);
 
 // A column of byte strings.
 struct Blobs {
   std::vector<Bytes> items;
+};
+
+// The strings of a column end to end. Only `release` needs the GIL.
+class Joined {
+ public:
+  explicit Joined(const Blobs& blobs);
+
+  size_t size() const { return starts_.back(); }
+  void fill(size_t row);   // copies one string
+  Out<uint8_t> release();  // once all are filled
+
+ private:
+  const Blobs* blobs_;
+  std::vector<size_t> starts_{0};
+  std::unique_ptr<uint8_t[]> data_;
 };
 
 // A column of inputs to the renderer.
@@ -70,31 +92,37 @@ struct Pictures {
 // (row, cause, errno) for each row that failed.
 using Faults = std::vector<std::tuple<size_t, std::string, int>>;
 
-// Runs `task` for each row without the GIL.
-Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task);
+// Runs `task` for each row without the GIL, and `then` on this thread before it is retaken.
+Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task,
+                const std::function<void()>& then = {});
 
-// Like `run_rows`, but one thread takes `group` neighbouring rows in turn, so that they can share
-// memory and handles: `task(row, shared)` gets a `Shared` that lives as long as its group runs.
-template <class Shared, class Task>
-Faults run_groups(Lane& lane, size_t rows, size_t group, const Task& task) {
-  std::vector<Faults> found((rows + group - 1) / group);
-  run_rows(lane, Phase::read, found.size(), [&](size_t number) {
-    Shared shared;
-    for (size_t row = number * group; row < std::min(rows, (number + 1) * group); ++row) {
+// Neighbouring rows that one thread takes in turn, so that they can share memory and handles.
+struct Group {
+  size_t number, first, stop;
+  Faults& faults;
+
+  // Runs `task` for each row. A BadSample is the fault of that row alone.
+  template <class Task>
+  void each_row(const Task& task) const {
+    for (size_t row = first; row < stop; ++row) {
       try {
-        task(row, shared);
+        task(row);
       } catch (const BadSample& bad) {
-        found[number].emplace_back(row, bad.what(), bad.error_number);
+        faults.emplace_back(row, bad.what(), bad.error_number);
       }
     }
-  });
-  Faults faults;
-  for (const Faults& own : found) faults.insert(faults.end(), own.begin(), own.end());
-  return faults;
-}
+  }
+};
 
-// A `group` that suits rows of so many bytes in all.
+constexpr size_t kLargestGroup = 64;
+
+// The size of a group that suits rows of so many bytes in all.
 size_t group_for(size_t rows, size_t bytes);
+
+// Like `run_rows`, for each group of `size` rows.
+Faults run_groups(Lane& lane, size_t rows, size_t size,
+                  const std::function<void(const Group&)>& task,
+                  const std::function<void()>& then = {});
 
 // Each binding file has one static Registration, whose function runs when the module loads.
 struct Registration {

@@ -13,16 +13,29 @@ std::string encoded_path(nb::handle path) {
   return {bytes.c_str(), bytes.size()};
 }
 
-size_t group_for(size_t rows, size_t bytes) {
-  constexpr size_t kGroupBytes = 32 << 10;
-  return std::clamp<size_t>(kGroupBytes * rows / std::max<size_t>(bytes, 1), 1, 32);
+std::vector<std::string> encoded_paths(const nb::list& paths) {
+  std::vector<std::string> names;
+  for (const nb::handle path : paths) names.push_back(encoded_path(path));
+  return names;
 }
+
+Joined::Joined(const Blobs& blobs) : blobs_(&blobs) {
+  starts_.reserve(blobs.items.size() + 1);
+  for (const Bytes& bytes : blobs.items) starts_.push_back(size() + bytes.size);
+  data_.reset(new uint8_t[size()]);
+}
+
+void Joined::fill(size_t row) {
+  const Bytes& bytes = blobs_->items[row];
+  std::copy_n(bytes.data, bytes.size, data_.get() + starts_[row]);
+}
+
+Out<uint8_t> Joined::release() { return as_array(std::move(data_), {size()}); }
 
 namespace {
 
 std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t limit, bool clip) {
-  std::vector<std::string> names;
-  for (const nb::handle path : paths) names.push_back(encoded_path(path));
+  const std::vector<std::string> names = encoded_paths(paths);
   Blobs blobs{std::vector<Bytes>(names.size())};
   std::vector<uint8_t> is_cold(names.size());
   Faults faults = run_rows(lane, Phase::read, names.size(), [&](size_t row) {
@@ -94,19 +107,14 @@ Blobs slices(const Blobs& blobs, const In<int64_t>& starts, const In<int64_t>& s
 }
 
 Out<uint8_t> joined(const Blobs& blobs, Lane& lane) {
-  std::vector<size_t> starts{0};
-  for (const Bytes& bytes : blobs.items) starts.push_back(starts.back() + bytes.size);
-  Out<uint8_t> result = new_array<uint8_t>({starts.back()});
-  const auto copy = [&, to = result.data()](size_t row) {
-    std::copy_n(blobs.items[row].data, blobs.items[row].size, to + starts[row]);
-  };
+  Joined result(blobs);
   // A small copy takes less time than getting the GIL back can.
-  if (starts.back() > size_t{4} << 20) {
-    run_rows(lane, Phase::read, blobs.items.size(), copy);
+  if (result.size() > size_t{4} << 20) {
+    run_rows(lane, Phase::read, blobs.items.size(), [&](size_t row) { result.fill(row); });
   } else {
-    for (size_t row = 0; row < blobs.items.size(); ++row) copy(row);
+    for (size_t row = 0; row < blobs.items.size(); ++row) result.fill(row);
   }
-  return result;
+  return result.release();
 }
 
 nb::list to_list(const Blobs& blobs) {

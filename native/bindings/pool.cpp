@@ -6,7 +6,8 @@ namespace batchfeed::bindings {
 
 // The GIL is retaken by plain calls, not by a destructor: Python ends a daemon thread that asks
 // for it during shutdown by unwinding the stack, which inside a destructor aborts the process.
-Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task) {
+Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task,
+                const std::function<void()>& then) {
   PyThreadState* state = PyEval_SaveThread();
   bool interrupted = false;
   const auto poll = [&] {
@@ -21,12 +22,31 @@ Faults run_rows(Lane& lane, Phase phase, size_t rows, const RowTask& task) {
     for (const Fault& fault : lane.run(phase, rows, task, poll)) {
       faults.emplace_back(fault.row, fault.cause, fault.error_number);
     }
+    if (then) then();
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
   PyEval_RestoreThread(state);
   if (interrupted) throw nb::python_error();
   if (failure) std::rethrow_exception(failure);
+  return faults;
+}
+
+size_t group_for(size_t rows, size_t bytes) {
+  constexpr size_t kGroupBytes = 64 << 10;
+  return std::clamp<size_t>(kGroupBytes * rows / std::max<size_t>(bytes, 1), 1, kLargestGroup);
+}
+
+Faults run_groups(Lane& lane, size_t rows, size_t size,
+                  const std::function<void(const Group&)>& task,
+                  const std::function<void()>& then) {
+  std::vector<Faults> found((rows + size - 1) / size);
+  const auto run = [&](size_t number) {
+    task({number, number * size, std::min(rows, (number + 1) * size), found[number]});
+  };
+  run_rows(lane, Phase::read, found.size(), run, then);
+  Faults faults;
+  for (const Faults& own : found) faults.insert(faults.end(), own.begin(), own.end());
   return faults;
 }
 

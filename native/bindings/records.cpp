@@ -3,7 +3,6 @@
 
 #include "bindings/bindings.h"
 #include "records/crc32c.h"
-#include "records/example.h"
 #include "records/recordio.h"
 #include "records/scan.h"
 #include "records/tar.h"
@@ -14,10 +13,6 @@ namespace {
 
 const uint8_t* data_of(const nb::bytes& bytes) { return static_cast<const uint8_t*>(bytes.data()); }
 
-std::string_view view_of(const Bytes& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data), bytes.size};
-}
-
 std::pair<Blobs, Faults> unframe(Lane& lane, const std::string& format, const Blobs& frames) {
   const Framing framing = framing_named(format);
   require(framing != Framing::tar, "a tar has no payloads");
@@ -26,97 +21,6 @@ std::pair<Blobs, Faults> unframe(Lane& lane, const std::string& format, const Bl
   Faults faults = run_rows(lane, Phase::read, frames.items.size(),
                            [&](size_t row) { blobs.items[row] = payload(frames.items[row]); });
   return {std::move(blobs), std::move(faults)};
-}
-
-// One feature of all rows.
-struct Values {
-  std::vector<int64_t> steps, counts, integers;
-  std::vector<uint8_t> kinds;
-  std::vector<float> floats;
-  Blobs bytes;
-};
-
-void distribute(const example::Parsed& parsed, const Blobs& frames, std::vector<Values>& columns) {
-  const std::string_view* bytes = parsed.bytes.data();
-  const float* floats = parsed.floats.data();
-  const int64_t* integers = parsed.integers.data();
-  for (const example::Step& step : parsed.steps) {
-    Values& values = columns[step.column];
-    ++values.steps[step.row];
-    values.kinds.push_back(static_cast<uint8_t>(step.kind));
-    values.counts.push_back(static_cast<int64_t>(step.count));
-    if (step.kind == example::Kind::floats) {
-      values.floats.insert(values.floats.end(), floats, floats + step.count);
-      floats += step.count;
-    } else if (step.kind == example::Kind::integers) {
-      values.integers.insert(values.integers.end(), integers, integers + step.count);
-      integers += step.count;
-    } else {
-      for (size_t i = 0; i < step.count; ++i, ++bytes) {
-        values.bytes.items.push_back({frames.items[step.row].owner,
-                                      reinterpret_cast<const uint8_t*>(bytes->data()),
-                                      bytes->size()});
-      }
-    }
-  }
-}
-
-std::pair<nb::list, Faults> parse_examples(Lane& lane, const Blobs& frames,
-                                           const std::vector<std::pair<nb::bytes, bool>>& wanted,
-                                           bool strict) {
-  std::vector<example::Name> names;
-  names.reserve(wanted.size());
-  for (const auto& [name, is_list] : wanted)
-    names.emplace_back(std::string(name.c_str(), name.size()), is_list);
-  const example::Parser parser(std::move(names), strict);
-  const size_t rows = frames.items.size();
-  size_t size = 0;
-  for (const Bytes& frame : frames.items) size += frame.size;
-  const size_t group = group_for(rows, size);
-  std::vector<example::Parsed> parsed((rows + group - 1) / group);
-  using Entries = example::Parser::Entries;
-  Faults faults = run_groups<Entries>(lane, rows, group, [&](size_t row, Entries& entries) {
-    example::Parsed& own = parsed[row / group];
-    own.steps.reserve(group * wanted.size());
-    own.integers.reserve(group * wanted.size());
-    own.bytes.reserve(group);
-    const Bytes frame{nullptr, frames.items[row].data, frames.items[row].size};  // no shared count
-    parser.parse(view_of(tfrecord::payload(frame)), row, own, entries);
-  });
-
-  std::vector<Values> columns(wanted.size());
-  for (Values& values : columns) {
-    values.steps.resize(rows);
-    values.kinds.reserve(rows);
-    values.counts.reserve(rows);
-  }
-  for (const example::Parsed& own : parsed) distribute(own, frames, columns);
-  nb::list results;
-  for (Values& values : columns) {
-    results.append(
-        nb::make_tuple(as_array(std::move(values.steps)), as_array(std::move(values.kinds)),
-                       as_array(std::move(values.counts)), std::move(values.bytes),
-                       as_array(std::move(values.floats)), as_array(std::move(values.integers))));
-  }
-  return {std::move(results), std::move(faults)};
-}
-
-nb::list example_names(const Blobs& frames) {
-  std::vector<example::Name> names;
-  for (const Bytes& frame : frames.items) {
-    const size_t before = names.size();
-    try {
-      example::list_names(view_of(tfrecord::payload(frame)), names);
-    } catch (const BadSample&) {
-      names.resize(before);
-    }
-  }
-  std::sort(names.begin(), names.end());
-  names.erase(std::unique(names.begin(), names.end()), names.end());
-  nb::list results;
-  for (const auto& [name, is_list] : names)
-    results.append(nb::make_tuple(nb::bytes(name.data(), name.size()), is_list));
-  return results;
 }
 
 using Extensions = std::map<std::string, size_t>;
@@ -184,8 +88,6 @@ void bind(nb::module_& module) {
   module.def("portable_crc32c",
              [](const nb::bytes& data) { return portable_crc32c(data_of(data), data.size()); });
   module.def("unframe", unframe);
-  module.def("parse_examples", parse_examples);
-  module.def("example_names", example_names);
   module.def("untar", untar);
 }
 

@@ -8,6 +8,7 @@
 #endif
 
 #include "bindings/bindings.h"
+#include "io/mapped.h"
 #include "records/scan.h"
 
 namespace batchfeed::bindings {
@@ -52,10 +53,19 @@ nb::tuple take_restarts(Scan& scan) {
 
 // Shards, with the arrays that they borrow.
 struct BoundShards {
+  BoundShards(const nb::list& paths, const In<int64_t>& firsts, const In<int64_t>& points,
+              const In<uint8_t>& windows, int64_t map_after, int64_t map_budget);
+
   In<int64_t> firsts, points;
   In<uint8_t> windows;
   Shards shards;
+  MappedFiles mapped;
 };
+
+const RestartPoint* table_of(const In<int64_t>& points) {
+  static_assert(sizeof(RestartPoint) == 3 * sizeof(int64_t));
+  return reinterpret_cast<const RestartPoint*>(points.data());
+}
 
 void check_points(const RestartPoint* first, const RestartPoint* stop, size_t window_bytes) {
   require(first == stop || (first->content == 0 && first->window >= 0),
@@ -68,23 +78,23 @@ void check_points(const RestartPoint* first, const RestartPoint* stop, size_t wi
   }
 }
 
-void make_shards(BoundShards* self, const nb::list& paths, const In<int64_t>& firsts,
-                 const In<int64_t>& points, const In<uint8_t>& windows) {
-  static_assert(sizeof(RestartPoint) == 3 * sizeof(int64_t));
-  const auto* table = reinterpret_cast<const RestartPoint*>(points.data());
-  std::vector<std::string> names;
-  for (const nb::handle path : paths) names.push_back(encoded_path(path));
-  require(firsts.size() == names.size() + 1 && firsts(0) == 0, "each file needs its first point");
-  for (size_t i = 0; i < names.size(); ++i) {
+BoundShards::BoundShards(const nb::list& paths, const In<int64_t>& firsts,
+                         const In<int64_t>& points, const In<uint8_t>& windows, int64_t map_after,
+                         int64_t map_budget)
+    : firsts(firsts),
+      points(points),
+      windows(windows),
+      shards(encoded_paths(paths), firsts.data(), table_of(points), windows.data()),
+      mapped(shards, map_after, map_budget) {
+  require(firsts.size() == paths.size() + 1 && firsts(0) == 0, "each file needs its first point");
+  for (size_t i = 0; i < paths.size(); ++i) {
     require(firsts(i) <= firsts(i + 1) && static_cast<size_t>(firsts(i + 1)) <= points.size() / 3,
             "a file's points are out of range");
-    check_points(table + firsts(i), table + firsts(i + 1), windows.size());
+    check_points(table_of(points) + firsts(i), table_of(points) + firsts(i + 1), windows.size());
   }
-  new (self) BoundShards{
-      firsts, points, windows, {std::move(names), firsts.data(), table, windows.data()}};
 }
 
-std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const In<int64_t>& files,
+std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<int64_t>& files,
                                       const In<int64_t>& offsets, const In<int64_t>& lengths) {
   require(offsets.size() == files.size() && lengths.size() == files.size(),
           "extents differ in length");
@@ -104,14 +114,26 @@ std::pair<Blobs, Faults> read_extents(const BoundShards& self, Lane& lane, const
     blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
     next += lengths(row);
   }
-  const auto read = [&](size_t row, Shards::Latest& latest) {
-    Bytes& bytes = blobs.items[row];
-    const auto destination = [&bytes, length = lengths(row)] {
-      return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data) : bytes.allocate(length);
-    };
-    self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
+  const auto gathered = [&](size_t first, size_t stop) {
+    static_assert(kLargestGroup <= MappedFiles::kMostExtents);
+    Extent extents[kLargestGroup];
+    for (size_t row = first; row < stop; ++row) {
+      if (!is_small(lengths(row))) return false;
+      extents[row - first] = {files(row), offsets(row), lengths(row)};
+    }
+    return self.mapped.gather(extents, stop - first, const_cast<uint8_t*>(blobs.items[first].data));
   };
-  Faults faults = run_groups<Shards::Latest>(lane, rows, group, read);
+  Faults faults = run_groups(lane, rows, group, [&](const Group& own) {
+    if (gathered(own.first, own.stop)) return;
+    Shards::Latest latest;
+    own.each_row([&](size_t row) {
+      Bytes& bytes = blobs.items[row];
+      const auto destination = [&bytes, length = lengths(row)] {
+        return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data) : bytes.allocate(length);
+      };
+      self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
+    });
+  });
   return {std::move(blobs), std::move(faults)};
 }
 
@@ -130,8 +152,10 @@ void bind(nb::module_& module) {
   });
 
   nb::class_<BoundShards>(module, "Shards")
-      .def("__init__", make_shards, nb::arg("paths"), nb::arg("firsts").noconvert(),
-           nb::arg("points").noconvert(), nb::arg("windows").noconvert())
+      .def(nb::init<const nb::list&, const In<int64_t>&, const In<int64_t>&, const In<uint8_t>&,
+                    int64_t, int64_t>(),
+           nb::arg("paths"), nb::arg("firsts").noconvert(), nb::arg("points").noconvert(),
+           nb::arg("windows").noconvert(), nb::arg("map_after") = 0, nb::arg("map_budget") = 0)
       .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
            nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
 }

@@ -17,6 +17,7 @@ class File {
   File& operator=(const File&) = delete;
 
   int64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
 
   // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
   Bytes read(int64_t offset, int64_t length) const;

@@ -31,8 +31,10 @@ class Shards {
   void read(int64_t file, int64_t offset, int64_t length, const Destination& destination,
             Latest& latest) const;
 
+  size_t size() const { return paths_.size(); }
+  std::shared_ptr<const File> opened(int64_t file) const;  // throws BadSample
+
  private:
-  std::shared_ptr<const File> opened(int64_t file) const;
   void inflate(int64_t file, int64_t offset, int64_t length, const Destination& destination) const;
   std::shared_ptr<const Bytes> whole_span(int64_t file, const RestartPoint* point) const;
 

@@ -1,91 +1,16 @@
 #include "records/example.h"
 
+#include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/errors.h"
+#include "records/protobuf.h"
 
 namespace batchfeed::example {
 namespace {
-
-[[noreturn]] void malformed(const char* what) {
-  throw BadSample(std::string("it is not a valid Example: ") + what);
-}
-
-enum Wire : uint8_t { kVarint, kFixed64, kSized, kGroupStart, kGroupEnd, kFixed32 };
-
-// Steps through the fields of a message.
-class Fields {
- public:
-  explicit Fields(std::string_view message) : rest_(message) {}
-
-  bool done() const { return rest_.empty(); }
-
-  // Reads the next field into the public members. Groups are passed over.
-  __attribute__((always_inline)) bool next() {
-    // Nearly every field is a short message with a small number.
-    const auto* head = reinterpret_cast<const uint8_t*>(rest_.data());
-    if (rest_.size() < 2 || (head[0] & 0x87) != kSized || head[0] < 8 || head[1] >= 0x80) {
-      return !done() && next_of_any_form();
-    }
-    number = head[0] >> 3;
-    wire = kSized;
-    rest_.remove_prefix(2);
-    content = take(head[1]);
-    return true;
-  }
-
-  __attribute__((noinline)) bool next_of_any_form() {
-    for (size_t depth = 0; !done() || depth > 0;) {
-      const uint64_t tag = varint();
-      number = tag >> 3;
-      wire = static_cast<Wire>(tag & 7);
-      if (number == 0 || tag > UINT32_MAX) malformed("a field's number is out of range");
-      switch (wire) {
-        case kVarint: value = varint(); break;
-        case kFixed64: content = take(8); break;
-        case kSized: content = take(varint()); break;
-        case kFixed32: content = take(4); break;
-        case kGroupStart: ++depth; continue;
-        case kGroupEnd:
-          if (depth-- == 0) malformed("a group ends that never began");
-          continue;
-        default: malformed("a field has an unknown wire type");
-      }
-      if (depth == 0) return true;
-    }
-    return false;
-  }
-
-  bool is_message(uint64_t wanted) const { return number == wanted && wire == kSized; }
-
-  uint64_t varint() {
-    if (!done() && static_cast<uint8_t>(rest_.front()) < 0x80)
-      return static_cast<uint8_t>(take(1).front());
-    uint64_t result = 0;
-    for (int shift = 0; shift < 70; shift += 7) {
-      const auto byte = static_cast<uint8_t>(take(1).front());
-      result |= uint64_t{byte & 0x7FU} << shift;
-      if (byte < 0x80) return result;
-    }
-    malformed("a number is too long");
-  }
-
-  uint64_t number = 0, value = 0;
-  Wire wire = kVarint;
-  std::string_view content;
-
- private:
-  std::string_view take(uint64_t count) {
-    if (count > rest_.size()) malformed("a field runs past the end of its message");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  std::string_view rest_;
-};
 
 // Shows `visit` the name, the place (a feature list or not) and the message of each map entry.
 template <class Visit>
@@ -113,26 +38,43 @@ void add_floats(std::string_view run, std::vector<float>& floats) {
   }
 }
 
-// Adds the values of a BytesList, FloatList or Int64List.
-void add_list(std::string_view list, Kind kind, Parsed& parsed) {
-  for (Fields values(list); values.next();) {
-    if (values.number != 1) continue;
-    if (kind == Kind::bytes && values.wire == kSized) {
-      parsed.bytes.push_back(values.content);
-    } else if (kind == Kind::floats && (values.wire == kSized || values.wire == kFixed32)) {
-      add_floats(values.content, parsed.floats);
-    } else if (kind == Kind::integers && values.wire == kVarint) {
-      parsed.integers.push_back(static_cast<int64_t>(values.value));
-    } else if (kind == Kind::integers && values.wire == kSized) {
-      for (Fields run(values.content); !run.done();) {
-        parsed.integers.push_back(static_cast<int64_t>(run.varint()));
-      }
-    }
+// Adds one string, or packed numbers, and counts the values.
+inline size_t add_run(std::string_view run, Kind kind, Parsed& parsed) {
+  if (kind == Kind::bytes) {
+    parsed.bytes.emplace_back(run.data(), run.size());
+    return 1;
   }
+  if (kind == Kind::floats) {
+    add_floats(run, parsed.floats);
+    return run.size() / 4;
+  }
+  size_t count = 0;
+  for (Fields numbers(run); !numbers.done(); ++count) {
+    parsed.integers.push_back(static_cast<int64_t>(numbers.varint()));
+  }
+  return count;
 }
 
-size_t value_count(const Parsed& parsed) {
-  return parsed.bytes.size() + parsed.floats.size() + parsed.integers.size();
+// Adds the values of a BytesList, FloatList or Int64List, and counts them.
+size_t add_list(std::string_view list, Kind kind, Parsed& parsed) {
+  size_t count = 0;
+  for (Fields values(list); values.next();) {
+    if (values.number != 1) continue;
+    if (values.wire == kSized || (kind == Kind::floats && values.wire == kFixed32)) {
+      count += add_run(values.content, kind, parsed);
+    } else if (kind == Kind::integers && values.wire == kVarint) {
+      parsed.integers.push_back(static_cast<int64_t>(values.value));
+      ++count;
+    }
+  }
+  return count;
+}
+
+void drop_values(Step& step, Parsed& parsed) {
+  if (step.kind == Kind::bytes) parsed.bytes.resize(parsed.bytes.size() - step.count);
+  if (step.kind == Kind::floats) parsed.floats.resize(parsed.floats.size() - step.count);
+  if (step.kind == Kind::integers) parsed.integers.resize(parsed.integers.size() - step.count);
+  step.count = 0;
 }
 
 // Merges a Feature message into the last step.
@@ -140,20 +82,16 @@ void merge_feature(std::string_view feature, Parsed& parsed) {
   Step& step = parsed.steps.back();
   for (Fields lists(feature); lists.next();) {
     if (lists.wire != kSized || lists.number > 3) continue;
-    if (const auto kind = static_cast<Kind>(lists.number); kind != step.kind) {
-      if (step.kind == Kind::bytes) parsed.bytes.resize(parsed.bytes.size() - step.count);
-      if (step.kind == Kind::floats) parsed.floats.resize(parsed.floats.size() - step.count);
-      if (step.kind == Kind::integers) parsed.integers.resize(parsed.integers.size() - step.count);
-      step = {step.row, step.column, kind, 0};
-    }
-    const size_t before = value_count(parsed);
-    add_list(lists.content, step.kind, parsed);
-    step.count += value_count(parsed) - before;
+    const auto kind = static_cast<Kind>(lists.number);
+    if (step.count > 0 && kind != step.kind) drop_values(step, parsed);
+    step.kind = kind;
+    step.count += add_list(lists.content, kind, parsed);
   }
 }
 
-void add_entry(std::string_view entry, const Step& blank, bool is_list, Parsed& parsed) {
-  if (!is_list) parsed.steps.push_back(blank);
+void add_entry(std::string_view entry, size_t row, uint32_t column, bool is_list, Parsed& parsed) {
+  const auto add_step = [&] { parsed.steps.emplace_back() = {row, column, Kind::none, 0}; };
+  if (!is_list) add_step();
   for (Fields parts(entry); parts.next();) {
     if (!parts.is_message(2)) continue;
     if (!is_list) {
@@ -162,10 +100,29 @@ void add_entry(std::string_view entry, const Step& blank, bool is_list, Parsed& 
     }
     for (Fields features(parts.content); features.next();) {
       if (!features.is_message(1)) continue;
-      parsed.steps.push_back(blank);
+      add_step();
       merge_feature(features.content, parsed);
     }
   }
+}
+
+struct Run {
+  Kind kind;
+  std::string_view values;
+};
+
+// The values of an entry that is a name and a Feature, which has one list, which has one run.
+std::optional<Run> only_run(std::string_view entry) {
+  Fields parts(entry);
+  const auto is_last = [](Fields& fields) {
+    return fields.next() && fields.wire == kSized && fields.done();
+  };
+  if (!parts.next() || !parts.is_message(1) || !is_last(parts) || parts.number != 2) return {};
+  Fields lists(parts.content);
+  if (!is_last(lists) || lists.number > 3) return {};
+  Fields values(lists.content);
+  if (!is_last(values) || values.number != 1) return {};
+  return Run{static_cast<Kind>(lists.number), values.content};
 }
 
 // Messages must be valid text, whatever a file holds.
@@ -199,7 +156,48 @@ size_t Parser::column_of(std::string_view name, bool is_list) const {
   return column;
 }
 
-void Parser::parse(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const {
+void Parser::expect(std::string_view model) {
+  std::vector<Slot> slots;
+  size_t known = 0;  // bytes of the model that the slots account for
+  bool is_plain = true;
+  each_entry(model, [&](std::string_view name, bool is_list, std::string_view entry) {
+    const size_t column = column_of(name, is_list);
+    const std::optional<Run> run = is_list ? std::nullopt : only_run(entry);
+    is_plain &= run && (column < names_.size() || !strict_);
+    if (!is_plain) return;
+    const size_t start = run->values.data() - model.data();
+    slots.push_back({known, start, run->values.size(), static_cast<uint32_t>(column), run->kind});
+    known = start + run->values.size();
+  });
+  std::sort(slots.begin(), slots.end(), [](Slot a, Slot b) { return a.column < b.column; });
+  const auto repeats = [&](Slot a, Slot b) {
+    return a.column == b.column && a.column < names_.size();
+  };
+  is_plain &= known == model.size() &&
+              std::adjacent_find(slots.begin(), slots.end(), repeats) == slots.end();
+  model_ = model;
+  slots_ = is_plain ? slots : std::vector<Slot>();
+}
+
+bool Parser::is_as_expected(std::string_view record) const {
+  const auto matches = [&](const Slot& slot) {
+    return std::memcmp(record.data() + slot.head, model_.data() + slot.head,
+                       slot.start - slot.head) == 0;
+  };
+  return !slots_.empty() && record.size() == model_.size() &&
+         std::all_of(slots_.begin(), slots_.end(), matches);
+}
+
+void Parser::add_slots(std::string_view record, size_t row, Parsed& parsed) const {
+  for (const Slot& slot : slots_) {
+    if (slot.column == names_.size()) break;
+    const size_t count = add_run({record.data() + slot.start, slot.size}, slot.kind, parsed);
+    parsed.steps.emplace_back() = {row, slot.column, slot.kind, count};
+  }
+}
+
+void Parser::add_entries(std::string_view record, size_t row, Parsed& parsed,
+                         Entries& entries) const {
   entries.assign(names_.size(), {});
   each_entry(record, [&](std::string_view name, bool is_list, std::string_view entry) {
     if (const size_t column = column_of(name, is_list); column < entries.size()) {
@@ -210,12 +208,20 @@ void Parser::parse(std::string_view record, size_t row, Parsed& parsed, Entries&
           "', which the records that were sampled lack; name the features you want in `columns`");
     }
   });
+  for (uint32_t column = 0; column < names_.size(); ++column) {
+    if (entries[column].data() == nullptr) continue;
+    add_entry(entries[column], row, column, names_[column].second, parsed);
+  }
+}
+
+void Parser::parse(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const {
   const size_t steps = parsed.steps.size(), bytes = parsed.bytes.size();
   const size_t floats = parsed.floats.size(), integers = parsed.integers.size();
   try {
-    for (uint32_t column = 0; column < names_.size(); ++column) {
-      if (entries[column].data() == nullptr) continue;
-      add_entry(entries[column], {row, column, Kind::none, 0}, names_[column].second, parsed);
+    if (is_as_expected(record)) {
+      add_slots(record, row, parsed);
+    } else {
+      add_entries(record, row, parsed, entries);
     }
   } catch (const BadSample&) {
     parsed.steps.resize(steps);

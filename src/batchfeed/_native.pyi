@@ -95,7 +95,13 @@ class Shards:
     """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`."""
 
     def __init__(
-        self, paths: list[str], firsts: _Integers, points: _Integers, windows: NDArray[np.uint8]
+        self,
+        paths: list[str],
+        firsts: _Integers,
+        points: _Integers,
+        windows: NDArray[np.uint8],
+        map_after: int = 0,
+        map_budget: int = 0,
     ) -> None: ...
     def read(
         self, lane: Lane, files: _Integers, offsets: _Integers, lengths: _Integers
@@ -110,17 +116,24 @@ def portable_crc32c(data: bytes, /) -> int:
 def unframe(lane: Lane, format: str, frames: Blobs, /) -> tuple[Blobs, _Faults]:
     """The checked payloads of whole "tfrecord" or "recordio" records."""
 
+_Bytes: TypeAlias = NDArray[np.uint8]
 _Values: TypeAlias = tuple[
-    _Integers, NDArray[np.uint8], _Integers, Blobs, NDArray[np.float32], _Integers
+    _Integers, _Bytes, _Integers, Blobs, NDArray[np.float32], _Integers, _Bytes | None
 ]
 
 def parse_examples(
-    lane: Lane, frames: Blobs, names: Sequence[tuple[bytes, bool]], strict: bool, /
+    lane: Lane,
+    frames: Blobs,
+    names: Sequence[tuple[bytes, bool]],
+    strict: bool,
+    to_join: Sequence[int],
+    /,
 ) -> tuple[list[_Values], _Faults]:
     """The values of each (name, is a feature list) in whole TFRecord records.
 
     They are: the steps of each row (0 or 1 for a plain feature), the kind and the value count of
-    each step, and all bytes, floats and integers. If `strict`, any other name is a fault.
+    each step, and all bytes, floats and integers; for the places in `to_join`, also the bytes end
+    to end. If `strict`, any other name is a fault.
     """
 
 def example_names(frames: Blobs, /) -> list[tuple[bytes, bool]]:

@@ -1,6 +1,7 @@
 """The native Example parser and the writer, against the protobuf library."""
 
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -21,6 +22,9 @@ from support.records import (
 
 import batchfeed as bf
 from batchfeed import _native
+from batchfeed.core.columns import rows_of
+from batchfeed.core.errors import RowFaults
+from batchfeed.core.executor import Executor
 from batchfeed.sources import Feature, TFRecord
 
 CASES = recorded("edge_cases.json")
@@ -30,7 +34,7 @@ EDGES = RECORDED / "edge_cases.tfrecord"
 def test_checksums():
     assert _native.masked_crc(b"123456789") == 0xC78AB0E5
     rng = random.Random(0)
-    for data in map(rng.randbytes, [*range(40), 1000]):
+    for data in map(rng.randbytes, [*range(40), *range(280, 300), 575, 576, 1000, 70_001]):
         value = crc32c(data)
         assert _native.portable_crc32c(data) == value
         assert _native.masked_crc(data) == ((value >> 15 | value << 17) + 0xA282EAD8) % 2**32
@@ -116,6 +120,41 @@ def test_mutated_examples_fail_cleanly_or_agree_with_protobuf(tmp_path):
         if not has_unknown_fields(payload):
             compared += 1
             assert repr(filled(found)) == repr(filled({n: wanted.get(n, []) for n in found}))
+    assert compared > 200
+
+
+def in_one_read(source):
+    """Like `outcomes`, but neighbours are parsed together."""
+    samples, rows = {}, np.arange(len(source))
+    try:
+        source.read(rows, None, Executor())
+    except RowFaults as faults:
+        samples = dict.fromkeys(faults.causes)
+        rows = np.setdiff1d(rows, list(samples))
+    columns = {name: rows_of(c) for name, c in source.read(rows, None, Executor()).items()}
+    for place, row in enumerate(rows.tolist()):
+        samples[row] = {name: column[place] for name, column in columns.items()}
+    return [samples[row] for row in range(len(source))]
+
+
+@pytest.mark.parametrize("columns", [["n", "x", "raw"], ["n"], ["raw", "m"]])
+@pytest.mark.parametrize("repeated", [b"", example({"n": [5, 6]})])
+def test_records_that_resemble_the_first_are_read_for_what_they_are(tmp_path, columns, repeated):
+    model = example({"n": [1, 300], "m": -1, "x": [0.5, 2.0], "raw": b"abcdef"}) + repeated
+    payloads = [model]
+    for place, byte in enumerate(model):
+        for other in {byte ^ 1 << bit for bit in range(8)} | {0, 10, 18, 26, ord("m")}:
+            payloads.append(model[:place] + bytes([other]) + model[place + 1 :])
+    source = TFRecord(put(tmp_path / "a", framed(payloads)), "example", columns)
+    compared = 0
+    for payload, found, alone in zip(payloads, in_one_read(source), outcomes(source), strict=True):
+        assert (found is None) == isinstance(alone, bf.SampleError)
+        assert found is None or repr(filled(found)) == repr(filled(alone))
+        with suppress(DecodeError):
+            wanted = parsed(payload)
+            if not has_unknown_fields(payload):
+                compared += 1
+                assert repr(filled(found)) == repr(filled({n: wanted.get(n, []) for n in columns}))
     assert compared > 200
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ class Values:
     blobs: _native.Blobs
     floats: Array
     integers: Integers
+    joined: Array | None  # the blobs end to end, if `parse` was asked for that
 
     def __post_init__(self) -> None:
         self.integers = self.integers.view(np.int64)  # not C's "long long", which is a type apart
@@ -75,14 +76,19 @@ def runs(items: list[Any], counts: Integers) -> list[Any]:
 
 
 def parse(
-    frames: _native.Blobs, names: Sequence[Name], executor: Executor, strict: bool = False
+    frames: _native.Blobs,
+    names: Sequence[Name],
+    executor: Executor,
+    strict: bool = False,
+    to_join: Collection[Name] = (),
 ) -> tuple[dict[Name, Values], dict[int, BaseException]]:
     """The named features of whole TFRecord records, and the cause for each bad record.
 
     Bad records have no values. If `strict`, a record with another feature is bad.
     """
     encoded = [(_utf8(text), is_list) for text, is_list in names]
-    columns, faults = _native.parse_examples(executor.lane, frames, encoded, strict)
+    places = [place for place, name in enumerate(names) if name in to_join]
+    columns, faults = _native.parse_examples(executor.lane, frames, encoded, strict, places)
     values = {name: Values(*parts) for name, parts in zip(names, columns, strict=True)}
     return values, native_causes(faults)
 

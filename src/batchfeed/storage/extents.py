@@ -40,6 +40,16 @@ class Restarts(NamedTuple):
     windows: Array
 
 
+class Mapped(NamedTuple):
+    """When plain local files are mapped; see native/io/mapped.h. Both are numbers of bytes."""
+
+    after: int = 0  # that are read first
+    budget: int = 0  # of the process
+
+
+_UNMAPPED = Mapped()
+
+
 def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
     """Those of all files, as `Shards` takes them."""
     shifts = offsets_of([len(windows) for _, windows in restarts])
@@ -63,6 +73,7 @@ class Shards:
         arrays: Mapping[str, Array],
         checksums: bool = False,
         view: Access | None = None,
+        mapping: Mapped = _UNMAPPED,
     ) -> None:
         self.paths = paths
         self._checksums = checksums
@@ -71,10 +82,11 @@ class Shards:
         self._has_remote = bool(self._is_remote.any())
         self._arrays = {name: arrays[name] for name in ("first_points", "points", "windows")}
         firsts, points, windows = self._arrays.values()
-        self._native = _native.Shards(paths, firsts, points.reshape(-1), windows)
+        self._mapping = _UNMAPPED if self._has_remote or len(points) else mapping
+        self._native = _native.Shards(paths, firsts, points.reshape(-1), windows, *self._mapping)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (self.paths, self._arrays, self._checksums, self._view)
+        return Shards, (self.paths, self._arrays, self._checksums, self._view, self._mapping)
 
     def is_compressed(self, file: int) -> bool:
         firsts = self._arrays["first_points"]

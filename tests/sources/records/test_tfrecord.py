@@ -300,3 +300,13 @@ def test_a_feature_that_sampling_missed_is_not_dropped_in_silence(tmp_path):
 def test_wrong_arguments(options, error):
     with pytest.raises(error):
         TFRecord(RECORDED / "mnist.tfrecord", **options)
+
+
+def test_two_fields_of_one_feature_do_not_share_memory(tmp_path):
+    path = write_examples(tmp_path / "a", [{"raw": b"abcd", "n": 3}] * 2)
+    raw = Feature("raw", "uint8", (4,))
+    schema = {"x": raw, "y": raw, "i": "n", "j": "n"}
+    batch = bf.Loader(TFRecord(path, schema), batch_size=2).peek()
+    batch["x"] += 1
+    batch["i"] += 1
+    assert (batch["y"].tobytes(), batch["j"].tolist()) == (b"abcdabcd", [3, 3])

@@ -20,13 +20,14 @@ from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.storage.derived import derived
-from batchfeed.storage.extents import Extents, Shards, restart_arrays
+from batchfeed.storage.extents import Extents, Mapped, Shards, restart_arrays
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
 _LOG = logging.getLogger("batchfeed")
 _VERSION = 1  # of the cached arrays, and of the facts that the formats keep in them
 _LONG_SPAN = 64 << 20
+_TINY = 4 << 10  # bytes of a record, up to which a system call costs more than the copy
 _NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
 
 # JSON values that a format wants to know without reading a shard again.
@@ -42,7 +43,9 @@ class RecordIndex:
     """
 
     def __init__(self, paths: list[str], arrays: Mapping[str, Array], framing: str) -> None:
-        self.shards = Shards(paths, arrays, checksums=framing == "tfrecord")
+        checksums = framing == "tfrecord"
+        mapping = _mapping_for(arrays["lengths"]) if checksums else Mapped()
+        self.shards = Shards(paths, arrays, checksums, mapping=mapping)
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self.identity: Any = None  # subject and version, for other cached arrays about this set
         self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
@@ -156,9 +159,9 @@ class RecordIndex:
     def _try(
         self, indices: Integers, executor: Executor
     ) -> tuple[_native.Blobs, dict[int, BaseException]]:
-        lengths = self._lengths[indices].astype(np.int64)
+        lengths = self._lengths.take(indices).astype(np.int64)
         lengths[lengths > self._limit.most] = 0
-        extents = Extents(self.files_of(indices), self._offsets[indices], lengths)
+        extents = Extents(self.files_of(indices), self._offsets.take(indices), lengths)
         blobs, causes = self.shards.read(extents, executor)
         for row in np.flatnonzero(lengths == 0).tolist():
             if length := int(self._lengths[indices[row]]):
@@ -186,6 +189,17 @@ class RecordIndex:
                 elif isinstance(cause, OSError) and cause.strerror:
                     faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}")
             raise
+
+
+def _mapping_for(lengths: Array) -> Mapped:
+    """A small set of tiny records is mapped in its second pass; the first has cached its pages.
+
+    Mapped pages count as resident, so a set over the limit is left alone, and not mapped in part.
+    """
+    size, budget = int(lengths.sum(dtype=np.int64)), limits.mapped().most
+    if size > min(budget, _TINY * len(lengths)):
+        return Mapped()
+    return Mapped(size + size // 4, budget)  # a loader reads a little past its only epoch
 
 
 def _check_scans(files: list[Entries], framing: str) -> None:

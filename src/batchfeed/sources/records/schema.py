@@ -126,7 +126,8 @@ class Schema:
         for field in needed:
             wanted += field.stored
             wanted += [Name(side) for side in field.feature.sides if isinstance(side, str)]
-        values, causes = example.parse(frames, list(dict.fromkeys(wanted)), executor, strict)
+        raw = {name for field in needed if field.form == "tensor" for name in field.stored}
+        values, causes = example.parse(frames, list(dict.fromkeys(wanted)), executor, strict, raw)
         if causes:
             raise RowFaults(causes)
 
@@ -199,7 +200,14 @@ class _Reading:
     def __init__(self, values: dict[Name, Values], decoding: Decoding, executor: Executor) -> None:
         self._values = values
         self._decoding = decoding
+        self._given: set[int] = set()
         self.executor = executor
+
+    def _own(self, flat: Any) -> Array:
+        """Two fields of one feature must not share memory: users change batches in place."""
+        is_shared = id(flat) in self._given
+        self._given.add(id(flat))
+        return np.array(flat) if is_shared else np.asarray(flat)
 
     def absent(self, field: _Field) -> Flags:
         values = self._values[field.stored[0]]
@@ -253,10 +261,11 @@ class _Reading:
         feature, name = field.feature, field.stored[0].text
         counts = values.per_record(values.counts)[rows]
         if field.form == "numbers":
-            flat = tensors.converted(np.asarray(values.of_kind(field.kind)), counts, feature.dtype)
+            flat = tensors.converted(self._own(values.of_kind(field.kind)), counts, feature.dtype)
             return tensors.shaped(flat, counts, self._shapes(field, rows), name)
         if field.form == "tensor":
-            flat, counts = tensors.from_bytes(values.blobs, counts, feature, self.executor)
+            data = self._own(values.joined)
+            flat, counts = tensors.from_bytes(data, values.blobs.lengths(), counts, feature)
             return tensors.shaped(flat, counts, self._shapes(field, rows), name)
         if not field.may_be_empty:
             expected = math.prod(side for side in feature.sides if isinstance(side, int))

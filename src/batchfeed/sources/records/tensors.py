@@ -29,16 +29,15 @@ def converted(flat: Array, counts: Integers, dtype: str | None) -> Array:
 
 
 def from_bytes(
-    blobs: _native.Blobs, counts: Integers, feature: Feature, executor: Executor
+    data: Array, lengths: Integers, counts: Integers, feature: Feature
 ) -> tuple[Array, Integers]:
-    """The numbers in raw bytes, of which each row has `counts` strings, and each row's count."""
+    """The numbers in `data`, and each row's count. A row has `counts` strings, of `lengths`."""
     dtype = np.dtype(feature.dtype)
-    sizes = np.diff(offsets_of(blobs.lengths())[offsets_of(counts)])
+    sizes = lengths if (counts == 1).all() else np.diff(offsets_of(lengths)[offsets_of(counts)])
     refuse(
         sizes % dtype.itemsize != 0,
         lambda row: FormatError(f"the {sizes[row]} bytes of {feature.name!r} are not {dtype}s"),
     )
-    data = blobs.joined(executor.lane)
     flat = data != 0 if dtype == np.bool_ else data.view(dtype)
     return flat.astype(dtype.newbyteorder("="), copy=False), sizes // dtype.itemsize
 
