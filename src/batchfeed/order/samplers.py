@@ -27,7 +27,7 @@ class Sequential(Order):
     name = "sequential"
 
     def indices(self, epochs: Integers, positions: Integers) -> Integers:
-        return positions.copy()
+        return positions
 
 
 class Shuffled(Order):

@@ -142,13 +142,12 @@ class Schedule:
         if offsets.min() < 0:  # samples that rolled over belong to earlier epochs
             back = np.minimum(offsets // length, 0)
             epochs, offsets = epochs + back, offsets - back * length
-        valid = offsets < length
         return Rows(
             seed=self.seed,
-            index=self.order.indices(epochs, offsets if valid.all() else offsets % length),
+            index=self.order.indices(epochs, offsets % length),
             epoch=epochs,
             offset=offsets,
-            valid=valid,
+            valid=offsets < length,
             step=owner,
             steps=steps,
             batches=batches,
