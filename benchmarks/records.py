@@ -86,9 +86,6 @@ def digits(scratch: Path, settings: argparse.Namespace) -> None:
             Contender(f"batchfeed{suffix}", job, ours),
             Contender(f"tf.data{suffix}", peer, theirs, environment("tfdata"), note),
         ]
-        if not compression:
-            note = "as for a set over the limit on mapping"
-            contenders += [Contender("batchfeed, unmapped", job, ours | {"maps": False}, note=note)]
     compare(contenders, settings)
 
 
@@ -101,7 +98,7 @@ def index(scratch: Path, settings: argparse.Namespace) -> None:
         os.link(scratch / "shards/0", scratch / f"shards/{number}")
     print("| Run | Seconds to open | Own bytes a record | Bytes of files | Most open files |")
     print("|---|--:|--:|--:|--:|", flush=True)
-    for name, steps in {"first": 100, "again": 100, "two epochs, which map it": 8000}.items():
+    for name, steps in {"first": 100, "again": 100, "two epochs": 8000}.items():
         command = [sys.executable, "-c", OPENING, scratch / "shards", name, str(steps)]
         subprocess.run(command, check=True)
 

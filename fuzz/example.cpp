@@ -1,8 +1,6 @@
 // The reader of Example and SequenceExample.
 #include "records/example.h"
 
-#include <cstring>
-
 #include "fuzz.h"
 
 namespace batchfeed::fuzz {
@@ -14,17 +12,6 @@ std::optional<example::Parsed> parsed_by(const example::Parser& parser, std::str
   if (unless_refused([&] { return parser.parse(record, 0, parsed, entries), true; })) return parsed;
   check(parsed.steps.empty(), "a bad record adds nothing");
   return std::nullopt;
-}
-
-bool same(const example::Parsed& a, const example::Parsed& b) {
-  const auto same_step = [](const example::Step& x, const example::Step& y) {
-    return x.column == y.column && x.kind == y.kind && x.count == y.count;
-  };
-  const auto same_bits = [](float x, float y) { return std::memcmp(&x, &y, sizeof x) == 0; };
-  return std::equal(a.steps.begin(), a.steps.end(), b.steps.begin(), b.steps.end(), same_step) &&
-         std::equal(a.floats.begin(), a.floats.end(), b.floats.begin(), b.floats.end(),
-                    same_bits) &&
-         a.bytes == b.bytes && a.integers == b.integers;
 }
 
 }  // namespace
@@ -40,15 +27,6 @@ void batchfeed::fuzz::run(Input& input) {
 
   example::Parser parser(names, input.between(0, 1));
   const std::optional<example::Parsed> result = parsed_by(parser, record);
-
-  std::string model(record);
-  if (!model.empty()) {
-    const int place = input.between(0, static_cast<int>(model.size()) - 1);
-    model[place] = static_cast<char>(model[place] ^ input.between(0, 255));
-  }
-  unless_refused([&] { return parser.expect(model), true; });
-  const std::optional<example::Parsed> again = parsed_by(parser, record);
-  check(result ? again && same(*result, *again) : !again, "a model changes no result");
   if (!result) return;
 
   const example::Parsed& parsed = *result;

@@ -78,10 +78,6 @@ std::pair<nb::list, Faults> parse_examples(Lane& lane, const Blobs& frames,
   size_t size = 0;
   for (const Bytes& frame : frames.items) size += frame.size;
   const size_t group = group_for(rows, size);
-  try {
-    if (group > 1 && rows > 1) parser.expect(example_in(frames.items.front()));
-  } catch (const BadSample&) {  // NOLINT(bugprone-empty-catch): parsing the row reports it
-  }
 
   std::vector<example::Parsed> parsed((rows + group - 1) / group);
   const auto parse = [&](const Group& some) {

@@ -8,7 +8,6 @@
 #endif
 
 #include "bindings/bindings.h"
-#include "io/mapped.h"
 #include "records/scan.h"
 
 namespace batchfeed::bindings {
@@ -54,17 +53,21 @@ nb::tuple take_restarts(Scan& scan) {
 // Shards, with the arrays that they borrow.
 struct BoundShards {
   BoundShards(const nb::list& paths, const In<int64_t>& firsts, const In<int64_t>& points,
-              const In<uint8_t>& windows, int64_t map_after, int64_t map_budget);
+              const In<uint8_t>& windows, int64_t, int64_t, const In<int64_t>& versions);
 
-  In<int64_t> firsts, points;
+  In<int64_t> firsts, points, versions;
   In<uint8_t> windows;
   Shards shards;
-  MappedFiles mapped;
 };
 
 const RestartPoint* table_of(const In<int64_t>& points) {
   static_assert(sizeof(RestartPoint) == 3 * sizeof(int64_t));
   return reinterpret_cast<const RestartPoint*>(points.data());
+}
+
+const FileVersion* versions_in(const In<int64_t>& numbers) {
+  static_assert(sizeof(FileVersion) == 2 * sizeof(int64_t));
+  return !numbers.is_valid() ? nullptr : reinterpret_cast<const FileVersion*>(numbers.data());
 }
 
 void check_points(const RestartPoint* first, const RestartPoint* stop, size_t window_bytes) {
@@ -79,19 +82,39 @@ void check_points(const RestartPoint* first, const RestartPoint* stop, size_t wi
 }
 
 BoundShards::BoundShards(const nb::list& paths, const In<int64_t>& firsts,
-                         const In<int64_t>& points, const In<uint8_t>& windows, int64_t map_after,
-                         int64_t map_budget)
+                         const In<int64_t>& points, const In<uint8_t>& windows, int64_t, int64_t,
+                         const In<int64_t>& versions)
     : firsts(firsts),
       points(points),
+      versions(versions),
       windows(windows),
-      shards(encoded_paths(paths), firsts.data(), table_of(points), windows.data()),
-      mapped(shards, map_after, map_budget) {
+      shards(encoded_paths(paths), firsts.data(), table_of(points), windows.data(),
+             versions_in(versions)) {
+  require(!versions.is_valid() || versions.size() == 2 * paths.size(), "each file needs a version");
   require(firsts.size() == paths.size() + 1 && firsts(0) == 0, "each file needs its first point");
   for (size_t i = 0; i < paths.size(); ++i) {
     require(firsts(i) <= firsts(i + 1) && static_cast<size_t>(firsts(i + 1)) <= points.size() / 3,
             "a file's points are out of range");
     check_points(table_of(points) + firsts(i), table_of(points) + firsts(i + 1), windows.size());
   }
+}
+
+// A fault for each row whose file has changed. Each file is looked at once.
+Faults changed_rows(const Shards& shards, const In<int64_t>& files) {
+  std::vector<int64_t> distinct(files.data(), files.data() + files.size());
+  std::sort(distinct.begin(), distinct.end());
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  Faults faults;
+  for (const int64_t file : distinct) {
+    try {
+      shards.check_unchanged(file);
+    } catch (const BadSample& bad) {
+      for (size_t row = 0; row < files.size(); ++row) {
+        if (files(row) == file) faults.emplace_back(row, bad.what(), bad.error_number);
+      }
+    }
+  }
+  return faults;
 }
 
 std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<int64_t>& files,
@@ -114,17 +137,7 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
     blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
     next += lengths(row);
   }
-  const auto gathered = [&](size_t first, size_t stop) {
-    static_assert(kLargestGroup <= MappedFiles::kMostExtents);
-    Extent extents[kLargestGroup];
-    for (size_t row = first; row < stop; ++row) {
-      if (!is_small(lengths(row))) return false;
-      extents[row - first] = {files(row), offsets(row), lengths(row)};
-    }
-    return self.mapped.gather(extents, stop - first, const_cast<uint8_t*>(blobs.items[first].data));
-  };
-  Faults faults = run_groups(lane, rows, group, [&](const Group& own) {
-    if (gathered(own.first, own.stop)) return;
+  const auto read = [&](const Group& own) {
     Shards::Latest latest;
     own.each_row([&](size_t row) {
       Bytes& bytes = blobs.items[row];
@@ -133,7 +146,11 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
       };
       self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
     });
-  });
+  };
+  Faults changed;
+  Faults faults =
+      run_groups(lane, rows, group, read, [&] { changed = changed_rows(self.shards, files); });
+  faults.insert(faults.end(), changed.begin(), changed.end());  // a row's last fault counts
   return {std::move(blobs), std::move(faults)};
 }
 
@@ -153,9 +170,10 @@ void bind(nb::module_& module) {
 
   nb::class_<BoundShards>(module, "Shards")
       .def(nb::init<const nb::list&, const In<int64_t>&, const In<int64_t>&, const In<uint8_t>&,
-                    int64_t, int64_t>(),
+                    int64_t, int64_t, const In<int64_t>&>(),
            nb::arg("paths"), nb::arg("firsts").noconvert(), nb::arg("points").noconvert(),
-           nb::arg("windows").noconvert(), nb::arg("map_after") = 0, nb::arg("map_budget") = 0)
+           nb::arg("windows").noconvert(), nb::arg("map_after") = 0, nb::arg("map_budget") = 0,
+           nb::arg("versions").noconvert() = nb::none())
       .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
            nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
 }

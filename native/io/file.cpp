@@ -22,7 +22,22 @@ BadSample cut_short(int64_t end, int64_t wanted) {
                    std::to_string(wanted));
 }
 
+FileVersion version_in(const struct stat& status) {
+#ifdef __APPLE__
+  const timespec& time = status.st_mtimespec;
+#else
+  const timespec& time = status.st_mtim;
+#endif
+  return {status.st_size, int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec};
+}
+
 }  // namespace
+
+FileVersion version_of(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) throw system_fault(errno);
+  return version_in(status);
+}
 
 // O_NONBLOCK keeps a named pipe from hanging the open; it does nothing to regular files.
 File::File(const std::string& path)
@@ -34,14 +49,14 @@ File::File(const std::string& path)
     close(descriptor_);
     throw error_number != 0 ? system_fault(error_number) : BadSample("not a regular file");
   }
-  size_ = status.st_size;
+  version_ = version_in(status);
 }
 
 File::~File() { close(descriptor_); }
 
 Bytes File::read(int64_t offset, int64_t length) const {
   require(offset >= 0 && length >= 0, "an extent cannot be negative");
-  if (length > size_ - offset) throw cut_short(size_, offset + length);
+  if (length > size() - offset) throw cut_short(size(), offset + length);
   Bytes bytes;
   const auto done = static_cast<int64_t>(read_into(bytes.allocate(length), offset, length));
   if (done < length) throw cut_short(offset + done, offset + length);

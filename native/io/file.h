@@ -8,6 +8,18 @@
 
 namespace batchfeed {
 
+// What changes when a file's content does.
+struct FileVersion {
+  int64_t size = 0, modified = 0;  // bytes, and nanoseconds since 1970
+
+  bool operator==(const FileVersion& other) const {
+    return size == other.size && modified == other.modified;
+  }
+};
+
+// That of the file which has this name now. Throws BadSample.
+FileVersion version_of(const std::string& path);
+
 // An open regular file. Every failure is a BadSample.
 class File {
  public:
@@ -16,8 +28,8 @@ class File {
   File(const File&) = delete;
   File& operator=(const File&) = delete;
 
-  int64_t size() const { return size_; }
-  int descriptor() const { return descriptor_; }
+  int64_t size() const { return version_.size; }
+  FileVersion version() const { return version_; }  // at opening
 
   // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
   Bytes read(int64_t offset, int64_t length) const;
@@ -31,7 +43,7 @@ class File {
 
  private:
   int descriptor_;
-  int64_t size_ = 0;
+  FileVersion version_;
 };
 
 }  // namespace batchfeed

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 
 #include "base/errors.h"
 #include "io/recent.h"
@@ -27,13 +28,14 @@ std::atomic<uint64_t> instances{0};
 }  // namespace
 
 Shards::Shards(std::vector<std::string> paths, const int64_t* firsts, const RestartPoint* points,
-               const uint8_t* windows)
+               const uint8_t* windows, const FileVersion* versions)
     : identity_(instances++),
       open_limit_(open_file_limit()),
       paths_(std::move(paths)),
       firsts_(firsts),
       points_(points),
-      windows_(windows) {
+      windows_(windows),
+      versions_(versions) {
   // Made here, and not by a worker in whose midst another thread might fork.
   Recent<File>::shared();
   Recent<Bytes>::shared();
@@ -60,11 +62,27 @@ void Shards::read(int64_t file, int64_t offset, int64_t length, const Destinatio
   if (length > end - offset) throw BadSample("the file ends at byte " + std::to_string(end));
 }
 
+void Shards::check_unchanged(int64_t file) const {
+  if (versions_ == nullptr) return;
+  try {
+    check_version(file, version_of(paths_[file]));
+  } catch (const BadSample& bad) {
+    if (bad.error_number != ENOENT) throw;
+    throw BadSample("the file has been removed since the source was opened", ESTALE);
+  }
+}
+
+void Shards::check_version(int64_t file, FileVersion found) const {
+  if (versions_ == nullptr || found == versions_[file]) return;
+  throw BadSample("the file has changed since the source was opened; open it again", ESTALE);
+}
+
 std::shared_ptr<const File> Shards::opened(int64_t file) const {
   auto& files = Recent<File>::shared();
   auto found = files.find({identity_, file});
   if (!found) {
     found = std::make_shared<const File>(paths_[file]);
+    check_version(file, found->version());
     files.keep({identity_, file}, found, 1, open_limit_);
   }
   return found;

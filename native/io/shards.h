@@ -11,9 +11,10 @@ namespace batchfeed {
 
 class Shards {
  public:
-  // File i has the points [firsts[i], firsts[i + 1]), none if it is plain. The arrays are borrowed.
+  // File i has the points [firsts[i], firsts[i + 1]), none if it is plain. `versions` has one for
+  // each file, or is null if the files cannot change. The arrays are borrowed.
   Shards(std::vector<std::string> paths, const int64_t* firsts, const RestartPoint* points,
-         const uint8_t* windows);
+         const uint8_t* windows, const FileVersion* versions = nullptr);
   ~Shards();
   Shards(const Shards&) = delete;
   Shards& operator=(const Shards&) = delete;
@@ -31,10 +32,13 @@ class Shards {
   void read(int64_t file, int64_t offset, int64_t length, const Destination& destination,
             Latest& latest) const;
 
-  size_t size() const { return paths_.size(); }
-  std::shared_ptr<const File> opened(int64_t file) const;  // throws BadSample
+  // Throws a BadSample with ESTALE if the file is gone or has another version. Call it after
+  // reading: a write sets a file's time before it changes any byte.
+  void check_unchanged(int64_t file) const;
 
  private:
+  void check_version(int64_t file, FileVersion found) const;
+  std::shared_ptr<const File> opened(int64_t file) const;
   void inflate(int64_t file, int64_t offset, int64_t length, const Destination& destination) const;
   std::shared_ptr<const Bytes> whole_span(int64_t file, const RestartPoint* point) const;
 
@@ -44,6 +48,7 @@ class Shards {
   const int64_t* firsts_;
   const RestartPoint* points_;
   const uint8_t* windows_;
+  const FileVersion* versions_;
 };
 
 }  // namespace batchfeed

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 #include <utility>
 
 #include "base/bytes.h"
@@ -106,25 +105,6 @@ void add_entry(std::string_view entry, size_t row, uint32_t column, bool is_list
   }
 }
 
-struct Run {
-  Kind kind;
-  std::string_view values;
-};
-
-// The values of an entry that is a name and a Feature, which has one list, which has one run.
-std::optional<Run> only_run(std::string_view entry) {
-  Fields parts(entry);
-  const auto is_last = [](Fields& fields) {
-    return fields.next() && fields.wire == kSized && fields.done();
-  };
-  if (!parts.next() || !parts.is_message(1) || !is_last(parts) || parts.number != 2) return {};
-  Fields lists(parts.content);
-  if (!is_last(lists) || lists.number > 3) return {};
-  Fields values(lists.content);
-  if (!is_last(values) || values.number != 1) return {};
-  return Run{static_cast<Kind>(lists.number), values.content};
-}
-
 // Messages must be valid text, whatever a file holds.
 std::string printable(std::string_view name) {
   std::string text(name.substr(0, 200));
@@ -156,46 +136,6 @@ size_t Parser::column_of(std::string_view name, bool is_list) const {
   return column;
 }
 
-void Parser::expect(std::string_view model) {
-  std::vector<Slot> slots;
-  size_t known = 0;  // bytes of the model that the slots account for
-  bool is_plain = true;
-  each_entry(model, [&](std::string_view name, bool is_list, std::string_view entry) {
-    const size_t column = column_of(name, is_list);
-    const std::optional<Run> run = is_list ? std::nullopt : only_run(entry);
-    is_plain &= run && (column < names_.size() || !strict_);
-    if (!is_plain) return;
-    const size_t start = run->values.data() - model.data();
-    slots.push_back({known, start, run->values.size(), static_cast<uint32_t>(column), run->kind});
-    known = start + run->values.size();
-  });
-  std::sort(slots.begin(), slots.end(), [](Slot a, Slot b) { return a.column < b.column; });
-  const auto repeats = [&](Slot a, Slot b) {
-    return a.column == b.column && a.column < names_.size();
-  };
-  is_plain &= known == model.size() &&
-              std::adjacent_find(slots.begin(), slots.end(), repeats) == slots.end();
-  model_ = model;
-  slots_ = is_plain ? slots : std::vector<Slot>();
-}
-
-bool Parser::is_as_expected(std::string_view record) const {
-  const auto matches = [&](const Slot& slot) {
-    return std::memcmp(record.data() + slot.head, model_.data() + slot.head,
-                       slot.start - slot.head) == 0;
-  };
-  return !slots_.empty() && record.size() == model_.size() &&
-         std::all_of(slots_.begin(), slots_.end(), matches);
-}
-
-void Parser::add_slots(std::string_view record, size_t row, Parsed& parsed) const {
-  for (const Slot& slot : slots_) {
-    if (slot.column == names_.size()) break;
-    const size_t count = add_run({record.data() + slot.start, slot.size}, slot.kind, parsed);
-    parsed.steps.emplace_back() = {row, slot.column, slot.kind, count};
-  }
-}
-
 void Parser::add_entries(std::string_view record, size_t row, Parsed& parsed,
                          Entries& entries) const {
   entries.assign(names_.size(), {});
@@ -218,11 +158,7 @@ void Parser::parse(std::string_view record, size_t row, Parsed& parsed, Entries&
   const size_t steps = parsed.steps.size(), bytes = parsed.bytes.size();
   const size_t floats = parsed.floats.size(), integers = parsed.integers.size();
   try {
-    if (is_as_expected(record)) {
-      add_slots(record, row, parsed);
-    } else {
-      add_entries(record, row, parsed, entries);
-    }
+    add_entries(record, row, parsed, entries);
   } catch (const BadSample&) {
     parsed.steps.resize(steps);
     parsed.bytes.resize(bytes);

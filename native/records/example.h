@@ -38,25 +38,12 @@ class Parser {
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
 
-  // Records that differ from `model` in nothing but their values are parsed faster from here on,
-  // with the same result. The model is borrowed. Throws BadSample.
-  void expect(std::string_view model);
-
   using Entries = std::vector<std::string_view>;  // scratch memory, to be reused from row to row
 
   // Adds a record's values, or throws BadSample and adds none. Any thread may call it.
   void parse(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const;
 
  private:
-  // Where the model has one feature's values. The bytes from `head` to `start` are not values.
-  struct Slot {
-    size_t head, start, size;
-    uint32_t column;
-    Kind kind;
-  };
-
-  bool is_as_expected(std::string_view record) const;
-  void add_slots(std::string_view record, size_t row, Parsed& parsed) const;
   void add_entries(std::string_view record, size_t row, Parsed& parsed, Entries& entries) const;
 
   // The number of names, if it is none of them.
@@ -65,8 +52,6 @@ class Parser {
   std::vector<Name> names_;
   bool strict_;
   std::unordered_map<std::string_view, uint32_t> columns_[2];  // of features, and of lists
-  std::string_view model_;
-  std::vector<Slot> slots_;  // by column; none if the model is not that simple
 };
 
 // Adds the record's names to `names`. Throws BadSample.

@@ -92,7 +92,11 @@ def release_memory() -> None:
     """Give the system the freed memory that the allocator keeps for threads that have ended."""
 
 class Shards:
-    """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`."""
+    """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`.
+
+    `versions` holds each file's size and st_mtime_ns in turn; reading a file that has others, or
+    is gone, is a fault with ESTALE. It is None for files that cannot change.
+    """
 
     def __init__(
         self,
@@ -102,6 +106,7 @@ class Shards:
         windows: NDArray[np.uint8],
         map_after: int = 0,
         map_budget: int = 0,
+        versions: _Integers | None = None,
     ) -> None: ...
     def read(
         self, lane: Lane, files: _Integers, offsets: _Integers, lengths: _Integers

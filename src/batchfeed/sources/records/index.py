@@ -20,14 +20,13 @@ from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.storage.derived import derived
-from batchfeed.storage.extents import Extents, Mapped, Shards, restart_arrays
+from batchfeed.storage.extents import Extents, Shards, restart_arrays
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
 _LOG = logging.getLogger("batchfeed")
 _VERSION = 1  # of the cached arrays, and of the facts that the formats keep in them
 _LONG_SPAN = 64 << 20
-_TINY = 4 << 10  # bytes of a record, up to which a system call costs more than the copy
 _NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
 
 # JSON values that a format wants to know without reading a shard again.
@@ -43,9 +42,7 @@ class RecordIndex:
     """
 
     def __init__(self, paths: list[str], arrays: Mapping[str, Array], framing: str) -> None:
-        checksums = framing == "tfrecord"
-        mapping = _mapping_for(arrays["lengths"]) if checksums else Mapped()
-        self.shards = Shards(paths, arrays, checksums, mapping=mapping)
+        self.shards = Shards(paths, arrays, framing == "tfrecord")
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self.identity: Any = None  # subject and version, for other cached arrays about this set
         self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
@@ -189,17 +186,6 @@ class RecordIndex:
                 elif isinstance(cause, OSError) and cause.strerror:
                     faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}")
             raise
-
-
-def _mapping_for(lengths: Array) -> Mapped:
-    """A small set of tiny records is mapped in its second pass; the first has cached its pages.
-
-    Mapped pages count as resident, so a set over the limit is left alone, and not mapped in part.
-    """
-    size, budget = int(lengths.sum(dtype=np.int64)), limits.mapped().most
-    if size > min(budget, _TINY * len(lengths)):
-        return Mapped()
-    return Mapped(size + size // 4, budget)  # a loader reads a little past its only epoch
 
 
 def _check_scans(files: list[Entries], framing: str) -> None:
