@@ -40,12 +40,13 @@ bool probe_jpeg(Picture& picture) {
 void probe_png(Picture& picture) {
   const png::Header header = png::read_header(picture.bytes);
   check_size(header.height, header.width, picture.decoding.max_pixels);
-  if (!png::version() || picture.decoding.exif) return;
+  if (!png::version()) return;
   const Mode mode = picture.decoding.mode;
   if (mode >= Mode::index && !header.one_band()) return;
   if (mode == Mode::binary && header.coloured_zero) return;
   picture.format = Format::png;
   picture.shape = header.shape(mode);
+  picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
 }
 
 // Values that are not 0 become 1, as bytes, in place.

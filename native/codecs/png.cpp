@@ -1,13 +1,16 @@
 #include "codecs/png.h"
 
+#include <charconv>
 #include <cstdio>
 #include <cstring>
 
 #include "base/errors.h"
 #include "codecs/flat_png.h"
+#include "codecs/orientation.h"
 
 #ifdef BATCHFEED_PNG
 #include <png.h>
+#include <zlib.h>
 #endif
 
 namespace batchfeed::png {
@@ -51,6 +54,38 @@ Header read_header(const Bytes& bytes) {
 
 #ifdef BATCHFEED_PNG
 namespace {
+
+// The text of a tEXt, zTXt or iTXt chunk, given what follows its keyword. Of compressed text only
+// the start is wanted, where the orientation is.
+std::string text_of(std::string_view kind, std::string_view rest) {
+  constexpr size_t kMost = 16384;
+  if (kind == "tEXt" || rest.size() < 2) return std::string(rest);
+  const bool compressed = kind == "zTXt" || rest[0] != 0;
+  rest.remove_prefix(kind == "zTXt" ? 1 : 2);
+  if (kind == "iTXt") {  // a language and a translated keyword come first
+    for (int field = 0; field < 2; ++field) rest.remove_prefix(rest.find('\0') + 1);
+  }
+  if (!compressed) return std::string(rest);
+  std::string text(kMost, '\0');
+  uLongf size = text.size();
+  uncompress(reinterpret_cast<Bytef*>(text.data()), &size,
+             reinterpret_cast<const Bytef*>(rest.data()), rest.size());
+  text.resize(size);
+  return text;
+}
+
+// ImageMagick keeps EXIF data as text: three lines of heading, and then hexadecimal digits.
+std::string raw_profile(std::string_view text) {
+  for (int line = 0; line < 3; ++line) text.remove_prefix(text.find('\n') + 1);
+  std::string bytes;
+  for (size_t at = 0; at + 1 < text.size();) {
+    uint8_t value = 0;
+    const bool read = std::from_chars(&text[at], &text[at] + 2, value, 16).ec == std::errc();
+    if (read) bytes += static_cast<char>(value);
+    at += read ? 2 : 1;
+  }
+  return bytes;
+}
 
 class Decoder {
  public:
@@ -133,6 +168,23 @@ class Decoder {
 
 const char* version() { return PNG_LIBPNG_VER_STRING; }
 
+int read_orientation(const Bytes& bytes) {
+  OrientationTags tags;
+  const std::string_view file(reinterpret_cast<const char*>(bytes.data), bytes.size);
+  for (size_t at = 8; at + 12 <= file.size(); at += size_t{12} + big_endian32(bytes.data + at)) {
+    const std::string_view kind = file.substr(at + 4, 4);
+    const std::string_view body = file.substr(at + 8, big_endian32(bytes.data + at));
+    if (kind == "IEND") break;
+    if (kind == "eXIf") tags.read_exif(body);
+    if (kind != "tEXt" && kind != "zTXt" && kind != "iTXt") continue;
+    const std::string_view keyword = body.substr(0, body.find('\0'));
+    const std::string_view rest = body.substr(std::min(keyword.size() + 1, body.size()));
+    if (keyword == "XML:com.adobe.xmp") tags.read_xmp(text_of(kind, rest));
+    if (keyword == "Raw profile type exif") tags.read_exif(raw_profile(text_of(kind, rest)));
+  }
+  return tags.orientation();
+}
+
 Image decode(const Bytes& bytes, Mode mode, Scratch& scratch) {
   if (mode == Mode::index) {
     if (const std::optional<Image> flat = decode_flat(bytes, scratch)) return *flat;
@@ -146,6 +198,8 @@ Image decode(const Bytes& bytes, Mode mode, Scratch& scratch) {
 #else
 
 const char* version() { return nullptr; }
+
+int read_orientation(const Bytes&) { return 1; }
 
 Image decode(const Bytes&, Mode, Scratch&) { throw std::logic_error("built without libpng"); }
 

@@ -19,6 +19,9 @@ struct Header {
 bool matches(const Bytes& bytes);
 Header read_header(const Bytes& bytes);
 
+// From EXIF data or XMP, before or after the pixels.
+int read_orientation(const Bytes& bytes);
+
 // The libpng version, or null in a build without it.
 const char* version();
 

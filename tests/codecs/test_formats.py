@@ -134,16 +134,16 @@ def test_values_without_an_8_bit_form_are_not_clamped():
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_is_ignored_unless_asked_for(format, orientation):
+def test_pictures_come_upright_unless_stored_pixels_are_asked_for(format, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     pixels = scenery(40, 100)
     data, stored = encode(pixels, format, exif=exif), pillow(encode(pixels, format))
-    assert np.array_equal(decoded(data), stored)
+    assert np.array_equal(decoded(data, exif=False), stored)
     tagged = Image.fromarray(stored)
     tagged.getexif()[0x0112] = orientation
     upright = np.asarray(ImageOps.exif_transpose(tagged))
-    assert np.array_equal(decoded(data, exif=True), upright)
+    assert np.array_equal(decoded(data), upright)
     chain = [window_of(3, 5, 30, 33), ops.Resize((17, 21))]
     assert np.array_equal(bf.apply(chain, bf.Encoded(data, exif=True)), bf.apply(chain, upright))
 

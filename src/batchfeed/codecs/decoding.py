@@ -20,7 +20,7 @@ MAX_PIXELS = 1 << 27
 @dataclass(frozen=True)
 class Decoding:
     mode: str = "rgb"
-    exif: bool = False
+    exif: bool = True
     max_pixels: int = MAX_PIXELS
 
     def __post_init__(self) -> None:

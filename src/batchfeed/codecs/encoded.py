@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from batchfeed import _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import MAP_MODES, MAX_PIXELS, MODES, Decoding
 from batchfeed.core.columns import Packed
-from batchfeed.core.errors import RowFaults, as_rows, native_causes, raise_faults
+from batchfeed.core.errors import FormatError, RowFaults, as_rows, native_causes, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.tracks import DTYPES
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.types import Array, Flags, Integers
 
 
 class Encoded:
@@ -26,7 +27,7 @@ class Encoded:
         data: The file's content, in any supported format.
         mode: "rgb", "gray" or "unchanged" (the file's own depth and bands). Class maps, which are
             (H, W), have "index" (palette indices or grey levels) and "binary" (1 for foreground).
-        exif: Whether to turn the image as its EXIF orientation says.
+        exif: Whether to turn the image upright, as its orientation tag says.
         max_pixels: A header that claims more is refused.
     """
 
@@ -36,7 +37,7 @@ class Encoded:
         self,
         data: bytes | bytearray | memoryview,
         mode: str = "rgb",
-        exif: bool = False,
+        exif: bool = True,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
         self.data = data if isinstance(data, bytes) else bytes(memoryview(data))
@@ -69,12 +70,27 @@ class Encoded:
 
 
 class EncodedColumn(Packed):
-    """Many files' bytes, all to be decoded alike. `names` are for error messages."""
+    """The bytes of many image files, all to be decoded alike.
 
-    def __init__(self, blobs: _native.Blobs, decoding: Decoding, names: Sequence[str] = ()) -> None:
-        self.names = names
+    Args:
+        blobs: The files.
+        decoding: How to decode them.
+        names: Their paths, for error messages.
+        unturned: The rows that stay as stored, whatever their orientation tag says.
+    """
+
+    def __init__(
+        self,
+        blobs: _native.Blobs,
+        decoding: Decoding,
+        names: Sequence[str] = (),
+        unturned: Flags | None = None,
+    ) -> None:
         self.blobs = blobs
         self.decoding = decoding
+        self.names = names
+        self.unturned = unturned
+        self._sizes: Integers | None = None
 
     @classmethod
     def of(cls, image: Encoded) -> EncodedColumn:
@@ -84,22 +100,37 @@ class EncodedColumn(Packed):
         return len(self.blobs)
 
     def __getitem__(self, row: int) -> Encoded:
-        return Encoded(self.blobs[row], **vars(self.decoding))
+        return Encoded(self.blobs[row], **vars(self.decoding_of(row)))
+
+    def decoding_of(self, row: int) -> Decoding:
+        if self.unturned is not None and self.unturned[row]:
+            return replace(self.decoding, exif=False)
+        return self.decoding
 
     def take(self, rows: Integers) -> EncodedColumn:
         names = [self.names[row] for row in rows.tolist()] if self.names else ()
-        return EncodedColumn(self.blobs.take(rows), self.decoding, names)
+        unturned = None if self.unturned is None else self.unturned[rows]
+        return EncodedColumn(self.blobs.take(rows), self.decoding, names, unturned)
 
     def join(self, others: Sequence[EncodedColumn]) -> EncodedColumn | None:
+        parts = [self, *others]
         if any(other.decoding != self.decoding for other in others):
             return None
-        blobs = _native.Blobs.concat([self.blobs, *(other.blobs for other in others)])
-        names = [name for part in (self, *others) for name in part.names]
-        return EncodedColumn(blobs, self.decoding, names if len(names) == len(blobs) else ())
+        blobs = _native.Blobs.concat([part.blobs for part in parts])
+        names = [name for part in parts for name in part.names]
+        joined = EncodedColumn(blobs, self.decoding, names if len(names) == len(blobs) else ())
+        if any(part.unturned is not None for part in parts):
+            joined.unturned = np.concatenate(
+                [np.zeros(len(p), bool) if p.unturned is None else p.unturned for p in parts]
+            )
+        return joined
 
     def put_into(self, pictures: _native.Pictures, first: int) -> None:
-        mode = MODES.index(self.decoding.mode)
-        pictures.put_encoded(first, self.blobs, mode, self.decoding.exif, self.decoding.max_pixels)
+        mode, limit = MODES.index(self.decoding.mode), self.decoding.max_pixels
+        pictures.put_encoded(first, self.blobs, mode, self.decoding.exif, limit)
+        if self.unturned is not None:
+            for row in np.flatnonzero(self.unturned)[:, None]:
+                pictures.put_encoded(first + row.item(), self.blobs.take(row), mode, False, limit)
 
     def native_sizes(self) -> Integers:
         """Height and width of each row that the native core can tell, and zeros for the rest."""
@@ -107,6 +138,49 @@ class EncodedColumn(Packed):
         self.put_into(pictures, 0)
         pictures.probe(None)
         return pictures.shapes()[:, 1:3]
+
+    def sizes(self, executor: Executor, strict: bool = True) -> Integers:
+        """Height and width of each row as it will be decoded, from its header.
+
+        A header that cannot be read raises RowFaults if `strict`, and else gives zeros.
+        """
+        if self._sizes is not None:
+            return self._sizes
+        sizes = self.native_sizes()
+        unknown = np.flatnonzero(sizes[:, 0] == 0).tolist()
+
+        def size(place: int) -> tuple[int, int]:
+            row = unknown[place]
+            try:
+                return foreign.size_of(self.blobs[row], self.decoding_of(row))
+            except FormatError:
+                if strict:
+                    raise
+                return 0, 0
+
+        if unknown:
+            with as_rows(unknown):
+                sizes[unknown] = executor.map(size, len(unknown))
+        if sizes.all():
+            self._sizes = sizes
+        return sizes
+
+    def fitting(self, recorded: Integers, executor: Executor) -> EncodedColumn:
+        """The same files, left as stored where their recorded size fits only the stored pixels.
+
+        `recorded` is (N, 2): the height and width that annotations, a mask or a record's header
+        give for each row, or zeros. Ask the result for its `sizes` to find those that fit neither
+        way.
+        """
+        if not self.decoding.exif:
+            return self
+        sizes = self.sizes(executor, strict=False)
+        unturned = (sizes == recorded[:, ::-1]).all(axis=1) & (sizes[:, 0] != sizes[:, 1])
+        if not unturned.any():
+            return self
+        if self.unturned is not None:
+            unturned |= self.unturned
+        return EncodedColumn(self.blobs, self.decoding, self.names, unturned)
 
 
 def contiguous(pixels: Array) -> Array:
@@ -134,12 +208,12 @@ def open_encoded(
 
         def decode(position: int) -> Array:
             part, row = places[rows[position]]
-            data, cache = part.blobs[row], executor.pixel_cache
+            data, decoding, cache = part.blobs[row], part.decoding_of(row), executor.pixel_cache
 
             def anew() -> Array:
-                return contiguous(foreign.decode(data, part.decoding))
+                return contiguous(foreign.decode(data, decoding))
 
-            pixels: Array = anew() if cache is None else cache.decoded(data, part.decoding, anew)
+            pixels: Array = anew() if cache is None else cache.decoded(data, decoding, anew)
             return pixels
 
         try:

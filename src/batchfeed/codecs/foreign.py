@@ -86,6 +86,8 @@ def _as_format_error() -> Iterator[None]:
 
 
 def _open(data: bytes, decoding: Decoding) -> _Opened:
+    if not data:
+        raise FormatError("it is empty")
     if data.startswith(b"\x93NUMPY"):
         opened = _open_npy(data)
     elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):

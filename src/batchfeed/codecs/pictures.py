@@ -73,7 +73,8 @@ def _open_rows(
 def _for_kind(column: EncodedColumn, kind: str) -> EncodedColumn:
     if kind not in _MODES or column.decoding.mode in MAP_MODES:
         return column
-    return EncodedColumn(column.blobs, replace(column.decoding, mode=_MODES[kind]))
+    decoding = replace(column.decoding, mode=_MODES[kind])
+    return EncodedColumn(column.blobs, decoding, column.names, column.unturned)
 
 
 def _is_flat(pixels: Array, kind: str) -> bool:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Strings
-from batchfeed.core.errors import FormatError, as_rows
+from batchfeed.core.errors import RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.storage.files import read_files, read_heads
@@ -36,29 +35,43 @@ class ImageFiles:
     def read(self, paths: list[str], executor: Executor) -> EncodedColumn:
         return EncodedColumn(read_files(paths, executor, self.decoding.max_bytes), self.decoding)
 
-    def sizes(self, executor: Executor) -> Integers:
-        """Height and width of every file, from its header."""
-        sizes = np.zeros((len(self), 2), np.int64)
-        for start in range(0, len(self), 1024):
-            indices = np.arange(start, min(start + 1024, len(self)))
-            heads = read_heads(self.paths(indices), executor, _HEAD_BYTES)
-            sizes[indices] = EncodedColumn(heads, self.decoding).native_sizes()
-        unknown = np.flatnonzero(sizes[:, 0] == 0)
-        for start in range(0, len(unknown), 32):
-            indices = unknown[start : start + 32]
-            with as_rows(indices):
-                sizes[indices] = self._sizes_of(self.read(self.paths(indices), executor), executor)
+    def sizes(
+        self, executor: Executor, indices: Integers | None = None, strict: bool = True
+    ) -> Integers:
+        """Height and width of all files or of some, as they will be decoded, from their headers.
+
+        A missing or damaged file raises RowFaults if `strict`, and else gives zeros. Faults of
+        the machine or the store always raise.
+        """
+        indices = np.arange(len(self)) if indices is None else indices
+        sizes = np.zeros((len(indices), 2), np.int64)
+
+        def from_heads(paths: list[str]) -> Integers:
+            heads = read_heads(paths, executor, _HEAD_BYTES)
+            return EncodedColumn(heads, self.decoding).native_sizes()
+
+        def from_whole_files(paths: list[str]) -> Integers:
+            files = read_files(paths, executor, self.decoding.max_bytes)
+            return EncodedColumn(files, self.decoding).sizes(executor)
+
+        for measure, step in ((from_heads, 1024), (from_whole_files, 32)):
+            unknown = np.flatnonzero(sizes[:, 0] == 0)
+            for start in range(0, len(unknown), step):
+                rows = unknown[start : start + step]
+                with as_rows(rows):
+                    sizes[rows] = _measured(measure, self.paths(indices[rows]), strict)
         return sizes
 
-    def _sizes_of(self, files: EncodedColumn, executor: Executor) -> list[tuple[int, int]]:
-        known = files.native_sizes().tolist()
 
-        def size(row: int) -> tuple[int, int]:
-            height, width = known[row]
-            if height:
-                return height, width
-            if not (data := files.blobs[row]):
-                raise FormatError("it is empty")
-            return foreign.size_of(data, self.decoding)
-
-        return executor.map(size, len(files))
+def _measured(measure: Callable[[list[str]], Integers], paths: list[str], strict: bool) -> Integers:
+    sizes, rows = np.zeros((len(paths), 2), np.int64), np.arange(len(paths))
+    while len(rows):
+        try:
+            with as_rows(rows):
+                sizes[rows] = measure([paths[row] for row in rows])
+            break
+        except RowFaults as faults:
+            if strict or not faults.replaceable:
+                raise
+            rows = np.setdiff1d(rows, list(faults.causes))
+    return sizes
