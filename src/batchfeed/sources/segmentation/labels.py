@@ -11,10 +11,10 @@ import numpy as np
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError, warn
 from batchfeed.core.types import Integers
-from batchfeed.formats.spreadsheet import whole_number
 from batchfeed.sources.files import class_names
 from batchfeed.sources.segmentation.names import some
 from batchfeed.sources.segmentation.sheet import NOTHING
+from batchfeed.sources.tables.rows import whole_number
 from batchfeed.storage import listing
 
 _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+|%)?")

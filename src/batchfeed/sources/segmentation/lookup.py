@@ -7,8 +7,8 @@ import unicodedata
 from functools import cached_property
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.formats.spreadsheet import whole_number
 from batchfeed.sources.segmentation.names import MASK_FOLDER, stem
+from batchfeed.sources.tables.rows import whole_number
 from batchfeed.storage import listing
 
 

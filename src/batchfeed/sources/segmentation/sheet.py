@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
-from batchfeed.formats.spreadsheet import Row, read_rows, whole_number
 from batchfeed.sources.segmentation.lookup import Lookup
 from batchfeed.sources.segmentation.names import some
+from batchfeed.sources.tables.rows import Row, read_rows, whole_number
 from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.

@@ -1,0 +1,1 @@
+"""Images that a table lists, and the reader of tables."""
