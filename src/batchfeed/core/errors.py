@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,46 @@ class SampleError(Error):
         self.index = index
 
 
+class Fault(NamedTuple):
+    """Something that is wrong in a data set.
+
+    Attributes:
+        file: The file or folder.
+        cause: What is wrong with it, as in "it has no mask".
+        place: Where in the file, as in "line 7".
+        kind: The heading under which `batchfeed check` lists it.
+    """
+
+    file: str
+    cause: str
+    place: str = ""
+    kind: str = "unreadable"
+
+    def __str__(self) -> str:
+        return f"{self.file}{', ' * bool(self.place)}{self.place}: {self.cause}"
+
+
 class FormatError(Error):
-    """Data is not in the format it should have."""
+    """Data is not in the format it should have.
+
+    Attributes:
+        faults: Each fault with its file, if the files are known.
+        kind: As for a `Fault`.
+    """
+
+    def __init__(
+        self, message: str = "", *, faults: Sequence[Fault] = (), kind: str = "unreadable"
+    ) -> None:
+        super().__init__(message)
+        self.faults = list(faults)
+        self.kind = kind
+
+    @classmethod
+    def of(cls, *faults: Fault, remedy: str = "") -> FormatError:
+        """An error that spells out the first fault, counts the others and says what to do."""
+        more = f" (and {len(faults) - 1} more like it)" * (len(faults) > 1)
+        message = f"{faults[0]}{more}{'; ' * bool(remedy)}{remedy}"
+        return cls(message, faults=faults, kind=faults[0].kind)
 
 
 class StateError(Error):

@@ -1,42 +1,129 @@
-"""`bf.open`: choosing a source by looking at a path."""
+"""`bf.open`: asking the formats which of them a path belongs to."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchfeed.core.errors import FormatError
 from batchfeed.sources import annotated, clips, files, records, segmentation, small
 from batchfeed.sources.base import Source
-from batchfeed.sources.look import Look
+from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.splits import split_folders
+from batchfeed.sources.unclaimed import refuse_unclaimed
 from batchfeed.storage import access
 from batchfeed.storage.listing import Path
 
-# The first that answers wins, so formats that contain plain images go before those.
-_OPENERS = (
-    *records.OPENERS,
-    *annotated.OPENERS,
-    *small.OPENERS,
-    *segmentation.OPENERS,
-    *clips.OPENERS,
-    *files.OPENERS,
-)
+ENTRY_POINTS = "batchfeed.formats"
+
+
+class SplitFolders(Format):
+    """Folders such as `train` and `val`, each of which is a data set of its own, in any format."""
+
+    default_splits = ()
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        # Whoever names these folders as classes means it.
+        is_split = set(split_folders(listing)).difference(options.get("classes") or ())
+        return 2 * FALLBACK if is_split else NO
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return split_folders(listing)
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        assert split is not None
+        inner = listing.child(split)
+        # Images without class folders may have their labels in a file beside their folder.
+        return open_listing(inner, None, options, () if inner.folders else [listing])
+
+
+# Of formats that are equally sure, the first wins.
+_FAMILIES: tuple[Any, ...] = (records, annotated, small, segmentation, clips, files)
+_formats: list[Format] = [
+    *(format for family in _FAMILIES for format in getattr(family, "FORMATS", ())),
+    SplitFolders(),
+]
+
+
+def register(format: Format) -> None:
+    """Let `bf.open` and the commands open a further format. It is asked before the built-in ones.
+
+    A package can also name its format in the entry-point group `batchfeed.formats`.
+    """
+    if not isinstance(format, Format):
+        raise TypeError(f"expected an instance of bf.extend.Format, not {format!r}")
+    _formats.insert(0, format)
+
+
+@functools.cache
+def _register_installed() -> None:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINTS):
+        found = entry.load()
+        register(found() if isinstance(found, type) else found)
+
+
+def format_of(listing: Listing, options: Options) -> Format:
+    """The format that is surest of a listing."""
+    _register_installed()
+    best, surest = None, NO
+    for format in _formats:
+        if (sureness := format.claim(listing, options)) > surest:
+            best, surest = format, sureness
+        if surest >= CERTAIN:
+            break
+    if best is None:
+        raise FormatError(f"{listing.path} is not a data set that batchfeed knows: found {listing}")
+    return best
+
+
+def open_listing(
+    listing: Listing, split: str | None, options: Options, beside: Sequence[Listing] = ()
+) -> Source:
+    """As `open`. Annotations that no format reads are also looked for in the folders `beside`."""
+    if (source := _open_unported(listing, split, options)) is not None:
+        return source
+    format = format_of(listing, options)
+    if listing.is_folder and not format.reads_annotations and "classes" not in options:
+        refuse_unclaimed(listing, beside)
+    return format.open(listing, format.choose_split(listing, split, options), options)
+
+
+def _open_unported(listing: Listing, split: str | None, options: Options) -> Source | None:
+    from batchfeed.sources.look import Look
+
+    look = Look(listing.path, listing.is_folder, listing.files, listing.folders)
+    for family in _FAMILIES:
+        if any(format.claim(listing, options) for format in getattr(family, "FORMATS", ())):
+            break
+        for opener in getattr(family, "OPENERS", ()):
+            given = dict(options) if split is None else {**options, "split": split}
+            source: Source | None = opener(look, given)
+            if source is not None:
+                return source
+    return None
 
 
 def open(
-    path_or_url: Path, *, storage_options: Mapping[str, Any] | None = None, **options: Any
+    path_or_url: Path,
+    *,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Source:
     """The source that fits a folder, a file or a glob. `options` go to its class.
 
-    For an address such as `s3://bucket/train`, `storage_options` go to fsspec's file system.
+    Args:
+        path_or_url: What to open.
+        split: One of the data set's splits. "val" also finds `valid`, `Validation` or `val2017`.
+        storage_options: For fsspec's file system, with an address such as `s3://bucket/train`.
 
     Raises:
-        FileNotFoundError: Nothing is there.
-        FormatError: No source fits; the message says what was found.
+        FileNotFoundError: Nothing is there, or the data set has no such split.
+        FormatError: No format fits, or there are annotations that no format reads.
     """
     with access.given(storage_options).applied():
-        look = Look.at(path_or_url)
-        for opener in _OPENERS:
-            if (source := opener(look, options)) is not None:
-                return source
-    raise FormatError(f"{look.path} is not a data set that batchfeed knows: found {look}")
+        return open_listing(Listing.at(path_or_url), split, options)

@@ -1,0 +1,55 @@
+"""Lists of class names, and the labels that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from batchfeed.core.types import Integers
+from batchfeed.sources.names import folded
+
+UNKNOWN = -1  # the label of a name that is no class
+
+
+def checked_classes(classes: Sequence[str]) -> list[str]:
+    """The argument `classes` of a source, as a list."""
+    names = list(classes) if isinstance(classes, Iterable) else [classes]
+    if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"classes must be a list of names, not {classes!r}")
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"classes names {repeated!r} more than once")
+    return names
+
+
+def labels_of(names: Iterable[str], classes: Sequence[str]) -> Integers:
+    """Each name's place in `classes`, or UNKNOWN. Case counts only if it tells classes apart."""
+    loose = {_loosely(name): label for label, name in reversed(list(enumerate(classes)))}
+    exact = {name: label for label, name in enumerate(classes)}
+    return np.array([exact.get(n, loose.get(_loosely(n), UNKNOWN)) for n in names], np.int64)
+
+
+def joined(lists: Iterable[Sequence[str]]) -> list[str]:
+    """The first list of classes, followed by those that only later lists have."""
+    classes: list[str] = []
+    for names in lists:
+        classes += [n for n, i in zip(names, labels_of(names, classes), strict=True) if i < 0]
+    return classes
+
+
+def across_splits(own: Sequence[str], splits: Sequence[Sequence[str]]) -> list[str]:
+    """The classes of a whole data set, given those of each split in `sibling_splits` order.
+
+    A split counts if it shares a class with `own`, the one being opened, or with another that
+    counts. That leaves out a test folder called `unknown`, and the splits of few-shot sets.
+    """
+    related = list(own)
+    for _ in splits:
+        counted = [names for names in splits if (labels_of(names, related) >= 0).any()]
+        related = joined([*counted, own])
+    return related
+
+
+def _loosely(name: str) -> str:
+    return folded(" ".join(name.split()))

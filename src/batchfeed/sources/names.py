@@ -1,0 +1,81 @@
+"""Matching the names of files and classes, whatever their case and the spelling of accents."""
+
+from __future__ import annotations
+
+import os
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from batchfeed.core.errors import FormatError
+
+# How data sets name masks and their folders. Group 1 is the rest of a name such as train_masks.
+_MASK = r"(?:mask|seg|segmentation|label|annotation|gt|ground_?truth|matte|trimap)s?"
+MASK_SUFFIX = re.compile(rf"[-_. ]{_MASK}$", re.IGNORECASE)
+MASK_FOLDER = re.compile(rf"(?:(.+)[-_ ])?{_MASK}", re.IGNORECASE)
+IMAGE_FOLDER = re.compile(r"(?:(.+)[-_ ])?(?:image|img)s?", re.IGNORECASE)
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared: Windows ignores case, and macOS splits accents off."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def stem(name: str) -> str:
+    """A name without its extension. Its folders stay."""
+    return os.path.splitext(name)[0]
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, for a message."""
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+
+
+def pick(names: Sequence[str], wanted: Iterable[str]) -> str | None:
+    """The first of `wanted` that is among `names`, spelled as it is there."""
+    for one in wanted:
+        if one in names:
+            return one
+        target = folded(one)
+        if found := next((name for name in names if folded(name) == target), None):
+            return found
+    return None
+
+
+class FileIndex:
+    """Files under `root`, to be found by their `stems`: by default, names without extension."""
+
+    def __init__(self, root: str, names: Iterable[str], stems: list[str] | None = None) -> None:
+        self.root = root
+        self.names = list(names)
+        self.stems = list(map(stem, self.names)) if stems is None else stems
+        self._rows: dict[str, list[int]] = {}
+        for row, name in enumerate(self.stems):
+            self._rows.setdefault(folded(name), []).append(row)
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._rows
+
+    def rows(self, name: str, preferred: str = "") -> list[int]:
+        """The files with that stem. Of several, the same case wins, then the name `preferred`."""
+        rows = self._rows.get(folded(name), [])
+        if len(rows) > 1:
+            rows = [row for row in rows if self.stems[row] == name] or rows
+            rows = [row for row in rows if os.path.basename(self.names[row]) == preferred] or rows
+        return rows
+
+    def row(self, name: str, preferred: str = "") -> int | None:
+        """The one file that `rows` finds. Several are an error."""
+        if len(rows := self.rows(name, preferred)) > 1:
+            found = reprlib.repr([self.names[row] for row in rows])
+            raise FormatError(f"{name!r} could be any of {found} in {self.root}; keep one of them")
+        return rows[0] if rows else None
+
+    def path(self, row: int) -> str:
+        return os.path.join(self.root, self.names[row])
+
+    def find(self, name: str, preferred: str = "") -> str | None:
+        """The path of the file that `row` finds."""
+        row = self.row(name, preferred)
+        return None if row is None else self.path(row)

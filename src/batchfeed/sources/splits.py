@@ -1,0 +1,104 @@
+"""The names of splits, and finding the other splits of a data set."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import pick
+from batchfeed.storage import listing
+
+# Each role that a split can have, and the words that tools use for it.
+_WORDS = {
+    "train": ("train", "training"),
+    "trainval": ("trainval",),
+    "val": ("val", "valid", "validation", "eval", "evaluation", "dev"),
+    "test": ("test", "testing"),
+}
+_ROLES = {word: role for role, words in _WORDS.items() for word in words}
+_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_ROLES)})(?=(?:set|data)?(?![a-z]))", re.IGNORECASE)
+_LEVELS = 3  # of a path that may name its split, as in val/labels/a.json
+
+
+def role_of(name: str) -> str | None:
+    """The role (train, trainval, val or test), if the whole name is a word for one."""
+    return _ROLES.get(name.lower())
+
+
+def word_in(name: str) -> str | None:
+    """The last word for a split in a name, as "val" is in instances_val2017.json."""
+    return words[-1] if (words := _WORD.findall(name)) else None
+
+
+def spellings(split: str) -> list[str]:
+    """The name of a split, then the other words for it."""
+    if not isinstance(split, str):
+        raise TypeError(f"a split is named by a string, not {split!r}")
+    return [split, *_WORDS.get(role_of(split) or "", ())]
+
+
+def find_split(split: str, among: Sequence[str]) -> str | None:
+    """The name that `split` has among some splits: "val" also finds Validation or val2017."""
+    if found := pick(among, spellings(split)):
+        return found
+    same = [name for name in among if role_of(split) and _role_in(name) == role_of(split)]
+    return same[0] if len(same) == 1 else None
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Training splits first, then validation and test, then all others."""
+    roles = [*_WORDS, None]
+    return sorted(names, key=lambda name: (roles.index(_role_in(name)), name))
+
+
+def split_folders(folder: Listing) -> list[str]:
+    """Those of a folder's folders that are splits, and so are not classes.
+
+    Among other folders, one called `train` may be the vehicle and one called `valid` a verdict.
+    So it takes two names that differ only in their split, such as seg_train and seg_test, or a
+    `train` whose own folders come again beside it.
+    """
+    alike: dict[str, list[str]] = {}
+    for name in filter(word_in, folder.folders):
+        alike.setdefault(_without_split(name), []).append(name)
+    found = [n for names in alike.values() if len(set(map(_role_in, names))) > 1 for n in names]
+    if found or all(map(role_of, folder.folders)):
+        return in_order({*found, *filter(role_of, folder.folders)})
+    if len(folder.folders) < 5 and (train := folder.inside(*_WORDS["train"])):
+        classes = {*train.folders}
+        found = [
+            name for name in folder.folders if len(classes & {*folder.child(name).folders}) > 1
+        ]
+    return in_order(found) if len(found) > 1 else []
+
+
+def sibling_splits(path: str) -> list[str]:
+    """The paths of all splits of the data set of which `path` is one, the training split first.
+
+    They differ from `path` only in the word for the split, as train/images does from val/images,
+    or train.csv from val.csv. A path without such siblings is its own only split.
+    """
+    folder, below = path, ""
+    for _ in range(_LEVELS):
+        folder, own = os.path.split(folder)
+        if word_in(own):
+            try:
+                folders, files = listing.scan(folder)
+            except (FileNotFoundError, PermissionError):  # a store need not show what lies above
+                break
+            names = [n for n in folders + files if _without_split(n) == _without_split(own)]
+            paths = [os.path.join(folder, name) + below for name in in_order({own, *names})]
+            if len(found := [one for one in paths if one == path or listing.exists(one)]) > 1:
+                return found
+        below = os.sep + own + below
+    return [path]
+
+
+def _role_in(name: str) -> str | None:
+    return role_of(word_in(name) or "")
+
+
+def _without_split(name: str) -> str:
+    return _WORD.sub("*", name.lower())
