@@ -6,11 +6,7 @@ from harness import serve
 import batchfeed as bf
 
 
-def start(
-    threads, folder, batch_size, recipe="imagenet_train", indexed=False, memory=None, maps=True
-):
-    if not maps:
-        os.environ["BATCHFEED_MAX_MAPPED"] = "0"
+def start(threads, folder, batch_size, recipe="imagenet_train", indexed=False, memory=None):
     with tempfile.TemporaryDirectory() as cache:
         os.environ["BATCHFEED_CACHE"] = cache  # entry points that the user has must not count
         source = bf.open(folder)

@@ -54,10 +54,5 @@ def extracted() -> Limit:
     return _limit("BATCHFEED_MAX_EXTRACTED", 1 << 42, "bytes")
 
 
-def mapped() -> Limit:
-    """Of the files that a process maps to read them faster. Others are read, and do not fail."""
-    return _limit("BATCHFEED_MAX_MAPPED", 1 << 28, "bytes")
-
-
 # The reason to give for a RecursionError, which a limit on nesting that is set high lets through.
 BEYOND_PYTHON = "it is nested more deeply than Python's recursion limit allows"
