@@ -17,7 +17,7 @@ _NOT_UNICODE = "it is not Unicode text; save it as UTF-8"
 
 
 def _malformed(path: str, kind: str, cause: str, line: int = 0, column: int = 0) -> FormatError:
-    place = f"line {line}, column {column}" if line else None
+    place = f"line {line}, column {column}" if line else ""
     return FormatError.of(Fault(path, f"bad {kind}: {cause}", place))
 
 
