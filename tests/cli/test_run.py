@@ -6,12 +6,12 @@ from support.commands import complaint, report, started, text
 from support.images import write_folder
 from support.small import digits, write_mnist
 
+import batchfeed as bf
+
 OPS = """
-import time
 import batchfeed as bf
 
 def slow(sample):
-    time.sleep(0.02)
     return sample
 
 def announce(sample):
@@ -97,28 +97,44 @@ def test_a_bad_file_is_named(tmp_path, capsys):
     assert str(bad) in complaint(capsys, "run", tmp_path)
 
 
-def test_a_slow_function_is_named(photos, ops, capsys):
+@pytest.fixture
+def spent(monkeypatch):
+    """Makes up a loader's times: `spent(steps)` gives its Python, decoding and waiting seconds."""
+    measured = bf.Loader.stats
+
+    def make_up(times):
+        def stats(loader):
+            real = measured(loader)
+            python, decode, waited = times(real["batches"])
+            stages = dict.fromkeys(real["stage_seconds"], 0) | {"python": python, "decode": decode}
+            seconds = max(python + decode, real["batches"])
+            return real | {"stage_seconds": stages, "seconds": seconds, "wait_seconds": waited}
+
+        monkeypatch.setattr(bf.Loader, "stats", stats)
+
+    return make_up
+
+
+def test_a_slow_function_is_named(photos, ops, capsys, spent):
+    spent(lambda steps: (9 * steps, steps, 10 * steps))
     found = report(capsys, "run", photos, "--recipe", f"{ops}:with_slow", "--workers", 1)
     assert found["bottleneck"]["name"] == "python op"
     assert "slow" in found["bottleneck"]["reason"]
 
 
-def test_a_slow_start_is_left_out(photos, tmp_path, capsys):
-    code = (
-        "import time; waits = [0.3]; ops = [lambda s: time.sleep(waits.pop()) or s if waits else s]"
-    )
-    options = ("--recipe", f"{write(tmp_path / 'start.py', code)}:ops", "--batch-size", 1)
+def test_a_slow_start_is_left_out(photos, ops, capsys, spent):
+    spent(lambda steps: (100 * (steps > 0), steps, 100 + steps))
+    options = ("--recipe", f"{ops}:with_slow", "--batch-size", 1, "--workers", 0)
     short, long = (
-        report(capsys, "run", photos, *options, "--workers", 0, "--steps", steps)["bottleneck"]
-        for steps in (9, 21)
+        report(capsys, "run", photos, *options, "--steps", steps)["bottleneck"] for steps in (9, 21)
     )
     assert (short["name"], short["steady"]) == ("python op", False)
-    assert long["steady"]
-    assert long["name"] != "python op"
+    assert (long["name"], long["steady"]) == ("decoding", True)
 
 
-def test_a_slow_consumer_is_named(photos, ops, capsys):
-    options = ("--recipe", f"{ops}:small", "--batch-size", 8, "--step-ms", 300, "--steps", 2)
+def test_a_slow_consumer_is_named(photos, ops, capsys, spent):
+    spent(lambda steps: (0, steps / 100, steps / 100))
+    options = ("--recipe", f"{ops}:small", "--batch-size", 8, "--step-ms", 1, "--steps", 2)
     assert report(capsys, "run", photos, *options)["bottleneck"]["name"] == "consumer"
 
 

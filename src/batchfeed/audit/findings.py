@@ -17,7 +17,6 @@ FAULTS = {
 }
 NOTICES = {
     "duplicate": "duplicates",
-    "exif": "EXIF orientations that are not applied",
     "clipped": "boxes that reach outside their image",
     "tiny": "boxes no larger than a pixel",
     "warning": "warnings",

@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from batchfeed.audit import reading
 from batchfeed.audit.findings import Finding
-from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.errors import FormatError, SampleError
 from batchfeed.core.fields import COLOURED, FRAMED, PICTURES, kind_of
 from batchfeed.core.types import Array, Integers, Sample
 from batchfeed.sources.base import Source
 
 _ROUNDING = 0.05  # pixels that a box may overshoot, as for the annotated sources
-_OTHER_SIZE = re.compile(r"it is \d+x\d+ pixels, but ")
-_ORIENTATIONS = {
-    2: "mirrored",
-    3: "upside down",
-    4: "upside down and mirrored",
-    5: "on its side and mirrored",
-    6: "on its side",
-    7: "on its side and mirrored",
-    8: "on its side",
-}
 
 
 @dataclass
@@ -55,7 +41,7 @@ def examine(source: Source, indices: Integers) -> Examined:
         sample = {name: column[row] for name, column in piece.columns.items()}
         pictures = dict(_decoded(sample))
         lead = min((n for n in pictures if kind_of(n) in COLOURED), default=None)
-        found = [*_in_pictures(sample, pictures, lead), *_in_labels(sample, classes)]
+        found = [*_in_pictures(pictures, lead), *_in_labels(sample, classes)]
         if lead is not None:
             found += _in_boxes(sample, _size(lead, pictures[lead]))
             label = np.asarray(sample.get("label", 0))
@@ -70,7 +56,7 @@ def examine(source: Source, indices: Integers) -> Examined:
 
 
 def _from_error(error: SampleError) -> Finding:
-    kind = "size" if _OTHER_SIZE.match(str(error.__cause__)) else "unreadable"
+    kind = getattr(error.__cause__, "kind", "unreadable")
     if isinstance(error.__cause__, FileNotFoundError):
         kind = "missing"
     message = str(error).removeprefix("cannot load ")
@@ -101,33 +87,14 @@ def _print(values: Array) -> list[int]:
     return [*np.frombuffer(digest.digest(), np.int64, 2).tolist()]
 
 
-def _in_pictures(
-    sample: Sample, pictures: dict[str, Array], lead: str | None
-) -> Iterator[tuple[str, str]]:
+def _in_pictures(pictures: dict[str, Array], lead: str | None) -> Iterator[tuple[str, str]]:
     for name, pixels in pictures.items():
         if kind_of(name) in COLOURED:
             if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
                 yield "unreadable", f"its {name} has NaN or infinite pixels"
-            if how := _ORIENTATIONS.get(_ignored_orientation(sample[name])):
-                yield "exif", f"its {name} is stored {how}"
         elif lead is not None and (own := _size(name, pixels)) != _size(lead, pictures[lead]):
             height, width = _size(lead, pictures[lead])
             yield "size", f"it is {width}x{height} pixels, but its {name} is {own[1]}x{own[0]}"
-
-
-def _ignored_orientation(image: Any) -> int:
-    if not isinstance(image, Encoded) or image.decoding.exif:
-        return 1
-    data = image.data
-    if not (data.startswith((b"II", b"MM", b"RIFF")) or b"Exif\0\0" in data or b"eXIf" in data):
-        return 1
-    from PIL import Image
-
-    try:
-        with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF", "WEBP")) as opened:
-            return int(opened.getexif().get(0x0112, 1))
-    except Exception:  # the pixels decoded, and a loader would ignore such EXIF data too
-        return 1
 
 
 def _in_labels(sample: Sample, classes: int) -> Iterator[tuple[str, str]]:

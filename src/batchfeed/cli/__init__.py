@@ -13,8 +13,8 @@ from functools import partial
 from typing import NoReturn
 
 import batchfeed
-from batchfeed.audit.places import Inapplicable, diverted, text_of
-from batchfeed.cli.opening import flag_of, with_flag
+from batchfeed.audit.opening import diverted, text_of
+from batchfeed.cli.opening import with_flag
 from batchfeed.cli.terminal import printable
 
 
@@ -70,9 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except Inapplicable as error:
-        _complain("error", f"{flag_of(error.option)} does not apply to {error.path}")
-        return 1
     except (batchfeed.Error, OSError, ValueError, ImportError) as error:
         _complain("error", text_of(error))
         return 1

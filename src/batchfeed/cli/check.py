@@ -29,13 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    parts, findings = check(arguments.path, opening.options(arguments), arguments.workers)
+    with opening.options(arguments) as options:
+        parts, findings = check(arguments.path, options, arguments.workers)
     faults = sum(finding.kind in FAULTS for finding in findings)
     report = {
         "ok": not (findings if arguments.strict else faults),
         "samples": sum(len(part.indices) for part in parts),
         "parts": [
-            {"split": part.name, "source": repr(part.place.source), "samples": len(part.indices)}
+            {"split": part.name, "source": repr(part.opened.source), "samples": len(part.indices)}
             for part in parts
             if len(part.indices)
         ],

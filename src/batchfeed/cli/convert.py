@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    source = opening.opened(arguments).source
+    source = opening.opened(arguments)
     options = ("shards", "prefix", "compression", "fields", "shuffle", "seed", "overwrite")
     paths = bf.writers.write_shards(
         source, arguments.out, arguments.format, **{o: getattr(arguments, o) for o in options}

@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    counts = bf.index(opening.opened(arguments).source, workers=arguments.workers)
+    counts = bf.index(opening.opened(arguments), workers=arguments.workers)
     text = (
         "{added:,} files indexed in {megabytes:,.1f} MB, {known:,} before; {unsuited:,} are not "
         "baseline JPEGs or too small; {unreadable:,} are unreadable"

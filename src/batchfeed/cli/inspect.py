@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from batchfeed.audit.places import Place, find_places, text_of
+from batchfeed.audit.opening import open_splits, text_of
 from batchfeed.audit.summary import example, summarize
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, printable, show, table
@@ -30,28 +30,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    places, failures = find_places(arguments.path, opening.options(arguments))
-    place = places[-1] if places[-1].split is None else places[0]
-    source = place.source
+    with opening.options(arguments) as options:
+        opened, failures = open_splits(arguments.path, options)
+    if not opened:
+        raise failures[0]
+    shown = opened[-1] if opened[-1].split is None else opened[0]
+    source = shown.source
+    options |= {"split": shown.split} if shown.split else {}
     sample = example(source)
     report = {
         "format": type(source).__name__,
         "source": repr(source),
         "samples": len(source),
-        "splits": {one.split: len(one.source) for one in places if one.split is not None},
+        "splits": {one.split: len(one.source) for one in opened if one.split is not None},
         **summarize(source, sample, None if arguments.all else arguments.limit, arguments.workers),
-        "warnings": [*place.warnings, *map(text_of, failures)],
-        "python": "\n".join(_python(place, recipes.suited(sample))),
+        "warnings": [*shown.warnings, *map(text_of, failures)],
+        "python": "\n".join(_python(arguments.path, options, recipes.suited(sample))),
     }
     show(arguments, report, lambda report: _lines(report, arguments.all))
     return 0
 
 
-def _python(place: Place, recipe: str) -> Iterator[str]:
-    options = "".join(f", {name}={value!r}" for name, value in place.options.items())
+def _python(path: str, options: dict[str, Any], recipe: str) -> Iterator[str]:
+    named = "".join(f", {name}={value!r}" for name, value in options.items())
     ops = "" if recipe == "none" else f", bf.recipes.{recipe}()"
     yield "import batchfeed as bf"
-    yield f"source = bf.open({place.path!r}{options})"
+    yield f"source = bf.open({path!r}{named})"
     yield f"loader = bf.Loader(source{ops}, batch_size=32, shuffle=True)"
 
 

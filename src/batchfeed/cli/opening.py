@@ -5,9 +5,13 @@ from __future__ import annotations
 import argparse
 import ast
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from batchfeed.audit.places import Place, open_place
+from batchfeed.sources import opening
+from batchfeed.sources.base import Source
+from batchfeed.sources.format import UnknownOption
 
 _FLAGS = ("split", "mode", "exif")
 _ADVISED = re.compile(r"\b(?:pass|with|and) (?!collate|schema='auto')([a-z_]+)=(?:'?(\w+))?")
@@ -24,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> Non
     add = parser.add_argument_group("opening PATH").add_argument
     add("--split", metavar="NAME", help="for data sets that have splits, such as train or val")
     add("--mode", choices=("rgb", "gray", "unchanged"), help="how image files are decoded")
-    add("--exif", action="store_const", const=True, help="turn images as their EXIF data says")
+    add("--exif", action=argparse.BooleanOptionalAction, help="turn photos upright (the default)")
     add(
         "-O",
         "--option",
@@ -46,10 +50,6 @@ def _option(text: str) -> tuple[str, Any]:
         return name, _WORDS.get(value.lower(), value)
 
 
-def flag_of(option: str) -> str:
-    return f"--{option}" if option in _FLAGS else f"the option {option}"
-
-
 def with_flag(message: str) -> str:
     """A source's advice is in Python's terms; this adds how a command takes it."""
     if not (advised := _ADVISED.search(message)):
@@ -59,10 +59,22 @@ def with_flag(message: str) -> str:
     return f"{message} (here: {flag})"
 
 
-def options(arguments: argparse.Namespace) -> dict[str, Any]:
+@contextmanager
+def options(arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """The options for `bf.open`. One that it does not take is the user's mistake, and no crash."""
     flags = {name: getattr(arguments, name) for name in _FLAGS}
-    return dict(arguments.option) | {name: v for name, v in flags.items() if v is not None}
+    given = dict(arguments.option) | {name: v for name, v in flags.items() if v is not None}
+    try:
+        yield given
+    except UnknownOption as error:
+        flag = f"--{error.option}" if error.option in _FLAGS else f"the option {error.option}"
+        raise ValueError(f"{flag} does not apply to this data set: {error}") from error
+    except TypeError as error:
+        if not given:
+            raise
+        raise ValueError(str(error)) from error
 
 
-def opened(arguments: argparse.Namespace) -> Place:
-    return open_place(arguments.path, options(arguments))
+def opened(arguments: argparse.Namespace) -> Source:
+    with options(arguments) as given:
+        return opening.open(arguments.path, **given)

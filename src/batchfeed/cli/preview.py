@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"{output} must end in one of {', '.join(_FORMATS)}")
     if not os.path.isdir(folder := os.path.dirname(output) or os.curdir):
         raise ValueError(f"cannot write {output}: there is no folder {folder}")
-    source = opening.opened(arguments).source
+    source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
     chosen = bf.sources.Subset(source, arguments.index) if arguments.index else source
     with bf.Loader(

@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    source = opening.opened(arguments).source
+    source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
     loader = bf.Loader(
         source,

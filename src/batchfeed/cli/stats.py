@@ -72,7 +72,7 @@ def _parts(source: Any, workers: int | None) -> Iterator[Array]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    whole = source = opening.opened(arguments).source
+    whole = source = opening.opened(arguments)
     if arguments.limit is not None and arguments.limit < len(whole):
         source = bf.sources.split(whole, [arguments.limit, len(whole) - arguments.limit])[0]
     moments = None

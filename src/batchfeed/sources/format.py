@@ -83,6 +83,6 @@ def build(source: Callable[..., Source], *arguments: Any, **options: Any) -> Sou
             signature.bind_partial(*arguments, **{name: None})
         except TypeError:
             known = ", ".join(list(signature.parameters)[len(arguments) :])
-            message = f"this is read by {source.__name__}, which takes {known}, but not {name!r}"
+            message = f"{source.__name__} has no option {name!r}, only {known}"
             raise UnknownOption(message, name) from None
     return source(*arguments, **options)

@@ -11,7 +11,7 @@ from batchfeed.sources import annotated, clips, files, records, segmentation, sm
 from batchfeed.sources.base import Source
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import split_folders
+from batchfeed.sources.splits import in_order, split_folders
 from batchfeed.sources.unclaimed import refuse_unclaimed
 from batchfeed.storage import access
 from batchfeed.storage.listing import Path
@@ -30,7 +30,10 @@ class SplitFolders(Format):
         return 2 * FALLBACK if is_split else NO
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
-        return split_folders(listing)
+        """Those named like splits, and any other data sets beside them, such as `extra`."""
+        named = split_folders(listing)
+        others = [name for name in listing.folders if name not in named]
+        return named + [name for name in others if format_of(listing.child(name), options)]
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         assert split is not None
@@ -66,8 +69,8 @@ def _register_installed() -> None:
         register(found() if isinstance(found, type) else found)
 
 
-def format_of(listing: Listing, options: Options) -> Format:
-    """The format that is surest of a listing."""
+def format_of(listing: Listing, options: Options) -> Format | None:
+    """The format that is surest of a listing, if any claims it."""
     _register_installed()
     best, surest = None, NO
     for format in _formats:
@@ -75,8 +78,6 @@ def format_of(listing: Listing, options: Options) -> Format:
             best, surest = format, sureness
         if surest >= CERTAIN:
             break
-    if best is None:
-        raise FormatError(f"{listing.path} is not a data set that batchfeed knows: found {listing}")
     return best
 
 
@@ -86,7 +87,8 @@ def open_listing(
     """As `open`. Annotations that no format reads are also looked for in the folders `beside`."""
     if (source := _open_unported(listing, split, options)) is not None:
         return source
-    format = format_of(listing, options)
+    if (format := format_of(listing, options)) is None:
+        raise FormatError(f"{listing.path} is not a data set that batchfeed knows: found {listing}")
     if listing.is_folder and not format.reads_annotations and "classes" not in options:
         refuse_unclaimed(listing, beside)
     return format.open(listing, format.choose_split(listing, split, options), options)
@@ -105,6 +107,15 @@ def _open_unported(listing: Listing, split: str | None, options: Options) -> Sou
             if source is not None:
                 return source
     return None
+
+
+def splits_of(
+    path: Path, *, storage_options: Mapping[str, Any] | None = None, **options: Any
+) -> list[str]:
+    """The splits that `open` would take with these arguments, the training split first."""
+    with access.given(storage_options).applied():
+        format = format_of(listing := Listing.at(path), options)
+        return in_order(format.splits(listing, options)) if format else []
 
 
 def open(

@@ -58,7 +58,7 @@ def split_folders(folder: Listing) -> list[str]:
 
     Among other folders, one called `train` may be the vehicle and one called `valid` a verdict.
     So it takes two names that differ only in their split, such as seg_train and seg_test, or a
-    `train` whose own folders come again beside it.
+    `train` whose own folders come again in the only folder beside it.
     """
     alike: dict[str, list[str]] = {}
     for name in filter(word_in, folder.folders):
