@@ -26,7 +26,7 @@ from batchfeed.sources.splits import find_split, sibling_splits, split_folders
         ("bullet_train steam_train", ""),
         ("blood_test bullet_train", ""),
         ("contest trainer", ""),
-        ("bus/day bus/night car/day car/night train/day train/night", ""),
+        ("bus/1 bus/2 train/3 train/4", ""),
     ],
 )
 def test_splits_are_told_from_classes(tmp_path, folders, splits):
