@@ -24,11 +24,13 @@ BadSample cut_short(int64_t end, int64_t wanted) {
 
 FileVersion version_in(const struct stat& status) {
 #ifdef __APPLE__
-  const timespec& time = status.st_mtimespec;
+  const timespec &modified = status.st_mtimespec, &changed = status.st_ctimespec;
 #else
-  const timespec& time = status.st_mtim;
+  const timespec &modified = status.st_mtim, &changed = status.st_ctim;
 #endif
-  return {status.st_size, int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec};
+  const uint64_t seconds = modified.tv_sec + changed.tv_sec;
+  return {status.st_size,
+          static_cast<int64_t>(seconds * 1'000'000'000 + modified.tv_nsec + changed.tv_nsec)};
 }
 
 }  // namespace

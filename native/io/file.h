@@ -10,10 +10,11 @@ namespace batchfeed {
 
 // What changes when a file's content does.
 struct FileVersion {
-  int64_t size = 0, modified = 0;  // bytes, and nanoseconds since 1970
+  int64_t size = 0,
+          stamp = 0;  // the stamp is mtime plus ctime, in nanoseconds, as in storage/files.py
 
   bool operator==(const FileVersion& other) const {
-    return size == other.size && modified == other.modified;
+    return size == other.size && stamp == other.stamp;
   }
 };
 

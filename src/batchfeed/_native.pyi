@@ -94,7 +94,7 @@ def release_memory() -> None:
 class Shards:
     """Files whose content is read by extent. File i has the points `firsts[i]:firsts[i + 1]`.
 
-    `versions` holds each file's size and st_mtime_ns in turn; reading a file that has others, or
+    `versions` holds each file's `version_of` in turn; reading a file that has others, or
     is gone, is a fault with ESTALE. It is None for files that cannot change.
     """
 

@@ -28,8 +28,8 @@ def test_the_real_fashion_mnist(split, count, first, total):
     assert (len(source), source.labels[:5].tolist(), source.images.sum()) == (count, first, total)
 
 
-def test_the_other_sets_files_are_noticed():
-    with pytest.warns(bf.LoaderWarning, match="belongs to FashionMNIST, not MNIST"):
+def test_the_other_sets_files_are_refused():
+    with pytest.raises(bf.FormatError, match="belongs to FashionMNIST, not MNIST"):
         MNIST(fashion_folder(), "test")
 
 

@@ -66,6 +66,16 @@ def test_folders_and_archives(tmp_path, place, zipped):
     assert (source.classes, source.labels.tolist()) == (["Old", "Old_Norse"], [0, 0, 0, 0, 1, 1])
 
 
+def test_a_class_has_one_number_in_both_splits(tmp_path):
+    write_drawings(tmp_path / "images_background")
+    shutil.rmtree(write_drawings(test := tmp_path / "images_evaluation") / "Old/c1")
+    assert Omniglot(tmp_path, "test").labels.tolist() == [1, 1, 2, 2]
+    shutil.make_archive(tmp_path / "images_background", "zip", tmp_path, "images_background")
+    shutil.rmtree(tmp_path / "images_background")
+    assert bf.open(test).classes == Omniglot(tmp_path).classes
+    assert bf.open(test).labels.tolist() == [1, 1, 2, 2]
+
+
 def test_bad_drawings_are_named(tmp_path):
     folder = write_drawings(tmp_path / "images_background")
     archive = shutil.make_archive(tmp_path / "whole", "zip", folder)

@@ -145,10 +145,17 @@ def test_bad_text_is_named_with_its_line(tmp_path, content, reason):
         USPS(tmp_path / "digits.txt")
 
 
-def test_text_on_another_scale_is_noticed(tmp_path):
-    (tmp_path / "zip.train").write_text(TEXT.replace("-", ""))
-    with pytest.warns(bf.LoaderWarning, match="no negative value"):
-        USPS(tmp_path)
+def test_text_on_the_scale_from_0_to_1(tmp_path):
+    np.savetxt(tmp_path / "zip.train", np.column_stack([LABELS, PIXELS]))
+    assert_right(USPS(tmp_path))
+
+
+def test_splits_in_different_forms_must_be_asked_for(tmp_path):
+    (tmp_path / "zip.train").write_text(TEXT)
+    (tmp_path / "usps.t").write_text(LIBSVM)
+    with pytest.raises(bf.FormatError, match=r"as 'text' and its test split as 'libsvm'.*form="):
+        USPS(tmp_path, "test")
+    assert_right(USPS(tmp_path, "test", form="libsvm"))
 
 
 def test_usps_and_mnist_feed_one_model(tmp_path):

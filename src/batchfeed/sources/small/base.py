@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import bz2
+import gzip
+import io
+import zlib
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from batchfeed.core import checks
+from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage import listing, urls
+from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
 
 DIGITS = tuple("0123456789")
+_HELD = 64 << 20  # larger content is measured before it is kept, so refusing it takes no memory
 _ROUNDING = 1e-5  # how far resizing may have left stored floats outside 0..1
 
 
 class Content(NamedTuple):
+    """One split, as a parser finds it."""
+
     images: Array  # (N, H, W)
     labels: Array
     classes: tuple[str, ...]
@@ -63,6 +71,7 @@ class SmallSet(StoredSource, Arrays):
         if mirror is not None and not str(mirror).startswith(("http://", "https://")):
             raise ValueError(f"mirror must be the http(s) address of a folder, not {mirror!r}")
         if paths := catalogue.find(root, self.split):
+            catalogue.refuse_mixed_forms(root)
             return paths
         if not self.catalogue.includes(root):
             is_single = all(len(one.files[self.split]) == 1 for one in catalogue.forms.values())
@@ -101,3 +110,23 @@ def _pixels(images: Array, path: str) -> Array:
     if not (low >= -_ROUNDING and high <= 1 + _ROUNDING):
         raise FormatError(f"{path} holds pixels from {low:g} to {high:g}, not within 0..1")
     return pixels.clip(0, 1, out=pixels)
+
+
+def read_unpacked(path: str) -> bytes:
+    """A file's content, unpacked if its first bytes say that it is gzip or bzip2."""
+    data = read_bytes(path)
+    if data.startswith((b"\x1f\x8b", b"BZh")):
+        unpack = bz2.open if data.startswith(b"BZh") else gzip.open
+        limit, content, size = limits.unpacked(), io.BytesIO(), 0
+        try:
+            with unpack(io.BytesIO(data)) as stream:
+                while piece := stream.read(1 << 20):
+                    limit.check(size := size + len(piece), f"{path} unpacks to")
+                    if size <= _HELD:
+                        content.write(piece)
+            data = content.getvalue() if size <= _HELD else unpack(io.BytesIO(data)).read()
+        except (EOFError, OSError, ValueError, zlib.error) as error:
+            raise FormatError(f"{path} is cut short or damaged: {error}") from error
+    if not data:
+        raise FormatError(f"{path} is empty")
+    return data

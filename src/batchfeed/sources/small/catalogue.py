@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from batchfeed.core.errors import FormatError
 from batchfeed.storage import listing
 from batchfeed.storage.download import download
 
@@ -13,7 +14,9 @@ SPLITS = ("train", "test")
 
 
 @dataclass(frozen=True)
-class File:
+class PublishedFile:
+    """One file of a data set."""
+
     name: str  # as published
     aliases: tuple[str, ...] = ()  # as unpacked or passed on; these are looked for first
     md5: str | None = None
@@ -38,7 +41,7 @@ class File:
 class Form:
     """One way in which a data set is stored."""
 
-    files: Mapping[str, tuple[File, ...]]  # by split
+    files: Mapping[str, tuple[PublishedFile, ...]]  # by split
     sites: tuple[str, ...] = ()  # addresses of folders that hold the files
 
     def includes(self, path: str, split: str) -> bool:
@@ -51,10 +54,17 @@ class Form:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """`forms` and `folders` are in the order of preference."""
+    """The forms of a data set, and the folders where it may lie, each in order of preference."""
 
     forms: Mapping[str, Form]
     folders: tuple[str, ...]  # under the root; downloads go to the first
+
+    @property
+    def entries(self) -> set[str]:
+        """The names of which a folder must have one to hold the data set."""
+        files = [file for form in self.forms.values() for s in SPLITS for file in form.files[s]]
+        names = {name for file in files for name in (file.name, file.folder or "", *file.aliases)}
+        return names | {folder.partition("/")[0] for folder in self.folders}
 
     def includes(self, path: str) -> bool:
         return any(form.includes(path, split) for form in self.forms.values() for split in SPLITS)
@@ -80,6 +90,17 @@ class Catalogue:
         # Forms differ in their pixels, so both splits should come from the same one.
         places.sort(key=lambda place: not all(place[0].under(place[1], s) for s in SPLITS))
         return next(filter(None, (form.under(folder, split) for form, folder in places)), None)
+
+    def refuse_mixed_forms(self, root: str) -> None:
+        """Raise if both splits are there, but no form has both."""
+        if len(self.forms) < 2:
+            return
+        train, test = ([n for n in self.forms if self.only(n).find(root, s)] for s in SPLITS)
+        if train and test and not set(train) & set(test):
+            raise FormatError(
+                f"{root} has its train split as {train[0]!r} and its test split as {test[0]!r}, "
+                "whose pixels differ; get both in one form, or name the form with form="
+            )
 
     def fetch(
         self, root: str, split: str, mirror: str | None, check: Callable[[str], object]

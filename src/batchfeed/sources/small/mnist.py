@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from typing import ClassVar
 
-from batchfeed.core.errors import warn
+import numpy as np
+
+from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
-from batchfeed.formats.idx import read_idx
-from batchfeed.sources.small.base import DIGITS, Content, SmallSet
-from batchfeed.sources.small.catalogue import Catalogue, File, Form
+from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
+from batchfeed.sources.small.catalogue import Catalogue, Form, PublishedFile
 from batchfeed.storage.listing import Path
+
+_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 # The published sets, by the first labels of their splits.
 _BEGINNINGS = {
@@ -20,8 +25,31 @@ _BEGINNINGS = {
 }
 
 
+def read_idx(path: str, axes: int, what: str) -> Array:
+    """The array in an IDX file, which must have `axes` axes. `what` names it in errors.
+
+    The file holds two zeros, a type, the number of axes, their lengths, and the values.
+    """
+    data = read_unpacked(path)
+    if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _DTYPES:
+        raise FormatError(f"{path} is not an IDX file: it starts with {data[:16]!r}")
+    if data[3] != axes:
+        raise FormatError(f"{path} does not hold {what}: it has {data[3]} axes, not {axes}")
+    start, dtype = 4 + 4 * axes, np.dtype(_DTYPES[data[2]])
+    if len(data) < start:
+        raise FormatError(f"{path} is cut short inside its header")
+    shape = struct.unpack_from(f">{axes}I", data, 4)
+    size = start + math.prod(shape) * dtype.itemsize
+    if len(data) != size:
+        fault = "cut short" if len(data) < size else "too long"
+        raise FormatError(
+            f"{path} is {fault}: the shape {shape} takes {size} bytes, not {len(data)}"
+        )
+    return np.frombuffer(data, dtype, offset=start).reshape(shape)
+
+
 def published_as(labels: Array) -> str | None:
-    """The name of the class that these labels belong to, if they are a published set's."""
+    """MNIST or FashionMNIST, if these are the labels of a split of one of them."""
     return _BEGINNINGS.get(tuple(labels[:10].tolist()))
 
 
@@ -30,7 +58,9 @@ def _catalogue(folders: tuple[str, ...], sites: tuple[str, ...], md5: tuple[str,
         f"{s}-{part}-ubyte" for s in ("train", "t10k") for part in ("images-idx3", "labels-idx1")
     ]
     files = tuple(
-        File(f"{stem}.gz", (stem, dotted := stem.replace("-idx", ".idx"), f"{dotted}.gz"), checksum)
+        PublishedFile(
+            f"{stem}.gz", (stem, dotted := stem.replace("-idx", ".idx"), f"{dotted}.gz"), checksum
+        )
         for stem, checksum in zip(stems, md5, strict=True)
     )
     form = Form({"train": files[:2], "test": files[2:]}, sites)
@@ -49,7 +79,9 @@ class _IdxSet(SmallSet):
     def _parse(self, paths: list[str]) -> Content:
         images, labels = read_idx(paths[0], 3, "images"), read_idx(paths[1], 1, "labels")
         if (title := published_as(labels)) not in (None, self._title):
-            warn(f"{paths[1]} belongs to {title}, not {self._title}; use bf.sources.{title}")
+            raise FormatError(
+                f"{paths[1]} belongs to {title}, not {self._title}; use bf.sources.{title}"
+            )
         return Content(images, labels, self._classes)
 
 

@@ -12,18 +12,21 @@ import numpy as np
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError
-from batchfeed.formats.chardata import read_chardata
+from batchfeed.core.types import Array
+from batchfeed.sources.classes import across_splits, labels_of
+from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.small.base import Content, SmallSet
-from batchfeed.sources.small.catalogue import SPLITS, Catalogue, File, Form
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
 from batchfeed.storage import listing
 from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
 
+_SIDE = 28  # of the images in chardata.mat
 _LEVELS = {"alphabet": 1, "character": 2}  # how many folders name a class
 
 
-def _archive(stem: str, md5: str) -> tuple[File]:
-    return (File(f"{stem}.zip", md5=md5, folder=stem),)
+def _archive(stem: str, md5: str) -> tuple[PublishedFile]:
+    return (PublishedFile(f"{stem}.zip", md5=md5, folder=stem),)
 
 
 _FORMS = {
@@ -35,7 +38,7 @@ _FORMS = {
         ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python",),
     ),
     "mat": Form(
-        dict.fromkeys(SPLITS, (File("chardata.mat"),)),
+        dict.fromkeys(SPLITS, (PublishedFile("chardata.mat"),)),
         ("https://raw.githubusercontent.com/yburda/iwae/master/datasets/OMNIGLOT",),
     ),
 }
@@ -75,14 +78,14 @@ class Omniglot(SmallSet):
         (path,) = paths
         if listing.isdir(path):
             names = listing.walk(path, (".png",))
-            return self._drawings(path, ((n, read_bytes(os.path.join(path, n))) for n in names))
+            return self._drawings(path, {n: read_bytes(os.path.join(path, n)) for n in names})
         data = read_bytes(path)
         if data.startswith(b"PK"):
             return self._drawings(path, _members(data, path))
         return self._matrices(path, data)
 
-    def _drawings(self, path: str, files: Iterable[tuple[str, bytes]]) -> Content:
-        found = sorted((name.split("/"), data) for name, data in files)
+    def _drawings(self, path: str, files: dict[str, bytes]) -> Content:
+        found = sorted((name.split("/"), data) for name, data in files.items())
         keys = [os.path.join(path, *parts) for parts, _ in found]
         images = np.zeros((0, 0, 0), np.uint8)
         for row, (parts, data) in enumerate(found):
@@ -99,13 +102,28 @@ class Omniglot(SmallSet):
                     f"{keys[row]} is {pixels.shape}, but {keys[0]} {images.shape[1:]}"
                 )
             images[row] = pixels
+        own = self._class_of_each(files)
+        classes = list(dict.fromkeys(own))
+        # The published splits share no class. Those of a set that was split anew may.
+        folder = os.path.dirname(path)
+        if os.path.basename(folder) == os.path.basename(path):  # unpacked into its own name
+            folder = os.path.dirname(folder)
+        splits = [_FORMS["png"].under(folder, split) for split in SPLITS]
+        lists = [classes if one == [path] else self._classes_in(one[0]) for one in splits if one]
+        classes = across_splits(classes, lists)
+        return Content(images, labels_of(own, classes), tuple(classes), keys)
+
+    def _class_of_each(self, names: Iterable[str]) -> list[str]:
         levels = _LEVELS[self._label or "character"]
-        owners = ["/".join(parts[-3:][:levels]) for parts, _ in found]
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(owners))}
-        return Content(images, np.array([numbers[name] for name in owners]), tuple(numbers), keys)
+        return ["/".join(parts[-3:][:levels]) for parts in sorted(n.split("/") for n in names)]
+
+    def _classes_in(self, path: str) -> list[str]:
+        is_folder = listing.isdir(path)
+        names = listing.walk(path, (".png",)) if is_folder else _members(read_bytes(path), path, 0)
+        return list(dict.fromkeys(self._class_of_each(names)))
 
     def _matrices(self, path: str, data: bytes) -> Content:
-        splits = read_chardata(data, path)
+        splits = _chardata(data, path)
         images, numbers = splits[self.split]
         # Both splits show the same characters, so they share one list of classes.
         everything = np.concatenate([both for _, both in splits.values()])
@@ -119,18 +137,54 @@ class Omniglot(SmallSet):
         return Content(images, numbers[:, 0] - 1, tuple(f"alphabet{n:02}" for n in alphabets))
 
 
-def _members(data: bytes, path: str) -> list[tuple[str, bytes]]:
-    """The PNGs in a zip file, without the hidden twins that macOS adds."""
+def _members(data: bytes, path: str, most: int = 1 << 62) -> dict[str, bytes]:
+    """Up to `most` bytes of each PNG in a zip file, without the hidden twins that macOS adds."""
     import zipfile
 
-    limit, members = limits.unpacked(), []
+    limit, members = limits.unpacked(), {}
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             limit.check(sum(info.file_size for info in archive.infolist()), f"{path} unpacks to")
             for name in archive.namelist():
                 if listing.has_extension(name, (".png",)) and "/." not in f"/{name}":
-                    with archive.open(name) as file:  # without a size, a false one is no bound
-                        members.append((name, file.read(archive.getinfo(name).file_size)))
+                    with archive.open(name) as file:  # a bound, as the stated size may be false
+                        members[name] = file.read(min(archive.getinfo(name).file_size, most))
         return members
     except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
         raise FormatError(f"{path} is cut short or damaged: {error}") from error
+
+
+def _chardata(data: bytes, path: str) -> dict[str, tuple[Array, Array]]:
+    """For each split: images (N, 28, 28), and (N, 2) numbers from 1 of alphabet and character."""
+    wanted = [p + name for p in ("", "test") for name in ("data", "target", "targetchar")]
+    # MATLAB may store doubles as smaller integers; mat_dtype makes them doubles again.
+    variables = load_variables(data, path, mat_dtype=True, variable_names=wanted)
+    splits = {}
+    for split, names in (("train", wanted[:3]), ("test", wanted[3:])):
+        if missing := [name for name in names if name not in variables]:
+            raise FormatError(f"{path} lacks the variable {missing[0]!r}")
+        pixels, alphabets, characters = arrays = [_dense(variables[name]) for name in names]
+        count = characters.size
+        if (
+            any(array.dtype.kind not in "biuf" for array in arrays)
+            or pixels.shape != (_SIDE * _SIDE, count)
+            or alphabets.shape[1:] != (count,)
+        ):
+            found = ", ".join(
+                f"{n} {a.dtype} {a.shape}" for n, a in zip(names, arrays, strict=True)
+            )
+            raise FormatError(f"{path} does not have a column of numbers for each image: {found}")
+        if ((alphabets != 0).sum(axis=0) != 1).any():
+            raise FormatError(f"{path}: {names[1]} does not mark one alphabet for each image")
+        if not (
+            np.isfinite(characters) & (characters >= 1) & (characters == characters.round())
+        ).all():
+            raise FormatError(f"{path}: {names[2]} does not count characters from 1")
+        numbers = np.stack([np.nonzero(alphabets.T)[1] + 1, characters.reshape(-1)], axis=1)
+        # MATLAB flattens an image column by column.
+        splits[split] = pixels.T.reshape(-1, _SIDE, _SIDE).swapaxes(1, 2), numbers.astype(np.int64)
+    return splits
+
+
+def _dense(matrix: Array) -> Array:
+    return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import batchfeed as bf
-from batchfeed.formats.pickles import load_arrays
+from batchfeed.sources.small.pickles import load_arrays
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
@@ -50,3 +50,13 @@ def test_every_cut_is_an_error():
     for length in range(len(data)):
         with pytest.raises(bf.FormatError, match=r"a\.pkl"):
             load_arrays(data[:length], "a.pkl")
+
+
+def test_python_2s_text_protocol():
+    data = (
+        b"(lp0\ncnumpy.core.multiarray\nscalar\n(cnumpy\ndtype\n(S'f4'\nI0\nI1\ntR"
+        b"S'\\x00\\x00\\x80?'\ntRa."
+    )
+    assert load_arrays(data, "a.pkl") == [1]
+    with pytest.raises(bf.FormatError, match="holds a dict"):
+        load_arrays(data[:-1] + b"(da.", "a.pkl")
