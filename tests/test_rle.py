@@ -108,6 +108,18 @@ def test_a_submission(tmp_path, name, opener):
         assert file.read() == b'id,rle\na.jpg,1 2 5 2\n"b,""1""",\n7,2 4\n'
 
 
+def test_ids_stay_text_in_one_row(tmp_path):
+    path, ids = tmp_path / "s.csv", ["c\rd", "e\nf", "g\r\n", "a=b", -3]
+    bf.rle.write_submission(path, [(name, MASK) for name in ids], "rows")
+    with open(path, newline="") as file:
+        assert [row[0] for row in csv.reader(file)] == ["img", *map(str, ids)]
+    for formula in ("=1+1", "@SUM(A1)", "-2+3", "\t+A1"):
+        with pytest.raises(ValueError, match="as a formula; pass allow_formulas=True"):
+            bf.rle.write_submission(path, [(formula, MASK)], "rows")
+    bf.rle.write_submission(path, [("-x", MASK)], "rows", allow_formulas=True)
+    assert path.read_text() == "img,rle_mask\n-x,2 4\n"
+
+
 def test_a_failed_submission_leaves_the_old_one(tmp_path):
     (tmp_path / "s.csv").write_text("old")
     with pytest.raises(ValueError, match=r"mask of 'b'.*threshold"):

@@ -29,6 +29,8 @@ __all__ = ["decode", "encode", "write_submission"]
 
 ORDERS = ("rows", "columns")
 _FOREIGN = re.compile(r"[^0-9 \t\r\n]")
+_FORMULA = re.compile(r"\s*[-+=@]")
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _LARGEST = 1 << 40
 _BLOCK = 100_000  # pixels; larger temporaries cost more in page faults than in work
 
@@ -147,6 +149,8 @@ def write_submission(
     masks: Iterable[tuple[Any, Any]],
     order: str,
     header: Sequence[str] = ("img", "rle_mask"),
+    *,
+    allow_formulas: bool = False,
 ) -> int:
     """Write a CSV file with a line for each (id, mask), and return how many there were.
 
@@ -158,6 +162,8 @@ def write_submission(
         masks: Pairs of an id, which is written as it is, and a mask as `encode` takes it.
         order: As for `encode`.
         header: The names of the two columns.
+        allow_formulas: Whether to write text that a spreadsheet would run as a formula, such as
+            "=1+1". By default that is an error, since escaping it would change the id.
     """
     checks.choice("order", order, ORDERS)
     names = checks.several("header", header, (2,))
@@ -166,24 +172,29 @@ def write_submission(
         raise listing.not_found("No such folder", os.path.dirname(target))
     if os.path.exists(target) and not os.path.isfile(target):
         raise ValueError(f"{target} is not a regular file")
+
+    def line(*cells: object) -> bytes:
+        for cell in () if allow_formulas else map(str, cells):
+            if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+                raise ValueError(
+                    f"a spreadsheet would run {cell!r} as a formula; "
+                    "pass allow_formulas=True to write it as it is"
+                )
+        # The writer quotes only the line breaks that its terminator holds.
+        csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(cells)
+        return text.getvalue()[:-2].encode() + b"\n"
+
     count = 0
     with atomic(target) as file, ExitStack() as stack:
         sink: Any = file
         if os.fspath(path).endswith(".gz"):
             sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        sink.write(_line(*names))
+        sink.write(line(*names))
         for name, mask in masks:
             try:
-                sink.write(
-                    _line(name.item() if hasattr(name, "item") else name, encode(mask, order))
-                )
+                runs = encode(mask, order)
             except ValueError as cause:
                 raise ValueError(f"cannot encode the mask of {name!r}: {cause}") from cause
+            sink.write(line(name.item() if hasattr(name, "item") else name, runs))
             count += 1
     return count
-
-
-def _line(*cells: object) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerow(cells)
-    return text.getvalue().encode()

@@ -176,10 +176,11 @@ def test_a_torch_module(output):
     torch = pytest.importorskip("torch")
     model = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 1), torch.nn.Dropout())
     loader = bf.Loader(numbered(3), [bf.ops.Normalize()], batch_size=2, output=output)
-    with pytest.warns(bf.LoaderWarning, match="Dropout is in training mode"):
-        predict(loader, model)
-    results = list(predict(loader, model.eval()))
+    model[0].eval()
+    results = list(predict(loader, model))
     assert len(results) == 3
+    assert [layer.training for layer in model.modules()] == [True, False, True]
+    model.eval()
     for i, (sample, result) in enumerate(results):
         assert not result.requires_grad
         torch.testing.assert_close(result, model(torch.full((1, 4, 5), i / 255)))

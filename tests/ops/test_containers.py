@@ -65,6 +65,10 @@ def test_a_schedule_follows_the_samples_epoch_through_prefetch_and_resume():
 def test_what_must_be_alike_cannot_be_conditional():
     with pytest.raises(ValueError, match="Normalize must apply to all samples alike"):
         bf.Loader(numbers(1), [ops.RandomApply(ops.Normalize())])
+    flip = ops.RandomHorizontalFlip()
+    for unnamed in ([flip, flip], [[flip, flip], [flip, flip]], [[flip], []], flip):
+        with pytest.raises(TypeError, match=r"each view needs a name.*Views\({"):
+            ops.Views(unnamed)
     with pytest.raises(ValueError, match="Resize cannot follow Views"):
         bf.Loader(numbers(1), [ops.Views({"a": []}), ops.Resize(3)])
     with pytest.raises(ValueError, match="Normalize cannot follow Normalize"):

@@ -96,10 +96,13 @@ def test_bfloat16_is_float32_rounded(layout, extra, dtype):
     assert half.tobytes() == full.astype(bfloat16).tobytes()
 
 
-def test_a_mean_on_the_8_bit_scale_is_not_silently_misread(recwarn):
+def test_a_mean_on_the_8_bit_scale_is_taken_in_levels():
     grey = np.full((2, 2, 3), 130, np.uint8)
     assert bf.apply([Normalize(120, 5, max_value=1)], grey) == pytest.approx(2)
     assert bf.apply([Normalize(120, 5)], grey.astype(np.float32)) == pytest.approx(2)
-    assert not recwarn
-    with pytest.warns(bf.LoaderWarning, match="pass max_value=1"):
-        bf.apply([Normalize(120, 5)], grey)
+    assert bf.apply([Normalize(120, 5)], grey) == pytest.approx(2)
+    assert bf.apply([Normalize(120, 5)], grey.astype(np.uint16)) == pytest.approx(2)
+    assert bf.apply([Normalize(0, 255)], grey) == pytest.approx(130 / 255)
+    for mixed in (Normalize(120, 0.5), Normalize(0.5, 58)):
+        with pytest.raises(ValueError, match=r"only one fits the 0\.\.1 scale"):
+            bf.apply([mixed], grey)

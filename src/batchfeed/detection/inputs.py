@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core import checks
-from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.core.tensors import to_numpy
+from batchfeed.core.types import Array, Flags, Floats, Integers
 
 
 def as_array(name: str, value: Any) -> Array:
-    if hasattr(value, "detach"):  # PyTorch: on any device, with a gradient, or in bfloat16
-        value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
-    array = np.asarray(value)
-    if array.dtype.name == "bfloat16":  # JAX
+    array = to_numpy(value)
+    if array.dtype.name in ("bfloat16", "float16"):
         return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers, not {array.dtype}")
@@ -40,6 +39,20 @@ def as_boxes(name: str, value: Any, rank: int | None = 2, dtype: Any = None) -> 
     return finite(name, np.ascontiguousarray(array, dtype))
 
 
+def as_matrices(transform: Any) -> Floats:
+    matrices = to_numpy(transform).astype(np.float64)
+    if matrices.shape[-2:] != (3, 3) or matrices.ndim > 3:
+        raise ValueError(f"transform must be a 3x3 matrix, not of shape {matrices.shape}")
+    if not np.isfinite(matrices).all():
+        raise ValueError(
+            "the transform is unknown (NaN), as it is after a function among the ops has changed "
+            "the image's size"
+        )
+    if (np.linalg.det(matrices) == 0).any():
+        raise ValueError(f"the transform has no inverse: {matrices.tolist()}")
+    return matrices
+
+
 def per_box(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """One number for each box of an array whose leading axes are `shape`."""
     array = as_array(name, value)
@@ -59,7 +72,7 @@ def check_labels(name: str, labels: Integers, classes: int) -> None:
     if labels.size and labels.max() >= classes:
         raise ValueError(
             f"{name} has a {labels.max()}, but the {classes} classes are 0..{classes - 1} "
-            "(torchvision's detectors count from 1: subtract 1)"
+            "(torchvision's detectors count from 1: subtract 1, or pass their dicts as they are)"
         )
 
 
@@ -70,7 +83,27 @@ def four_numbers(name: str, value: Any, positive: bool = False) -> tuple[float, 
     return numbers * (4 // len(numbers))
 
 
-class Batch:
+def are_dicts(value: Any) -> bool:
+    """Whether this is a list of torchvision's outputs or targets."""
+    return isinstance(value, (list, tuple)) and any(isinstance(item, Mapping) for item in value)
+
+
+def from_torchvision(outputs: Any, targets: Any) -> tuple[list[Any], ...]:
+    """Boxes, labels from 0, and scores of the outputs; and whether each image is valid."""
+    if not are_dicts(targets) or len(targets) != len(outputs):
+        raise TypeError(
+            f"the {len(outputs)} dicts of a torchvision detector need the batch's "
+            f"{len(outputs)} targets as the second argument"
+        )
+    return (
+        [output["boxes"] for output in outputs],
+        [as_array("labels", output["labels"]) - 1 for output in outputs],
+        [output.get("scores", np.ones(len(output["boxes"]))) for output in outputs],
+        [bool(target.get("valid", True)) for target in targets],
+    )
+
+
+class BoxLists:
     """The boxes of several images, given padded or as a list, and their labels, laid end to end.
 
     Rows with a negative label, and images that are not `valid`, are left out.

@@ -13,7 +13,7 @@ from batchfeed.core import checks
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.types import Array, Flags, Floats, Integers
 from batchfeed.detection.boxes import overlaps
-from batchfeed.detection.inputs import Batch, check_labels
+from batchfeed.detection.inputs import BoxLists, are_dicts, check_labels, from_torchvision
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +84,9 @@ class VOCMeanAP:
         self,
         boxes: Any,
         labels: Any,
-        scores: Any,
-        true_boxes: Any,
-        true_labels: Any,
+        scores: Any = None,
+        true_boxes: Any = None,
+        true_labels: Any = None,
         difficult: Any = None,
         *,
         valid: Any = None,
@@ -95,8 +95,22 @@ class VOCMeanAP:
 
         Rows with a negative label are padding. Images that are not `valid`, such as those with
         which a loader fills up its last batch, do not count.
+
+        With `collate.Torchvision()`, call `update(outputs, targets)`. That counts labels from 1, as
+        those detectors do, and finds `difficult` and `valid` in the targets.
         """
-        found, true = Batch(boxes, labels, valid), Batch(true_boxes, true_labels, valid, "true_")
+        if are_dicts(boxes):
+            targets = labels
+            boxes, labels, scores, marks = from_torchvision(boxes, targets)
+            true_boxes, true_labels, *_ = from_torchvision(targets, targets)
+            difficult = [each.get("difficult", [0] * len(each["boxes"])) for each in targets]
+            valid = marks if valid is None else valid
+        elif scores is None or true_boxes is None or true_labels is None:
+            raise TypeError("update needs scores, true_boxes and true_labels")
+        found, true = (
+            BoxLists(boxes, labels, valid),
+            BoxLists(true_boxes, true_labels, valid, "true_"),
+        )
         if found.images != true.images:
             raise ValueError(
                 f"boxes is for {found.images} images, but true_boxes for {true.images}"

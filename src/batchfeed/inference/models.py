@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from batchfeed.core.errors import warn
 from batchfeed.core.tensors import is_torch
 
 Model = Callable[[Any], Any]
@@ -28,14 +27,25 @@ def checked_models(models: Any) -> list[Model]:
     for model in found:
         if not callable(model):
             raise TypeError(f"a model is a function of a batch of images, not {model!r}")
-    if torch is not None:
-        modules = [model for model in found if isinstance(model, torch.nn.Module)]
-        for layer in chain.from_iterable(module.modules() for module in modules):
-            name = type(layer).__name__
-            if layer.training and name.startswith(("Dropout", "BatchNorm", "SyncBatchNorm")):
-                warn(f"the model's {name} is in training mode; call model.eval() first")
-                break
     return found
+
+
+@contextmanager
+def evaluating(models: list[Model]) -> Iterator[None]:
+    """Keeps PyTorch modules in evaluation mode for a while.
+
+    One that is in that mode already keeps any layers that were set to train, as for MC dropout.
+    """
+    module = getattr(sys.modules.get("torch.nn"), "Module", ())
+    training = [model for model in models if isinstance(model, module) and model.training]
+    modes = [(layer, layer.training) for model in training for layer in model.modules()]
+    for model in training:
+        model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:  # parents come first, and set their children too
+            layer.train(mode)
 
 
 class Crew:

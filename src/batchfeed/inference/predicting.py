@@ -12,7 +12,7 @@ from typing import Any
 
 from batchfeed.core import checks
 from batchfeed.core.progress import progress as progress_bar
-from batchfeed.inference.models import Crew, Model, checked_models
+from batchfeed.inference.models import Crew, Model, checked_models, evaluating
 from batchfeed.inference.rows import input_of, split_rows
 from batchfeed.loader import Loader
 from batchfeed.loader.detailed import Detailed
@@ -40,7 +40,8 @@ def predict(
         models: A function of `batch[field]`, or a list with one for each device. Each runs on its
             own thread, and gets its split of every step or, without `splits`, whole batches in
             turn. It returns an array or a list with a row for each sample, or a dict or a tuple
-            of those. A PyTorch module gets tensors on its device; gradients are off.
+            of those. A PyTorch module gets tensors on its device, and runs in evaluation mode
+            without gradients.
         field: What the models are called with.
         ahead: How many batches each model may be ahead of the caller.
         progress: Whether to draw a bar, if there is a terminal.
@@ -75,6 +76,7 @@ def _predictions(
         atexit.register(close := stack.close)
         stack.callback(atexit.unregister, close)
         stack.enter_context(closing(steps))
+        stack.enter_context(evaluating(models))
         crew = stack.enter_context(closing(Crew(models)))
         advance = stack.enter_context(progress_bar(total, "predicting")) if shows else None
         for step in _submitted(steps, crew, len(models), field, window):

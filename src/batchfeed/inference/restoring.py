@@ -9,61 +9,12 @@ import numpy as np
 from batchfeed.core import checks, geometry
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Flags, Floats, Integers
+from batchfeed.detection.inputs import as_matrices
 
 _BLOCK = 1 << 15  # pixels at a time, which stay in the cache
 # A transform is float32. This much of a map's side covers its rounding, so that a point on the
 # line between two pixels always falls into the later one.
 _ROUNDING = 2e-7
-
-
-def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Array:
-    """Boxes in the coordinates of the original image, as float32.
-
-    Args:
-        boxes: x1, y1, x2, y2 as (4,), (N, 4) or, for a batch, (B, N, 4). Further columns, such as
-            a score, are kept, and so are rows of -1 that pad. A rotated box becomes its hull.
-        transform: (3, 3), or (B, 3, 3) for a batch.
-        original_size: (height, width), or (B, 2). If given, the boxes are clipped to it.
-    """
-    given, inverse = to_numpy(boxes), np.linalg.inv(_matrices(transform))
-    result = given.reshape(0, 4) if given.shape == (0,) else given
-    result = result.astype(np.float32)
-    if result.ndim < 1 or result.shape[-1] < 4:
-        raise ValueError(f"boxes must be (N, 4), not {given.shape}")
-    if inverse.ndim == 3 and (result.ndim < 2 or len(result) != len(inverse)):
-        raise ValueError(f"{len(inverse)} transforms need boxes of (B, N, 4), not {given.shape}")
-    rows = result.shape[:-1]
-
-    def for_each_box(values: Array, *shape: int) -> Array:
-        aligned = values.reshape(-1, *[1] * (len(rows) - 1), *shape)
-        return np.broadcast_to(aligned, (*(rows or (1,)), *shape)).reshape(-1, *shape)
-
-    flat = result[..., :4].reshape(-1, 4)
-    corners = flat[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2)
-    corners = geometry.move_points(corners, for_each_box(inverse, 3, 3))
-    if original_size is not None:
-        sizes = to_numpy(original_size)
-        if sizes.shape not in ((2,), (*rows[:1], 2)):
-            raise ValueError(f"original_size must be (height, width), not {original_size!r}")
-        corners = corners.clip(0, for_each_box(sizes, 2)[:, None, ::-1])
-    hulls = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
-    is_padding = (flat == -1).all(axis=1, keepdims=True)
-    result[..., :4] = np.where(is_padding, -1, hulls).reshape(*rows, 4)
-    return result
-
-
-def _matrices(transform: Any) -> Floats:
-    matrices = to_numpy(transform).astype(np.float64)
-    if matrices.shape[-2:] != (3, 3) or matrices.ndim > 3:
-        raise ValueError(f"transform must be a 3x3 matrix, not of shape {matrices.shape}")
-    if not np.isfinite(matrices).all():
-        raise ValueError(
-            "the transform is unknown (NaN), as it is after a function among the ops has changed "
-            "the image's size"
-        )
-    if (np.linalg.det(matrices) == 0).any():
-        raise ValueError(f"the transform has no inverse: {matrices.tolist()}")
-    return matrices
 
 
 def restore_map(
@@ -88,7 +39,7 @@ def restore_map(
         layout: "CHW" or "HWC". It is needed only if the shape leaves that open.
         stride: How many pixels of the ops' output one of the map spans.
     """
-    planes, matrix = to_numpy(values), _matrices(transform)
+    planes, matrix = to_numpy(values), as_matrices(transform)
     sides = checks.several("original_size", original_size, (2,))
     height, width = (checks.integer("original_size", side, 1) for side in sides)
     if planes.ndim not in (2, 3) or matrix.ndim != 2 or not planes.size:

@@ -31,6 +31,8 @@ class Op(ABC):
     partners: ClassVar[int] = 0
     # Whether it has pixels made early, to compute with them in NumPy. `explain()` says so.
     in_numpy: ClassVar[bool] = False
+    # Whether it leaves masks no ignore value, so that they must be padded with 0.
+    binary_masks: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, scene: Scene, draws: Draws) -> None:

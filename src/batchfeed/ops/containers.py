@@ -115,10 +115,16 @@ class Views:
     views: Any
 
     def __post_init__(self) -> None:
-        views = dict(self.views)
-        if not views or not all(
-            isinstance(name, str) and name and "." not in name for name in views
-        ):
+        try:
+            views = dict(self.views)
+        except (TypeError, ValueError):
+            views = {None: None}
+        if not all(isinstance(name, str) for name in views):
+            raise TypeError(
+                "each view needs a name, which ends the names of its fields; "
+                'pass a dict, as in Views({"a": ops, "b": ops})'
+            )
+        if not views or not all(name and "." not in name for name in views):
             raise ValueError(f"views need names without dots, not {list(views)}")
         object.__setattr__(
             self, "views", tuple((name, _listed(ops)) for name, ops in views.items())

@@ -10,9 +10,8 @@ import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
-from batchfeed.core.errors import warn
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import DTYPES, FLOAT32, Track, bfloat16
+from batchfeed.core.tracks import FLOAT32, FLOATS, Track, bfloat16
 from batchfeed.core.types import Flags
 from batchfeed.ops.base import Colour, Op
 
@@ -107,7 +106,8 @@ class Normalize(Op):
     Ops that move or recolour pixels must come before it.
 
     Args:
-        mean, std: On the 0..1 scale; one number, or one for each channel.
+        mean, std: One number, or one for each channel. They are on the 0..1 scale, unless they are
+            too large for it: a mean above 1 or a std above 10 is in the image's own levels.
         layout: "CHW" or "HWC".
         dtype: "float32", "float16" or "bfloat16".
         max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
@@ -137,31 +137,51 @@ class Normalize(Op):
         if self.max_value is not None and checks.number("max_value", self.max_value) <= 0:
             raise ValueError(f"max_value must be positive, not {self.max_value}")
 
+    @property
+    def in_levels(self) -> bool:
+        """Whether `mean` and `std` are too large for the 0..1 scale."""
+        return bool(np.max(self.mean) > 1 or np.min(self.std) > 10)
+
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
-            if self.max_value is None and max(np.atleast_1d(self.mean)) > 1:
-                self._doubt(image)
-            _scale(scene, image, self.max_value or 0, self.mean, self.std)
+            _scale(scene, image, self.max_value or self._white(image), self.mean, self.std)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
             image.planar = scene.normalized[image.name] = self.layout == "CHW"
 
-    def _doubt(self, image: Track) -> None:
-        if (image.dtypes == DTYPES.index(np.dtype(np.uint8))).any():
-            warn(
-                f"Normalize takes its mean on the 0..1 scale, so {self.mean} is beyond white; "
-                "for a mean and std on the 0..255 scale, pass max_value=1"
+    def _white(self, image: Track) -> int:
+        """What values are divided by first; 0 stands for the white of each row's dtype."""
+        if not self.in_levels:
+            return 0
+        is_mixed = np.min(self.std) < 1 or 0 < np.max(self.mean) <= 1
+        if is_mixed and not np.isin(image.dtypes, FLOATS).all():
+            raise ValueError(
+                f"of mean {self.mean} and std {self.std}, only one fits the 0..1 scale; give both "
+                "on one scale, or pass max_value, which the values are divided by first"
             )
+        return 1
+
+
+@dataclass(frozen=True)
+class DetectorNormalize(Normalize):
+    """A detection recipe's default, which `collate.Torchvision()` replaces with `plain()`.
+
+    torchvision's detectors apply ImageNet's statistics themselves.
+    """
+
+    def plain(self) -> Normalize:
+        return Normalize(layout=self.layout, dtype=self.dtype)
 
 
 @dataclass(frozen=True)
 class BinaryMask(Op):
     """Store masks as float32 (H, W, 1), with 1 wherever they are not 0, as Keras's losses want.
 
-    That includes the ignore value, so give ops that pad `mask_fill=0`.
+    In a list of ops that has it, masks are padded with 0 in place of the ignore value.
     """
 
     changes = frozenset({"mask"})
+    binary_masks = True
     follows_normalize = True
 
     def plan(self, scene: Scene, draws: Draws) -> None:
