@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.errors import RowFaults
+from batchfeed.core.kinds import Kinds
+from batchfeed.core.types import Integers, Keys
 
 T = TypeVar("T")
 
 STAGES = ("read", "plan", "decode", "render", "python")
+
+_BY_NAME_ALONE = Kinds()
 
 
 class PythonJob(Generic[T]):
@@ -39,21 +44,42 @@ class Executor:
     """Runs one step's rows: native ones through `lane`, Python ones through `map`.
 
     This base class does both on the calling thread.
+
+    Attributes:
+        caches: The parts of the loader's `bf.Cache`; see `cache`.
+        kinds: The kinds of the fields, for a source that converts what users' code returns.
+        seeds: Gives each row's seed for users' code. None outside a loader.
     """
+
+    pixel_cache: Any = None
+    disk_cache: Any = None
 
     def __init__(self, lane: _native.Lane | None = None) -> None:
         self.lane = lane or _native.Lane(None, 0)
+        self.caches: tuple[object, ...] = ()
+        self.kinds = _BY_NAME_ALONE
+        self.seeds: Callable[[], Keys] | None = None
         self._inline = lane is None
-        self._python_seconds = 0.0
-        # The loader's caches, which belong to higher layers.
-        self.pixel_cache: Any = None
-        self.disk_cache: Any = None
+        self._python_seconds: list[float] = []  # shared with the copies that `for_rows` makes
+
+    def cache(self, kind: type[T]) -> T | None:
+        """The loader's cache of this class, if it has one."""
+        caches = (*self.caches, self.pixel_cache, self.disk_cache)
+        return next((cache for cache in caches if isinstance(cache, kind)), None)
+
+    def for_rows(self, rows: Integers) -> Executor:
+        """The executor for a source that is to read only these of the rows."""
+        if (seeds := self.seeds) is None:
+            return self
+        part = copy.copy(self)
+        part.seeds = lambda: seeds()[rows]
+        return part
 
     def map(self, function: Callable[[int], T], rows: int) -> list[T]:
         """`function(row)` for each row. Raises RowFaults with every row that raised."""
         job = PythonJob(function, rows, self.lane)
         self._complete(job)
-        self._python_seconds += sum(job.seconds)
+        self._python_seconds.append(sum(job.seconds))
         if self.lane.cancelled:
             raise _native.Cancelled
         for cause in job.causes.values():
@@ -65,10 +91,10 @@ class Executor:
 
     def seconds(self, caller: float) -> dict[str, float]:
         """The time spent in each of STAGES, given the CPU time of the calling thread."""
-        read, decode, render = self.lane.seconds
+        (read, decode, render), python = self.lane.seconds, sum(self._python_seconds, 0.0)
         if self._inline:
-            caller = max(caller - read - decode - render - self._python_seconds, 0)
-        return dict(zip(STAGES, (read, caller, decode, render, self._python_seconds), strict=True))
+            caller = max(caller - read - decode - render - python, 0)
+        return dict(zip(STAGES, (read, caller, decode, render, python), strict=True))
 
     def _complete(self, job: PythonJob[Any]) -> None:
         for row in range(len(job.results)):

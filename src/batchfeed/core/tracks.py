@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core import checks
 from batchfeed.core.columns import Column, Ragged, rows_of
 from batchfeed.core.fields import FRAMED, kind_of
 from batchfeed.core.instructions import Instruction
+from batchfeed.core.kinds import Kind, default_kind
 from batchfeed.core.types import Array, Integers
 
 # The native core knows a dtype by its position here.
@@ -36,10 +37,11 @@ class Track:
     instructions: list[Instruction] = field(default_factory=list)
     planar: bool = False  # channels go before height and width
     stored: str | None = None  # the dtype that users get, if it is not the rows' own
+    kind: Kind = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        self.kind = kind_of(self.name)
-        self.framed = self.kind in FRAMED
+        self.kind = self.kind or default_kind(self.name)
+        self.framed = self.kind.framed
         table = self.pictures.shapes()
         self.frames: Integers = table[:, 0]
         self.size: Integers = table[:, 1:3]
@@ -96,9 +98,9 @@ def bfloat16() -> np.dtype[Any]:
     return dtype
 
 
-def with_all_axes(rows: Array, kind: str) -> Array:
+def with_all_axes(rows: Array, kind: Kind) -> Array:
     """A view of a stack of rows with the five axes that the native core expects."""
-    rows = rows if kind in FRAMED else rows[:, None]
+    rows = rows if getattr(kind, "framed", kind in FRAMED) else rows[:, None]
     return rows[..., None] if rows.ndim == 4 else rows
 
 

@@ -4,45 +4,74 @@ from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from batchfeed.core.columns import Columns
-from batchfeed.core.errors import RowFaults
+from batchfeed.core.errors import RowFaults, SampleError
 from batchfeed.core.executor import Executor
+from batchfeed.core.retry import retry
 from batchfeed.core.types import Integers, Sample
 
-Fields: TypeAlias = frozenset[str] | None
+FieldNames: TypeAlias = frozenset[str] | None  # None stands for all
+Fields: TypeAlias = FieldNames
 
 
-def wants(fields: Fields, name: str) -> bool:
+def wants(fields: FieldNames, name: str) -> bool:
     return fields is None or name in fields
+
+
+class Readable(NamedTuple):
+    """The indices and the columns of the samples that could be read, and the errors of the rest."""
+
+    indices: Integers
+    columns: Columns
+    errors: list[SampleError]
 
 
 class Source(ABC):
     """The base of the built-in sources, which read many samples at once, as columns.
 
     Where they apply, a source also has `classes` (names), `labels` (N,) and `sizes` (N, 2: height
-    and width), none of which decodes pixels.
+    and width), none of which decodes pixels, and `keypoint_pairs`, which a mirror exchanges.
     """
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         """Those of `fields` (None: all) that the source has, for the samples at `indices`.
 
         Several threads call this at once. The caller owns the result. Bad samples raise
         RowFaults, numbered by their place in `indices`.
         """
 
+    def read_readable(self, indices: Integers, fields: FieldNames, executor: Executor) -> Readable:
+        """Like `read`, but leaves bad samples out. A fault of the machine still raises."""
+        errors: list[SampleError] = []
+
+        def read(left: Integers) -> Readable:
+            return Readable(left, self.read(left, fields, executor) if len(left) else {}, errors)
+
+        def leave_out(tried: Integers, failed: dict[int, SampleError]) -> Integers:
+            errors.extend(failed.values())
+            return np.delete(tried, list(failed))
+
+        return retry(read, indices, lambda row, index: self.key(index), leave_out)
+
     def key(self, index: int) -> str | None:
         """The name of a sample, without reading it."""
         return None
+
+    @cached_property
+    def kinds(self) -> Mapping[str, str]:
+        """The kinds of the fields whose names do not tell, such as `{"depth": "target"}`."""
+        return {}
 
     @property
     def on_request(self) -> frozenset[str]:
@@ -52,6 +81,11 @@ class Source(ABC):
     @property
     def runs_python(self) -> bool:
         """Whether `read` runs Python code for each sample."""
+        return False
+
+    @property
+    def serial(self) -> bool:
+        """Whether that code runs for one sample at a time, as it may be unsafe on threads."""
         return False
 
     @property
