@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from batchfeed.sources.names import pick, some
 from batchfeed.storage import listing
-from batchfeed.storage.files import open_binary
+from batchfeed.storage.files import open_binary, read_bytes
 from batchfeed.storage.listing import Path
 from batchfeed.storage.shard_names import shard_paths
 
@@ -88,6 +88,10 @@ class Listing:
         if name not in self._children:
             self._children[name] = Listing.of(self.join(name))
         return self._children[name]
+
+    def read(self, name: str) -> bytes:
+        """The content of one of `files`."""
+        return read_bytes(self.join(name))
 
     def head(self, name: str, size: int) -> bytes:
         """The start of one of `files`, with zeros left out so that UTF-16 shows its ASCII too."""
