@@ -7,9 +7,9 @@ import pytest
 from support.annotations import coco_content, coco_set, names, picture, write
 
 import batchfeed as bf
-from batchfeed.formats import json_text
-from batchfeed.formats.outlines import Outlines
 from batchfeed.sources import COCO
+from batchfeed.sources.annotated import coco
+from batchfeed.sources.annotated.outlines import Outlines
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocotools' own
 
@@ -38,7 +38,6 @@ def test_fields_and_ids(tmp_path):
 
 def test_chosen_classes(tmp_path):
     content = coco_content({"category_id": 90}, {"category_id": 3}, SQUARE)
-    content["categories"].append({"id": 0, "name": "dog"})
     files = coco_set(tmp_path, content)
     with pytest.raises(bf.FormatError, match=r"labels\.json, annotations\[1\]: the class 'ant'"):
         COCO(*files, classes=["dog", "cat"])
@@ -46,10 +45,93 @@ def test_chosen_classes(tmp_path):
         COCO(*files, classes=["cow"], skip_unknown=True)
     source = COCO(*files, classes=["dog", "cat"], skip_unknown=True)
     assert source.category_ids.tolist() == [90, 7]
-    with pytest.warns(bf.LoaderWarning, match="no outline, so their masks are empty"):
-        sample = source[0]
-    assert sample["labels"].tolist() == [0, 1]
-    assert sample["masks"].sum(axis=(1, 2)).tolist() == [0, 200]
+    assert source[0]["labels"].tolist() == [0, 1]
+
+
+def categories(**ids):
+    return [{"id": i, "name": name} for name, i in ids.items()]
+
+
+@pytest.mark.parametrize("file", ["annotations/instances_{}2017.json", "{}/_annotations.coco.json"])
+@pytest.mark.parametrize("padding", [0, 2**20])
+def test_a_class_has_one_label_in_all_files_of_a_set(tmp_path, file, padding):
+    ids = {"train": {"cat": 1, "dog": 2, "emu": 3}, "val": {"dog": 1, "bee": 2, "cat": 5}}
+    for split, own in ids.items():
+        content = coco_content(*({"category_id": own[name]} for name in ("cat", "dog")))
+        del content["categories"]
+        content |= {"a": "x" * padding, "categories": categories(**own), "b": "x" * padding}
+        write(tmp_path / file.format(split), content)
+        picture(tmp_path / split / "1.jpg")
+    train, val = bf.open(tmp_path), COCO(tmp_path / file.format("val"))
+    assert train.classes == val.classes == ["cat", "dog", "emu", "bee"]
+    assert train[0]["labels"].tolist() == val[0]["labels"].tolist() == [0, 1]
+    assert val.key(0) == str(tmp_path / "val/1.jpg")
+    assert (train.category_ids.tolist(), val.category_ids.tolist()) == (
+        [1, 2, 3, -1],
+        [5, 1, -1, 2],
+    )
+
+
+def test_opening_a_small_split_does_not_parse_the_large_one(tmp_path, monkeypatch):
+    picture(tmp_path / "1.jpg")
+    write(tmp_path / "train.json", {"notes": "x" * 2**21, **coco_content()})
+    path = write(tmp_path / "val.json", coco_content({}) | {"categories": categories(cat=7)})
+    parsed, parse = [], coco.read_coco
+    monkeypatch.setattr(coco, "read_coco", lambda path: parsed.append(path) or parse(path))
+    assert (COCO(path)[0]["labels"].tolist(), parsed) == ([1], [str(path)])
+
+
+@pytest.mark.parametrize("project", ["fish", "aquarium"])
+def test_roboflows_parent_category_is_no_class(tmp_path, project):
+    content = coco_content({"category_id": 1}, {"category_id": 2})
+    content["categories"] = [
+        {"id": i, "name": name, "supercategory": project if i else "none"}
+        for i, name in enumerate([project, "fish", "spot"])
+    ]
+    source = COCO(*coco_set(tmp_path, content))
+    assert (source.classes, source[0]["labels"].tolist()) == (["fish", "spot"], [0, 1])
+    assert source.category_ids.tolist() == [1, 2]
+
+
+def test_two_categories_of_one_name_stay_apart(tmp_path):
+    content = coco_content({"category_id": 8}, {"category_id": 7})
+    content["categories"] = [{"id": i, "name": "crane"} for i in (7, 8)]
+    source = COCO(*coco_set(tmp_path, content))
+    assert (source.classes, source[0]["labels"].tolist()) == (["crane"] * 2, [1, 0])
+
+
+def test_an_object_without_an_outline_never_gets_an_empty_mask_unasked(tmp_path):
+    files = coco_set(tmp_path, coco_content(SQUARE, {"bbox": [1, 2, 3, 4]}))
+    assert "masks" not in COCO(*files)[0]
+    with pytest.raises(bf.FormatError, match=r"images\[0\]: object 2: .*masks='boxes'"):
+        COCO(*files, masks=True)
+    with pytest.raises(bf.SampleError, match="no outline"):
+        list(bf.Loader(COCO(*files), keys=("masks",)))
+    assert COCO(*files, masks="empty")[0]["masks"].sum(axis=(1, 2)).tolist() == [200, 0]
+    filled = COCO(*files, masks="boxes")[0]["masks"][1]
+    assert filled.sum() == filled[2:6, 1:4].sum() == 12
+
+
+@pytest.mark.parametrize(
+    ("keypoints", "pairs"),
+    [
+        (["nose", "left_eye", "right_eye"], [(1, 2)]),
+        (["Right Ear", "Left Ear", "leg"], [(1, 0)]),
+        (["LShoulder", "RShoulder", "tail"], [(0, 1)]),
+        (["heel_l", "heel_r", "x"], [(0, 1)]),
+        (["heelL", "x", "heelR"], [(0, 2)]),
+        (["1", "2", "3"], None),
+    ],
+)
+def test_sides_of_keypoints_are_known_by_their_names(tmp_path, keypoints, pairs):
+    content = coco_content({"keypoints": [1, 1, 2] * 3})
+    content["categories"][0]["keypoints"] = keypoints
+    assert COCO(*coco_set(tmp_path, content)).keypoint_pairs == pairs
+
+
+def test_a_box_that_cvat_rotated_is_covered(tmp_path):
+    content = coco_content({"bbox": [20, 20, 20, 10], "attributes": {"rotation": 90.0}})
+    np.testing.assert_allclose(COCO(*coco_set(tmp_path, content))[0]["boxes"], [[25, 15, 35, 35]])
 
 
 @pytest.mark.parametrize("counts", [[1, 2, 3], "123"])
@@ -121,7 +203,7 @@ def test_a_dropped_object_takes_its_mask_and_keypoints_along(tmp_path):
         {**SQUARE, "keypoints": [5, 9, 2, 12, 20, 1]},
     )
     content["categories"][0]["keypoints"] = ["right_eye", "left_eye"]
-    with pytest.warns(bf.LoaderWarning, match=r"1 of 3 boxes.*object 1 of .*json, images\[0\]"):
+    with pytest.warns(bf.LoaderWarning, match=r"1 of 3 boxes.*json, images\[0\]: object 1"):
         source = COCO(*coco_set(tmp_path, content))
     assert source.keypoint_pairs == [(1, 0)]
     assert source[0]["keypoints"][0].tolist() == [[0, 0, 0]] * 2
@@ -177,10 +259,9 @@ def test_json_as_people_save_it(tmp_path, text):
 
 def test_a_large_file_shows_its_progress(tmp_path, monkeypatch):
     steps = []
-    monkeypatch.setattr(json_text, "progress", lambda total, what: nullcontext(steps.append))
-    content = coco_content(*[{"note": "x" * 2**20}] * 17)
-    assert len(COCO(*coco_set(tmp_path, content)).annotation(0)["boxes"]) == 17
-    assert steps == [1] * 17
+    monkeypatch.setattr(coco, "progress", lambda total, what: nullcontext(steps.append))
+    content = coco_content(*[{}] * 20_000)
+    assert len(COCO(*coco_set(tmp_path, content)).annotation(0)["boxes"]) == sum(steps) == 20_000
 
 
 def test_accents_as_macos_stores_them(tmp_path):
@@ -198,14 +279,17 @@ def second(**annotation):
     [
         ('{"images": [\n {"id": 1,, }]}', ", line 2, column 11: bad JSON"),
         (json.dumps(CLEAN)[:-1], ", line 1, column .*but the file ends"),
-        (json.dumps(CLEAN) + "\n{}", ", line 2, column 1: bad JSON: more text follows"),
+        (json.dumps(CLEAN) + "\n{}", ", line 2, column 1: bad JSON: extra data"),
         ("", ", line 1, column 1"),
-        ('{"info": ' + "[" * 100_000, ", line 1, column 109: .*over the limit of 100 levels"),
-        ([{"image_id": 1}], " holds a list, as COCO results do"),
-        ({"name": "x"}, r" lists no 'images'; it has the keys \['name'\]"),
+        ('{"info": ' + "[" * 100_000, ": bad JSON: it is nested too deeply"),
+        ([{"image_id": 1}], ": it holds a list, as COCO results do"),
+        ({"name": "x"}, r": it lists no 'images'; it has the keys \['name'\]"),
         ({"images": CLEAN["images"] * 2}, r", images\[1\]: images\[0\] has the same id, 10"),
         ({"images": [{"id": 1}]}, r", images\[0\]: it has no 'file_name'"),
         ({"images": ["a.jpg"]}, r", images\[0\]: expected an object"),
+        ('{"images": "é"}'.encode("cp1252"), ": bad JSON: .*save it as UTF-8"),
+        (second(image_id=None), r", annotations\[1\]: it has no 'image_id'"),
+        (CLEAN | {"annotations": [{"bbox": []}]}, r", annotations\[0\]: it has no 'image_id'"),
         (second(image_id=11), r", annotations\[1\]: no image has the id 11"),
         (second(category_id=8), r", annotations\[1\]: no category has the id 8"),
         (second(category_id=7.5), r", annotations\[1\]: category_id must be a whole number"),
@@ -243,7 +327,9 @@ def test_missing_images(tmp_path):
     with pytest.warns(bf.LoaderWarning, match="does not seem to hold the images"):
         COCO(path, tmp_path)
     images.rename(tmp_path / "elsewhere")
-    with pytest.raises(FileNotFoundError, match="as `images`"):
+    assert bf.open(tmp_path).key(0) == str(tmp_path / "elsewhere/1.jpg")
+    picture(tmp_path / "thumbnails/1.jpg")
+    with pytest.raises(FileNotFoundError, match=r"as `images`: both .*elsewhere and .*thumbnails"):
         bf.open(path)
 
 
@@ -254,6 +340,8 @@ def test_missing_images(tmp_path):
         ("annotations/instances_{}.json", "images/{}"),
         ("{}/_annotations.coco.json", "{}"),
         ("{}/labels.json", "{}/data"),
+        ("instances_{}2017_small.json", "{}_2017_small"),
+        ("{}/annotations/instances_default.json", "{}/images/default"),
     ],
 )
 def test_open_finds_a_splits_file_and_images(tmp_path, file, images):

@@ -35,7 +35,7 @@ def test_the_published_layout(published):
     assert batch["label"].tolist() == train.labels.tolist() == [1, 0]
     assert batch["labels"].tolist() == [[1, 1], [0, -1]]
     assert batch["boxes"][1, 0].tolist() == [0, 1, 30, 40]
-    assert bf.open(published).labels.tolist() == [0, 0, 1]
+    assert names(bf.open(published)) == names(train)
     assert StanfordDogs(published, breeds=False).classes == ["dog"]
 
 

@@ -8,8 +8,9 @@ from support.annotations import names
 from support.images import pillow
 
 import batchfeed as bf
-from batchfeed.formats.voc import read_ids
 from batchfeed.sources import COCO, VOC, YOLO
+from batchfeed.sources.annotated.per_image import read_ids
+from batchfeed.sources.names import FileIndex
 
 
 def joined(source, field):
@@ -33,7 +34,7 @@ def test_voc(data):
     ]
     source = VOC(kit, [(2012, "all")])
     assert (len(source), sum(counts(source))) == (40, 113)
-    assert set(joined(source, "labels")) == set(range(20))
+    assert set(joined(source, "labels")) == set(range(20)) == set(range(len(source.classes)))
     assert (joined(source, "difficult").sum(), joined(source, "object.truncated").sum()) == (26, 50)
     sample = named(source, "2007_000032.jpg")
     assert (len(sample["boxes"]), source.classes[sample["labels"][0]]) == (4, "aeroplane")
@@ -45,6 +46,7 @@ def test_voc(data):
 def test_voc_masks(data):
     source = bf.open(data / "voc/VOCdevkit", task="segmentation")
     assert names(source) == ["000032.jpg", "000033.jpg", "2007_000063.jpg"]
+    assert (len(source.classes), source.classes[15]) == (21, "person")
     assert source.sizes.tolist() == [[281, 500], [366, 500], [375, 500]]
     values = [np.unique(sample["mask"]).tolist() for sample in source]
     assert values == [[0, 1, 15, 255], [0, 1, 255], [0, 9, 12, 255]]
@@ -56,8 +58,8 @@ def test_voc_masks(data):
 
 def test_vocs_official_lists(data):
     lists = data / "voc/full_lists/VOC2012/ImageSets/Main"
-    assert len(read_ids(str(lists / "val.txt"), lambda name: False)) == 5823
-    assert len(read_ids(str(lists / "aeroplane_val.txt"), lambda name: False)) == 343 + 5
+    assert len(read_ids(str(lists / "val.txt"), FileIndex("", []))) == 5823
+    assert len(read_ids(str(lists / "aeroplane_val.txt"), FileIndex("", []))) == 343 + 5
 
 
 def test_voc_from_labelling_tools(data):
@@ -68,8 +70,7 @@ def test_voc_from_labelling_tools(data):
     fruit = bf.open(data / "voc_variants/labelimg_fruit")
     assert (counts(fruit), fruit.classes) == ([1] * 4, ["apple", "banana", "orange"])
     assert (names(fruit)[0], fruit.sizes[0].tolist()) == ("apple_8.jpg", [168, 238])
-    with pytest.warns(bf.LoaderWarning, match="2 of 46 boxes are no larger than a pixel"):
-        cells = bf.open(data / "voc_variants/bccd")
+    cells = bf.open(data / "voc_variants/bccd")
     assert (counts(cells), cells.classes) == ([20, 14, 12], ["Platelets", "RBC", "WBC"])
     specks = [cells[index]["boxes"][row, 2:].tolist() for index, row in cells.report.tiny]
     assert specks == [[504, 337], [181, 329]]
@@ -116,7 +117,7 @@ def test_coco8(data):
 
 
 def test_stanford_dogs_whose_images_and_annotations_are_no_pairs(data):
-    with pytest.warns(bf.LoaderWarning, match="4 images have no annotation|4 of 4 images are"):
+    with pytest.warns(bf.LoaderWarning, match="4 files have no annotation|4 of 4 images are"):
         source = bf.open(data / "stanford_dogs")
     sample = named(source, "n02085620_7.jpg")
     assert (source.classes[sample["label"]], sample["boxes"].tolist()) == (

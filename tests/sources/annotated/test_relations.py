@@ -38,13 +38,13 @@ def test_objects_are_merged_and_triples_point_at_them(tmp_path):
     labels, relations = next(iter(bf.Loader(source, crop, keys=("labels", "relations"))))
     assert (labels.tolist(), relations.tolist()) == ([[0, 1]], [[[0, 1, 1]]])
     assert names(bf.open(tmp_path / "rel_annotations_val.json")) == ["1.jpg"]
-    with pytest.raises(FileNotFoundError, match="splits: train, val"):
+    with pytest.raises(FileNotFoundError, match="it has train, val"):
         Relations(tmp_path, "test")
 
 
 def test_an_invalid_box_takes_its_relations_along(tmp_path):
     flat = {"category": 2, "bbox": [9, 9, 2, 12]}
-    with pytest.warns(bf.LoaderWarning, match=r"object 1 of .*train\.json, '2\.jpg'"):
+    with pytest.warns(bf.LoaderWarning, match=r"train\.json, '2\.jpg': object 1"):
         source = Relations(graphs(tmp_path, triple(flat, 0, MAN), triple(HORSE, 1, MAN)), "train")
     assert source[0]["labels"].tolist() == [0, 1]
     assert source[0]["relations"].tolist() == [[1, 1, 0]]
@@ -69,5 +69,5 @@ def test_a_bad_entry_is_named(tmp_path, entry, message):
 
 def test_visual_genomes_raw_objects_are_refused(tmp_path):
     write(graphs(tmp_path) / "objects.json", [{"image_id": 1, "objects": []}])
-    with pytest.raises(bf.FormatError, match=r"objects\.json must hold a list of names"):
+    with pytest.raises(bf.FormatError, match=r"objects\.json: it must hold a list of names"):
         Relations(tmp_path)

@@ -9,37 +9,66 @@ from support.images import pillow
 from support.streams import frozen
 
 import batchfeed as bf
-from batchfeed.sources import COCO, VOC
+from batchfeed.sources import COCO, VOC, annotated
 from batchfeed.sources.annotated import coco
+from batchfeed.sources.listing import Listing
 
 
 def test_invalid_boxes_are_counted_and_reported(tmp_path):
     boxes = [(9, 1, 3, 9), (0, 1, 70, 9), (66, 1, 70, 9), (5, 5, 5, 5), (1, "nan", 9, 9)]
     root = voc_tree(tmp_path, {"a": voc_xml(), "b": voc_xml(*(("cat", *box) for box in boxes))})
     for _ in ("parsed", "cached"):
-        with pytest.warns(bf.LoaderWarning) as caught:
+        with pytest.warns(bf.LoaderWarning, match=r"3 of 5 boxes are invalid.*b\.xml: object 1 "):
             source = VOC(root)
-        dropped, tiny = (str(warning.message) for warning in caught)
-        assert dropped.startswith("3 of 5 boxes have no area")
-        assert tiny.endswith(f"object 4 of {root}/Annotations/b.xml")
+        assert [fault.kind for fault in source.faults] == ["box"] * 3 + ["clipped", "tiny"]
         assert source.report.dropped.tolist() == [[1, 0], [1, 2], [1, 4]]
         assert source.report.clipped.tolist() == [[1, 1]]
         assert source[1]["boxes"].tolist() == [[0, 0, 64, 9], [4, 4, 5, 5]]
         assert source[1]["difficult"].shape == (2,)
 
 
-@pytest.mark.parametrize("upright", [False, True])
-def test_pixels_sizes_and_boxes_share_one_frame(tmp_path, upright):
-    height, width = (100, 40) if upright else (40, 100)
-    root = voc_tree(tmp_path, {"a": voc_xml(("cat", 3, 4, 30, 35), height=height, width=width)})
-    stored = pillow(picture(root / "JPEGImages/a.jpg", 40, 100, orientation=6))
-    source = VOC(root, exif=upright)
-    assert source.sizes.tolist() == [[height, width]]
-    assert source[0]["boxes"].tolist() == [[2, 3, 30, 35]]
-    np.testing.assert_allclose(source[0]["image"], np.rot90(stored, -upright), atol=2)
-    message = rf"a\.jpg.* is {height}x{width} .*a\.xml is for {width}x{height}.*exif={upright}"
-    with pytest.raises(bf.SampleError, match=message):
-        list(bf.Loader(VOC(root, exif=not upright)))
+def test_many_invalid_boxes_stop_it(tmp_path):
+    as_position_and_size = [("cat", 30, 20, 10, 10)] * 11
+    root = voc_tree(tmp_path, {"a": voc_xml(("cat", 1, 1, 9, 9), *as_position_and_size)})
+    with pytest.raises(bf.FormatError, match=r"11 of 12 boxes .* skip_invalid=True") as caught:
+        VOC(root)
+    assert len(caught.value.faults) == 11
+    assert VOC(root, skip_invalid=True)[0]["boxes"].tolist() == [[0, 0, 9, 9]]
+
+
+def test_fractions_are_not_taken_for_pixels(tmp_path):
+    content = coco_content({"bbox": [0.1, 0.2, 0.3, 0.4]}, {"bbox": [0.5, 0.5, 0.2, 0.2]})
+    with pytest.raises(bf.FormatError, match="seem to be fractions"):
+        COCO(*coco_set(tmp_path, content))
+
+
+@pytest.mark.parametrize("options", [{}, {"exif": True}, {"measure": True}])
+def test_the_stated_size_says_which_way_up_each_photo_was_labelled(tmp_path, options):
+    sizes = {"stored": (40, 100), "unstated": (0, 0), "upright": (100, 40)}
+    box = ("cat", 3, 4, 30, 35)
+    root = voc_tree(tmp_path, {n: voc_xml(box, height=h, width=w) for n, (h, w) in sizes.items()})
+    for name in sizes:
+        stored = pillow(picture(root / f"JPEGImages/{name}.jpg", 40, 100, orientation=6))
+    source = VOC(root, **options)
+    assert source.sizes.tolist() == [[40, 100], [100, 40], [100, 40]]
+    for batch, turns in zip(bf.Loader(source, batch_size=1), (0, -1, -1), strict=True):
+        assert batch["boxes"].tolist() == [[[2, 3, 30, 35]]]
+        np.testing.assert_allclose(batch["image"][0], np.rot90(stored, turns), atol=2)
+    as_stored = VOC(root, exif=False)
+    np.testing.assert_allclose(as_stored[1]["image"], stored, atol=2)
+    with pytest.raises(bf.SampleError, match=r"is 100x40 .*upright\.xml is for 40x100.*exif=True"):
+        as_stored[2]
+
+
+@pytest.mark.parametrize("size", [(40, 100), (100, 40)])
+def test_instance_masks_and_keypoints_share_their_photos_frame(tmp_path, size):
+    annotation = {"segmentation": [[2, 4, 12, 4, 12, 9, 2, 9]], "keypoints": [5, 6, 2]}
+    files = coco_set(tmp_path, coco_content(annotation, height=size[0], width=size[1]))
+    picture(files[1] / "1.jpg", 40, 100, orientation=8)
+    (batch,) = bf.Loader(COCO(*files, masks=True))
+    assert batch["image"].shape[1:3] == batch["masks"].shape[2:] == size
+    assert batch["masks"].sum() == batch["masks"][0, 0, 4:9, 2:12].sum() == 50
+    assert batch["keypoints"].tolist() == [[[[5, 6, 2]]]]
 
 
 def test_a_wrong_stated_size_can_be_overruled(tmp_path):
@@ -109,7 +138,7 @@ def test_a_sample_belongs_to_its_caller(instances):
         ("config.yaml", "names: [a]"),
     ],
 )
-def test_images_with_other_files_beside_them_stay_plain(tmp_path, name, content):
+def test_other_files_beside_images_are_not_taken_for_objects(tmp_path, name, content):
     picture(tmp_path / "a.jpg")
     write(tmp_path / name, content)
-    assert type(bf.open(tmp_path)) is bf.sources.Images
+    assert not any(format.claim(Listing.at(tmp_path), {}) for format in annotated.FORMATS)

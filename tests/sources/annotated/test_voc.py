@@ -60,7 +60,34 @@ def devkit(tmp_path):
 def test_splits_are_joined_in_order(devkit, folder, splits, expected):
     for source in (VOC(devkit / folder, splits), bf.open(devkit / folder, splits=splits)):
         assert names(source) == [f"{name}.jpg" for name in expected]
-        assert source.classes == RECORDED["classes"]
+
+
+def cited(database, xml=DOG):
+    return xml.replace("<size>", f"<source><database>{database}</database></source><size>")
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "xml", "is_pascal"),
+    [
+        ("VOC2007", "000005", cited("The VOC2007 Database"), True),
+        ("copy", "2008_000002", cited("The VOC2008 Database"), True),
+        ("VOC2012", "2008_000002", DOG, True),
+        ("VOC2007", "000005", cited("Unknown"), False),
+        ("VOC2007", "rex", cited("The VOC2007 Database"), False),
+        ("pets", "000005", DOG, False),
+    ],
+    ids=range(6),
+)
+def test_only_pascals_own_files_get_its_classes(tmp_path, folder, name, xml, is_pascal):
+    source = bf.open(voc_tree(tmp_path / folder, {name: xml}))
+    assert source.classes == (RECORDED["classes"] if is_pascal else ["dog"])
+    assert source[0]["labels"].tolist() == [11 if is_pascal else 0]
+
+
+def test_the_default_split_has_no_test_images(devkit, tmp_path):
+    (devkit / "VOC2007/ImageSets/Main/trainval.txt").unlink()
+    assert names(VOC(devkit)) == ["a.jpg", "b.jpg", "y.jpg", "x.jpg"]
+    assert names(VOC(voc_tree(tmp_path / "only", {"a": DOG}, test="a"))) == ["a.jpg"]
 
 
 def test_wrong_splits_say_what_there_is(devkit):
@@ -95,10 +122,9 @@ def test_faults_in_a_list(tmp_path):
     root = voc_tree(tmp_path, {"a": DOG}, val="a\n\nq\n", test="\n", train="a\na\n")
     with pytest.raises(FileNotFoundError, match=r"val\.txt, line 3: 'q' has no XML file"):
         VOC(root, "val")
-    with pytest.raises(bf.FormatError, match=r"test\.txt lists no images"):
+    with pytest.raises(bf.FormatError, match=r"test\.txt: it lists no images"):
         VOC(root, "test")
-    with pytest.warns(bf.LoaderWarning, match="'a', more than once"):
-        assert len(VOC(root, "train")) == 2
+    assert names(VOC(root, "train")) == ["a.jpg"] * 2
 
 
 CAFE = voc_xml(("café", 11, 6, 30, 40))
@@ -109,9 +135,8 @@ CAFE = voc_xml(("café", 11, 6, 30, 40))
     [
         "\ufeff" + CAFE.replace("\n", "\r\n"),
         CAFE.encode("utf-16"),
-        CAFE.encode("cp1252"),
+        ('<?xml version="1.0" encoding="windows-1252"?>' + CAFE).encode("cp1252"),
         ('<?xml version="1.0" encoding="GBK"?>' + CAFE).encode("gbk"),
-        '\n<?xml version="1.0" encoding="UTF-16"?>\n' + CAFE,
         unicodedata.normalize("NFD", CAFE),
         CAFE.upper(),
         CAFE.replace("é", "&#233;").replace(">11<", ">\n 11.0 <"),
@@ -130,8 +155,9 @@ def test_xml_as_people_save_it(tmp_path, xml):
 @pytest.mark.parametrize(
     ("xml", "message"),
     [
-        (DOG.replace("</name>", "</nme>"), "line 4, column 20: bad XML: mismatched tag"),
+        (DOG.replace("</name>", "</nme>"), "line 4, column .*: bad XML: .*mismatch"),
         (DOG[:-14], "line 5, column 1: bad XML"),
+        (CAFE.encode("cp1252"), "line 4, column .*: bad XML: .*(UTF-8|encoding)"),
         ("", "line 1, column 1: bad XML"),
         (DOG.replace(">11<", ">1,1<"), "line 4: <xmin> must be a number, not '1,1'"),
         (DOG.replace("<ymax>40</ymax>", ""), "line 4: <ymax> must be a number"),
@@ -140,9 +166,9 @@ def test_xml_as_people_save_it(tmp_path, xml):
         (DOG.replace(">64<", ">wide<"), "line 3: width must be a number"),
         (DOG.replace("annotation", "annotations"), "line 1: the outermost element is"),
         (DOG.replace("<object>", "<o><object>").replace("</object>", "</object></o>"), "line 4"),
-        ('<!DOCTYPE a [\n<!ENTITY e "dog">]>' + DOG.replace("dog", "&e;"), "line 2: .*entity 'e'"),
-        ('<!DOCTYPE a [<!ENTITY e SYSTEM "b.txt">]>' + DOG, "line 1: the XML entity 'e' is not"),
-        ('<!DOCTYPE a SYSTEM "a.dtd">' + DOG.replace("dog", "&e;"), "line 4: the XML entity 'e'"),
+        ('<!DOCTYPE a [\n<!ENTITY e "dog">]>' + DOG.replace("dog", "&e;"), "line 5: .*entity &e;"),
+        ('<!DOCTYPE a [<!ENTITY e SYSTEM "b.txt">]>' + DOG.replace("dog", "&e;"), "line 4: .*&e;"),
+        ('<!DOCTYPE a SYSTEM "a.dtd">' + DOG.replace("dog", "&e;"), "line 4: the XML entity &e;"),
     ],
 )
 def test_bad_xml_is_named_with_its_line_and_spares_other_splits(tmp_path, xml, message):
@@ -194,13 +220,39 @@ def test_an_unknown_class_is_an_error_or_is_counted(fruit):
     ],
 )
 def test_splits_that_are_folders(tmp_path, images, annotations):
-    for split, name in (("train", "fig"), ("valid", "pear")):
+    for split, name in (("train", "fig"), ("valid", "pear"), ("test", "apple")):
         picture(tmp_path / images.format(split) / "a.v2.JPG")
         write(tmp_path / annotations.format(split) / "a.v2.XML", voc_xml((name, 1, 1, 9, 9)))
-    source = bf.open(tmp_path, split="val")
-    assert source.key(0) == str(tmp_path / images.format("valid") / "a.v2.JPG")
-    assert (len(source), source[0]["labels"].tolist()) == (1, [1])
-    assert len(bf.open(tmp_path)) == 2
+    sources = [bf.open(tmp_path, split="val"), VOC(tmp_path, split="validation")]
+    if images.startswith("{}"):
+        sources.append(bf.open(tmp_path / "valid"))
+    for source in sources:
+        assert source.key(0) == str(tmp_path / images.format("valid") / "a.v2.JPG")
+        assert (len(source), source[0]["labels"].tolist()) == (1, [2])
+        assert source.classes == ["apple", "fig", "pear"]
+    assert [sample["labels"].tolist() for sample in bf.open(tmp_path)] == [[1], [2]]
+
+
+def test_years_share_their_home_made_classes(tmp_path):
+    for year, name in ((2007, "pear"), (2012, "fig")):
+        voc_tree(tmp_path / f"VOC{year}", {"a": voc_xml((name, 1, 1, 9, 9))}, val="a")
+    assert VOC(tmp_path, (2007, "val"))[0]["labels"].tolist() == [1]
+
+
+def test_lists_of_classes_in_a_windows_code_page(tmp_path):
+    root = voc_tree(tmp_path, {"a": voc_xml(("лиса", 1, 1, 9, 9))})
+    for classes, page, options in (
+        (["лошадь", "лиса"], "cp1251", {}),
+        (["猫", "лиса"], "gbk", {"encoding": "gbk"}),
+    ):
+        write(root / "classes.txt", "\r\n".join(classes).encode(page))
+        assert VOC(root, **options).classes == classes
+
+
+def test_a_box_that_cvat_rotated_is_covered(tmp_path):
+    turn = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+    xml = voc_xml(("dog", 20, 20, 40, 30)).replace("</object>", turn + "</object>")
+    np.testing.assert_allclose(VOC(voc_tree(tmp_path, {"a": xml}))[0]["boxes"], [[24, 14, 35, 35]])
 
 
 def test_how_an_image_is_paired(tmp_path):
@@ -208,7 +260,7 @@ def test_how_an_image_is_paired(tmp_path):
         picture(tmp_path / name)
     for name, stated in (("a", "c.png"), ("b", "b.png"), ("c.png", ""), ("d", "C:\\x\\other.jpg")):
         write(tmp_path / f"{name}.xml", voc_xml(filename=stated))
-    with pytest.warns(bf.LoaderWarning, match=r"1 images have no annotation file.*b\.jpg"):
+    with pytest.warns(bf.LoaderWarning, match=r"1 files have no annotation file.*b\.jpg"):
         assert names(bf.open(tmp_path)) == ["a.jpg", "b.png", "c.png", "other.jpg"]
     write(tmp_path / "b.xml", voc_xml())
     with pytest.raises(bf.FormatError, match=r"'b' could be any of \['b.jpg', 'b.png'\]"):

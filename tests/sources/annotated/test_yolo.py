@@ -63,10 +63,41 @@ def test_darknets_lists(tmp_path):
     assert (names(source), source.classes) == (["c.jpg", "a.jpg"], ["ant", "honey bee"])
 
 
-def test_a_missing_split_does_not_become_another(tmp_path):
-    one_image(tmp_path, config="names: [a, b]\ntrain: images\nval: valid/images")
+@pytest.mark.parametrize(
+    "val", ["valid/images", "val2017/images", "holdout/images", "/home/me/held/images"]
+)
+def test_a_missing_split_does_not_become_another(tmp_path, val):
+    one_image(tmp_path, config=f"names: [a, b]\ntrain: images\nval: {val}")
     with pytest.raises(FileNotFoundError, match=r"data\.yaml, 'val': no such folder"):
         YOLO(tmp_path, "val")
+    assert names(YOLO(tmp_path)) == ["a.jpg"]
+
+
+def test_folders_of_any_name_with_labels_beside_their_images(tmp_path):
+    for name in ("north/a", "south/images/b"):
+        picture(tmp_path / f"{name}.jpg")
+        write(tmp_path / f"{name}.txt", LINE)
+    write(tmp_path / "data.yaml", "train: [north, south/images]\nval: north\nnames: [ant, bee]")
+    assert [sample["boxes"].tolist() for sample in bf.open(tmp_path)] == [[BOX], [BOX]]
+
+
+@pytest.mark.parametrize(("images", "labels"), [("images/{}", "labels/{}"), ("{}", "{}")])
+def test_a_split_that_lacks_the_last_class_still_has_it(tmp_path, images, labels):
+    for split, label in (("train", 1), ("val", 0), ("test", 3)):
+        picture(tmp_path / images.format(split) / "a.jpg")
+        write(tmp_path / labels.format(split) / "a.txt", f"{label}{LINE[1:]}")
+    for source in (YOLO(tmp_path), YOLO(tmp_path, "val"), YOLO(tmp_path / images.format("val"))):
+        assert source.classes == ["0", "1", "2", "3"]
+
+
+def test_splits_whose_own_lists_of_classes_differ(tmp_path):
+    for split, listed in (("train", "ant\nbee"), ("valid", "cow\nant")):
+        picture(tmp_path / split / "a.jpg")
+        write(tmp_path / split / "a.txt", LINE)
+        write(tmp_path / split / "_darknet.labels", listed)
+    for source in (bf.open(tmp_path, split="val"), bf.open(tmp_path / "valid")):
+        assert (source.classes, source[0]["labels"].tolist()) == (["ant", "bee", "cow"], [0])
+    assert bf.open(tmp_path).classes == ["ant", "bee", "cow"]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +106,7 @@ def test_a_missing_split_does_not_become_another(tmp_path):
         "\ufeff" + LINE.replace("\n", "\r\n\r\n"),
         LINE.encode("utf-16"),
         "  1.0\t5e-1  .25 0.25 0.5",
+        LINE.replace("\n", " 0.87\n"),
         LINE.replace(".", ","),
         LINE.replace(" ", ", "),
     ],
@@ -91,7 +123,8 @@ def test_labels_as_people_save_them(tmp_path, labels):
         ("-1 0.5 0.5 0.1 0.1", "the class must be 0 or more"),
         ("bee 0.5 0.5 0.1 0.1", "the class must be a number, not 'bee'"),
         ("1 0.5 0.5 0.1", "expected a class.*found 4 values"),
-        ("1 0.5 0.5 0.1 0.1 0.9", "expected a class.*found 6 values"),
+        ("1 0.9 0.5 0.5 0.1 0.1", "a sixth value is taken for a confidence"),
+        ("1 0.5 0.5 0.1 0.1 0.5 0.5 2 0 0 0", "expected a class.*need a kpt_shape"),
         ("1 32 12 16 24", "coordinates must be fractions of the image's size, not 32"),
         ("1 0.5 nan 0.1 0.1", "coordinates must be fractions"),
         ("1 0.5 x 0.1 0.1", "a coordinate must be a number"),
@@ -136,11 +169,28 @@ def test_keypoints(tmp_path, depth, points):
 
 def test_files_without_their_partner_are_reported(tmp_path):
     write(one_image(tmp_path) / "labels/b.txt", LINE)
-    with pytest.warns(bf.LoaderWarning, match=r"1 label files have no image.*b\.txt"):
+    with pytest.warns(bf.LoaderWarning, match=r"1 files have no image.*b\.txt"):
         YOLO(tmp_path)
     (tmp_path / "labels").rename(tmp_path / "lables")
-    with pytest.warns(bf.LoaderWarning, match="none of the 1 images has a label file"):
+    with pytest.raises(bf.FormatError, match=r"1 of 1 images have no label file.*sources\.Images"):
         YOLO(tmp_path)
+
+
+def test_images_that_lost_their_labels_do_not_pass_as_empty(tmp_path):
+    one_image(tmp_path)
+    for name in "bc":
+        picture(tmp_path / f"images/{name} (1).jpg")
+        write(tmp_path / f"labels/{name}.txt", LINE)
+    with pytest.raises(bf.FormatError, match=r"2 of 3 images have no label file.*2 label files no"):
+        YOLO(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("entry", "pairs"), [("", None), ("kpt_names: {0: [eye_right, eye_left]}", [(1, 0)])]
+)
+def test_sides_of_keypoints_without_flip_idx(tmp_path, entry, pairs):
+    root = one_image(tmp_path, LINE.strip() + " 0 0 1 1", f"nc: 2\nkpt_shape: [2, 2]\n{entry}")
+    assert YOLO(root).keypoint_pairs == pairs
 
 
 def test_an_unreadable_image_has_no_boxes_in_pixels(tmp_path):
@@ -162,9 +212,11 @@ def test_changed_labels_and_images_are_read_again(tmp_path):
     assert (sample["boxes"].tolist(), sample["labels"].tolist()) == ([[48, 0, 80, 48]], [0])
 
 
-def test_images_on_their_side_ask_for_a_choice(tmp_path):
+def test_labels_describe_the_upright_photo(tmp_path):
     picture(one_image(tmp_path) / "images/a.jpg", 40, 100, orientation=6)
-    with pytest.warns(bf.LoaderWarning, match=r"a\.jpg, are stored on their side"):
-        YOLO(tmp_path)
+    sample = YOLO(tmp_path)[0]
+    assert (np.shape(sample["image"]), sample["boxes"].tolist()) == (
+        (100, 40, 3),
+        [[15, 0, 25, 50]],
+    )
     assert YOLO(tmp_path, exif=False)[0]["boxes"].tolist() == [[37.5, 0, 62.5, 20]]
-    assert YOLO(tmp_path, exif=True)[0]["boxes"].tolist() == [[15, 0, 25, 50]]

@@ -1,13 +1,24 @@
-"""Detection data sets."""
+"""Data sets of images with objects in them."""
 
-from batchfeed.sources.annotated.coco import COCO, open_coco
-from batchfeed.sources.annotated.dogs import StanfordDogs, open_dogs
-from batchfeed.sources.annotated.relations import Relations, open_relations
-from batchfeed.sources.annotated.voc import VOC, open_voc
-from batchfeed.sources.annotated.yolo import YOLO, open_yolo
-from batchfeed.sources.look import Opener
+from batchfeed.sources.annotated.box_table import BoxTable, BoxTableFormat
+from batchfeed.sources.annotated.coco import COCO, COCOFormat
+from batchfeed.sources.annotated.dogs import StanfordDogs, StanfordDogsFormat
+from batchfeed.sources.annotated.labelme import Labelme, LabelmeFormat
+from batchfeed.sources.annotated.other_tools import OtherTools
+from batchfeed.sources.annotated.relations import Relations, RelationsFormat
+from batchfeed.sources.annotated.voc import VOC, VOCFormat
+from batchfeed.sources.annotated.yolo import YOLO, YOLOFormat
 
-# A VOC tree often holds conversions to the other formats as well, so it goes before those.
-OPENERS: tuple[Opener, ...] = (open_relations, open_dogs, open_voc, open_coco, open_yolo)
+# A set often holds conversions of itself, so those that keep the most go first.
+FORMATS = (
+    RelationsFormat(),
+    StanfordDogsFormat(),
+    VOCFormat(),
+    COCOFormat(),
+    YOLOFormat(),
+    LabelmeFormat(),
+    BoxTableFormat(),
+    OtherTools(),
+)
 
-__all__ = ["COCO", "VOC", "YOLO", "Relations", "StanfordDogs"]
+__all__ = ["COCO", "VOC", "YOLO", "BoxTable", "Labelme", "Relations", "StanfordDogs"]

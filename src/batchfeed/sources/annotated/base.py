@@ -2,54 +2,79 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns, Ragged, take
-from batchfeed.core.errors import FormatError, RowFaults, refuse, warn
+from batchfeed.core.columns import Columns, Ragged, Strings, take
+from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse, warn
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Flags, Integers, Sample
-from batchfeed.formats.outlines import Outlines
+from batchfeed.core.progress import progress
+from batchfeed.core.types import Array, Flags, Integers, Sample
 from batchfeed.sources.annotated.boxes import Report, clean
-from batchfeed.sources.annotated.measuring import measure
-from batchfeed.sources.base import Fields, wants
+from batchfeed.sources.annotated.outlines import Outlines
+from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.files import FileSource
 from batchfeed.sources.image_files import ImageFiles
-from batchfeed.sources.mask_files import header_sizes
+from batchfeed.sources.names import folded, some
+from batchfeed.storage import listing
+from batchfeed.storage.derived import derived
+from batchfeed.storage.files import version_of
+
+_READERS = 8  # threads that mostly wait for the disk
+_STRAYS, _STRAY_SHARE = 10, 0.02  # more invalid boxes than both of these are no slips of the hand
+_LEFT = re.compile(r"left|(?<![a-z])l|l$")
+_NO_OUTLINE = (
+    "it has no outline, so its mask is unknown; open the source with masks='boxes' to fill the "
+    "boxes of such objects, or masks='empty' to leave their masks empty"
+)
+_BOX_FAULTS = {
+    "dropped": ("box", "is inside out, not finite or has no area in its image, and is dropped"),
+    "clipped": ("clipped", "is cut back to its image"),
+    "tiny": ("tiny", "is no larger than a pixel"),
+}
 
 
 @dataclass(frozen=True)
-class Options:
-    """The arguments that every annotated source takes."""
+class Settings:
+    """The arguments that the annotated sources have in common. `VOC` and `COCO` explain them."""
 
     mode: str
     exif: bool | None
     max_pixels: int
     measure: bool = False
-    masks: bool = False
+    skip_unknown: bool = False
+    skip_invalid: bool = False
+    masks: bool | str = False
 
     def __post_init__(self) -> None:
-        checks.flag("measure", self.measure)
-        checks.flag("masks", self.masks)
+        for name in ("measure", "skip_unknown", "skip_invalid"):
+            checks.flag(name, getattr(self, name))
+        if self.masks not in (True, False):
+            checks.choice("masks", self.masks, ("boxes", "empty"))
         _ = self.decoding
 
-    @property
+    @cached_property
     def decoding(self) -> Decoding:
-        return Decoding(self.mode, False if self.exif is None else self.exif, self.max_pixels)
+        return Decoding(self.mode, True if self.exif is None else self.exif, self.max_pixels)
+
+    def files_at(self, paths: Sequence[str]) -> ImageFiles:
+        return ImageFiles(*relative(paths), self.decoding)
 
 
 class Annotated(FileSource):
     """Image files with objects.
 
-    Coordinates are taken to describe the pixels as they are delivered: as stored, or upright with
-    `exif=True`. They are never turned or scaled. An image whose size is not the one that its
-    annotation states is a bad sample, and so is one that is missing.
+    An image comes upright, unless the size that its annotation states fits only the stored pixels.
+    Coordinates are never turned or scaled. An image whose size fits neither way is a bad sample.
 
     Attributes:
         classes: The name of each label.
@@ -57,11 +82,13 @@ class Annotated(FileSource):
     """
 
     classes: list[str]
+    _origins: Strings  # the annotation file of each sample, unless `_where` is overridden
+    _unmatched: tuple[Fault, ...] = ()
 
     def __init__(
         self,
         files: ImageFiles,
-        options: Options,
+        settings: Settings,
         stated: Integers | None = None,
         missing: Flags | None = None,
     ) -> None:
@@ -72,16 +99,15 @@ class Annotated(FileSource):
             missing: The images that are known not to exist.
         """
         super().__init__(files)
-        self._options = options
+        self._settings = settings
         self._columns: Columns = {}
         self._outlines: Outlines | None = None
+        self._lacks_outlines = False
         self._sizes = np.zeros((len(files), 2), np.int64)
         self.report = Report()
         unreadable = np.zeros(len(files), bool) if missing is None else missing
         if stated is not None:
-            if not options.measure:
-                self._sizes[:] = stated
-            self._measure(np.flatnonzero((self._sizes[:, 0] == 0) & ~unreadable))
+            self._find_sizes(stated, unreadable)
             unreadable = unreadable | (self._sizes[:, 0] == 0)
         if unreadable.any():
             first = int(unreadable.argmax())
@@ -90,44 +116,79 @@ class Annotated(FileSource):
                 f"fail to load; the first is {self.key(first)}, for {self.origin(first)}"
             )
 
-    def _measure(self, indices: Integers) -> None:
-        self._sizes[indices], turned = measure(self._files, indices)
-        if self._options.exif is None and turned.any():
-            warn(
-                f"{turned.sum()} images, such as {self.key(int(indices[turned.argmax()]))}, are "
-                "stored on their side, and their annotations do not say which way up they were "
-                "labelled; pass exif=True for upright, as most tools show them, or exif=False"
-            )
+    def _find_sizes(self, stated: Integers, missing: Flags) -> None:
+        sizes, decoding = self._sizes, self._files.decoding
+        sizes[:] = 0 if self._settings.measure else stated
+        rows = np.flatnonzero((sizes[:, 0] == 0) & ~missing)
+        sizes[rows] = measure(self._files.paths(rows), decoding)
+        # With `measure`, a stated size still says which way up an image was labelled.
+        rows = rows[(stated[rows] == sizes[rows, ::-1]).all(axis=1)]
+        sizes[rows] = measure(self._files.paths(rows), replace(decoding, exif=False))
 
     def _set_objects(
         self, columns: Columns, outlines: Outlines | None = None, numbers: Integers | None = None
     ) -> None:
         """Clean and keep `columns`. `numbers` are those of the boxes in `outlines`."""
-        if outlines is None and self._options.masks:
+        if outlines is None and self._settings.masks:
             raise ValueError(f"masks=True, but no object in {self!r} has a polygon or run lengths")
         self._columns, self._outlines = columns, outlines
         if not isinstance(boxes := columns.get("boxes"), Ragged):
             return
         self.report, kept = clean(columns, self._sizes)
+        self._judge_boxes(len(kept))
         if outlines is not None:
             numbers = np.arange(len(kept)) if numbers is None else numbers
             self._numbers = Ragged(numbers, boxes.offsets).select(kept)
-        for places, what in (
-            (self.report.dropped, "have no area in their image or are not finite, and are dropped"),
-            (self.report.tiny, "are no larger than a pixel, perhaps stray clicks, and are kept"),
-        ):
-            if len(places):
-                index, number = places[0].tolist()
-                warn(
-                    f"{len(places)} of {len(kept)} boxes {what} (see the source's `report`); the "
-                    f"first is object {number + 1} of {self.origin(index)}"
-                )
+            lacking = np.flatnonzero(outlines.missing(numbers) & kept)
+            self._lacks_outlines = len(lacking) > 0 and not isinstance(self._settings.masks, str)
+            if self._lacks_outlines and self._settings.masks:
+                index = int(boxes.owners[lacking[0]])
+                file, place = self._where(index)
+                cause = f"object {lacking[0] - boxes.offsets[index] + 1}: {_NO_OUTLINE}"
+                raise FormatError.of(Fault(file, cause, place))
 
-    @abstractmethod
+    def _judge_boxes(self, count: int) -> None:
+        """A few bad boxes are slips of the hand. Many mean that all of them are being misread."""
+        dropped, tiny = len(self.report.dropped), len(self.report.tiny)
+        if dropped > max(_STRAYS, _STRAY_SHARE * count) and not self._settings.skip_invalid:
+            remedy = (
+                f"{dropped} of {count} boxes are too many to be slips: see that their numbers are "
+                "in the format's order and units, or pass skip_invalid=True to go on without them"
+            )
+            raise FormatError.of(*self._box_faults("dropped"), remedy=remedy)
+        boxes = self._columns["boxes"]
+        if tiny > 1 and isinstance(boxes, Ragged) and boxes.values.max() <= 2 < self._sizes.max():
+            remedy = "all boxes lie in the first pixels, so they seem to be fractions: write pixels"
+            raise FormatError.of(*self._box_faults("tiny"), remedy=remedy)
+        if dropped and not self._settings.skip_invalid:
+            first = self._box_faults("dropped")[0]
+            warn(f"{dropped} of {count} boxes are invalid (see the source's `report`): {first}")
+
+    def _box_faults(self, name: str) -> list[Fault]:
+        kind, what = _BOX_FAULTS[name]
+        places = ((self._where(index), n) for index, n in getattr(self.report, name).tolist())
+        return [Fault(file, f"object {n + 1} {what}", place, kind) for (file, place), n in places]
+
+    def _leave_out(self, paths: Sequence[str], lacking: str) -> None:
+        """Note files that are no part of any sample, because they have no `lacking`."""
+        cause = f"it has no {lacking}, and is left out"
+        self._unmatched += tuple(Fault(path, cause, kind="unmatched") for path in paths)
+        if paths:
+            warn(f"{len(paths)} files have no {lacking} and are left out, such as {paths[0]}")
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The files that were left out, and the boxes in `report`."""
+        return [*self._unmatched, *(f for name in _BOX_FAULTS for f in self._box_faults(name))]
+
+    def _where(self, index: int) -> tuple[str, str]:
+        return self._origins.take(np.array([index]))[0], ""
+
     def origin(self, index: int) -> str:
         """Where a sample is annotated: a file, and the place in it if it describes many images."""
+        return ", ".join(filter(None, self._where(index)))
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         paths = self._files.paths(indices)
         columns: Columns = {}
         if wants(fields, "image"):
@@ -145,7 +206,8 @@ class Annotated(FileSource):
                 if isinstance(cause, FileNotFoundError):
                     cause.strerror = f"{cause.strerror} (the image of {self.origin(indices[row])})"
             raise
-        stated, found = self._sizes[indices], header_sizes(images, executor)
+        images = images.fitting(stated := self._sizes[indices], executor)
+        found = images.sizes(executor)
         refuse(
             (stated != found).any(axis=1) & (stated[:, 0] > 0),
             lambda row: self._contradiction(int(indices[row]), found[row]),
@@ -154,36 +216,45 @@ class Annotated(FileSource):
 
     def _contradiction(self, index: int, found: Integers) -> FormatError:
         height, width = self._sizes[index]
-        fix = "if only the stated size is wrong and the boxes fit the image, pass measure=True"
-        if (width, height) == tuple(found):
-            other = f"exif={not self._files.decoding.exif}"
-            fix = f"if the image has an EXIF orientation, pass {other}; {fix}"
+        fix = (
+            "if only the stated size is wrong, pass measure=True; if the image was resized or "
+            "turned after it was labelled, use the original"
+        )
+        if (width, height) == tuple(found) and not self._files.decoding.exif:
+            fix = f"if it was labelled upright, pass exif=True; {fix}"
         return FormatError(
             f"it is {found[1]}x{found[0]} pixels, but {self.origin(index)} is for "
-            f"{width}x{height}; {fix}"
+            f"{width}x{height}; {fix}",
+            kind="size",
         )
 
-    def annotations(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns: Columns = {
             name: take(column, indices)
             for name, column in self._columns.items()
             if wants(fields, name)
         }
-        is_asked = self._options.masks if fields is None else "masks" in fields
+        is_asked = self._settings.masks if fields is None else "masks" in fields
         if self._outlines is not None and is_asked:
             columns["masks"] = self._masks(self._outlines, indices, executor)
         return columns
 
-    def _masks(self, outlines: Outlines, indices: Integers, executor: Executor) -> list[np.ndarray]:
+    def _masks(self, outlines: Outlines, indices: Integers, executor: Executor) -> list[Array]:
         self._require_sizes(indices, "masks")
-        numbers, sizes = self._numbers.take(indices), self._sizes[indices].tolist()
-        if outlines.count_missing(numbers.values):
-            warn(f"some objects in {self!r} have no outline, so their masks are empty")
+        boxes = self._columns["boxes"]
 
-        def draw(row: int) -> np.ndarray:
-            height, width = sizes[row]
+        def draw(row: int) -> Array:
+            index = indices[row]
+            numbers, (height, width) = self._numbers[index], self._sizes[index].tolist()
             self._files.decoding.check_size(height, width)
-            return outlines.draw(numbers[row], height, width)
+            masks = outlines.draw(numbers, height, width)
+            if self._lacks_outlines and outlines.missing(numbers).any():
+                raise FormatError(f"an object of {self.origin(index)}: {_NO_OUTLINE}")
+            if self._settings.masks == "boxes":
+                for place in np.flatnonzero(outlines.missing(numbers)):
+                    x1, y1, x2, y2 = (boxes[index][place] + 0.5).astype(int)
+                    masks[place, y1:y2, x1:x2] = 1
+            return masks
 
         return executor.map(draw, len(indices))
 
@@ -197,11 +268,12 @@ class Annotated(FileSource):
 
     @property
     def on_request(self) -> frozenset[str]:
-        return frozenset({"masks"} if self._outlines and not self._options.masks else ())
+        is_spare = self._outlines and not (self._settings.masks or self._lacks_outlines)
+        return frozenset({"masks"} if is_spare else ())
 
     @property
     def runs_python(self) -> bool:
-        return self._options.masks
+        return bool(self._settings.masks)
 
     def annotation(self, index: int) -> Sample:
         """A sample's boxes, labels and the like, without its image and masks. No file is read."""
@@ -215,9 +287,81 @@ class Annotated(FileSource):
         """Height and width of each image, as its annotation states or else its header."""
         sizes = self._sizes.copy()
         unknown = np.flatnonzero(sizes[:, 0] == 0)
-        sizes[unknown] = measure(self._files, unknown)[0]
+        sizes[unknown] = measure(self._files.paths(unknown), self._files.decoding)
         for index in np.flatnonzero(sizes[:, 0] == 0)[:, None]:
             with self.naming_faults(index):  # says what is wrong with the file
-                images = self._images(index, self._files.paths(index), Executor())
-                sizes[index] = header_sizes(images, Executor())
+                sizes[index] = self._images(index, self._files.paths(index), Executor()).sizes(
+                    Executor()
+                )
         return sizes
+
+
+def relative(paths: Sequence[str]) -> tuple[str, list[str]]:
+    """The folder that holds all of `paths`, and their names in it."""
+    root = listing.commonpath(list({os.path.dirname(path) for path in paths}))
+    skipped = len(os.path.join(root, ""))
+    return root, [path[skipped:] for path in paths]
+
+
+def versions(paths: list[str]) -> list[tuple[int, int] | None]:
+    """The version of each file, or None if it does not exist."""
+    found: list[tuple[int, int] | None] = []
+    listing.look_at(paths)
+    for path in paths:
+        try:
+            found.append(version_of(path))
+        except (FileNotFoundError, NotADirectoryError):
+            found.append(None)
+    return found
+
+
+def measure(paths: list[str], decoding: Decoding) -> Integers:
+    """The sizes of image files, from the cache or their headers, with zeros for bad files."""
+    stamps, files = versions(paths), ImageFiles("", paths, decoding)
+    sizes = np.zeros((len(paths), 2), np.int64)
+
+    def with_sizes_of(rows: Integers) -> dict[str, Array]:
+        executor = Executor(_native.Lane(_native.Pool(_READERS), 0))
+        with progress(len(rows), "Reading image sizes") as advance:
+            for chunk in np.array_split(rows, -(-len(rows) // 1024)):
+                try:
+                    with as_rows(chunk):
+                        sizes[chunk] = files.sizes(executor, chunk, strict=False)
+                except RowFaults as faults:  # of the machine, which must not be cached
+                    row = next(iter(faults.causes))
+                    raise faults.error(row, paths[row], None) from faults.causes[row]
+                advance(len(chunk))
+        return {"sizes": sizes}
+
+    if len(present := np.flatnonzero([stamp is not None for stamp in stamps])):
+        subject = [paths[0], paths[-1], decoding.mode, decoding.exif, decoding.max_pixels]
+        cached = derived("image-sizes-2", subject, [paths, stamps], lambda: with_sizes_of(present))
+        sizes[:] = cached["sizes"]
+        if len(bad := present[sizes[present, 0] == 0]):  # it may have become readable unchanged
+            with_sizes_of(bad)
+    return sizes
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Class names, sorted, with one spelling of those that differ only in case."""
+    return sorted({folded(name): name for name in sorted(names, reverse=True) if name}.values())
+
+
+def unknown_class(file: str, place: str, name: str, classes: Sequence[str]) -> FormatError:
+    return FormatError.of(
+        Fault(file, f"the class {name!r} is not one of {some(classes, 20)}", place, "label"),
+        remedy="name it in `classes`, or pass skip_unknown=True to leave such objects out",
+    )
+
+
+def mirrored_pairs(names: Sequence[str]) -> list[tuple[int, int]] | None:
+    """The keypoints named like left_eye, L_eye or eyeL, each with its twin. None if none is."""
+    places = {name.lower(): place for place, name in enumerate(names)}
+    pairs = []
+    for name, left in places.items():
+        twins = (
+            name[: side.start()] + ("right" if side[0] == "left" else "r") + name[side.end() :]
+            for side in _LEFT.finditer(name)
+        )
+        pairs += [(left, places[twin]) for twin in twins if twin in places][:1]
+    return pairs or None

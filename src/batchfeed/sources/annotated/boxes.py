@@ -9,8 +9,8 @@ import numpy as np
 from batchfeed.core import objects
 from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.types import Flags, Integers
+from batchfeed.sources.classes import UNKNOWN
 
-SKIPPED = -1  # the label of an object whose class was not asked for
 _ROUNDING = 0.05  # pixels that a box may overshoot before it counts as clipped
 
 
@@ -57,7 +57,7 @@ def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
         width, height = inside[:, 2] - inside[:, 0], inside[:, 3] - inside[:, 1]
         valid = np.isfinite(given).all(axis=1) & (width > 0) & (height > 0)
         moved = (np.abs(inside - given) > _ROUNDING).any(axis=1)
-    skipped = labels.values == SKIPPED
+    skipped = labels.values == UNKNOWN
     kept = valid & ~skipped
 
     def places(marks: Flags) -> Integers:

@@ -4,37 +4,35 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core import checks
-from batchfeed.core.columns import Ragged, Strings
-from batchfeed.core.errors import FormatError
+from batchfeed.core.columns import Columns, Ragged
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Integers
-from batchfeed.formats import values
-from batchfeed.formats.matlab import load_variables
-from batchfeed.sources.annotated import naming
-from batchfeed.sources.annotated.base import Annotated, Options
-from batchfeed.sources.annotated.finding import Folder, Stems, files_at, spellings, stem
-from batchfeed.sources.annotated.xml_files import (
-    Selection,
-    XmlFiles,
-    listed_rows,
-    object_columns,
-    warn_of_unannotated,
-)
+from batchfeed.sources.annotated import per_image, values
+from batchfeed.sources.annotated.base import Settings, distinct
+from batchfeed.sources.annotated.per_image import AnnotationFiles, Selection
+from batchfeed.sources.annotated.trees import FilePerImage, flag_columns
+from batchfeed.sources.annotated.voc import XML
 from batchfeed.sources.base import Source
-from batchfeed.sources.look import Look
-from batchfeed.storage import listing
+from batchfeed.sources.classes import labels_of
+from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.matlab import load_variables
+from batchfeed.sources.names import FileIndex, stem
+from batchfeed.sources.splits import find_split, in_order, role_of
+from batchfeed.storage import listing as store
 from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
 
 _BREED_FOLDER = re.compile(r"n\d{8}-(.+)")
 
 
-class StanfordDogs(Annotated):
+class StanfordDogs(FilePerImage):
     """Stanford Dogs. Gives `image`, `label`, `boxes`, `labels`, `difficult`, `object.truncated`
     and `key`. The XML's corners count from 0, and are the box as they are.
 
@@ -42,10 +40,10 @@ class StanfordDogs(Annotated):
         root: The folder with Images and Annotation, each with a folder for each breed, and the
             `*_list.mat` files in it or in `lists`. Or a hand-made one, with `train.txt`,
             `test.txt`, `Images/<id>.jpg` and `Annotations/<id>`.
-        split: "train" or "test"; by default every annotated image.
+        split: "train" or "test". By default "train", or without its list every annotated image.
         breeds: Whether the classes are the breeds, or just "dog". By default the published layout
             has breeds and the hand-made one has not.
-        measure, mode, exif, max_pixels: As for `VOC`.
+        skip_invalid, measure, mode, exif, max_pixels: As for `VOC`.
     """
 
     def __init__(
@@ -54,20 +52,22 @@ class StanfordDogs(Annotated):
         split: str | None = None,
         *,
         breeds: bool | None = None,
+        skip_invalid: bool = False,
         measure: bool = False,
         mode: str = "rgb",
-        exif: bool | None = None,
+        exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
-        options = Options(mode, exif, max_pixels, measure)
-        folder = Folder(listing.absolute(root))
-        files = _annotation_files(folder)
-        images = Stems.under(_part(folder, "Images") or os.path.join(folder.path, "Images"))
-        rows, numbers = _split(folder, split, files)
-        part = Selection(XmlFiles(files), rows, images)
-        paths, missing = part.image_paths()
-        if split is None:
-            warn_of_unannotated(images, paths)
+        settings = Settings(mode, exif, max_pixels, measure, skip_invalid=skip_invalid)
+        folder = Listing.of(store.absolute(root))
+        files, lists = _annotation_files(folder), _lists(folder)
+        images = _part(folder, "Images")
+        name = find_split("train" if split is None else split, list(lists))
+        if name is None and split is not None:
+            raise store.not_found(f"No {split}_list.mat or {split}.txt in", folder.path)
+        rows, numbers = _listed(lists[name], files) if name else (np.arange(len(files.names)), {})
+        index = per_image.files_under(images.path if images else folder.join("Images"))
+        part = Selection(AnnotationFiles(files, XML), rows, index)
 
         kinds = part.column("kinds")
         folders = [os.path.dirname(name) for name in files.names]
@@ -78,78 +78,77 @@ class StanfordDogs(Annotated):
         if not checks.flag("breeds", breeds):
             self.classes, labels = ["dog"], np.zeros_like(kinds.values)
         elif has_folders:
+            if 0 < len(numbers) < len(set(folders)):  # the other lists number the other breeds
+                for other in filter(role_of, lists):
+                    numbers |= _listed(lists[other], files)[1]
             order = sorted(set(folders), key=lambda name: (numbers.get(name, np.inf), name))
             self.classes = [name.partition("-")[2] for name in order]
-            self.labels = naming.labels_of(folders, order)[rows]
+            self.labels = labels_of(folders, order)[rows]
             labels = self.labels[kinds.owners]
         else:
-            self.classes = naming.distinct(part.xml.names)
+            self.classes = distinct(part.parsed.names)
             labels = part.labels(self.classes, skip_unknown=False).values
             self.labels = np.where(kinds.lengths, np.append(labels, -1)[kinds.offsets[:-1]], -1)
 
-        self._origins = Strings(part.origins)
-        super().__init__(files_at(paths, options.decoding), options, part.sizes, np.array(missing))
-        columns = object_columns([part], Ragged(labels, kinds.offsets), first_pixel=0)
-        self._set_objects({"label": self.labels, **columns})
-
-    def origin(self, index: int) -> str:
-        return self._origins.take(np.array([index]))[0]
+        columns: Columns = {"label": self.labels, "labels": Ragged(labels, kinds.offsets)}
+        self._open_parts([part], settings, columns | flag_columns([part]), first_pixel=0)
+        if name is None:
+            self._leave_out_unannotated(part)
 
 
-def _part(root: Folder, *names: str) -> str | None:
+class StanfordDogsFormat(Format):
+    def claim(self, listing: Listing, options: Options) -> float:
+        if not listing.folder("Images") or not (
+            inner := _part(listing, "Annotation", "Annotations")
+        ):
+            return NO
+        is_published = inner.folders and all(map(_BREED_FOLDER.fullmatch, inner.folders))
+        is_listed = listing.file("train.txt", "test.txt") and any("." not in n for n in inner.files)
+        return CERTAIN if is_published or is_listed else NO
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return in_order(filter(role_of, _lists(listing)))
+
+    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
+        return split
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(StanfordDogs, listing.path, split, **options)
+
+
+def _part(root: Listing, *names: str) -> Listing | None:
     """Each archive may have been unpacked into a folder of its own name, as on Kaggle."""
     outer = root.inside(*names)
-    return None if outer is None else outer.folder(*names) or outer.path
+    return outer and (outer.inside(*names) or outer)
 
 
-def _annotation_files(root: Folder) -> Stems:
+def _annotation_files(root: Listing) -> FileIndex:
     folder = _part(root, "Annotation", "Annotations")
-    found = listing.walk(folder, ("",)) if folder else ()
+    found = store.walk(folder.path, ("",)) if folder else ()
     names = [name for name in found if os.path.splitext(name)[1].lower() in ("", ".xml")]
     if folder is None or not names:
-        raise listing.not_found("No Annotation folder with XML files in", root.path)
-    return Stems(folder, names)
+        raise store.not_found("No Annotation folder with XML files in", root.path)
+    return FileIndex(folder.path, names)
 
 
-def _split(root: Folder, split: str | None, files: Stems) -> tuple[Integers, dict[str, int]]:
-    """The rows of a split, and the number that its list gives each breed's folder."""
-    folders = [root, *filter(None, [root.inside("lists")])]
-    names = [] if split is None else spellings(split)
-    if text := root.file(*(f"{name}.txt" for name in names)):
-        return listed_rows(text, files), {}
-    wanted = [f"{name}_list.mat" for name in names]
-    if path := next(filter(None, (folder.file(*wanted) for folder in folders)), None):
-        return _matlab_split(path, files)
-    if split is not None:
-        raise listing.not_found(f"No {split}_list.mat or {split}.txt in", root.path)
-    return np.arange(len(files.names)), {}
+def _lists(root: Listing) -> dict[str, str]:
+    """The path of each split's list."""
+    folders = filter(None, [root.inside("lists"), root])
+    lists = {name[:-9]: one.join(name) for one in folders for name in one.having("_list.mat")}
+    return lists | {stem(name): root.join(name) for name in root.having(".txt")}
 
 
-def _matlab_split(path: str, files: Stems) -> tuple[Integers, dict[str, int]]:
+def _listed(path: str, files: FileIndex) -> tuple[Integers, dict[str, int]]:
+    """The rows that a list names, and the number that it gives each breed's folder."""
+    if not path.lower().endswith(".mat"):
+        return per_image.listed_rows(path, files, "annotation"), {}
     content = load_variables(read_bytes(path), path, squeeze_me=True)
     try:
         names = [values.with_slashes(str(n).strip()) for n in np.ravel(content["file_list"])]
         labels = np.ravel(content["labels"]).astype(np.int64).tolist()
         numbers = dict(zip(map(os.path.dirname, names), labels, strict=True))
     except (KeyError, TypeError, ValueError) as error:
-        raise FormatError(
-            f"{path} is not a MATLAB file with a file_list and as many labels: {error!r}"
-        ) from error
-    rows = [files.row(stem(name)) for name in names]
-    if None in rows:
-        place = rows.index(None)
-        reason = f"{path}, entry {place + 1}: {names[place]!r} has no annotation in the folder"
-        raise listing.not_found(reason, files.root)
-    if not rows:
-        raise FormatError(f"{path} lists no images")
-    return np.array(rows, np.int64), numbers
-
-
-def open_dogs(look: Look, options: dict[str, Any]) -> Source | None:
-    root = Folder(look.path, (look.folders, look.files))
-    if not root.folder("Images") or not (path := _part(root, "Annotation", "Annotations")):
-        return None
-    inner = Folder(path)
-    is_published = bool(inner.folders) and all(map(_BREED_FOLDER.fullmatch, inner.folders))
-    is_hand_made = root.file("train.txt", "test.txt") and any("." not in n for n in inner.files)
-    return StanfordDogs(look.path, **options) if is_published or is_hand_made else None
+        cause = f"it is not a MATLAB file with a file_list and as many labels: {error!r}"
+        raise FormatError.of(Fault(path, cause)) from error
+    ids = [(f"entry {place}", stem(name)) for place, name in enumerate(names, 1)]
+    return per_image.rows_of(path, ids, files, "annotation"), numbers

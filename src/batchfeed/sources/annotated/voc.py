@@ -1,11 +1,12 @@
-"""Pascal VOC, and the data sets that labelling tools write in its format."""
+"""Pascal VOC's XML and folders, which many labelling tools also write."""
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -13,34 +14,41 @@ from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns, Strings, concat
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
-from batchfeed.formats.voc import CLASSES
-from batchfeed.sources.annotated import naming, voc_tree
-from batchfeed.sources.annotated.base import Annotated, Options
-from batchfeed.sources.annotated.boxes import SKIPPED
-from batchfeed.sources.annotated.finding import (
-    Folder,
-    Stems,
-    files_at,
-    heads_beside_images,
-    relative,
-    stem,
-)
-from batchfeed.sources.annotated.voc_tree import IMAGE_FOLDERS, XML_FOLDERS, Split, Tree
-from batchfeed.sources.annotated.xml_files import Selection, object_columns, warn_of_unannotated
-from batchfeed.sources.base import Fields, Source, wants
-from batchfeed.sources.files import class_names
-from batchfeed.sources.look import Look
+from batchfeed.sources.annotated import trees, values
+from batchfeed.sources.annotated.base import Annotated, Settings, relative
+from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, Selection
+from batchfeed.sources.annotated.trees import FilePerImage, Tree
+from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
+from batchfeed.sources.documents import read_xml
+from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.listing import Listing
 from batchfeed.sources.mask_files import MaskFiles
-from batchfeed.storage import listing
+from batchfeed.sources.names import FileIndex, stem
+from batchfeed.sources.splits import in_order
+from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
+if TYPE_CHECKING:
+    from lxml.etree import _Element as Element
+
+Split: TypeAlias = "str | tuple[int | str, str]"
+
+PASCAL_CLASSES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
+    *("diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa"),
+    *("train", "tvmonitor"),
+)
+_PASCAL_ID = re.compile(r"(20(0[7-9]|1[0-2])_)?0\d{5}")
+_FIRST_MASK_OF_2007 = "000032"  # home-made sets in a folder VOC2007 count from 0 or 1
+_YEAR = re.compile(r"VOC\d{4}", re.IGNORECASE)
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationClassAug")
-_NOT_CLASSES = ("background", "_background_", "__background__", "__ignore__")
 
 
-class VOC(Annotated):
+class VOC(FilePerImage):
     """Pascal VOC's layout and XML.
 
     For detection it gives `image`, `boxes`, `labels`, `difficult`, `object.truncated` and `key`.
@@ -52,17 +60,19 @@ class VOC(Annotated):
             XML file beside its image.
         splits: A name such as "val", a (year, name) pair, or a list of these, joined in order. A
             name is a list in ImageSets, or a folder; a folder's name may stand for the year. By
-            default each year's `trainval`, or `train` and `val`, or without lists everything.
+            default each year's `trainval`, or `train` and `val`, or else all but the test images.
         classes: The names, in the order of their labels. By default those of a `classes.txt` or
-            `labelmap.txt`; else Pascal's 20 if no other name occurs; else the names in all splits,
+            `labelmap.txt`; else Pascal's 20 for Pascal's own files; else the names in all splits,
             sorted. For segmentation, label 0 is the background.
         task: "detection" or "segmentation".
+        split: Another name for `splits`, as the other sources spell it.
         skip_unknown: Leave out the objects of other classes, which otherwise are an error.
+        skip_invalid: Leave out invalid boxes however many they are. Otherwise many are an error.
         mask_folder: The folder of the masks. By default SegmentationClass, and then
             SegmentationClassAug for the images that it lacks.
         measure: Take sizes from the images' headers, not from the annotations.
-        mode, exif, max_pixels: As for `ImageFolder`. Leaving `exif` out means False, with a warning
-            for images on their side whose annotations state no size.
+        encoding: That of the lists of ids and of classes, as for `Table`.
+        mode, exif, max_pixels: As for `ImageFolder`.
     """
 
     def __init__(
@@ -72,141 +82,247 @@ class VOC(Annotated):
         classes: Sequence[str] | None = None,
         task: str = "detection",
         *,
+        split: Split | None = None,
         skip_unknown: bool = False,
+        skip_invalid: bool = False,
         mask_folder: str | None = None,
         measure: bool = False,
+        encoding: str | None = None,
         mode: str = "rgb",
-        exif: bool | None = None,
+        exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
-        options = Options(mode, exif, max_pixels, measure)
+        settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
         self.task = checks.choice("task", task, ("detection", "segmentation"))
         if mask_folder is not None and task != "segmentation":
             raise ValueError("mask_folder needs task='segmentation'")
-        names = None if classes is None else class_names(classes)
-        root = listing.absolute(root)
-        chosen = voc_tree.resolve(root, splits)
+        if split is not None and splits is not None:
+            raise ValueError("give `split` or `splits`, not both")
+        names = None if classes is None else checked_classes(classes)
+        devkit = _Devkit(Listing.of(store.absolute(root)), task, mask_folder, encoding)
+        chosen = devkit.choose(split if splits is None else splits)
+        rows = trees.chosen_rows(chosen, "XML file" if task == "detection" else "mask")
         self._mask_files: MaskFiles | None = None
-        if task == "detection":
-            found = [(tree, split) for tree, split in chosen if tree.xml_names.names]
-        else:
-            found = [(tree, split) for tree, split in chosen if _mask_roots(tree, mask_folder)]
-        # A year that the caller did not name may lack this task.
-        if not found or (len(found) < len(chosen) and not isinstance(splits, (str, type(None)))):
-            lacking = next(tree for tree, split in chosen if (tree, split) not in found)
-            what = "XML files" if task == "detection" else f"{mask_folder or _MASK_FOLDERS[0]}"
-            raise listing.not_found(f"No {what} in", lacking.folder.path)
-        if task == "detection":
-            self._open_boxes(found, names, checks.flag("skip_unknown", skip_unknown), options)
-        else:
-            self._open_masks(found, names, mask_folder, options)
-
-    def _open_boxes(
-        self,
-        splits: list[tuple[Tree, str | None]],
-        classes: list[str] | None,
-        skip_unknown: bool,
-        options: Options,
-    ) -> None:
-        parts, paths, missing = [], [], []
-        for tree, split in splits:
-            rows = tree.rows(split, self.task, tree.xml_names, "XML file")
-            parts.append(Selection(tree.xml, rows, tree.images))
-            found, absent = parts[-1].image_paths()
-            paths += found
-            missing += absent
-            if split is None and not tree.lists(None, self.task):
-                warn_of_unannotated(tree.images, found)
-        self.classes = _object_classes([tree for tree, _ in splits]) if classes is None else classes
+        if task == "segmentation":
+            self._open_masks(devkit, chosen, rows, names, settings)
+            return
+        pairs = zip(chosen, rows, strict=True)
+        parts = [Selection(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
+        self.classes = devkit.object_classes(chosen) if names is None else names
         labels = concat([part.labels(self.classes, skip_unknown) for part in parts])
-        self._origins = Strings(path for part in parts for path in part.origins)
-        sizes = np.concatenate([part.sizes for part in parts])
-        super().__init__(files_at(paths, options.decoding), options, sizes, np.array(missing))
-        self._set_objects(object_columns(parts, labels, first_pixel=1))
+        self._open_parts(parts, settings, {"labels": labels, **trees.flag_columns(parts)}, 1)
+        for (tree, name, _), part in zip(chosen, parts, strict=True):
+            if not tree.lists(name):
+                self._leave_out_unannotated(part)
 
     def _open_masks(
         self,
-        splits: list[tuple[Tree, str | None]],
+        devkit: _Devkit,
+        chosen: list[_Chosen],
+        rows: list[Integers],
         classes: list[str] | None,
-        mask_folder: str | None,
-        options: Options,
+        settings: Settings,
     ) -> None:
         masks, paths, missing = [], [], []
-        for tree, split in splits:
-            files = _masks_of(tree, mask_folder)
-            for row in tree.rows(split, self.task, files, "mask").tolist():
+        for (tree, _, files), own in zip(chosen, rows, strict=True):
+            for row in own.tolist():
                 path = tree.images.find(name := files.stems[row])
                 masks.append(files.path(row))
                 paths.append(path or os.path.join(tree.images.root, name + ".jpg"))
                 missing.append(path is None)
-        listed = [name for name in splits[0][0].listed_classes() or () if name != "__ignore__"]
-        if listed and listed[0].lower() not in _NOT_CLASSES:
+        listed = [name for name in chosen[0][0].listed_classes() if name != "__ignore__"]
+        if listed and listed[0].lower() not in trees.NOT_CLASSES:
             listed.insert(0, "background")
-        self.classes = classes or listed or ["background", *CLASSES]
+        self.classes = classes or listed or ["background", *PASCAL_CLASSES]
         self._origins = Strings(masks)
-        self._mask_files = MaskFiles(*relative(masks), options.decoding)
-        super().__init__(files_at(paths, options.decoding), options, missing=np.array(missing))
+        self._mask_files = MaskFiles(*relative(masks), settings.decoding)
+        Annotated.__init__(self, settings.files_at(paths), settings, missing=np.array(missing))
 
-    def origin(self, index: int) -> str:
-        return self._origins.take(np.array([index]))[0]
-
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().read(indices, fields, executor)
         if self._mask_files is not None and wants(fields, "mask"):
             self._mask_files.add_to(columns, indices, executor)
         return columns
 
 
-def _object_classes(trees: list[Tree]) -> list[str]:
-    for tree in trees:
-        if listed := tree.listed_classes():
-            return [name for name in listed if name.lower() not in _NOT_CLASSES]
-    names = {name for tree in trees for name in tree.xml.names}
-    is_pascal = (naming.labels_of(names, CLASSES) != SKIPPED).all()
-    return list(CLASSES) if is_pascal else naming.distinct(names)
+_Chosen: TypeAlias = "tuple[Tree, str | None, FileIndex]"  # a split, and its tree's XML or masks
 
 
-def _mask_roots(tree: Tree, mask_folder: str | None) -> list[str]:
-    names = _MASK_FOLDERS if mask_folder is None else (mask_folder,)
-    return list(filter(None, map(tree.folder.folder, names)))
+class _Devkit:
+    """A root folder: one tree, or one for each year."""
+
+    def __init__(
+        self, root: Listing, task: str, mask_folder: str | None, encoding: str | None
+    ) -> None:
+        self.root, self.task, self.mask_folder, self.encoding = root, task, mask_folder, encoding
+        self._trees: dict[str, Tree] = {}
+        is_tree = root.folder(*trees.ANNOTATION_FOLDERS, *trees.IMAGE_FOLDERS) or root.having(
+            ".xml"
+        )
+        self.trees = [self._tree(one) for one in ([] if is_tree else _years(root)) or [root]]
+
+    def _tree(self, folder: Listing) -> Tree:
+        return self._trees.setdefault(folder.path, Tree(folder, XML, self.encoding, self.task))
+
+    def _year(self, year: int | str) -> Tree:
+        names = (str(year), f"VOC{year}")
+        if folder := (self.root.inside("VOCdevkit") or self.root).inside(*names):
+            return self._tree(folder)
+        if os.path.basename(self.root.path).lower() in map(str.lower, names):
+            return self._tree(self.root)
+        raise store.not_found(f"No folder {names[str(year).isdecimal()]} in", self.root.path)
+
+    def files(self, tree: Tree) -> FileIndex:
+        """A tree's XML files, or each image's mask from the first folder that has one."""
+        if self.task == "detection":
+            return tree.files
+        names: dict[str, str] = {}
+        folders = _MASK_FOLDERS if self.mask_folder is None else (self.mask_folder,)
+        for root in filter(None, map(tree.folder.folder, folders)):
+            taken, folder = set(names.values()), os.path.basename(root)
+            found = (name for name in store.walk(root, EXTENSIONS) if stem(name) not in taken)
+            names |= {os.path.join(folder, name): stem(name) for name in found}
+        return FileIndex(tree.folder.path, names, list(names.values()))
+
+    def choose(self, splits: Any) -> list[_Chosen]:
+        asked = [
+            (tree, name, self.files(tree))
+            for year, name in _pairs(splits)
+            for tree in (self.trees if year is None else [self._year(year)])
+        ]
+        found = [one for one in asked if one[2].names]
+        # A year that the caller did not name may lack this task.
+        if not found or (len(found) < len(asked) and not isinstance(splits, (str, type(None)))):
+            lacking = next(tree for tree, _, files in asked if not files.names)
+            what = "XML files" if self.task == "detection" else self.mask_folder or _MASK_FOLDERS[0]
+            raise store.not_found(f"No {what} in", lacking.folder.path)
+        return found
+
+    def related(self, chosen: list[_Chosen]) -> list[Tree]:
+        """The trees of all years and splits, which share their classes."""
+        found = [*self.trees, *(tree for tree, _, _ in chosen)]
+        return list({one.folder.path: one for tree in found for one in tree.siblings()}.values())
+
+    def object_classes(self, chosen: list[_Chosen]) -> list[str]:
+        related = self.related(chosen)
+        if listed := trees.listed_object_classes(related):
+            return listed
+        if all(_is_pascal(tree, files) for tree, _, files in chosen):
+            return list(PASCAL_CLASSES)
+        return trees.found_classes(related)
 
 
-def _masks_of(tree: Tree, mask_folder: str | None) -> Stems:
-    """Each image's mask, from the first folder that has one."""
-    names: list[str] = []
-    stems: list[str] = []
-    for root in _mask_roots(tree, mask_folder):
-        taken = set(stems)
-        for name in listing.walk(root, EXTENSIONS):
-            if stem(name) not in taken:
-                names.append(os.path.join(os.path.basename(root), name))
-                stems.append(stem(name))
-    if not names:
-        raise listing.not_found("No masks in", _mask_roots(tree, mask_folder)[0])
-    return Stems(tree.folder.path, names, stems)
+def _is_pascal(tree: Tree, files: FileIndex) -> bool:
+    """Whether files are Pascal's own. Home-made sets borrow its folders' and classes' names."""
+    if not all(map(_PASCAL_ID.fullmatch, files.stems)):
+        return False
+    is_in_year = bool(_YEAR.fullmatch(os.path.basename(tree.folder.path)))
+    if tree.task == "segmentation":
+        first = min(files.stems)
+        return "_" in first or (is_in_year and first >= _FIRST_MASK_OF_2007)
+    databases = set(values.unpack(tree.parsed.arrays["databases"])) - {""}
+    is_cited = any(map(_YEAR.search, databases)) if databases else is_in_year
+    return is_cited and UNKNOWN not in labels_of(tree.parsed.names, PASCAL_CLASSES)
 
 
-def _has_xml(folder: Folder) -> bool:
-    if any(inner.leads_to(".xml") for inner in filter(None, map(folder.inside, XML_FOLDERS))):
-        return True
-    folder = folder.inside(*IMAGE_FOLDERS) or folder
-    return any(map(_has_xml_beside_images, [folder, *map(Folder, folder.splits())]))
+def _years(root: Listing) -> list[Listing]:
+    """The folders VOC2007, VOC2012 and so on, in `root` or its VOCdevkit."""
+    root = root.inside("VOCdevkit") or root
+    return [root.child(name) for name in root.folders if _YEAR.fullmatch(name)]
 
 
-def _has_xml_beside_images(folder: Folder) -> bool:
-    heads = heads_beside_images(folder, ".xml")
-    return any(re.search(rb"<annotation[\s>]", head, re.IGNORECASE) for head in heads)
+def _pairs(splits: Any) -> list[tuple[int | str | None, str | None]]:
+    """The argument `splits`, as years and names."""
+    if splits is None or isinstance(splits, str):
+        return [(None, splits)]
+    if isinstance(splits, Sequence) and splits:
+        first = splits[0]
+        is_year = isinstance(first, str) and (first.isdecimal() or _YEAR.fullmatch(first))
+        if len(splits) == 2 and (isinstance(first, numbers.Integral) or is_year):
+            splits = [splits]
+        pairs = [(None, one) if isinstance(one, str) else one for one in splits]
+        if all(isinstance(p, Sequence) and len(p) == 2 and isinstance(p[1], str) for p in pairs):
+            return pairs
+    raise TypeError(
+        f"splits must be a name, a (year, name) pair or a list of those, not {splits!r}"
+    )
 
 
-def open_voc(look: Look, options: dict[str, Any]) -> Source | None:
-    if not look.is_folder:
-        return None
-    root = Folder(look.path, (look.folders, look.files))
-    trees = [root, *map(Folder, voc_tree.years_in(root))]
-    if "split" in options and "splits" not in options:  # as the other sources spell it
-        options = {"splits" if name == "split" else name: value for name, value in options.items()}
-    if any(map(_has_xml, trees)) or any(_has_xml(Folder(path)) for path in root.splits()):
-        return VOC(look.path, **options)
-    if any(tree.folder(*_MASK_FOLDERS) and tree.folder("JPEGImages") for tree in trees):
-        return VOC(look.path, **{"task": "segmentation", **options})
-    return None
+class VOCFormat(Format):
+    def claim(self, listing: Listing, options: Options) -> float:
+        return LIKELY if self._task(listing) else NO
+
+    def _task(self, listing: Listing) -> str | None:
+        folders = [listing, *_years(listing)] if listing.is_folder else []
+        if any(trees.holds(folder, XML) for folder in folders):
+            return "detection"
+        has_masks = any(one.folder(*_MASK_FOLDERS) and one.folder("JPEGImages") for one in folders)
+        return "segmentation" if has_masks else None
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        if "splits" in options:
+            return ()
+        task = options.get("task") or self._task(listing) or "detection"
+        devkit = _Devkit(listing, task, options.get("mask_folder"), None)
+        return in_order({name for one in devkit.trees for name in one.splits(devkit.files(one))})
+
+    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
+        """Any list will do, such as a class's."""
+        return split
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(VOC, listing.path, **{"task": self._task(listing), "split": split, **options})
+
+
+def _children(element: Element | None) -> dict[str, Element]:
+    """The first child with each tag, whatever its case and namespace."""
+    return {} if element is None else {_tag(child): child for child in reversed(element)}
+
+
+def _tag(element: Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _text(children: dict[str, Element], tag: str) -> str:
+    return (children[tag].text or "").strip() if tag in children else ""
+
+
+def read_annotation(path: str) -> Annotation:
+    """The objects of one image. The `<part>`s of an object are not objects."""
+    element = root = read_xml(path)
+    top, objects = _children(root), []
+    try:
+        if _tag(root) != "annotation":
+            raise FormatError(f"the outermost element is <{_tag(root)}>, not VOC's <annotation>")
+        sides = _children(element := top.get("size", root))
+        size = values.stated_size(_text(sides, "height"), _text(sides, "width"))
+        for element in root:
+            if _tag(element) == "object":
+                objects.append(_object(element))
+            elif "object" in _children(element):
+                raise FormatError(f"<object> must lie in <annotation>, not in <{_tag(element)}>")
+    except FormatError as cause:
+        raise FormatError.of(Fault(path, str(cause), f"line {element.sourceline}")) from None
+    database = _text(_children(top.get("source")), "database")
+    return Annotation(_text(top, "filename"), size, objects, database)
+
+
+def _object(element: Element) -> LabelledObject:
+    children = _children(element)
+    if not (name := values.class_name(_text(children, "name"))):
+        raise FormatError("the object has no <name>")
+    if (count := list(map(_tag, element)).count("bndbox")) != 1:
+        raise FormatError(f"the object {name!r} must have one <bndbox>, not {count}")
+    box = _children(children["bndbox"])
+    corners: Sequence[float] = [
+        values.number(f"<{tag}>", _text(box, tag)) for tag in ("xmin", "ymin", "xmax", "ymax")
+    ]
+    for attribute in map(_children, children.get("attributes", ())):
+        if _text(attribute, "name") == "rotation":
+            corners = values.turned(corners, values.number("rotation", _text(attribute, "value")))
+    difficult, truncated = (values.flag(_text(children, tag)) for tag in ("difficult", "truncated"))
+    return LabelledObject(name, corners, cast(int, element.sourceline), difficult, truncated)
+
+
+_MARK = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
+XML = FileType(".xml", _MARK, read_annotation, "line {}", "voc-2")

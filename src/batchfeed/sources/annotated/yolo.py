@@ -2,31 +2,45 @@
 
 from __future__ import annotations
 
+import os
 import re
+from array import array
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core.columns import Columns, Ragged, Strings, offsets_of
-from batchfeed.core.errors import FormatError
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
+from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
-from batchfeed.formats.outlines import Outlines, snapped
-from batchfeed.formats.yolo import read_labels
-from batchfeed.sources.annotated.base import Annotated, Options
-from batchfeed.sources.annotated.finding import Folder, files_at, heads_beside_images
-from batchfeed.sources.annotated.measuring import versions
-from batchfeed.sources.annotated.yolo_layout import YAML, Layout, config_in, label_files
-from batchfeed.sources.base import Fields, Source
-from batchfeed.sources.files import class_names
-from batchfeed.sources.look import Look
-from batchfeed.storage import listing
+from batchfeed.sources.annotated import values
+from batchfeed.sources.annotated.base import Annotated, Settings, versions
+from batchfeed.sources.annotated.outlines import Outlines, snapped
+from batchfeed.sources.annotated.trees import heads_beside_images
+from batchfeed.sources.annotated.yolo_layout import (
+    CLASS_FILES,
+    MAX_CLASSES,
+    YAML,
+    Layout,
+    configs_in,
+    label_files,
+)
+from batchfeed.sources.base import FieldNames, Source
+from batchfeed.sources.classes import across_splits, checked_classes, labels_of
+from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.splits import role_of, sibling_splits
+from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
 
-_LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+\d.,eE]+){4}")
+_LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+\d.,eE]+){4,}\s*$", re.MULTILINE)
+_NAMES_SPLIT = re.compile(rb"^(train|val)\s*:", re.MULTILINE)
+_NOT_LABELS = re.compile(r"classes|readme.*|licen[cs]e.*", re.IGNORECASE)
+_REACH = 2  # coordinates are fractions of the image, and may overshoot a little
 
 
 class YOLO(Annotated):
@@ -37,14 +51,14 @@ class YOLO(Annotated):
     Args:
         root: The data set's folder, or its YAML file.
         split: An entry of the YAML file, a folder (`images/<split>` or `<split>/images`), or a list
-            `<split>.txt`. By default "train", or everything if there are no splits.
+            `<split>.txt`. By default "train", or the only split, or everything if there is none.
         classes: The name of each label. By default those of the YAML file, `classes.txt` or
-            `obj.names`; else the numbers up to the split's highest.
+            `obj.names`; else the numbers up to the highest in any split.
         masks: As for `COCO`.
-        mode, exif, max_pixels: As for `VOC`. Ultralytics turns images upright, as `exif=True` does.
+        skip_invalid, encoding, mode, exif, max_pixels: As for `VOC`.
 
     Attributes:
-        keypoint_pairs: The keypoints that `flip_idx` exchanges, for a flip.
+        keypoint_pairs: The keypoints that a mirror exchanges, or None if `flip_idx` does not say.
     """
 
     def __init__(
@@ -53,50 +67,118 @@ class YOLO(Annotated):
         split: str | None = None,
         *,
         classes: Sequence[str] | None = None,
-        masks: bool = False,
+        skip_invalid: bool = False,
+        masks: bool | str = False,
+        encoding: str | None = None,
         mode: str = "rgb",
-        exif: bool | None = None,
+        exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
     ) -> None:
-        options = Options(mode, exif, max_pixels, masks=masks)
-        layout = Layout(listing.absolute(root))
-        paths, whole_folders = layout.images(split)
-        labels, shape = label_files(paths, whole_folders), layout.config.keypoint_shape
-        version = [labels, shape, versions(list(filter(None, labels)))]
-        arrays = derived(
-            "yolo-1", [paths[0], paths[-1]], version, lambda: read_labels(labels, shape)
-        )
-        self._origins = Strings(path or "" for path in labels)
-        self._name_classes(layout.classes() if classes is None else class_names(classes), arrays)
+        settings = Settings(mode, exif, max_pixels, skip_invalid=skip_invalid, masks=masks)
+        layout = Layout(store.absolute(root), encoding)
+        own = _Split(layout, split)
+        spare = own.spare_labels()
+        self._origins = Strings(path or "" for path in own.label_files)
         self.keypoint_pairs = layout.config.keypoint_pairs
-        sizes = np.zeros((len(paths), 2), np.int64)
-        super().__init__(files_at(paths, options.decoding), options, sizes)
-        self._set_objects(*_in_pixels(arrays, self._sizes))
-
-    def _name_classes(self, names: list[str] | None, arrays: Mapping[str, Array]) -> None:
+        arrays = own.parsed()
         labels = Ragged(arrays["labels"], arrays["offsets"])
-        count = labels.values.max(initial=-1) + 1
-        self.classes = list(map(str, range(count))) if names is None else names
-        if count > len(self.classes):
-            first = (labels.values >= len(self.classes)).argmax()
-            raise FormatError(
-                f"{self.origin(labels.owners[first])}, line {arrays['lines'][first]}: the class "
-                f"{labels.values[first]} is unknown: there are {len(self.classes)} class names, "
-                "numbered from 0"
+        names = layout.classes() if classes is None else checked_classes(classes)
+        listed = own.class_names() if names is None else names
+        if listed is not None and (labels.values >= len(listed)).any():
+            rows = np.flatnonzero(labels.values >= len(listed))
+            cause = (
+                f"the class {{}} is unknown: there are {len(listed)} class names, numbered from 0"
             )
+            found = zip(
+                labels.owners[rows], labels.values[rows], arrays["lines"][rows], strict=True
+            )
+            raise FormatError.of(
+                *(Fault(self.origin(i), cause.format(k), f"line {n}", "label") for i, k, n in found)
+            )
+        self.classes = own.classes_of_set() if names is None else names
+        if listed is not None and self.classes[: len(listed)] != listed:
+            labels = Ragged(labels_of(listed, self.classes)[labels.values], labels.offsets)
+        sizes = np.zeros((len(own.images), 2), np.int64)
+        super().__init__(settings.files_at(own.images), settings, sizes)
+        self._set_objects(*_in_pixels(arrays, labels, self._sizes))
+        self._leave_out(spare, "image")
 
-    def origin(self, index: int) -> str:
-        return self._origins.take(np.array([index]))[0] or "a sample without a label file"
+    def _where(self, index: int) -> tuple[str, str]:
+        return super()._where(index)[0] or "a sample without a label file", ""
 
-    def annotations(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().annotations(indices, fields, executor)
         if columns:
             self._require_sizes(indices, "objects")
         return columns
 
 
-def _in_pixels(arrays: Mapping[str, Array], sizes: Integers) -> tuple[Columns, Outlines | None]:
-    labels = Ragged(arrays["labels"], arrays["offsets"])
+class _Split:
+    """The images of one split, and their label files."""
+
+    def __init__(self, layout: Layout, name: str | None) -> None:
+        self.layout = layout
+        self.is_test = role_of(name or os.path.basename(layout.root.path)) == "test"
+        self.images, self.whole_folders = layout.images(name)
+        self.label_files, self.folders = label_files(self.images)
+
+    def parsed(self) -> dict[str, Array]:
+        paths, shape = self.label_files, self.layout.config.keypoint_shape
+        version = [paths, shape, versions(list(filter(None, paths)))]
+        subject = [self.images[0], self.images[-1]]
+        return derived("yolo-2", subject, version, lambda: read_labels(paths, shape))
+
+    def spare_labels(self) -> list[str]:
+        """The label files without an image. Images that have lost theirs must not pass as empty."""
+        used = set(self.label_files) - {None}
+        spare = [
+            files.path(row)
+            for files in (self.folders if self.whole_folders else ())
+            for row, name in enumerate(files.stems)
+            if files.path(row) not in used and not role_of(name) and not _NOT_LABELS.fullmatch(name)
+        ]
+        bare = len(self.images) - len(used)
+        if len(used) < min(bare, len(spare)) or not (used or self.is_test):
+            image = self.images[self.label_files.index(None)]
+            cause = f"{bare} of {len(self.images)} images have no label file, such as {image}"
+            cause += f", and {len(spare)} label files no image, such as {spare[0]}" if spare else ""
+            remedy = (
+                "name each label file like its image, and put it beside that or under `labels`; "
+                "to read the images alone, use bf.sources.Images"
+            )
+            raise FormatError.of(
+                Fault(self.folders[0].root, cause, kind="unmatched"), remedy=remedy
+            )
+        return spare
+
+    def class_names(self) -> list[str] | None:
+        """The names that lie with this split's labels, as labelImg and Roboflow leave them."""
+        for folder in (Listing.of(self.folders[0].root), self.layout.root):
+            if path := folder.file(*CLASS_FILES):
+                return values.read_class_names(path, self.layout.encoding)
+        return None
+
+    def classes_of_set(self) -> list[str]:
+        """The classes of all splits together, for a set that has no list of its own."""
+        layout, splits = self.layout, []
+        places: list[tuple[str, str | None]] = [
+            (layout.root.path, name) for name in layout.splits()
+        ]
+        for path, name in places or [(path, None) for path in sibling_splits(layout.root.path)]:
+            with suppress(FormatError, OSError):  # a faulty split fails when it is opened itself
+                splits.append(_Split(layout if places else Layout(path, layout.encoding), name))
+        if (own := self.class_names()) is not None:
+            return across_splits(own, [split.class_names() or [] for split in splits])
+        highest = -1
+        for split in [self, *(other for other in splits if other.images != self.images)]:
+            with suppress(FormatError):
+                highest = split.parsed()["labels"].max(initial=highest)
+        return list(map(str, range(highest + 1)))
+
+
+def _in_pixels(
+    arrays: Mapping[str, Array], labels: Ragged, sizes: Integers
+) -> tuple[Columns, Outlines | None]:
     scales = np.maximum(sizes, 1)[labels.owners, ::-1]
     columns: Columns = {
         "boxes": Ragged(arrays["boxes"] * np.tile(scales, 2), labels.offsets),
@@ -117,21 +199,130 @@ def _in_pixels(arrays: Mapping[str, Array], sizes: Integers) -> tuple[Columns, O
     return columns, Outlines(outlines)
 
 
-def _has_labels(folder: Folder) -> bool:
-    if folder.folder("images") and (labels := folder.inside("labels")):
-        return labels.leads_to(".txt")
-    # Text beside an image may as well be a caption.
-    return any(map(_LABEL_LINE.match, heads_beside_images(folder, ".txt")))
+class YOLOFormat(Format):
+    def claim(self, listing: Listing, options: Options) -> float:
+        if not listing.is_folder:
+            return LIKELY if len(listing.files) == 1 and listing.having(*YAML) else NO
+        heads = (listing.head(os.path.basename(path), 1 << 20) for path in configs_in(listing))
+        if any(map(_NAMES_SPLIT.search, heads)) and (listing.folders or listing.having(".txt")):
+            return LIKELY
+        if listing.file("train.txt") and (listing.file("obj.names") or configs_in(listing)):
+            return LIKELY
+        inner = [name for name in listing.folders if role_of(name) or name.startswith("obj")]
+        return max(map(_sureness, [listing, *map(listing.child, inner[:8])]))
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return Layout(_path_of(listing)).splits()
+
+    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
+        """Any entry of the YAML file will do."""
+        return split
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(YOLO, _path_of(listing), split, **options)
 
 
-def open_yolo(look: Look, options: dict[str, Any]) -> Source | None:
-    if not look.is_folder:
-        is_yaml = len(look.files) == 1 and listing.has_extension(look.files[0], YAML)
-        return YOLO(look.files[0], **options) if is_yaml else None
-    root = Folder(look.path, (look.folders, look.files))
-    is_yolo = (
-        _has_labels(root)
-        or any(_has_labels(Folder(path)) for path in root.splits())
-        or (root.file("train.txt") and (root.file("obj.names") or config_in(root)))
+def _path_of(listing: Listing) -> str:
+    return listing.path if listing.is_folder else listing.files[0]
+
+
+def _sureness(folder: Listing) -> float:
+    """Text beside an image may as well be a caption, and `labels` may be in another format."""
+    images = folder.inside("images")
+    for one in filter(None, [folder, images]):
+        if any(map(_LABEL_LINE.match, heads_beside_images(one, ".txt"))):
+            return LIKELY
+    labels = images and folder.inside("labels")
+    folders = labels.survey(each=3, most=4) if labels else ()
+    heads = [one.head(name, 1024) for one in folders for name in one.having(".txt")[:4]]
+    return LIKELY if any(map(_LABEL_LINE.match, heads)) else LIKELY / 2 if heads else NO
+
+
+def read_labels(
+    paths: Sequence[str | None], keypoint_shape: tuple[int, int] | None
+) -> dict[str, Array]:
+    """Label files as flat arrays, in fractions of the image. None stands for no objects.
+
+    For each object, cut by `offsets`: `labels`, `lines`, `boxes` (corners), and `keypoints` if
+    they have a shape. `vertices` (V, 2) are dealt to the objects by `vertex_counts`.
+    """
+    counts, labels, lines, vertex_counts = (array("q") for _ in range(4))
+    boxes, extras, faults = array("d"), array("d"), []
+    with progress(len(paths), "Reading labels") as advance:
+        for path in paths:
+            rows = values.text_lines(path) if path else []
+            for line, text in rows:
+                try:
+                    label, box, extra = _object(text, keypoint_shape)
+                except FormatError as cause:
+                    faults.append(Fault(path or "", str(cause), f"line {line}"))
+                    break
+                labels.append(label)
+                lines.append(line)
+                boxes.extend(box)
+                extras.extend(extra)
+                vertex_counts.append(len(extra) // 2)
+            counts.append(len(rows))
+            advance(1)
+    if faults:
+        raise FormatError.of(*faults)
+    arrays = {
+        "offsets": offsets_of(counts),
+        "labels": np.array(labels, np.int64),
+        "lines": np.array(lines, np.int64),
+        "boxes": np.array(boxes).reshape(-1, 4),
+    }
+    if keypoint_shape is not None:
+        points = np.array(extras).reshape(-1, *keypoint_shape)
+        if keypoint_shape[1] == 2:  # a negative coordinate marks a keypoint that is not labelled
+            points = np.dstack([points, 2.0 * (points >= 0).all(axis=2)])
+        arrays["keypoints"] = points
+    elif extras:
+        arrays["vertices"] = np.array(extras).reshape(-1, 2)
+        arrays["vertex_counts"] = np.array(vertex_counts, np.int64)
+    return arrays
+
+
+def _object(
+    text: str, keypoint_shape: tuple[int, int] | None
+) -> tuple[int, tuple[float, ...], list[float]]:
+    """A line's label, its box, and its keypoints or polygon."""
+    first, *words = text.split()
+    try:
+        numbers = list(map(float, words))
+    except ValueError:  # with spaces between the numbers, a comma can only be a decimal one
+        numbers = [values.number("a coordinate", w.rstrip(",").replace(",", ".")) for w in words]
+    wanted = 4 + (keypoint_shape[0] * keypoint_shape[1] if keypoint_shape else 0)
+    is_polygon = len(numbers) != wanted and _is_polygon(numbers, wanted)
+    label = values.whole("the class", first.rstrip(","), MAX_CLASSES)
+    if label < 0:
+        raise FormatError(f"the class must be 0 or more, not {label}")
+    for number in numbers if is_polygon else numbers[:4]:
+        if not abs(number) <= _REACH:
+            raise FormatError(f"coordinates must be fractions of the image's size, not {number:g}")
+    if is_polygon:
+        xs, ys = numbers[::2], numbers[1::2]
+        return label, (min(xs), min(ys), max(xs), max(ys)), numbers
+    x, y, width, height = numbers[:4]
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    # A detector adds its confidence, and a tracker an id. Some tools put that first.
+    if len(numbers) == 5 and not (min(box) > -0.02 and max(box) < 1.02):
+        raise FormatError(
+            "a sixth value is taken for a confidence at the end of the line, but then the box "
+            "does not fit in its image; move the confidences to the end, or remove them"
+        )
+    return label, box, numbers[4:wanted]
+
+
+def _is_polygon(numbers: list[float], wanted: int) -> bool:
+    """Whether a line that does not have `wanted` numbers is a polygon, or a box and one more."""
+    count, flags = len(numbers), numbers[6::3]
+    has_keypoints = count % 3 == 1 and 2 in flags and set(flags) <= {0, 1, 2}
+    if wanted == 4 and not has_keypoints and count >= 5 and (count == 5 or count % 2 == 0):
+        return count > 5
+    rest = "or a polygon" if wanted == 4 else f"and {wanted - 4} numbers of keypoints"
+    hint = "; keypoints need a kpt_shape in data.yaml" * (count > 6 and wanted == 4)
+    raise FormatError(
+        f"expected a class, then centre x, centre y, width and height {rest}, with spaces "
+        f"between them, but found {1 + count} values{hint}"
     )
-    return YOLO(look.path, **options) if is_yolo else None

@@ -4,69 +4,145 @@ from __future__ import annotations
 
 import os
 import re
+import reprlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.core.errors import FormatError, warn
-from batchfeed.formats import values, voc
-from batchfeed.formats.yolo import Config, read_config
-from batchfeed.sources.annotated.finding import SPLITS, Folder, Stems, spellings, stem
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.sources.annotated import values
+from batchfeed.sources.annotated.base import mirrored_pairs
+from batchfeed.sources.documents import read_yaml
+from batchfeed.sources.format import SplitNeeded
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import FileIndex, stem
+from batchfeed.sources.splits import find_split, in_order, role_of, spellings, word_in
 from batchfeed.storage import listing
-from batchfeed.storage.files import read_text
 
 YAML = (".yaml", ".yml")
-_CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-_HAS_CLASSES = re.compile(r"""^["']?(names|nc)["']?\s*:""", re.MULTILINE | re.IGNORECASE)
+CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+MAX_CLASSES = 1 << 20
+_HAS_CLASSES = re.compile(rb"""^[\x80-\xff]*["']?(names|nc)["']?\s*:""", re.MULTILINE | re.I)
+_NOTHING = ("", "~", "null", "None")
 
 
-def config_in(folder: Folder) -> str | None:
-    """`data.yaml`, or the only other YAML file that names classes."""
-    names = sorted(folder.having(*YAML)[:32], key=lambda name: stem(name).lower() != "data")
-    paths = [os.path.join(folder.path, name) for name in names]
-    found = [path for path in paths if _HAS_CLASSES.search(read_text(path))]
-    if len(found) > 1 and stem(os.path.basename(found[0])).lower() != "data":
-        raise FormatError(f"{folder.path} has several configurations; open one of {found}")
-    return found[0] if found else None
+@dataclass
+class Config:
+    """What `data.yaml` says. `paths` holds its other entries, among them the splits."""
+
+    file: str = ""
+    classes: list[str] | None = None
+    keypoint_shape: tuple[int, int] | None = None
+    keypoint_pairs: list[tuple[int, int]] | None = field(default_factory=list)
+    paths: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: str) -> Config:
+        content = read_yaml(path)
+        try:
+            if not isinstance(content, dict):
+                raise FormatError("expected entries such as 'train' and 'names'")
+            return cls._of(path, {k.lower(): v for k, v in content.items() if v not in _NOTHING})
+        except FormatError as cause:
+            raise FormatError.of(Fault(path, str(cause))) from None
+
+    @classmethod
+    def _of(cls, path: str, content: dict[str, Any]) -> Config:
+        config = cls(path, _classes(content.pop("names", None), content.pop("nc", None)))
+        if "kpt_shape" in content:
+            count, depth = _wholes("kpt_shape", content.pop("kpt_shape"), 2)
+            if count < 1 or depth not in (2, 3):
+                raise FormatError(f"kpt_shape must be [keypoints, 2 or 3], not {[count, depth]}")
+            config.keypoint_shape, config.keypoint_pairs = (count, depth), None
+            if "flip_idx" in content:
+                mirrored = _wholes("flip_idx", content.pop("flip_idx"), count)
+                config.keypoint_pairs = [(i, j) for i, j in enumerate(mirrored) if i < j]
+            elif isinstance(named := content.get("kpt_names"), dict) and len(named) == 1:
+                (names,) = named.values()
+                config.keypoint_pairs = mirrored_pairs([n for n in names if isinstance(n, str)])
+        content.pop("download", None)
+        for key, value in content.items():
+            paths = value if isinstance(value, list) else [value]
+            if paths and all(isinstance(one, str) for one in paths):
+                config.paths[key] = [values.with_slashes(one) for one in paths]
+        return config
+
+
+def _wholes(name: str, items: Any, count: int) -> list[int]:
+    return [values.whole(name, item, 1 << 16) for item in values.numbers(name, items, count)]
+
+
+def _classes(names: Any, stated: Any) -> list[str] | None:
+    count = None if stated is None else values.whole("nc", stated, MAX_CLASSES)
+    if names is None:
+        return None if count is None else list(map(str, range(count)))
+    if isinstance(names, dict):
+        numbered = {values.whole("a key of names", key): name for key, name in names.items()}
+        if sorted(numbered) != list(range(len(names))):
+            found = reprlib.repr(sorted(numbered))
+            raise FormatError(f"names must be numbered from 0 without gaps, not {found}")
+        names = [numbered[label] for label in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise FormatError(f"names must be a list of class names, not {reprlib.repr(names):.80}")
+    if count not in (None, len(names)):
+        raise FormatError(f"nc is {count}, but there are {len(names)} names")
+    return [values.class_name(name) for name in names]
+
+
+def configs_in(folder: Listing) -> list[str]:
+    """The YAML files that name classes; only `data.yaml` if that is among them."""
+    names = folder.having(*YAML)[:32]
+    found = [name for name in names if _HAS_CLASSES.search(folder.head(name, 1 << 20))]
+    return [*map(folder.join, [name for name in found if stem(name).lower() == "data"] or found)]
 
 
 class Layout:
-    """A data set, given as its folder or its YAML file."""
+    """A data set, given as its YAML file, its folder, or the folder of one of its splits."""
 
-    def __init__(self, root: str) -> None:
-        is_folder = not listing.has_extension(root, YAML) or listing.isdir(root)
-        self.root = Folder(root if is_folder else os.path.dirname(root))
-        self.config_path = config_in(self.root) if is_folder else root
-        self.config = read_config(self.config_path) if self.config_path else Config()
-        if self.config_path is None and os.path.basename(root).lower() in SPLITS:
-            # One split of a larger set, whose classes hold for it.
-            self.config_path = config_in(Folder(os.path.dirname(root)))
-            self.config = read_config(self.config_path) if self.config_path else Config()
+    def __init__(self, path: str, encoding: str | None = None) -> None:
+        is_folder = not listing.has_extension(path, YAML) or listing.isdir(path)
+        self.encoding = encoding
+        self.root = Listing.of(path if is_folder else os.path.dirname(path))
+        self.top = self.root  # the folder of the whole set
+        configs = configs_in(self.root) if is_folder else [path]
+        if not configs and (above := _above_split(path)):
+            configs = configs_in(top := Listing.of(above))
+            self.top = top
+        if len(configs) > 1:
+            raise SplitNeeded(f"{self.top.path} has several configurations; open one of {configs}")
+        self.config = Config.read(configs[0]) if configs else Config()
+        if self.top is not self.root:
             self.config.paths.clear()
 
     def classes(self) -> list[str] | None:
+        """The names that hold for the whole set."""
         if self.config.classes is not None:
             return self.config.classes
-        folders = filter(None, [self.root, self.root.inside("labels")])
-        path = next(filter(None, (folder.file(*_CLASS_FILES) for folder in folders)), None)
-        return None if path is None else voc.read_class_names(path)
+        for folder in filter(None, [self.top, self.top.inside("labels")]):
+            if path := folder.file(*CLASS_FILES):
+                return values.read_class_names(path, self.encoding)
+        return None
+
+    def splits(self) -> list[str]:
+        folders = [*self.root.folders, *(self.root.inside("images") or self.root).folders]
+        names = [*self.config.paths, *folders, *map(stem, self.root.having(".txt"))]
+        roles = {role_of(name): name for name in reversed(names)}
+        return in_order(name for role, name in roles.items() if role)
 
     def images(self, split: str | None) -> tuple[list[str], bool]:
         """The images of a split, and whether they are all that their folders hold."""
-        entries = self._entries("train" if split is None else split)
-        if not entries and split is None and not self._known_splits():
-            entries = [self.root.folder("images") or self.root.path]
+        splits = self.splits()
+        name = split or (splits[0] if len(splits) == 1 else "train")
+        entries = self._entries(name)
+        if not entries and split is None and not splits:
+            entries = [self.root.folder("images", "obj_train_data", "obj") or self.root.path]
         if not entries:
-            known = ", ".join(self._known_splits()) or "none"
-            reason = f"No split {split or 'train'!r} (it has {known}) in"
-            raise listing.not_found(reason, self.config_path or self.root.path)
+            reason = f"No split {name!r} (it has {', '.join(splits) or 'none'}) in"
+            raise listing.not_found(reason, self.config.file or self.root.path)
         if not (paths := [path for entry in entries for path in self._images_at(entry)]):
             raise listing.not_found("No images in", entries[0])
         return paths, all(map(listing.isdir, entries))
-
-    def _known_splits(self) -> list[str]:
-        folders = [*self.root.splits(), *(self.root.inside("images") or self.root).splits()]
-        names = {*self.config.paths, *map(os.path.basename, folders)}
-        return sorted(name for name in names if name.lower() in SPLITS)
 
     def _entries(self, split: str) -> list[str]:
         """The folders and the lists of images that make up a split."""
@@ -74,21 +150,30 @@ class Layout:
         for name in names:
             if name != "path" and name in self.config.paths:
                 return [self._resolve(name, entry) for entry in self.config.paths[name]]
-        images = self.root.inside("images")
-        if found := images and images.folder(*names):
-            return [found]
-        if inner := self.root.inside(*names):
-            return [inner.folder("images") or inner.path]
+        for folder in filter(None, [self.root.inside("images"), self.root]):
+            if found := find_split(split, folder.folders):
+                if folder is not self.root:
+                    return [folder.join(found)]
+                if role_of(found) or found.lower() == split.lower():
+                    return [folder.child(found).folder("images") or folder.join(found)]
         return list(filter(None, [self.root.file(*(f"{name}.txt" for name in names))]))
 
     def _resolve(self, split: str, entry: str) -> str:
         """`path` often names a folder on another machine, so the YAML file's own comes second."""
-        here = self.root.path
         stated = [os.path.expanduser(path) for path in self.config.paths.get("path", [])[:1]]
-        bases = [*(os.path.join(here, path) for path in stated), here]
-        if found := _first_existing(bases, entry):
-            return found
-        raise listing.not_found(f"{self.config_path}, {split!r}: no such folder or list", entry)
+        bases = [*map(self.root.join, stated), self.root.path]
+        found = _first_existing(bases, entry)
+        if found not in (None, *(listing.normpath(os.path.join(base, entry)) for base in bases)):
+            # A shortened path must not turn out to be the images of another split.
+            entries = (
+                one for name, ones in self.config.paths.items() if role_of(name) for one in ones
+            )
+            others = set(map(listing.normpath, entries)) - {listing.normpath(entry)}
+            if found in (_first_existing(bases, other) for other in others):
+                found = None
+        if found is None:
+            raise listing.not_found(f"{self.config.file}, {split!r}: no such folder or list", entry)
+        return found
 
     def _images_at(self, entry: str) -> Iterator[str]:
         if listing.isdir(entry):
@@ -96,15 +181,25 @@ class Layout:
             return
         bases = [os.path.dirname(entry), self.root.path]
         folders: dict[str, str] = {}
-        for line, text in values.text_lines(entry):
+        for line, text in values.text_lines(entry, self.encoding):
             if not listing.has_extension(text, EXTENSIONS):
-                raise FormatError(f"{entry}, line {line}: {text!r} is not the path of an image")
+                cause = f"{text!r} is not the path of an image"
+                raise FormatError.of(Fault(entry, cause, f"line {line}"))
             folder, name = os.path.split(values.with_slashes(text))
             if folder not in folders:
                 if (found := _first_existing(bases, folder)) is None:
                     raise listing.not_found(f"{entry}, line {line}: no such folder", folder)
                 folders[folder] = found
             yield os.path.join(folders[folder], name)
+
+
+def _above_split(path: str) -> str | None:
+    """The folder of the set, if `path` is like `val`, `val/images` or `images/val` in it."""
+    above, name = os.path.split(path)
+    top, parent = os.path.split(above)
+    if "images" in (name.lower(), parent.lower()):
+        return top if role_of(name) or role_of(parent) else None
+    return above if role_of(name) else None
 
 
 def _first_existing(bases: list[str], path: str) -> str | None:
@@ -114,41 +209,30 @@ def _first_existing(bases: list[str], path: str) -> str | None:
     a path starts in somebody else's home folder. What lies in the data set goes before `../`.
     """
     parts = listing.normpath(path).split(os.sep)
-    inner = os.sep.join(part for part in parts if part != "..")
-    tails = [inner, path, *(os.sep.join(parts[i:]) for i in range(1, len(parts)))]
-    if SPLITS.intersection(map(str.lower, parts)):  # a lone `images` would hold other splits
-        tails = [tail for tail in tails if tail.lower() != "images"]
+    tails = [os.sep.join(part for part in parts if part != ".."), path]
+    for first in range(1, len(parts)):
+        # Without its split's name, `val2017/images` would be the images of any split.
+        if first < len(parts) - 1 or not word_in(parts[first - 1]) or word_in(parts[first]):
+            tails.append(os.sep.join(parts[first:]))
     candidates = (listing.normpath(os.path.join(base, tail)) for tail in tails for base in bases)
     return next(filter(listing.exists, candidates), None)
 
 
-def label_files(images: list[str], whole_folders: bool) -> list[str | None]:
-    """Each image's label file: under `labels` in place of the last `images`, or beside it."""
-    listed: dict[str, Stems] = {}
+def label_files(images: list[str]) -> tuple[list[str | None], list[FileIndex]]:
+    """Each image's label file, if it has one, and all label files in the same folders."""
+    listed: dict[str, FileIndex] = {}
     found: list[str | None] = []
     for path in images:
         folder, name = os.path.split(path)
         if folder not in listed:
             root = _label_folder(folder)
-            listed[folder] = Stems(root, Folder(root).having(".txt"))
-        found.append(listed[folder].find(stem(name)))
-    used = set(found)
-    spare = [
-        files.path(row)
-        for files in (listed.values() if whole_folders else ())
-        for row, name in enumerate(files.names)
-        if files.path(row) not in used and stem(name).lower() not in {"classes", *SPLITS}
-        if not name.lower().startswith("readme")
-    ]
-    if used == {None}:
-        where = next(iter(listed.values())).root
-        warn(f"none of the {len(images)} images has a label file, in {where} or under 'labels'")
-    elif spare:
-        warn(f"{len(spare)} label files have no image and are left out, such as {spare[0]}")
-    return found
+            listed[folder] = FileIndex(root, Listing.of(root).having(".txt"))
+        found.append(listed[folder].find(stem(name)) or listed[folder].find(name))
+    return found, list(listed.values())
 
 
 def _label_folder(folder: str) -> str:
+    """Labels lie under `labels` in place of the last `images`, or else beside their images."""
     parts = folder.split(os.sep)
     for place in reversed(range(1, len(parts))):
         if parts[place].lower() in ("images", "jpegimages"):

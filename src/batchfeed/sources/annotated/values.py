@@ -6,14 +6,15 @@ import math
 import os
 import reprlib
 import unicodedata
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
-from batchfeed.storage.files import read_text
+from batchfeed.sources.tables.text import read_text
 
 MAX_SIDE = 1 << 20  # of an image that an annotation describes
 
@@ -48,6 +49,16 @@ def whole(name: str, value: Any, limit: int = 1 << 63) -> int:
     return int(found)
 
 
+def extend(target: array[float], name: str, items: Any, count: int | None = None) -> None:
+    """Append a list of numbers, quickly if none of them is written as a string."""
+    if type(items) is list and count in (None, len(items)):
+        try:
+            return target.fromlist(items)  # adds all or nothing
+        except (TypeError, OverflowError):
+            pass
+    return target.fromlist(numbers(name, items, count))
+
+
 def stated_size(height: Any, width: Any) -> tuple[int, int]:
     """An image's size, or zeros if the annotation leaves it out or gives a placeholder."""
     if height in (None, "") or width in (None, ""):
@@ -64,20 +75,43 @@ def flag(value: Any) -> bool:
     return isinstance(value, (int, float)) and value > 0
 
 
-def composed(name: str) -> str:
-    """One spelling for accents, which macOS stores apart from their letters."""
-    return unicodedata.normalize("NFC", name)
+def member(entry: Any, name: str) -> Any:
+    """A value that a JSON object must have."""
+    if not isinstance(entry, dict):
+        raise FormatError(f"expected an object with {name!r}, not {reprlib.repr(entry)}")
+    if (value := entry.get(name)) is None:
+        others = reprlib.repr([key for key in entry if entry[key] is not None])
+        raise FormatError(f"it has no {name!r}, only {others}")
+    return value
 
 
 def class_name(text: str) -> str:
     """A name without the differences that nobody can see: of accents, spaces and padding."""
-    return " ".join(composed(text).replace("\0", " ").split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
 
 
-def text_lines(path: str) -> list[tuple[int, str]]:
+def turned(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
+    """The upright box around one that is turned about its centre, as CVAT stores rotated boxes."""
+    x1, y1, x2, y2 = corners
+    angle = math.radians(degrees % 180)
+    cos, sin = abs(math.cos(angle)), math.sin(angle)
+    across, down = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
+    x, y = (x1 + x2) / 2, (y1 + y2) / 2
+    return x - across / 2, y - down / 2, x + across / 2, y + down / 2
+
+
+def text_lines(path: str, encoding: str | None = None) -> list[tuple[int, str]]:
     """The number and stripped text of each line that is neither blank nor a `#` comment."""
-    lines = enumerate((line.strip("\ufeff\x1a").strip() for line in read_text(path).split("\n")), 1)
-    return [(place, line) for place, line in lines if line and not line.startswith("#")]
+    lines = (line.strip("\ufeff\x1a").strip() for line in read_text(path, encoding).split("\n"))
+    return [(place, line) for place, line in enumerate(lines, 1) if line and line[0] != "#"]
+
+
+def read_class_names(path: str, encoding: str | None) -> list[str]:
+    """One name on each line. In CVAT's `labelmap.txt`, colours and parts follow after colons."""
+    lines = [line for _, line in text_lines(path, encoding)]
+    if all(line.count(":") >= 3 for line in lines):
+        lines = [line.rsplit(":", 3)[0] for line in lines]
+    return [class_name(line) for line in lines]
 
 
 def pack(texts: Iterable[str]) -> Array:

@@ -7,16 +7,20 @@ of a column of pixels.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import reprlib
+from array import array
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from batchfeed.core.columns import Ragged, offsets_of
-from batchfeed.core.errors import FormatError
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.sources.annotated import values
 
 _GRID = 5
-MAX_COORDINATE = 1 << 18  # drawing an edge takes memory in proportion to its length
+_MAX_COORDINATE = 1 << 18  # drawing an edge takes memory in proportion to its length
 
 
 def snapped(coordinates: Array) -> Array:
@@ -44,6 +48,82 @@ def expand_runs(text: str) -> Integers:
     return runs
 
 
+class OutlineBuilder:
+    """Collects the arrays of `Outlines`, one object after another."""
+
+    def __init__(self) -> None:
+        self._pending = array("d")  # snapped in bulk, which makes them four times smaller
+        self._snapped: list[Array] = []
+        self._stray: int | None = None  # the first coordinate that is out of range
+        self._vertex_counts, self._polygon_counts = array("q"), array("q")
+        self._runs, self._run_counts = array("q"), array("q")
+
+    def add(self, segmentation: Any) -> None:
+        """Add nothing, a polygon, a list of polygons or run lengths, as COCO writes them."""
+        polygons, runs = len(self._vertex_counts), len(self._runs)
+        if isinstance(segmentation, list) and segmentation:
+            for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
+                self._add_polygon(polygon)
+        elif isinstance(segmentation, dict) and segmentation:
+            self._add_runs(segmentation)
+        elif segmentation:
+            found = reprlib.repr(segmentation)
+            raise FormatError(f"segmentation must be polygons or run lengths, not {found}")
+        self._polygon_counts.append(len(self._vertex_counts) - polygons)
+        self._run_counts.append(len(self._runs) - runs)
+
+    def _add_polygon(self, polygon: Any) -> None:
+        values.extend(self._pending, "a polygon", polygon)
+        if len(polygon) % 2:
+            raise FormatError(f"a polygon must be pairs of x and y, not {len(polygon)} numbers")
+        if polygon:
+            self._vertex_counts.append(len(polygon) // 2)
+        if len(self._pending) > 1 << 20:
+            self._snap()
+
+    def _add_runs(self, entry: dict[str, Any]) -> None:
+        height, width = values.stated_size(*values.numbers("size", values.member(entry, "size"), 2))
+        counts = values.member(entry, "counts")
+        is_text = isinstance(counts, str)
+        runs = expand_runs(counts) if is_text else np.array(values.numbers("counts", counts))
+        if not ((runs >= 0) & (runs <= height * width)).all() or (runs % 1).any():
+            raise FormatError("its mask has a run that is negative, fractional or too long")
+        if runs.sum() != height * width:
+            raise FormatError(
+                f"the runs of its {width}x{height} mask cover {int(runs.sum())} pixels, "
+                f"not {height * width}"
+            )
+        self._runs.extend((height, width))
+        self._runs.frombytes(runs.astype(np.int64).tobytes())
+
+    def _snap(self) -> None:
+        coordinates = np.array(self._pending)
+        del self._pending[:]
+        stray = ~(np.abs(coordinates) <= _MAX_COORDINATE)
+        if self._stray is None and stray.any():
+            self._stray = sum(map(len, self._snapped)) + int(stray.argmax())
+        self._snapped.append(snapped(np.where(stray, 0, coordinates)))
+
+    def arrays(self, fault: Callable[[int, str], Fault]) -> dict[str, Array]:
+        """Nothing if no object has an outline. `fault` places a cause at an object's number."""
+        if not self._vertex_counts and not self._runs:
+            return {}
+        self._snap()
+        vertex_offsets, first = offsets_of(self._vertex_counts), offsets_of(self._polygon_counts)
+        if self._stray is not None:
+            polygon = vertex_offsets.searchsorted(self._stray // 2, "right") - 1
+            cause = f"a polygon has a coordinate that is not within {_MAX_COORDINATE} pixels of 0"
+            raise FormatError.of(fault(int(first.searchsorted(polygon, "right")) - 1, cause))
+        runs = np.array(self._runs, np.int64)
+        return {
+            "vertices": np.concatenate(self._snapped).reshape(-1, 2),
+            "vertex_offsets": vertex_offsets,
+            "polygon_offsets": first,
+            "runs": runs.astype(np.int32) if runs.max(initial=0) < 1 << 31 else runs,
+            "run_offsets": offsets_of(self._run_counts),
+        }
+
+
 class Outlines:
     """The outlines of numbered objects.
 
@@ -58,12 +138,12 @@ class Outlines:
         self._first = arrays["polygon_offsets"]
         self._runs = Ragged(arrays["runs"], arrays["run_offsets"]) if "runs" in arrays else None
 
-    def count_missing(self, objects: Integers) -> int:
-        """How many of `objects` have no outline."""
-        missing = self._first[objects] == self._first[objects + 1]
+    def missing(self, objects: Integers) -> Flags:
+        """Which of `objects` have no outline."""
+        missing: Flags = self._first[objects] == self._first[objects + 1]
         if self._runs is not None:
             missing &= self._runs.offsets[objects] == self._runs.offsets[objects + 1]
-        return int(missing.sum())
+        return missing
 
     def draw(self, objects: Integers, height: int, width: int) -> Array:
         """(N, height, width) uint8: 1 inside each object."""
@@ -77,7 +157,8 @@ class Outlines:
             if self._runs is not None and len(runs := self._runs[number]):
                 if (runs[0], runs[1]) != (height, width):
                     raise FormatError(
-                        f"it is {width}x{height} pixels, but has a mask of {runs[1]}x{runs[0]}"
+                        f"it is {width}x{height} pixels, but has a mask of {runs[1]}x{runs[0]}",
+                        kind="size",
                     )
                 ends = runs[2:].cumsum(dtype=np.int64)
                 _paint(mask, ends[: len(ends) // 2 * 2])

@@ -1,0 +1,251 @@
+"""Tables with a row for each box, as TensorFlow's tutorials, Roboflow and Open Images have them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from batchfeed.codecs.decoding import MAX_PIXELS
+from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.core import checks
+from batchfeed.core.columns import Columns, Ragged, offsets_of
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.types import Array
+from batchfeed.sources.annotated import values
+from batchfeed.sources.annotated.base import Annotated, Settings, distinct, unknown_class
+from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
+from batchfeed.sources.base import Source
+from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
+from batchfeed.sources.format import LIKELY, NO, Options, build
+from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.tables.rows import Row, read_rows
+from batchfeed.storage import listing as store
+from batchfeed.storage.derived import derived
+from batchfeed.storage.files import version_of
+from batchfeed.storage.listing import Path
+
+# Headers, without case, spaces and punctuation. Of several for one purpose, the first wins.
+_COORDINATES = {
+    "xyxy": ("xmin|minx|x1|left", "ymin|miny|y1|top", "xmax|maxx|x2|right", "ymax|maxy|y2|bottom"),
+    "cxcywh": tuple(f"{a}c|c{a}|{a}cent(?:er|re)|cent(?:er|re){a}" for a in "xy"),
+    "xywh": ("x|xmin|left", "y|ymin|top"),
+}
+_IMAGE = (
+    r"(?:image|img|file)(?:file)?(?:name|path)|path|fname|frame",
+    r"(?:image|img|file)(?:id)?",
+)
+_CLASS = (
+    r"(?:class|label|category)name",
+    r"class|label|category|name",
+    r"(?:class|label|category)id",
+)
+_HEADERLESS = re.compile(rb"""\A\W*[^\n,]+\.(?:jpe?g|png|bmp|webp|tiff?)"?(,[\d.]+){4},""", re.I)
+_HEADERLESS_COLUMNS = ["filename", "x1", "y1", "x2", "y2", "class", "width", "height"]
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}$)|(?<=^0),")  # but 1,024 may be a thousand
+_WHOLE = re.compile(r"^(\d+)\.0*$")
+_TOP = 20  # rows, among which the header must be
+_NOTHING = ("", "nan", "na", "null", "none")
+
+
+class BoxTable(Annotated):
+    """A table with a row for each box. Gives `image`, `boxes`, `labels` and `key`.
+
+    It also gives `crowd` for a column `iscrowd` or `IsGroupOf`, and `label` if every image has one
+    box. Samples are in the order of their first row; a row without a box is an image without any.
+
+    Args:
+        table: A CSV file. Its header names the image, the class, and the box: as `xmin`, `ymin`,
+            `xmax`, `ymax`; as `x`, `y`, `w`, `h`; or as `bbox`, four numbers in one cell. Without
+            a header, a row is image, x1, y1, x2, y2, class. Numbers are pixels, or all fractions.
+        images: The folder of the images. By default it is looked for near the file.
+        classes: The names, in the order of their labels. By default those in all splits, sorted.
+        box_format: "xyxy", "xywh" or "cxcywh", where the header leaves that open.
+        skip_unknown, skip_invalid, measure, encoding, mode, exif, max_pixels: As for `VOC`.
+    """
+
+    def __init__(
+        self,
+        table: Path,
+        images: Path | None = None,
+        *,
+        classes: Sequence[str] | None = None,
+        box_format: str | None = None,
+        skip_unknown: bool = False,
+        skip_invalid: bool = False,
+        measure: bool = False,
+        encoding: str | None = None,
+        mode: str = "rgb",
+        exif: bool = True,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
+        self._path = path = store.absolute(table)
+        arrays = _parsed(path, encoding)
+        self._lines, offsets = arrays["first_lines"], arrays["offsets"]
+        self.classes = _classes(path, encoding) if classes is None else checked_classes(classes)
+        own = values.unpack(arrays["classes"])
+        labels = labels_of(own, self.classes)[arrays["kinds"]]
+        if not skip_unknown and (labels == UNKNOWN).any():
+            line, name = arrays["lines"][labels.argmin()], own[arrays["kinds"][labels.argmin()]]
+            raise unknown_class(path, f"line {line}", name, self.classes)
+        boxes, are_fractions = _corners(path, arrays, box_format)
+
+        folder, names = find_images(path, images, values.unpack(arrays["names"]))
+        super().__init__(ImageFiles(folder, names, settings.decoding), settings, arrays["sizes"])
+        if are_fractions:
+            boxes *= np.repeat(
+                np.maximum(self._sizes, 1)[:, [1, 0, 1, 0]], np.diff(offsets), axis=0
+            )
+        columns: Columns = {"boxes": Ragged(boxes, offsets), "labels": Ragged(labels, offsets)}
+        if "crowd" in arrays:
+            columns["crowd"] = Ragged(arrays["crowd"], offsets)
+        if (np.diff(offsets) == 1).all() and (labels != UNKNOWN).all():
+            columns["label"] = self.labels = labels
+        self._set_objects(columns)
+
+    def _where(self, index: int) -> tuple[str, str]:
+        return self._path, f"line {self._lines[index]}"
+
+
+class BoxTableFormat(FilePerSplit):
+    extensions = (".csv", ".tsv")
+
+    def is_own(self, head: bytes) -> bool:
+        lines = head.decode("latin-1").splitlines()[:_TOP]
+        headers = (_Header(re.split(r"[,;\t|]", line)) for line in lines)
+        return bool(_HEADERLESS.match(head)) or any(header.box for header in headers)
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        if options.keys() & {"root", "image", "label", "mask"}:  # they are meant for `Table`
+            return NO
+        names = self.files(listing) if listing.is_folder or len(listing.files) == 1 else []
+        return LIKELY if names else NO
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(BoxTable, self.file_of(listing, split), **options)
+
+
+class _Header:
+    """The positions of a table's columns. `box` is empty if the cells name no box."""
+
+    def __init__(self, cells: list[str]) -> None:
+        self._words = [re.sub(r"[^a-z0-9]", "", cell.lower()) for cell in cells]
+        self.box: list[int] = []
+        self.box_format = ""
+        sides = [self.find(f"b?box{s}|(?:b?box)?{s[0]}", s) for s in ("width", "height")]
+        for name, patterns in _COORDINATES.items():
+            found = [*(self.find(f"(?:b?box|bndbox)?(?:{one})") for one in patterns), *sides][:4]
+            if not self.box and None not in found:
+                self.box, self.box_format = [c for c in found if c is not None], name
+        if not self.box and (cell := self.find("b?box")) is not None:
+            self.box = [cell]
+        self.image, self.label = self.find(*_IMAGE), self.find(*_CLASS)
+        self.crowd = self.find("is(?:crowd|groupof)")
+        found = [self.find(f"(?:image|img){side}", side) for side in ("height", "width")]
+        self.size = [column for column in found if column is not None and column not in self.box]
+
+    def find(self, *patterns: str) -> int | None:
+        found = (
+            c for one in patterns for c, word in enumerate(self._words) if re.fullmatch(one, word)
+        )
+        return next(found, None)
+
+
+def _parsed(path: str, encoding: str | None) -> dict[str, Array]:
+    subject = [path, encoding]
+    return derived("box-table-1", subject, version_of(path), lambda: read_table(path, encoding))
+
+
+def _classes(path: str, encoding: str | None) -> list[str]:
+    """The classes of all splits. If they are all numbers, each is its own label."""
+    names = []
+    for split in sibling_splits(path):
+        with suppress(FormatError, IsADirectoryError):  # it fails when it is opened itself
+            names += values.unpack(_parsed(split, encoding)["classes"])
+    if names and all(re.fullmatch(r"0|[1-9]\d{0,4}", name) for name in names):
+        return list(map(str, range(max(map(int, names)) + 1)))
+    return distinct(names)
+
+
+def _corners(path: str, arrays: dict[str, Array], given: str | None) -> tuple[Array, bool]:
+    """The boxes as corners, and whether they are fractions of their images."""
+    boxes, (named,) = arrays["numbers"].copy(), values.unpack(arrays["box_format"])
+    are_fractions = bool(np.nanmax(boxes, initial=0) <= 1.5)
+    if not named and (boxes[:, 2:] < boxes[:, :2]).any():
+        named = "xywh"
+    if given is not None:
+        named = checks.choice("box_format", given, tuple(_COORDINATES))
+    elif len(boxes) and (not named or (named == "xywh" and are_fractions)):
+        cause = "its header and numbers do not say whether a box is corners, or a point and a size"
+        remedy = "pass box_format='xyxy', 'xywh' (from the top left) or 'cxcywh' (from the centre)"
+        raise FormatError.of(Fault(path, cause), remedy=remedy)
+    if named == "cxcywh":
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if named != "xyxy":
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes, are_fractions
+
+
+def _header_and_body(path: str, rows: list[Row]) -> tuple[_Header, list[Row]]:
+    for place, row in enumerate(rows[:_TOP]):
+        if (header := _Header(row.cells)).box:
+            # Files that were joined end to end repeat their header.
+            return header, [other for other in rows[place + 1 :] if other.cells != row.cells]
+    if rows and store.has_extension(rows[0].cells[0], EXTENSIONS):
+        return _Header(_HEADERLESS_COLUMNS), rows
+    raise FormatError.of(Fault(path, "no header names a box, as xmin, ymin, xmax and ymax do"))
+
+
+def read_table(path: str, encoding: str | None) -> dict[str, Array]:
+    """For each image: `names`, `sizes` and `first_lines`. For each box, cut by `offsets`: its four
+    `numbers` as written, `lines`, `kinds` (its place in `classes`) and perhaps `crowd`."""
+    header, rows = _header_and_body(path, read_rows(path, encoding))
+    if header.image is None or not rows:
+        cause = "no column is headed like filename or image_id" if rows else "it lists no images"
+        raise FormatError.of(Fault(path, cause))
+    images: dict[str, tuple[int, int, tuple[int, int]]] = {}  # its number, line and size
+    classes: dict[str, int] = {}
+    table, faults = [], []
+    for line, cells in rows:
+        cell = dict(enumerate(cells)).get
+        try:
+            if not (name := values.with_slashes(cell(header.image, ""))):
+                raise FormatError("the row names no image")
+            if name not in images:
+                size = [cell(column) for column in header.size]
+                stated = values.stated_size(*size) if len(size) == 2 else (0, 0)
+                images[name] = len(images), line, stated
+            words = [cell(column, "") for column in header.box]
+            if all(word.lower() in _NOTHING for word in words) or words == ["[]"]:
+                continue
+            words = re.split(r"[\s,;]+", words[0].strip("[]() ")) if len(words) == 1 else words
+            box = values.numbers("a box", [_DECIMAL_COMMA.sub(".", word) for word in words], 4)
+            label = "object" if header.label is None else values.class_name(cell(header.label, ""))
+            if not label:
+                raise FormatError("the box has no class")
+            is_crowd = header.crowd is not None and values.flag(cell(header.crowd))
+            kind = classes.setdefault(_WHOLE.sub(r"\1", label), len(classes))
+            table.append((images[name][0], line, kind, is_crowd, *box))
+        except FormatError as cause:
+            faults.append(Fault(path, str(cause), f"line {line}"))
+    if faults:
+        raise FormatError.of(*faults)
+    found = np.array(table, np.float64).reshape(-1, 8)
+    found = found[np.argsort(found[:, 0], kind="stable")]
+    owners, lines, kinds, crowd = found[:, :4].T.astype(np.int64)
+    return {
+        "names": values.pack(images),
+        "first_lines": np.array([line for _, line, _ in images.values()], np.int64),
+        "sizes": np.array([size for _, _, size in images.values()], np.int64),
+        "classes": values.pack(classes),
+        "box_format": values.pack([header.box_format]),
+        "offsets": offsets_of(np.bincount(owners, minlength=len(images))),
+        "numbers": found[:, 4:],
+        "lines": lines,
+        "kinds": kinds,
+    } | ({} if header.crowd is None else {"crowd": crowd.astype(bool)})
