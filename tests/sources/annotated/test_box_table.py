@@ -73,6 +73,14 @@ def test_an_ambiguous_box_asks_for_its_format(tmp_path):
     assert (source.classes, source[1]["boxes"].tolist()) == (["object"], [[16, 12, 32, 36]])
 
 
+def test_an_unusual_column_of_classes_is_not_overlooked(tmp_path):
+    path = table(tmp_path / "t.csv", "file,x1,y1,x2,y2,species", "{n}.jpg,{x},{y},{r},{b},{c}")
+    with pytest.raises(bf.FormatError, match=r"\['species'\] as class_column"):
+        bf.open(path)
+    assert bf.open(path, class_column="species").classes == ["fox", "owl"]
+    assert bf.open(path, class_column=False).classes == ["object"]
+
+
 def test_every_bad_row_is_named(tmp_path):
     text = "file;x1;y1;x2;y2;class\na.jpg;1;2;1,024;4;fox\na.jpg;1;2;3;4;\n;1;2;3;4;fox"
     with pytest.raises(bf.FormatError, match=r"t\.csv, line 2: a box must be a number") as caught:

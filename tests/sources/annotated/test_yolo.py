@@ -107,6 +107,7 @@ def test_splits_whose_own_lists_of_classes_differ(tmp_path):
         LINE.encode("utf-16"),
         "  1.0\t5e-1  .25 0.25 0.5",
         LINE.replace("\n", " 0.87\n"),
+        LINE.replace("\n", "\r"),
         LINE.replace(".", ","),
         LINE.replace(" ", ", "),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,7 @@ class BoxTable(Annotated):
             a header, a row is image, x1, y1, x2, y2, class. Numbers are pixels, or all fractions.
         images: The folder of the images. By default it is looked for near the file.
         classes: The names, in the order of their labels. By default those in all splits, sorted.
+        class_column: The header of the classes, if it is an unusual one. False makes all "object".
         box_format: "xyxy", "xywh" or "cxcywh", where the header leaves that open.
         skip_unknown, skip_invalid, measure, encoding, mode, exif, max_pixels: As for `VOC`.
     """
@@ -74,6 +76,7 @@ class BoxTable(Annotated):
         images: Path | None = None,
         *,
         classes: Sequence[str] | None = None,
+        class_column: str | bool | None = None,
         box_format: str | None = None,
         skip_unknown: bool = False,
         skip_invalid: bool = False,
@@ -85,9 +88,10 @@ class BoxTable(Annotated):
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
         self._path = path = store.absolute(table)
-        arrays = _parsed(path, encoding)
+        reading = encoding, class_column
+        arrays = _parsed(path, *reading)
         self._lines, offsets = arrays["first_lines"], arrays["offsets"]
-        self.classes = _classes(path, encoding) if classes is None else checked_classes(classes)
+        self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
         own = values.unpack(arrays["classes"])
         labels = labels_of(own, self.classes)[arrays["kinds"]]
         if not skip_unknown and (labels == UNKNOWN).any():
@@ -134,6 +138,7 @@ class _Header:
     """The positions of a table's columns. `box` is empty if the cells name no box."""
 
     def __init__(self, cells: list[str]) -> None:
+        self._cells = cells
         self._words = [re.sub(r"[^a-z0-9]", "", cell.lower()) for cell in cells]
         self.box: list[int] = []
         self.box_format = ""
@@ -149,6 +154,16 @@ class _Header:
         found = [self.find(f"(?:image|img){side}", side) for side in ("height", "width")]
         self.size = [column for column in found if column is not None and column not in self.box]
 
+    def choose_label(self, path: str, name: str | bool | None) -> None:
+        """A table has one class only if none of its columns could hold others."""
+        used = {self.image, self.crowd, *self.box, *self.size}
+        spare = [cell for column, cell in enumerate(self._cells) if cell and column not in used]
+        if name is False or name in spare:
+            self.label = self._cells.index(name) if isinstance(name, str) else None
+        elif name is not None or (self.label is None and spare):
+            remedy = f"pass one of {spare} as class_column, or False if there is only one class"
+            raise FormatError.of(Fault(path, "its column of classes is unknown"), remedy=remedy)
+
     def find(self, *patterns: str) -> int | None:
         found = (
             c for one in patterns for c, word in enumerate(self._words) if re.fullmatch(one, word)
@@ -156,17 +171,18 @@ class _Header:
         return next(found, None)
 
 
-def _parsed(path: str, encoding: str | None) -> dict[str, Array]:
-    subject = [path, encoding]
-    return derived("box-table-1", subject, version_of(path), lambda: read_table(path, encoding))
+def _parsed(path: str, *reading: Any) -> dict[str, Array]:
+    """`reading` are the further arguments of `read_table`."""
+    subject = [path, *reading]
+    return derived("box-table-1", subject, version_of(path), lambda: read_table(path, *reading))
 
 
-def _classes(path: str, encoding: str | None) -> list[str]:
+def _classes(path: str, *reading: Any) -> list[str]:
     """The classes of all splits. If they are all numbers, each is its own label."""
     names = []
     for split in sibling_splits(path):
         with suppress(FormatError, IsADirectoryError):  # it fails when it is opened itself
-            names += values.unpack(_parsed(split, encoding)["classes"])
+            names += values.unpack(_parsed(split, *reading)["classes"])
     if names and all(re.fullmatch(r"0|[1-9]\d{0,4}", name) for name in names):
         return list(map(str, range(max(map(int, names)) + 1)))
     return distinct(names)
@@ -197,17 +213,20 @@ def _header_and_body(path: str, rows: list[Row]) -> tuple[_Header, list[Row]]:
             # Files that were joined end to end repeat their header.
             return header, [other for other in rows[place + 1 :] if other.cells != row.cells]
     if rows and store.has_extension(rows[0].cells[0], EXTENSIONS):
-        return _Header(_HEADERLESS_COLUMNS), rows
+        return _Header(_HEADERLESS_COLUMNS[: max(len(row.cells) for row in rows)]), rows
     raise FormatError.of(Fault(path, "no header names a box, as xmin, ymin, xmax and ymax do"))
 
 
-def read_table(path: str, encoding: str | None) -> dict[str, Array]:
+def read_table(
+    path: str, encoding: str | None, class_column: str | bool | None
+) -> dict[str, Array]:
     """For each image: `names`, `sizes` and `first_lines`. For each box, cut by `offsets`: its four
     `numbers` as written, `lines`, `kinds` (its place in `classes`) and perhaps `crowd`."""
     header, rows = _header_and_body(path, read_rows(path, encoding))
     if header.image is None or not rows:
         cause = "no column is headed like filename or image_id" if rows else "it lists no images"
         raise FormatError.of(Fault(path, cause))
+    header.choose_label(path, class_column)
     images: dict[str, tuple[int, int, tuple[int, int]]] = {}  # its number, line and size
     classes: dict[str, int] = {}
     table, faults = [], []

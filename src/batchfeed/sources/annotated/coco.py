@@ -136,7 +136,7 @@ class COCO(Annotated):
         # Two categories may share a name, and then only their places tell them apart.
         is_prefix = self.classes[: len(own)] == own
         renumbered = np.arange(len(own)) if is_prefix else labels_of(own, self.classes)
-        labels: Integers = renumbered[kinds]
+        labels: Integers = kinds if is_prefix else renumbered[kinds]
         if not skip_unknown and (labels == UNKNOWN).any():
             place, name = arrays["order"][labels.argmin()], own[kinds[labels.argmin()]]
             raise unknown_class(self._path, f"annotations[{place}]", name, self.classes)
@@ -278,7 +278,7 @@ def read_coco(path: str) -> dict[str, Array]:
 
     _each(path, "images", content.pop("images"), add_image)
     entries = content.get("categories") or []
-    categories = _categories(path, entries, np.unique(objects.category_ids).tolist())
+    categories = _categories(path, entries, objects.category_ids)
     lists = (entry.get("keypoints") for entry in entries)
     skeletons = dict.fromkeys(tuple(map(str, one)) for one in lists if one and type(one) is list)
     arrays = {
