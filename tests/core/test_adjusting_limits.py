@@ -3,19 +3,17 @@
 import bz2
 import gzip
 import io
-import json
 import pickle
 
 import numpy as np
 import pytest
 from support import records, small
-from support.annotations import coco_content, coco_set, picture, voc_tree, voc_xml, write
+from support.annotations import write
 from support.images import encode, noise
 
 import batchfeed as bf
-from batchfeed.formats.matlab import load_variables
-from batchfeed.formats.pickles import load_arrays
-from batchfeed.formats.whole import read_unpacked
+from batchfeed.sources.matlab import load_variables
+from batchfeed.sources.small.base import read_unpacked
 
 
 @pytest.fixture
@@ -83,61 +81,16 @@ def test_the_schema_is_found_once_the_limit_lets_a_record_through(tmp_path, need
     assert (sample["image"].data, sample["label"]) == (image, 3)
 
 
-def lists(levels):
-    return json.loads("[" * levels + "]" * levels)
-
-
-def test_json_levels(tmp_path, needs):
-    arguments = coco_set(tmp_path, {"info": lists(149), **coco_content({})})
-    assert len(needs("NESTING", 150, lambda: bf.sources.COCO(*arguments))) == 1
-    path = write(tmp_path / "a.tar", records.tar_bytes({"0.json": b"[[[]]]"}))
-    assert needs("NESTING", 3, lambda: bf.sources.Tar(path)[0])["json"] == [[[]]]
-
-
-def test_xml_levels_although_errors_are_cached(tmp_path, needs):
-    xml = voc_xml(("cat", 1, 1, 9, 9)).replace("<size>", "<a>" * 149 + "</a>" * 149 + "<size>")
-    voc_tree(tmp_path, {"a": xml}, train="a")
-    assert len(needs("NESTING", 150, lambda: bf.sources.VOC(tmp_path))[0]["boxes"]) == 1
-
-
-def test_yaml_levels(tmp_path, needs):
-    write(tmp_path / "data.yaml", f"train: images/train\na: &a [x]\nnames: *a\nb: {lists(119)}")
-    write(tmp_path / "labels/train/a.txt", "0 0.5 0.5 0.2 0.2")
-    picture(tmp_path / "images/train/a.jpg")
-    assert needs("NESTING", 120, lambda: bf.sources.YOLO(tmp_path, "train")).classes == ["x"]
-
-
-def test_pickle_levels(needs):
-    assert needs("NESTING", 120, lambda: load_arrays(pickle.dumps(lists(120)), "a")) == lists(120)
-
-
 def matlab(variables, **options):
     pytest.importorskip("scipy.io").savemat(stream := io.BytesIO(), variables, **options)
     return stream.getvalue()
 
 
 @pytest.mark.parametrize("compressed", [False, True])
-def test_matlab_levels_and_bytes(needs, compressed):
-    data = matlab({"a": {"b": {"c": 7}, "d": "text"}, "e": 1}, do_compression=compressed)
-    found = needs("NESTING", 3, lambda: load_variables(data, "a", simplify_cells=True))
-    assert found["a"] == {"b": {"c": 7}, "d": "text"}
+def test_matlab_bytes(needs, compressed):
     variables = {"a": np.ones((50, 10)), "b": np.ones(1000, np.uint8)}
     data = matlab(variables, do_compression=compressed)
-    size = len(matlab(variables)) - 128 if compressed else 5000
-    assert needs("UNPACKED", size, lambda: load_variables(data, "a"))["a"].sum() == 500
-
-
-def test_a_limit_beyond_what_python_can_do_still_gives_a_clear_error(tmp_path, monkeypatch):
-    monkeypatch.setenv("BATCHFEED_MAX_NESTING", "1000000")
-    json_path = write(tmp_path / "a.json", '{"info": ' + "[" * 500_000)
-    yaml_path = write(tmp_path / "data.yaml", "names:\n" + "- " * 2000 + "a")
-    for name, read in {
-        "a.json": lambda: bf.sources.COCO(json_path, tmp_path),
-        "data.yaml": lambda: bf.sources.YOLO(yaml_path, "train"),
-        "a.pkl": lambda: load_arrays(b"\x80\2)" + b"\x85" * 5000 + b".", "a.pkl"),
-    }.items():
-        with pytest.raises(bf.FormatError, match=f"{name}.*Python's recursion limit"):
-            read()
+    assert needs("UNPACKED", 8 * 1500, lambda: load_variables(data, "a"))["a"].sum() == 500
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])

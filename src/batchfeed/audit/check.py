@@ -48,7 +48,7 @@ def check(
     prints = [np.zeros((0, 5), np.int64)]
     said: list[str] = []
     for number, part in enumerate(parts):
-        own = _on_opening(part.opened)
+        own = _on_opening(part)
         work = partial(examine, part.opened.source)
         with diverted(said.append):
             for examined in in_parallel(work, part.indices, workers, part.name or "samples"):
@@ -89,14 +89,20 @@ def _from_failure(error: Exception) -> list[Finding]:
     return [Finding(kind, text_of(error), [fault.file for fault in faults])]
 
 
-def _from_fault(fault: Fault) -> Finding:
-    return Finding(fault.kind, str(fault), [fault.file])
+def _from_fault(fault: Fault, key: str | None = None) -> Finding:
+    return Finding(fault.kind, str(fault), [key or fault.file], fault.sample)
 
 
-def _on_opening(opened: Opened) -> list[Finding]:
+def _on_opening(part: Part) -> list[Finding]:
     """A source's faults or, if it lists none, its warnings, which would only sum those up."""
-    faults = list(map(_from_fault, getattr(opened.source, "faults", ())))
-    return faults or [Finding("warning", text) for text in opened.warnings]
+    source, checked = part.opened.source, set(part.indices.tolist())
+    if not (faults := getattr(source, "faults", ())):
+        return [Finding("warning", text) for text in part.opened.warnings]
+    return [
+        _from_fault(fault, None if fault.sample is None else name_of(source, fault.sample))
+        for fault in faults
+        if fault.sample is None or fault.sample in checked
+    ]
 
 
 def _duplicates(parts: list[Part], prints: Integers) -> Iterator[Finding]:

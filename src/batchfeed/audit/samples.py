@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchfeed.audit import reading
 from batchfeed.audit.findings import Finding
+from batchfeed.audit.reading import visit_samples
 from batchfeed.core.errors import FormatError, SampleError
-from batchfeed.core.fields import COLOURED, FRAMED, PICTURES, kind_of
+from batchfeed.core.kinds import BOXES, LABEL, LABELS, Kind, Kinds
 from batchfeed.core.types import Array, Integers, Sample
 from batchfeed.sources.base import Source
 
@@ -31,26 +31,26 @@ def name_of(source: Source, index: int) -> str:
 
 
 def examine(source: Source, indices: Integers) -> Examined:
-    piece = reading.read(source, indices)
-    classes = len(getattr(source, "classes", ()))
+    """Decode some samples, and check their pictures, labels and boxes."""
+    kinds, classes = Kinds.of(source), len(getattr(source, "classes", ()))
     findings: list[Finding] = []
     prints: list[list[int]] = []
 
-    def visit(row: int) -> None:
-        index = int(piece.indices[row])
-        sample = {name: column[row] for name, column in piece.columns.items()}
-        pictures = dict(_decoded(sample))
-        lead = min((n for n in pictures if kind_of(n) in COLOURED), default=None)
-        found = [*_in_pictures(pictures, lead), *_in_labels(sample, classes)]
+    def visit(index: int, sample: Sample) -> None:
+        pictures = dict(_decoded(sample, kinds))
+        lead = kinds.lead(name for name in pictures if kinds[name].coloured)
+        found = list(_in_labels(sample, kinds, classes))
         if lead is not None:
-            found += _in_boxes(sample, _size(lead, pictures[lead]))
-            label = np.asarray(sample.get("label", 0))
+            found += _in_pictures(pictures, kinds, lead)
+            boxes = sample.get(kinds.main(BOXES, sample) or "", ())
+            found += _in_boxes(np.asarray(boxes), size_of(pictures[lead], kinds[lead]))
+            label = np.asarray(sample.get(kinds.main(LABEL, sample) or "", 0))
             prints.append([index, *_print(pictures[lead]), _print(label)[0]])
         for kind, text in found:
             name = name_of(source, index)
             findings.append(Finding(kind, f"{name}: {text}", [name], index))
 
-    findings += map(_from_error, reading.each_sample(source, piece, visit))
+    findings += map(_from_error, visit_samples(source, indices, None, visit))
     findings.sort(key=lambda finding: finding.index or 0)
     return Examined(findings, np.array(prints, np.int64).reshape(-1, 4))
 
@@ -63,9 +63,9 @@ def _from_error(error: SampleError) -> Finding:
     return Finding(kind, message, [error.key or f"sample {error.index}"], error.index)
 
 
-def _decoded(sample: Sample) -> Iterator[tuple[str, Array]]:
+def _decoded(sample: Sample, kinds: Kinds) -> Iterator[tuple[str, Array]]:
     for name, value in sample.items():
-        if kind_of(name) not in PICTURES:
+        if not kinds[name].picture:
             continue
         try:
             pixels = np.asarray(value)
@@ -73,12 +73,13 @@ def _decoded(sample: Sample) -> Iterator[tuple[str, Array]]:
             if name == "image":
                 raise
             raise FormatError(f"its {name}: {cause}") from cause
-        if pixels.ndim >= 2 + (kind_of(name) in FRAMED) and pixels.size:
+        if pixels.ndim >= 2 + kinds[name].framed and pixels.size:
             yield name, pixels
 
 
-def _size(name: str, pixels: Array) -> tuple[int, ...]:
-    return tuple(pixels.shape[kind_of(name) in FRAMED :][:2])
+def size_of(pixels: Array, kind: Kind) -> tuple[int, ...]:
+    """A picture's height and width."""
+    return np.shape(pixels)[kind.framed :][:2]
 
 
 def _print(values: Array) -> list[int]:
@@ -87,27 +88,26 @@ def _print(values: Array) -> list[int]:
     return [*np.frombuffer(digest.digest(), np.int64, 2).tolist()]
 
 
-def _in_pictures(pictures: dict[str, Array], lead: str | None) -> Iterator[tuple[str, str]]:
+def _in_pictures(pictures: dict[str, Array], kinds: Kinds, lead: str) -> Iterator[tuple[str, str]]:
+    height, width = size_of(pictures[lead], kinds[lead])
     for name, pixels in pictures.items():
-        if kind_of(name) in COLOURED:
+        if kinds[name].coloured:
             if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
                 yield "unreadable", f"its {name} has NaN or infinite pixels"
-        elif lead is not None and (own := _size(name, pixels)) != _size(lead, pictures[lead]):
-            height, width = _size(lead, pictures[lead])
+        elif (own := size_of(pixels, kinds[name])) != (height, width):
             yield "size", f"it is {width}x{height} pixels, but its {name} is {own[1]}x{own[0]}"
 
 
-def _in_labels(sample: Sample, classes: int) -> Iterator[tuple[str, str]]:
-    for name in ("label", "labels"):
-        labels = np.ravel(sample.get(name, ()))
+def _in_labels(sample: Sample, kinds: Kinds, classes: int) -> Iterator[tuple[str, str]]:
+    for name in filter(None, (kinds.main(LABEL, sample), kinds.main(LABELS, sample))):
+        labels = np.ravel(sample[name])
         if classes and labels.dtype.kind in "iu":
             for label in sorted({n for n in labels.tolist() if not 0 <= n < classes}):
                 yield "label", f"it has the label {label}, but the classes are 0 to {classes - 1}"
 
 
-def _in_boxes(sample: Sample, size: tuple[int, ...]) -> Iterator[tuple[str, str]]:
+def _in_boxes(boxes: Array, size: tuple[int, ...]) -> Iterator[tuple[str, str]]:
     """For sources that give boxes as they are stored. The annotated ones have cleaned theirs."""
-    boxes = np.asarray(sample.get("boxes", ()))
     if boxes.shape[1:] != (4,):
         return
     with np.errstate(invalid="ignore"):

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.audit import reading
+from batchfeed.audit.reading import in_parallel, visit_samples
+from batchfeed.audit.samples import size_of
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
 from batchfeed.core.columns import Ragged, rows_of
-from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import FRAMED, IGNORE, PICTURES, RAGGED, kind_of
+from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kind, Kinds
 from batchfeed.core.types import Integers, Sample
 from batchfeed.sources.base import Source
 from batchfeed.sources.combinators import split
-from batchfeed.sources.mask_files import header_sizes
 from batchfeed.sources.records.base import RecordSource
 
+_UNITS = {LABEL: "samples", LABELS: "boxes", MASK: "pixels"}  # in which classes are counted
 _COMMON_SIZES = 3
 _TRIES = 64  # samples, to find one that can be read
 
@@ -35,13 +35,11 @@ def example(source: Source) -> Sample:
     """The first sample that can be read, decoded; empty if none of those tried can."""
     found: list[Sample] = []
 
-    def decode(piece: reading.Piece, row: int) -> None:
-        values = {name: column[row] for name, column in piece.columns.items()}
-        found.append({n: np.asarray(v) if isinstance(v, Encoded) else v for n, v in values.items()})
+    def decode(index: int, sample: Sample) -> None:
+        found.append({n: np.asarray(v) if isinstance(v, Encoded) else v for n, v in sample.items()})
 
     for index in range(min(len(source), _TRIES)):
-        piece = reading.read(source, np.array([index]))
-        reading.each_sample(source, piece, partial(decode, piece))
+        visit_samples(source, np.array([index]), None, decode)
         if found:
             return found[0]
     return {}
@@ -57,21 +55,22 @@ def form_of(value: Any) -> dict[str, Any]:
 
 def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -> dict[str, Any]:
     """Pictures and records are looked at in `limit` samples, and other annotations in all."""
+    kinds = Kinds.of(source)
     fields = {name: form_of(value) for name, value in sample.items()}
     for name, form in fields.items():
-        if kind_of(name) in RAGGED and form["shape"]:
+        if kinds[name].ragged and form["shape"]:
             form["shape"][0] = None
     indices = some_indices(source, limit)
-    lead = next((name for name in ("image", "video", "flow") if name in sample), None)
-    counted = next((name for name in ("label", "labels", "mask") if name in sample), None)
-    sizes, unreadable = Counter[tuple[int, int]](), 0
+    lead = kinds.lead(name for name in sample if kinds[name].picture)
+    counted = next(filter(None, (kinds.main(kind, sample) for kind in _UNITS)), None)
+    sizes, unreadable = Counter[tuple[int, ...]](), 0
     if lead is not None:
-        for found in reading.in_parallel(partial(_sizes, source, lead), indices, workers, "sizes"):
+        for found in in_parallel(partial(_sizes, source, lead), indices, workers, "sizes"):
             sizes.update(found)
         unreadable = len(indices) - sizes.total()
     for name, form in fields.items():
-        if kind_of(name) in PICTURES and len(sizes) > 1:
-            first = int(kind_of(name) in FRAMED)
+        if kinds[name].picture and len(sizes) > 1:
+            first = int(kinds[name].framed)
             form["shape"][first : first + 2] = [None] * len(form["shape"][first : first + 2])
     report: dict[str, Any] = {
         "fields": fields,
@@ -81,37 +80,30 @@ def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -
         "unreadable": unreadable if sample else min(len(source), _TRIES),
     }
     if counted is not None:
-        is_costly = counted == "mask" or isinstance(source, RecordSource)
+        is_costly = kinds[counted].picture or isinstance(source, RecordSource)
         indices = indices if is_costly else np.arange(len(source))
-        work, counts = partial(_count, source, counted), Counter[int]()
-        for part in reading.in_parallel(
-            work, indices, workers, "classes", 16 if is_costly else 4096
-        ):
+        work, counts = partial(_count, source, counted, kinds[counted]), Counter[int]()
+        for part in in_parallel(work, indices, workers, "classes", 16 if is_costly else 4096):
             counts += part
-        report["classes"] = _class_summary(source, counted, counts, len(indices))
+        report["classes"] = _class_summary(source, counted, kinds[counted], counts, len(indices))
     return report
 
 
-def _sizes(source: Source, field: str, indices: Integers) -> list[tuple[int, int]]:
-    piece = reading.read(source, indices, frozenset({field}))
-    sizes = []
+def _sizes(source: Source, field: str, indices: Integers) -> list[tuple[int, ...]]:
+    """Those of the samples that can be read. Files are measured by their headers."""
+    sizes, kind = [], Kinds.of(source)[field]
 
-    def measure(row: int) -> None:
-        column = piece.columns[field]
-        if not isinstance(column, EncodedColumn):
-            height, width = np.shape(column[row])[field in FRAMED :][:2]
-        else:
-            try:
-                height, width = header_sizes(column.take(np.array([row])), Executor())[0].tolist()
-            except RowFaults as faults:
-                raise FormatError from faults.causes[0]
-        sizes.append((height, width))
+    def measure(index: int, sample: Sample) -> None:
+        if not isinstance(picture := sample[field], Encoded):
+            sizes.append(size_of(picture, kind))
+        elif (size := EncodedColumn.of(picture).sizes(Executor(), strict=False)[0]).all():
+            sizes.append(tuple(size.tolist()))
 
-    reading.each_sample(source, piece, measure)
+    visit_samples(source, indices, frozenset({field}), measure)
     return sizes
 
 
-def _size_summary(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:
+def _size_summary(sizes: Counter[tuple[int, ...]]) -> dict[str, Any]:
     sides = np.repeat(list(sizes), list(sizes.values()), axis=0)
     summary: dict[str, Any] = {
         name: {"min": int(side.min()), "median": int(np.median(side)), "max": int(side.max())}
@@ -124,22 +116,23 @@ def _size_summary(sizes: Counter[tuple[int, int]]) -> dict[str, Any]:
     return summary | {"distinct": len(sizes), "common": common}
 
 
-def _count(source: Source, field: str, indices: Integers) -> Counter[int]:
-    piece, counts = reading.read(source, indices, frozenset({field})), Counter[int]()
+def _count(source: Source, field: str, kind: Kind, indices: Integers) -> Counter[int]:
+    counts = Counter[int]()
 
     def add(values: Any) -> None:
         values = np.asarray(values)
-        if field == "label" and values.ndim == 2 and np.isin(values, (0, 1)).all():
+        if kind == LABEL and values.ndim == 2 and np.isin(values, (0, 1)).all():
             values = np.nonzero(values)[1]  # a mark for each class
         if values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values % 1 == 0).all()):
             found, times = np.unique(values.astype(np.int64), return_counts=True)
             counts.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
 
-    if (column := piece.columns.get(field)) is None:
+    wanted = frozenset({field})
+    if kind.picture:
+        visit_samples(source, indices, wanted, lambda index, sample: add(sample[field]))
         return counts
-    if field == "mask":
-        reading.each_sample(source, piece, lambda row: add(column[row]))
-    elif isinstance(column, (Ragged, np.ndarray)):
+    column = source.read_readable(indices, wanted, Executor()).columns.get(field, [])
+    if isinstance(column, (Ragged, np.ndarray)):
         add(column.values if isinstance(column, Ragged) else column)
     else:
         for values in rows_of(column):
@@ -148,16 +141,16 @@ def _count(source: Source, field: str, indices: Integers) -> Counter[int]:
 
 
 def _class_summary(
-    source: Source, field: str, counts: Counter[int], samples: int
+    source: Source, field: str, kind: Kind, counts: Counter[int], samples: int
 ) -> dict[str, Any] | None:
     names = dict(enumerate(getattr(source, "classes", ())))
-    if field == "mask" and IGNORE in counts:
+    if kind == MASK and IGNORE in counts:
         names.setdefault(IGNORE, "(ignored)")
     if not (labels := sorted({*counts, *names})):
         return None
     return {
         "field": field,
-        "unit": {"label": "samples", "labels": "boxes", "mask": "pixels"}[field],
+        "unit": _UNITS[kind],
         "looked_at": samples,
         "counts": [{"label": n, "name": names.get(n), "count": counts[n]} for n in labels],
     }

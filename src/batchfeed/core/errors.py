@@ -37,12 +37,14 @@ class Fault(NamedTuple):
         cause: What is wrong with it, as in "it has no mask".
         place: Where in the file, as in "line 7".
         kind: The heading under which `batchfeed check` lists it.
+        sample: The index of the sample that it concerns, if there is one.
     """
 
     file: str
     cause: str
     place: str = ""
     kind: str = "unreadable"
+    sample: int | None = None
 
     def __str__(self) -> str:
         return f"{self.file}{', ' * bool(self.place)}{self.place}: {self.cause}"

@@ -1,6 +1,6 @@
 """Data sets. A source is anything with `__len__` and `__getitem__`; these are the built-in ones."""
 
-from batchfeed.sources.annotated import COCO, VOC, YOLO, Relations, StanfordDogs
+from batchfeed.sources.annotated import COCO, VOC, YOLO, BoxTable, Labelme, Relations, StanfordDogs
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
@@ -19,12 +19,14 @@ __all__ = [
     "VOC",
     "YOLO",
     "Arrays",
+    "BoxTable",
     "Concat",
     "FashionMNIST",
     "Feature",
     "Frames",
     "ImageFolder",
     "Images",
+    "Labelme",
     "Omniglot",
     "Pairs",
     "RecordIO",
