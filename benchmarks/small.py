@@ -13,7 +13,7 @@ import numpy as np
 from harness import Contender, compare, environment, options
 
 import batchfeed as bf
-from batchfeed.formats.whole import read_unpacked
+from batchfeed.sources.small.base import read_unpacked
 
 
 def loaders(settings) -> None:

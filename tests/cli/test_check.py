@@ -123,12 +123,11 @@ def test_pixels_that_are_not_numbers(tmp_path, capsys):
     assert checked(capsys, tmp_path, "--mode", "unchanged") == {"unreadable": ["a.npy"]}
 
 
-def test_exif_is_a_notice_unless_it_is_applied(tmp_path, capsys):
-    for orientation in (1, 3, 6):
-        picture(tmp_path / f"{orientation}.jpg", 8 * orientation, orientation=orientation)
-    assert checked(capsys, tmp_path, status=0) == {"exif": ["3.jpg", "6.jpg"]}
+def test_notices_fail_only_a_strict_check(tmp_path, capsys):
+    for name in "ab":
+        write(tmp_path / f"{name}.jpg", encode(noise(8, 8)))
+    assert checked(capsys, tmp_path, status=0) == {"duplicate": ["a.jpg b.jpg"]}
     assert not report(capsys, "check", tmp_path, "--strict", status=1)["ok"]
-    assert checked(capsys, tmp_path, "--exif", "--strict", status=0) == {}
 
 
 def test_duplicates_are_found_by_their_pixels(tmp_path, capsys):
@@ -188,9 +187,9 @@ def test_a_folder_beside_the_splits_is_checked_too(tmp_path, capsys):
         ("coco8", {}),
         ("voc", {}),
         ("voc_variants/bccd", {"tiny": 2}),
-        ("odd_images/exif", {"exif": 7, "duplicate": 1}),
+        ("odd_images/exif", {"duplicate": 1}),
         ("relations_vrd", {"missing": 40}),
-        ("stanford_dogs", {"missing": 4, "unmatched": 1}),
+        ("stanford_dogs", {"missing": 4, "unmatched": 4}),
         ("tfrecord/cvat_no_images", {"unreadable": 100}),
     ],
 )

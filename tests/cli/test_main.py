@@ -43,7 +43,7 @@ def test_a_mistake_gets_one_line(command, photos, tmp_path, capsys):
         ([], "required: PATH"),
         ([tmp_path / "nowhere"], "nowhere: No such file"),
         ([tmp_path], "found 1 file (notes.doc)"),
-        ([photos, "--split", "val"], "--split does not apply to"),
+        ([photos, "--split", "val"], "No split 'val' (it has none)"),
         ([photos, "-O", "colour=3"], "the option colour does not apply to"),
         ([photos, "-O", "classes=3"], ""),
         ([photos, "-O", "max_pixels=many"], "max_pixels must be"),
@@ -64,10 +64,11 @@ def test_options_reach_the_source(tmp_path, capsys):
     for name in "abc":
         picture(tmp_path / name / "1.jpg", 10, 20, orientation=6)
     found = report(
-        capsys, "inspect", tmp_path, "--exif", "--mode", "gray", "-O", "classes=['c','a']"
+        capsys, "inspect", tmp_path, "--mode", "gray", "-O", "classes=['c','a']"
     )
     assert found["fields"]["image"]["shape"] == [20, 10, 1]
     assert [entry["name"] for entry in found["classes"]["counts"]] == ["c", "a"]
+    assert report(capsys, "inspect", tmp_path, "--no-exif")["fields"]["image"]["shape"][0] == 10
 
 
 def test_advice_is_put_in_the_commands_terms(tmp_path, capsys):

@@ -67,7 +67,7 @@ def test_faults_are_named(tmp_path, capsys):
         assert main(["stats", str(tmp_path), "--mode", "unchanged"]) == 1
         assert reason in capsys.readouterr().err
     assert main(["stats", str(tmp_path), "--split", "test"]) == 1
-    assert "--split does not apply" in capsys.readouterr().err
+    assert "No split" in capsys.readouterr().err
 
 
 def test_a_first_file_that_is_damaged_is_named(tmp_path, capsys):

@@ -9,6 +9,7 @@ from typing import Any
 from batchfeed.core.errors import FormatError
 from batchfeed.sources import annotated, clips, files, records, segmentation, small
 from batchfeed.sources.base import Source
+from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import in_order, split_folders
@@ -26,8 +27,8 @@ class SplitFolders(Format):
 
     def claim(self, listing: Listing, options: Options) -> float:
         # Whoever names these folders as classes means it.
-        is_split = set(split_folders(listing)).difference(options.get("classes") or ())
-        return 2 * FALLBACK if is_split else NO
+        classes = checked_classes(options.get("classes") or ())
+        return 2 * FALLBACK if set(split_folders(listing)).difference(classes) else NO
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         """Those named like splits, and any other data sets beside them, such as `extra`."""
