@@ -241,6 +241,16 @@ def _text(entry: Any, name: str) -> str:
     return str(value)
 
 
+def _image(entry: Any) -> tuple[int | str, str, tuple[int, int]]:
+    """An image's id, name and size."""
+    identity = _image_id("id", member(entry, "id"))
+    if "file_name" not in entry and "coco_url" in entry:  # as in LVIS
+        name = "/".join(_text(entry, "coco_url").split("/")[-2:])
+    else:
+        name = values.with_slashes(_text(entry, "file_name"))
+    return identity, name, values.stated_size(entry.get("height"), entry.get("width"))
+
+
 def read_coco(path: str) -> dict[str, Array]:
     """The arrays of a COCO file. Strings are packed as `values.pack` does it.
 
@@ -267,14 +277,11 @@ def read_coco(path: str) -> dict[str, Array]:
     names, sizes = list[str](), array("q")
 
     def add_image(entry: Any) -> None:
-        identity = _image_id("id", member(entry, "id"))
+        identity, name, size = entry if type(entry) is tuple else _image(entry)
         if places.setdefault(identity, len(names)) != len(names):
             raise FormatError(f"images[{places[identity]}] has the same id, {identity!r}")
-        if "file_name" not in entry and "coco_url" in entry:  # as in LVIS
-            names.append("/".join(_text(entry, "coco_url").split("/")[-2:]))
-        else:
-            names.append(values.with_slashes(_text(entry, "file_name")))
-        sizes.extend(values.stated_size(entry.get("height"), entry.get("width")))
+        names.append(name)
+        sizes.extend(size)
 
     _each(path, "images", content.pop("images"), add_image)
     entries = content.get("categories") or []
@@ -306,6 +313,7 @@ class _Objects:
         self._path, self._advance = path, advance
         self._mentioned: dict[int | str, int] = {}  # image ids, numbered as annotations name them
         self.owners, self.category_ids = array("q"), array("q")
+        self._sizes: dict[tuple[int, int], tuple[int, int]] = {}  # images share these
         self._captions: list[str] = []
         self._boxes, self._crowd = array("d"), array("b")
         self._keypoints, self._keypoint_counts = array("f"), array("q")
@@ -315,13 +323,13 @@ class _Objects:
         return Fault(self._path, cause, f"annotations[{number}]")
 
     def take(self, entry: dict[str, Any]) -> object:
-        """The parser's hook, which sees every object of the file, and keeps only annotations."""
+        """The parser's hook. It sees every JSON object, takes annotations and shrinks images."""
+        if "height" in entry and "file_name" in entry and "bbox" not in entry:
+            with suppress(FormatError):  # it is raised again once its place is known
+                identity, name, size = _image(entry)
+                return identity, name, self._sizes.setdefault(size, size)
         is_annotation = "category_id" in entry or "caption" in entry or "segments_info" in entry
-        if (
-            not is_annotation
-            or "image_id" not in entry
-            or ("height" in entry and "file_name" in entry)
-        ):
+        if not is_annotation or "image_id" not in entry:
             return entry
         if (number := len(self.owners)) % 10_000 == 9_999:
             self._advance(10_000)
@@ -368,12 +376,12 @@ class _Objects:
             return arrays | {"captions": captions, "kinds": order[:0]}
 
         places = {identity: place for place, identity in enumerate(category_ids)}
-        kinds = np.array([places.get(identity, -1) for identity in self.category_ids], np.int64)
+        kinds = np.fromiter((places.get(one, -1) for one in self.category_ids), np.int64)
         if strays := np.flatnonzero(kinds < 0).tolist():
             causes = {n: f"no category has the id {self.category_ids[n]}" for n in strays}
             remedy = f"'categories' has {reprlib.repr(category_ids)}"
             raise FormatError.of(*map(self._fault, causes, causes.values()), remedy=remedy)
-        boxes = np.array(self._boxes).reshape(-1, 4)[order]
+        boxes = np.frombuffer(self._boxes).reshape(-1, 4)[order]
         with np.errstate(invalid="ignore", over="ignore"):
             boxes[:, 2:] += boxes[:, :2]
             arrays["boxes"] = boxes.astype(np.float32)

@@ -32,7 +32,7 @@ from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.classes import across_splits, checked_classes, labels_of
 from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import role_of, sibling_splits
+from batchfeed.sources.splits import find_split, role_of, sibling_splits
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
@@ -117,7 +117,7 @@ class _Split:
     """The images of one split, and their label files."""
 
     def __init__(self, layout: Layout, name: str | None) -> None:
-        self.layout = layout
+        self.layout, self.name = layout, name
         self.is_test = role_of(name or os.path.basename(layout.root.path)) == "test"
         self.images, self.whole_folders = layout.images(name)
         self.label_files, self.folders = label_files(self.images)
@@ -153,24 +153,23 @@ class _Split:
 
     def class_names(self) -> list[str] | None:
         """The names that lie with this split's labels, as labelImg and Roboflow leave them."""
-        for folder in (Listing.of(self.folders[0].root), self.layout.root):
-            if path := folder.file(*CLASS_FILES):
-                return values.read_class_names(path, self.layout.encoding)
-        return None
+        paths = [os.path.join(self.folders[0].root, name) for name in CLASS_FILES]
+        path = next(filter(store.isfile, paths), None) or self.layout.root.file(*CLASS_FILES)
+        return None if path is None else values.read_class_names(path, self.layout.encoding)
 
     def classes_of_set(self) -> list[str]:
         """The classes of all splits together, for a set that has no list of its own."""
         layout, splits = self.layout, []
-        places: list[tuple[str, str | None]] = [
-            (layout.root.path, name) for name in layout.splits()
-        ]
-        for path, name in places or [(path, None) for path in sibling_splits(layout.root.path)]:
+        names = layout.splits()
+        own = find_split(self.name or "train", names) if names else layout.root.path
+        for one in names or sibling_splits(layout.root.path):
             with suppress(FormatError, OSError):  # a faulty split fails when it is opened itself
-                splits.append(_Split(layout if places else Layout(path, layout.encoding), name))
-        if (own := self.class_names()) is not None:
-            return across_splits(own, [split.class_names() or [] for split in splits])
+                place = (layout, one) if names else (Layout(one, layout.encoding), None)
+                splits.append(self if one == own else _Split(*place))
+        if (listed := self.class_names()) is not None:
+            return across_splits(listed, [split.class_names() or [] for split in splits])
         highest = -1
-        for split in [self, *(other for other in splits if other.images != self.images)]:
+        for split in {self, *splits}:
             with suppress(FormatError):
                 highest = split.parsed()["labels"].max(initial=highest)
         return list(map(str, range(highest + 1)))
