@@ -32,8 +32,8 @@ def test_arrays_are_built_once_for_each_version(ask):
         lambda d: b"",
         lambda d: d[:30],
         lambda d: d[:-9],
-        lambda d: d[:400] + b"\xff" + d[401:],
-        lambda d: d + b"x",
+        lambda d: d.replace(bytes([77]) + bytes(7), bytes(8)),
+        lambda d: d.replace(b"(100,)", b"(10, )"),
     ],
 )
 def test_a_damaged_file_is_built_again(ask, cache, damage):

@@ -9,6 +9,7 @@ import uuid
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import fsspec
 import pytest
 from support.images import encode, noise
 from support.records import put
@@ -18,9 +19,6 @@ from support.streams import frozen
 import batchfeed as bf
 from batchfeed.storage import listing
 from batchfeed.storage.files import open_binary, read_bytes
-
-fsspec = pytest.importorskip("fsspec")
-pytest.importorskip("aiohttp")
 
 
 def stream(source):
@@ -120,7 +118,7 @@ def test_a_port_where_nobody_listens(monkeypatch):
 
 def test_addresses_survive_the_functions_of_paths():
     assert listing.absolute("s3://b//x/./y/../z/") == "s3://b/x/z"
-    assert listing.absolute("https://h/x/?a=/../b") == "https://h/x?a=/../b"
+    assert listing.absolute("https://h/x/?path=/../b") == "https://h/x?path=/../b"
     assert listing.commonpath(["s3://b/x/1", "s3://b/x/2"]) == "s3://b/x"
     assert listing.commonpath(["s3://b/x", "s3://c/x"]) == ""
     assert listing.relpath("s3://b/x/1", "s3://b") == "x/1"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from batchfeed.sources.base import Source
-from batchfeed.storage import access
-from batchfeed.storage.access import Access
+from batchfeed.storage import access, stores  # noqa: F401
+from batchfeed.storage.remote.store import RemoteStore
+from batchfeed.storage.stores import StorageOptions as StorageOptions
 
 _OPTION = inspect.Parameter("storage_options", inspect.Parameter.KEYWORD_ONLY, default=None)
 
@@ -17,11 +19,27 @@ _OPTION = inspect.Parameter("storage_options", inspect.Parameter.KEYWORD_ONLY, d
 class StoredSource(Source):
     """A source whose paths may be addresses in an object store.
 
-    The constructor of each subclass takes the keyword `storage_options`. They hold for the files
-    that it opens, and for those that `read` and the cached properties open later.
+    Its constructor takes `storage_options`, and does its work in `with self.opening(...)`.
+    Whatever touches files later does so in `with self.reading()`.
+
+    Attributes:
+        store: Holds the options, the secrets of the addresses, and what has been seen of them.
     """
 
-    _access: Access
+    store: RemoteStore
+
+    @contextmanager
+    def opening(self, storage_options: StorageOptions = None) -> Iterator[None]:
+        """Without options, a source made by `bf.open` or by another source shares its store."""
+        with stores.opening(storage_options) as self.store:
+            yield
+
+    def reading(self) -> AbstractContextManager[object]:
+        return stores.using(self.store)
+
+    @property
+    def _access(self) -> Any:
+        return self.store
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -39,8 +57,7 @@ def _taking_options(init: Callable[..., None]) -> Callable[..., None]:
     def wrapper(
         self: StoredSource, *args: Any, storage_options: Mapping[str, Any] | None = None, **kw: Any
     ) -> None:
-        self._access = access.given(storage_options)
-        with self._access.applied():
+        with self.opening(storage_options):
             init(self, *args, **kw)
 
     signature = inspect.signature(init)
@@ -54,7 +71,7 @@ def _taking_options(init: Callable[..., None]) -> Callable[..., None]:
 def _with_access(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def wrapper(self: StoredSource, *args: Any, **kw: Any) -> Any:
-        with self._access.applied():
+        with self.reading():
             return method(self, *args, **kw)
 
     return wrapper

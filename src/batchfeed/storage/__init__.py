@@ -1,1 +1,1 @@
-"""Where bytes come from."""
+"""From paths to bytes. `listing` finds files and `files` reads them, on any store (see `base`)."""

@@ -5,15 +5,14 @@ They are always safe to delete. A cache folder that is damaged, full or read-onl
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import hashlib
 import json
 import logging
-import math
-import mmap
 import os
 import uuid
-import zlib
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -23,8 +22,6 @@ import numpy as np
 from batchfeed.core.types import Array
 
 _LOG = logging.getLogger("batchfeed")
-_MAGIC = b"batchfeed arrays 1\n"
-_ALIGNMENT = 64
 
 
 def cache_folder() -> str:
@@ -62,8 +59,6 @@ def exclusively(path: str) -> Iterator[None]:
 
     This only saves work: whatever is done under it must also be right without it.
     """
-    import fcntl
-
     descriptor = None
     with suppress(OSError):
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -79,12 +74,12 @@ def exclusively(path: str) -> Iterator[None]:
 def derived(
     kind: str, subject: Any, version: Any, build: Callable[[], Mapping[str, Array]]
 ) -> dict[str, Array]:
-    """The arrays that `build` makes, from the cache if they are there. They may be read-only maps.
+    """The arrays that `build` makes, from the cache if they are there. Do not change them.
 
     Args:
         kind: Names the format and its version, as "tfrecord-1" does. It becomes a folder.
         subject: JSON values that say what the arrays describe: paths and options.
-        version: JSON values that change when the subject does: sizes and modification times.
+        version: JSON values that change when the subject does: as from `version_of`.
         build: Makes the arrays. Of several processes that ask at once, one calls it.
     """
     path = os.path.join(cache_folder(), kind, _digest(subject))
@@ -99,7 +94,7 @@ def derived(
             save_arrays(path, stamp, built)
         except OSError as error:
             _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)
-    return load_arrays(path, stamp) or built
+    return built
 
 
 def _digest(value: Any) -> str:
@@ -107,45 +102,31 @@ def _digest(value: Any) -> str:
 
 
 def save_arrays(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
-    """The magic line, a line of JSON, the aligned arrays, and a CRC-32 of all that."""
-    layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
-    header = _MAGIC + json.dumps({"stamp": stamp, "arrays": layout}).encode() + b"\n"
+    """An `.npz` file. Its first member says whose it is, and lists the stamp and the names."""
     with atomic(path) as file:
-        checksum = 0
-        for part in (
-            memoryview(header),
-            *(np.ravel(a).view(np.uint8).data for a in arrays.values()),
-        ):
-            for piece in (part, memoryview(bytes(-len(part) % _ALIGNMENT))):
-                file.write(piece)
-                checksum = zlib.crc32(piece, checksum)
-        file.write(checksum.to_bytes(4, "little"))
+        members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
+        np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
 
 
 def load_arrays(path: str, stamp: str, verify: bool = True) -> dict[str, Array] | None:
-    """None unless the file is there, has this stamp and, as far as it is checked, is intact."""
+    """None unless the file is there, has this stamp and is intact.
+
+    The arrays are read, not mapped: a mapped file that someone overwrites ends the process.
+    """
     try:
-        with open(path, "rb") as file:
-            if file.readline(len(_MAGIC)) != _MAGIC:
+        with zipfile.ZipFile(path) as archive:
+            stored, *names = _member(archive, "batchfeed").tolist()
+            if stored != stamp:
                 return None
-            header, offset = json.loads(file.readline(1 << 24)), file.tell()
-            if header["stamp"] != stamp or (verify and not _is_intact(file)):
-                return None
-            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        arrays = {}
-        for name, dtype, shape in header["arrays"]:
-            offset += -offset % _ALIGNMENT
-            arrays[name] = np.frombuffer(memory, dtype, math.prod(shape), offset).reshape(shape)
-            offset += arrays[name].nbytes
-    except (OSError, ValueError, KeyError, TypeError, OverflowError, SyntaxError):
+            return {name: _member(archive, f"arr_{n}") for n, name in enumerate(names)}
+    except Exception:  # a damaged archive can raise nearly anything
         return None
-    return arrays
 
 
-def _is_intact(file: BinaryIO) -> bool:
-    remaining, checksum = file.seek(-4, os.SEEK_END), 0
-    stored = int.from_bytes(file.read(4), "little")
-    file.seek(0)
-    while piece := file.read(min(remaining, 1 << 20)):
-        remaining, checksum = remaining - len(piece), zlib.crc32(piece, checksum)
-    return checksum == stored
+def _member(archive: zipfile.ZipFile, name: str) -> Array:
+    with archive.open(f"{name}.npy") as file:
+        array = np.lib.format.read_array(file)
+        if file.read(1):  # the checksum is verified at the end, which a damaged shape would miss
+            raise ValueError(f"{name} is longer than its shape")
+    array.flags.writeable = False
+    return array

@@ -9,6 +9,7 @@ hit for another. A full cache therefore gives up what earlier runs left, and the
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import logging
 import os
@@ -20,7 +21,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core import checks
 from batchfeed.core.types import Flags
 from batchfeed.storage.derived import cache_folder
@@ -78,8 +79,6 @@ class DiskCache:
 
     def put(self, entries: Sequence[tuple[str, bytes]]) -> None:
         """Keep those that there is room for."""
-        import fcntl
-
         if not entries:
             return
         try:

@@ -5,21 +5,21 @@ Every record format gets its bytes here, and nowhere else.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
-from batchfeed.storage import access, remote
-from batchfeed.storage.access import Access, Part
-from batchfeed.storage.remote import Causes
-from batchfeed.storage.scratch import temporary_copy
-from batchfeed.storage.urls import is_url
+from batchfeed.storage.base import Part, Rows, Store, temporary_file
+from batchfeed.storage.local import LocalStore
+from batchfeed.storage.stores import LOCAL, read_in_groups, stores_of
 
 
 class Extents(NamedTuple):
@@ -40,16 +40,6 @@ class Restarts(NamedTuple):
     windows: Array
 
 
-class Mapped(NamedTuple):
-    """When plain local files are mapped; see native/io/mapped.h. Both are numbers of bytes."""
-
-    after: int = 0  # that are read first
-    budget: int = 0  # of the process
-
-
-_UNMAPPED = Mapped()
-
-
 def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
     """Those of all files, as `Shards` takes them."""
     shifts = offsets_of([len(windows) for _, windows in restarts])
@@ -64,7 +54,11 @@ def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
 class Shards:
     """Any number of files, of which a few are open at a time. Any thread may read them.
 
-    With `checksums`, each extent is a TFRecord record, and a store's copy of it is checked.
+    Args:
+        paths: The files.
+        arrays: From `restart_arrays`.
+        checksums: Each extent is a TFRecord record, so a transfer's damage can be noticed.
+        versions: From `version_of`. Reading a file that has changed since is an error.
     """
 
     def __init__(
@@ -72,70 +66,74 @@ class Shards:
         paths: list[str],
         arrays: Mapping[str, Array],
         checksums: bool = False,
-        view: Access | None = None,
-        mapping: Mapped = _UNMAPPED,
+        versions: Sequence[tuple[int, int]] | None = None,
     ) -> None:
-        self.paths = paths
-        self._checksums = checksums
-        self._view = view or access.current()
-        self._is_remote = np.array(list(map(is_url, paths)), bool)
-        self._has_remote = bool(self._is_remote.any())
+        self.paths, self._checksums, self._host = paths, checksums, os.uname().nodename
+        self._stores, self._store_of_file = stores_of(paths)
         self._arrays = {name: arrays[name] for name in ("first_points", "points", "windows")}
-        firsts, points, windows = self._arrays.values()
-        self._mapping = _UNMAPPED if self._has_remote or len(points) else mapping
-        self._native = _native.Shards(paths, firsts, points.reshape(-1), windows, *self._mapping)
+        self._versions = None if versions is None else np.array(versions, np.int64)
+        self._open()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (self.paths, self._arrays, self._checksums, self._view, self._mapping)
+    def _open(self) -> None:
+        firsts, points, windows = self._arrays.values()
+        versions = None if self._versions is None else self._versions.reshape(-1)
+        self._is_local = all(isinstance(store, LocalStore) for store in self._stores)
+        self._native = _native.Shards(
+            self.paths, firsts, points.reshape(-1), windows, versions=versions
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_native": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Another host may have its own copy of the files: the same sizes, but other times.
+        if self._versions is not None and self._host != os.uname().nodename:
+            self._versions, self._host = self._versions.copy(), os.uname().nodename
+            for path, version in zip(self.paths, self._versions, strict=True):
+                with suppress(OSError):
+                    version[1] = LOCAL.version(path)[1]
+        self._open()
 
     def is_compressed(self, file: int) -> bool:
         firsts = self._arrays["first_points"]
         return bool(firsts[file + 1] > firsts[file])
 
-    def read(
-        self, extents: Extents, executor: Executor
-    ) -> tuple[_native.Blobs, dict[int, BaseException]]:
+    def read(self, extents: Extents, executor: Executor) -> Rows:
         """The bytes of each extent, and the cause for each row that could not be read."""
-        if not self._has_remote:
+        if self._is_local:
             return self._local(extents, executor)
-        return remote.by_kind(
-            self._is_remote[extents.files] & (extents.lengths > 0),
-            lambda rows: self._remote(extents.take(rows), executor),
-            lambda rows: self._others(extents.take(rows), executor),
-        )
 
-    def _local(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
+        def read_group(group: int, rows: Integers) -> Rows:
+            store = self._stores[group // 2]
+            if group < 0:
+                return _native.Blobs([b""] * len(rows)), {}
+            if isinstance(store, LocalStore):
+                return self._local(extents.take(rows), executor)
+            return (self._inflated if group % 2 else self._plain)(
+                store, extents.take(rows), executor
+            )
+
+        firsts, files = self._arrays["first_points"], extents.files
+        groups = 2 * self._store_of_file[files] + (firsts[files + 1] > firsts[files])
+        return read_in_groups(np.where(extents.lengths > 0, groups, -1), read_group)
+
+    def _local(self, extents: Extents, executor: Executor) -> Rows:
         blobs, faults = self._native.read(executor.lane, *extents)
         return blobs, native_causes(faults)
 
-    def _others(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
-        return remote.by_kind(
-            self._is_remote[extents.files],
-            lambda rows: (_native.Blobs([b""] * len(rows)), {}),
-            lambda rows: self._local(extents.take(rows), executor),
-        )
-
-    def _remote(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
-        firsts = self._arrays["first_points"]
-        return remote.by_kind(
-            firsts[extents.files + 1] > firsts[extents.files],
-            lambda rows: self._inflated(extents.take(rows), executor),
-            lambda rows: self._plain(extents.take(rows), executor),
-        )
-
-    def _plain(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
+    def _plain(self, store: Store, extents: Extents, executor: Executor) -> Rows:
         def damaged(records: _native.Blobs) -> list[int]:
             return [row for row, _, _ in _native.unframe(executor.lane, "tfrecord", records)[1]]
 
         rows = zip(*(column.tolist() for column in extents), strict=True)
         parts = [Part(self.paths[file], start, start + length) for file, start, length in rows]
-        check = damaged if self._checksums else None
-        blobs, causes = remote.read_parts(self._view, parts, executor, check)
+        blobs, causes = store.read(parts, executor, damaged if self._checksums else None)
         for row in np.flatnonzero(blobs.lengths() < extents.lengths).tolist():
             causes.setdefault(row, FormatError(f"the file ends before byte {parts[row].stop}"))
         return blobs, causes
 
-    def _inflated(self, extents: Extents, executor: Executor) -> tuple[_native.Blobs, Causes]:
+    def _inflated(self, store: Store, extents: Extents, executor: Executor) -> Rows:
         """The spans that hold the extents go into a temporary file, as small files of their own."""
         firsts, points, windows = self._arrays.values()
         points = points.reshape(-1, 3)
@@ -149,7 +147,7 @@ class Shards:
             stop = None if high == last else -(-int(points[high, 1]) // 8)
             spans[low, high] = Part(self.paths[file], int(points[low, 1]) // 8, stop)
             keys.append((low, high))
-        packed, failed = remote.read_parts(self._view, list(spans.values()), executor)
+        packed, failed = store.read(list(spans.values()), executor)
         places = offsets_of(packed.lengths())
         tables = [
             points[low : high + 1] + np.array([-points[low, 0], 8 * (place - part.start), 0])
@@ -159,7 +157,7 @@ class Shards:
         number = {key: number for number, key in enumerate(spans)}
         files = np.array([number[key] for key in keys])
         offsets = extents.offsets - points[[low for low, _ in keys], 0]
-        with temporary_copy(lambda file: file.write(packed.joined(executor.lane).data)) as copy:
+        with temporary_file(lambda file: file.write(packed.joined(executor.lane).data)) as copy:
             starts = offsets_of([len(own) for own in tables])
             shards = _native.Shards([copy] * len(spans), starts, table, windows)
             blobs, faults = shards.read(executor.lane, files, offsets, extents.lengths)

@@ -1,20 +1,15 @@
-"""Reading files. All reads of data sets go through `storage`."""
+"""Reading files, on any store."""
 
 from __future__ import annotations
 
 import codecs
-import io
-import os
 from typing import BinaryIO
 
-import numpy as np
-
-from batchfeed import _native
-from batchfeed.core.errors import FormatError, RowFaults, native_causes
+import batchfeed._native as _native
+from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.storage import access, remote
-from batchfeed.storage.access import Part
-from batchfeed.storage.urls import is_url
+from batchfeed.storage.base import Rows
+from batchfeed.storage.stores import read_in_groups, store_of, stores_of
 
 
 def read_files(paths: list[str], executor: Executor, max_bytes: int) -> _native.Blobs:
@@ -34,46 +29,26 @@ def read_heads(paths: list[str], executor: Executor, size: int) -> _native.Blobs
     return blobs
 
 
-def _read(
-    paths: list[str], executor: Executor, limit: int, clip: bool
-) -> tuple[_native.Blobs, remote.Causes]:
-    def local(paths: list[str]) -> tuple[_native.Blobs, remote.Causes]:
-        blobs, faults = _native.read_files(executor.lane, paths, limit, clip)
-        return blobs, native_causes(faults)
-
-    def far(paths: list[str]) -> tuple[_native.Blobs, remote.Causes]:
-        parts = [Part(url, 0, limit) if clip else Part(url, limit=limit) for url in paths]
-        return remote.read_parts(access.current(), parts, executor)
-
-    if "://" not in "".join(paths):
-        return local(paths)
-    return remote.by_kind(
-        np.array(list(map(is_url, paths))),
-        lambda rows: far([paths[row] for row in rows]),
-        lambda rows: local([paths[row] for row in rows]),
+def _read(paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:
+    stores, places = stores_of(paths)
+    if len(stores) == 1:
+        return stores[0].read_files(paths, executor, size, cut)
+    return read_in_groups(
+        places, lambda n, rows: stores[n].read_files([paths[r] for r in rows], executor, size, cut)
     )
 
 
 def open_binary(path: str) -> BinaryIO:
-    if is_url(path):
-        return io.BufferedReader(remote.RemoteFile(access.current(), path))
-    return open(path, "rb")
+    return store_of(path).open(path)
 
 
 def read_bytes(path: str) -> bytes:
-    if is_url(path):
-        return remote.read_whole(path)
-    with open_binary(path) as file:
-        return file.read()
+    return store_of(path).read_bytes(path)
 
 
 def version_of(path: str) -> tuple[int, int]:
-    """Size and modification time, or a store's tag, which change when the file does."""
-    if is_url(path):
-        size, stamp = access.current().status(path)
-        return size, stamp
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    """A file's size, and a number that changes whenever the file may have."""
+    return store_of(path).version(path)
 
 
 def read_text(path: str) -> str:

@@ -1,4 +1,4 @@
-"""Finding files, here or in a store. Names that start with a dot are skipped at every depth."""
+"""Finding files, on any store. Names that start with a dot are skipped at every depth."""
 
 from __future__ import annotations
 
@@ -6,56 +6,56 @@ import errno
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from batchfeed.storage import access, urls
-from batchfeed.storage.access import FOLDER, Status
+from batchfeed.storage import urls
+from batchfeed.storage.stores import remote_store, store_of
 from batchfeed.storage.urls import is_url
 
 Path: TypeAlias = "str | os.PathLike[str]"
 
 # What archivers and file servers leave beside real data, under names without a dot.
 _LITTER = frozenset({"__MACOSX", "__pycache__", "@eaDir"})
+_ONE_SLASH = re.compile(r"^(https?:/)(?!/)")  # as pathlib leaves an address
 
 
 def absolute(path: Path) -> str:
-    """A path that stays right when the working directory changes."""
+    """As `expanded`, and in a form that stays right when the working directory changes."""
     if not isinstance(path, (str, os.PathLike)):
-        raise TypeError(f"expected a path, not {path!r}")
+        raise TypeError(urls.redacted(f"expected a path, not {path!r}"))
     text = expanded(path)
     return urls.normal(text) if is_url(text) else os.path.abspath(text)
 
 
 def expanded(path: Path) -> str:
-    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
+    """A user's path or pattern, with `~` expanded. An address leaves its secrets with its store."""
+    text = _ONE_SLASH.sub(r"\1/", os.path.expanduser(os.fspath(path).removeprefix("file://")))
+    return remote_store().secrets.take(text) if "://" in text else text
+
+
+def not_found(reason: str, path: Path) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, reason, urls.redacted(os.fspath(path)))
+
+
+def has_extension(name: str, extensions: tuple[str, ...]) -> bool:
+    return name.lower().endswith(extensions)
 
 
 # The functions of `os.path` that an address would mislead.
 
 
-def _status(url: str) -> Status | None:
-    view = access.current()
-    try:
-        return view.status(url)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except PermissionError:
-        if view.has_found:  # to whoever may not list it, a bucket denies what it lacks
-            return None
-        raise
-
-
 def exists(path: str) -> bool:
-    return _status(path) is not None if is_url(path) else os.path.exists(path)
+    return store_of(path).kind(path) is not None
 
 
 def isdir(path: str) -> bool:
-    return _status(path) == FOLDER if is_url(path) else os.path.isdir(path)
+    return store_of(path).kind(path) == "folder"
 
 
 def isfile(path: str) -> bool:
-    return _status(path) not in (None, FOLDER) if is_url(path) else os.path.isfile(path)
+    return store_of(path).kind(path) == "file"
 
 
 def normpath(path: str) -> str:
@@ -69,7 +69,7 @@ def relpath(path: str, start: str) -> str:
 
 
 def commonpath(paths: Iterable[str]) -> str:
-    """Empty if they lie in different stores."""
+    """Empty if they lie on different hosts."""
     paths = list(paths)
     if not any(map(is_url, paths)):
         return os.path.commonpath(paths)
@@ -80,122 +80,105 @@ def commonpath(paths: Iterable[str]) -> str:
 
 
 def look_at(paths: Iterable[str]) -> None:
-    """Ask a store about many files at once, ahead of the questions about each."""
-    access.current().statuses(list(filter(is_url, paths)))
+    """Ask a server about many files at once, ahead of the questions about each."""
+    if addresses := list(filter(is_url, paths)):
+        remote_store().look_at(addresses)
 
 
 def look_into(folders: Iterable[str]) -> None:
-    """List many of a store's folders at once, ahead of the scans of each."""
-    access.current().list_folders(filter(is_url, folders))
-
-
-def not_found(reason: str, path: Path) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, reason, os.fspath(path))
+    """List many of a server's folders at once, ahead of the scans of each."""
+    if addresses := list(filter(is_url, folders)):
+        remote_store().look_into(addresses)
 
 
 def scan(folder: str) -> tuple[list[str], list[str]]:
     """The names of the folders and of the files in `folder`, each sorted."""
-    folders: list[str] = []
-    files: list[str] = []
-    if is_url(folder):
-        for name, status in access.current().entries(folder):
-            if not name.startswith(".") and name not in _LITTER:
-                (folders if status == FOLDER else files).append(name)
-    else:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.name.startswith(".") and entry.name not in _LITTER:
-                    (folders if entry.is_dir() else files).append(entry.name)
-    folders.sort()
-    files.sort()
-    return folders, files
+    folders, files, _ = store_of(folder).contents(folder)
+    return _visible(folders), _visible(files)
 
 
-def has_extension(name: str, extensions: tuple[str, ...]) -> bool:
-    return name.lower().endswith(extensions)
+def _visible(names: list[str]) -> list[str]:
+    return sorted([name for name in names if name[0] != "." and name not in _LITTER])
 
 
 def walk(root: str, extensions: tuple[str, ...]) -> Iterator[str]:
     """Files under `root`, relative to it: folders sorted by path, then files by name.
 
-    This is torchvision's order. Links are followed, except those that lead in a circle.
+    This is torchvision's order. Links are followed, but no folder is visited twice.
     """
-    found = _remote_tree(root) if is_url(root) else _local_tree(root)
+    found = _tree(root)
     for folder in sorted(found):
         prefix = os.path.join(folder, "")
-        yield from (prefix + name for name in found.pop(folder) if has_extension(name, extensions))
+        yield from [prefix + n for n in found.pop(folder) if n.lower().endswith(extensions)]
 
 
-def _remote_tree(root: str) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    level = [""]
+def _tree(root: str) -> dict[str, list[str]]:
+    """The files in each folder. Links come last, so a folder has its real name if it has one."""
+    store, found, seen, is_linked = store_of(root), {}, set(), False
+    level, links = [""], list[str]()
     while level:
-        look_into(os.path.join(root, folder) for folder in level)
-        below = []
-        for folder in level:
-            folders, found[folder] = scan(os.path.join(root, folder))
-            below += [os.path.join(folder, name) for name in folders]
-        level = below
+        store.look_into(paths := [os.path.join(root, folder) for folder in level])
+        below: list[str] = []
+        for folder, path in zip(level, paths, strict=True):
+            if (identity := store.identity(path)) is None or (is_linked and identity in seen):
+                continue
+            seen.add(identity)
+            contents = store.contents(path)
+            found[folder] = _visible(contents.files)
+            for name in _visible(contents.folders):
+                (links if name in contents.links else below).append(os.path.join(folder, name))
+        if not (level := below):
+            level, links, is_linked = links, [], True
     return found
-
-
-def _local_tree(root: str) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    pending: list[tuple[str, frozenset[tuple[int, int]]]] = [("", frozenset())]
-    while pending:
-        folder, ancestors = pending.pop()
-        status = os.stat(os.path.join(root, folder))
-        identity = (status.st_dev, status.st_ino)
-        if identity not in ancestors:
-            folders, found[folder] = scan(os.path.join(root, folder))
-            pending += [(os.path.join(folder, name), ancestors | {identity}) for name in folders]
-    return found
-
-
-def is_pattern(path: str) -> bool:
-    name = urls.split(path)[1] if is_url(path) else path
-    return glob.escape(name) != name and not exists(path)
 
 
 def match(pattern: Path) -> list[str]:
     """The files that a glob matches, sorted. `**` stands for any depth."""
     if is_url(text := expanded(pattern)):
-        url = urls.normal(text)
-        return _remote_matches(url) if is_pattern(url) else list(filter(isfile, [url]))
-    paths = (
-        glob.iglob(text, recursive=True) if is_pattern(text) else filter(os.path.lexists, [text])
-    )
-    return sorted(os.path.abspath(path) for path in paths if not os.path.isdir(path))
-
-
-def _remote_matches(pattern: str) -> list[str]:
-    origin, path, _ = urls.split(pattern)
-    *steps, last = (path + "/*" if path.endswith("/**") else path).split("/")[1:]
-    folders = [origin]
-
-    def matching(step: str, kind: int) -> list[str]:
-        look_into(folders)
-        return [
-            f"{folder}/{name}"
-            for folder in filter(_is_listed, folders)
-            for name in scan(folder)[kind]
-            if fnmatch.fnmatchcase(name, step)
-        ]
-
-    for step in steps:
+        top, path, _ = urls.split(text := urls.normal(text))
+    else:
+        top, path = "/" if os.path.isabs(text) else os.getcwd(), text
+    if glob.escape(path) == path or exists(text):
+        return _files_among(
+            [normpath(text) if is_url(text) else os.path.abspath(text)] * bool(text)
+        )
+    *steps, last = (path + "/*" if path.rpartition("/")[2] == "**" else path).split("/")
+    folders = [top]
+    for step in filter(None, steps):
         if step == "**":
-            trees = ((top, _remote_tree(top)) for top in filter(_is_listed, folders))
-            folders = [urls.normal(f"{top}/{inner}") for top, tree in trees for inner in tree]
+            trees = {folder: _tree(folder) for folder in _listable(folders)}
+            folders = [os.path.join(top, inner) for top, tree in trees.items() for inner in tree]
         elif glob.escape(step) != step:
-            folders = matching(step, 0)
+            folders = _matching(folders, step, 0)
         else:
-            folders = [f"{folder}/{step}" for folder in folders]
-    return sorted(set(matching(last, 1)))
+            folders = [os.path.join(folder, step) for folder in folders]
+    folders = list(dict.fromkeys(map(normpath, folders)))
+    if glob.escape(last) == last:
+        return sorted(_files_among([os.path.join(folder, last) for folder in folders]))
+    return sorted(_matching(folders, last, 1))
 
 
-def _is_listed(folder: str) -> bool:
-    try:
-        access.current().entries(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
+def _files_among(paths: list[str]) -> list[str]:
+    """A broken link counts, so that reading it fails and its sample does not vanish."""
+    look_at(paths)
+    return [path for path in paths if isfile(path) or (os.path.lexists(path) and not isdir(path))]
+
+
+def _matching(folders: list[str], pattern: str, which: int) -> list[str]:
+    """The paths of the folders (0) or files (1) in `folders` whose names match."""
+    found = []
+    for folder in _listable(folders):
+        names, prefix = scan(folder)[which], os.path.join(folder, "")
+        matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+        found += [prefix + name for name in matches]
+    return found
+
+
+def _listable(folders: list[str]) -> Iterator[str]:
+    look_into(folders)
+    for folder in folders:
+        try:
+            if scan(folder) if is_url(folder) else isdir(folder):
+                yield folder
+        except (FileNotFoundError, NotADirectoryError):
+            pass

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.progress import progress
+from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
-from batchfeed.storage import access, remote
+from batchfeed.storage.base import temporary_file
 from batchfeed.storage.extents import Restarts
-from batchfeed.storage.scratch import temporary_copy
-from batchfeed.storage.urls import is_url
+from batchfeed.storage.stores import LOCAL, stores_of
 
 _SCANNERS = 16  # threads; on plain files they mostly wait for the disk
 _COPIES = 4  # of remote files, which lie on the local disk at one time
@@ -36,15 +37,13 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
 
     A remote file is copied to a temporary one for this, and that is deleted at once.
     """
-    from concurrent.futures import ThreadPoolExecutor, wait
-
     scans, lane = [_native.Scan(path, framing) for path in paths], _native.Lane(None, 0)
-    view = access.current()
+    stores, places = stores_of(list(paths))
 
     def scan(number: int) -> Entries:
-        if not is_url(paths[number]):
+        if (store := stores[places[number]]) is LOCAL:
             return entries(number)
-        with temporary_copy(lambda file: remote.copy(view, paths[number], file, lane)) as copy:
+        with temporary_file(lambda file: store.copy(paths[number], file, lane)) as copy:
             scans[number] = _native.Scan(copy, framing)
             return entries(number)
 
@@ -59,9 +58,7 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
         return Entries(paths[number], offsets, lengths, dict(damage), restarts, names, comment)
 
     with (
-        ThreadPoolExecutor(
-            _COPIES if any(map(is_url, paths)) else _SCANNERS, "batchfeed-index"
-        ) as threads,
+        ThreadPool("batchfeed-index", _SCANNERS if stores == [LOCAL] else _COPIES) as threads,
         progress(total := -(-sum(sizes) // 10**6), "indexing, MB") as advance,
     ):
         try:
@@ -75,6 +72,5 @@ def scan_files(paths: Sequence[str], sizes: Sequence[int], framing: str) -> list
             advance(total - shown)
         except BaseException:
             lane.cancel()
-            threads.shutdown(cancel_futures=True)
             raise
     return [future.result() for future in futures]

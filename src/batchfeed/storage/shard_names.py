@@ -24,18 +24,18 @@ def shard_paths(pattern: Path | Iterable[Path]) -> list[str]:
     such as `{000..127}` or `{a,b}`. Parts come in a list or between commas, and keep their order.
     """
     if isinstance(pattern, (str, os.PathLike)):
-        return list(_paths(os.fspath(pattern)))
+        return list(_paths(listing.expanded(pattern)))
     if isinstance(pattern, bytes) or not isinstance(pattern, Iterable):
-        raise TypeError(f"expected a path, a pattern or a list of them, not {pattern!r}")
+        raise TypeError(f"expected a path, a pattern or a list of them, not {type(pattern)}")
     parts = list(pattern)
-    listing.look_at(part for part in parts if isinstance(part, str))
+    listing.look_at(listing.expanded(part) for part in parts if isinstance(part, str))
     if not (paths := [path for part in parts for path in shard_paths(part)]):
         raise ValueError("the list of shards is empty")
     return paths
 
 
 def _paths(text: str) -> Iterator[str]:
-    text = listing.expanded(text)
+    text = os.path.expanduser(text.removeprefix("file://"))
     # Asked for an address with braces, a web server may well answer with a refusal.
     is_literal = not (urls.is_web(text) and _BRACES.search(text))
     if is_literal and listing.isdir(text):

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Collection
 
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]+://"
+_URL = re.compile(SCHEME)
+# The scheme and the login. Off the web, a name without a password is part of the address, as in
+# abfs://container@account. The last alternative is for a password with an unescaped "/" or "?".
+LOGIN = re.compile(
+    rf"((?i:https?://)|{SCHEME}(?=[^/@]*:))([^/?\s]*|[^/:@\s\[]*:(?!\d*(?:[/?\s]|$))[^@\n]*)@"
+)
+_QUERY = re.compile(r"((?i:https?://)[^\s?]*|\w(?=\?[\w.-]+=))\?(\S*)")
+_NAMING = re.compile(r"(id|file|filename|name|path)=[^?]*|\w+=[\w.-]*\{[\w.,-]+\}[\w.-]*")
 
 
 def is_url(path: str) -> bool:
@@ -17,7 +26,7 @@ def protocol(url: str) -> str:
 
 
 def is_web(url: str) -> bool:
-    return is_url(url) and protocol(url) in ("http", "https")
+    return url[:8].lower().startswith(("http://", "https://"))
 
 
 def split(url: str) -> tuple[str, str, str]:
@@ -39,3 +48,25 @@ def parent(url: str) -> tuple[str, str]:
     origin, path, query = split(url)
     folder, _, name = path.rpartition("/")
     return origin + folder, name + query
+
+
+def parameters(query: str, also: Collection[str] = ()) -> tuple[list[str], list[str]]:
+    """The parameters of a query that only say which file is meant, and those that may be secret.
+
+    `also` gives further names of the first sort.
+    """
+    shown: list[str] = []
+    hidden: list[str] = []
+    for one in filter(None, query.lstrip("?").split("&")):
+        (shown if _NAMING.fullmatch(one) or one.partition("=")[0] in also else hidden).append(one)
+    return shown, hidden
+
+
+def with_query(address: str, parameters: list[str]) -> str:
+    return f"{address}?{'&'.join(parameters)}" if parameters else address
+
+
+def redacted(text: str) -> str:
+    """Any text, without the logins and the possibly secret parameters of the addresses in it."""
+    text = LOGIN.sub(r"\1", text)
+    return _QUERY.sub(lambda found: with_query(found[1], parameters(found[2])[0]), text)

@@ -1,0 +1,123 @@
+"""What one source has learnt of remote folders and objects. It asks nothing twice."""
+
+from __future__ import annotations
+
+import copy
+import errno
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from batchfeed.storage import urls
+from batchfeed.storage.remote.status import FOLDER, UNSEEN, Status
+
+# Makes one request of some kind ("status" or "entries") for each address; gives results or errors.
+Ask = Callable[[str, list[str]], list[Any]]
+
+_LOOKS = 8  # at single names in one folder, beyond which listing it is the shorter way
+_MISSING = (FileNotFoundError, NotADirectoryError)
+
+
+class Folder:
+    """A folder's entries in sorted arrays, as a data set may have millions."""
+
+    def __init__(self, entries: list[tuple[str, Status]]) -> None:
+        ordered = sorted((os.fsencode(name), status[:2]) for name, status in entries)
+        self.names = np.array([name for name, _ in ordered], bytes)
+        self._statuses = np.array([status for _, status in ordered], np.int64).reshape(-1, 2)
+
+    def find(self, name: str) -> Status | None:
+        place = int(self.names.searchsorted(encoded := os.fsencode(name), "right")) - 1
+        is_there = place >= 0 and self.names[place] == encoded
+        return Status(*self._statuses[place].tolist()) if is_there else None
+
+    def entries(self, after: str = "", count: int = 1 << 62) -> Iterable[tuple[str, Status]]:
+        first = int(self.names.searchsorted(os.fsencode(after), "right"))
+        names, statuses = self.names[first:][:count], self._statuses[first:][:count]
+        pairs = zip(names.tolist(), statuses.tolist(), strict=True)
+        return ((os.fsdecode(name), Status(*status)) for name, status in pairs)
+
+
+class Catalogue:
+    """All addresses here are normal ones. A web server's index page tells no sizes or stamps."""
+
+    def __init__(self) -> None:
+        self.folders: dict[str, Folder | OSError] = {}
+        self._statuses: dict[str, Status | OSError] = {}
+        self._looks: Counter[str] = Counter()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies, as other threads may be adding to the dicts while they are pickled."""
+        return {name: copy.copy(value) for name, value in vars(self).items()}
+
+    def list_folders(self, folders: Iterable[str], ask: Ask) -> None:
+        new = [url for url in dict.fromkeys(folders) if url not in self.folders]
+        for url, answer in zip(new, ask("entries", new), strict=True):
+            self.folders[url] = _kept(answer) if isinstance(answer, Exception) else Folder(answer)
+
+    def statuses(self, addresses: Sequence[str], ask: Ask) -> list[Status | OSError]:
+        """Raises an error that may pass, such as a lost connection, and returns the others."""
+        found = {url: self.known(url) for url in addresses}
+        if unknown := [url for url, status in found.items() if status is None]:
+            folders = [urls.parent(url)[0] for url in unknown if not urls.is_web(url)]
+            self._looks.update(folders)
+            self.list_folders((url for url in folders if self._looks[url] > _LOOKS), ask)
+            missing = [url for url in unknown if self.known(url) is None]
+            for url, answer in zip(missing, ask("status", missing), strict=True):
+                status = _kept(answer) if isinstance(answer, Exception) else answer
+                self._statuses.setdefault(url, status)
+            found |= {url: self.known(url) for url in unknown}
+        return [found[url] or UNSEEN for url in addresses]
+
+    def known(self, url: str) -> Status | OSError | None:
+        """What follows from the answers so far, or None."""
+        if (status := self._statuses.get(url)) is not None:
+            return copy.copy(status) if isinstance(status, OSError) else status
+        folder, name = urls.parent(url)
+        if not name:
+            return None
+        is_web, listed = urls.is_web(url), self.folders.get(folder)
+        if isinstance(listed, Folder):
+            if (status := listed.find(name)) is not None:
+                return None if status == UNSEEN else status
+            is_missing = not (is_web and (name.startswith(".") or "?" in name))  # not in an index
+        else:
+            above = listed or self.known(folder)
+            # A web server may have files in a folder that it does not show.
+            is_missing = self._is_unlinked(folder) if is_web else isinstance(above, _MISSING)
+            is_missing |= isinstance(above, Status) and above != FOLDER
+        return OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) if is_missing else None
+
+    def _is_unlinked(self, url: str) -> bool:
+        """Whether the nearest index page above an address does not lead to it."""
+        folder, name = urls.parent(url)
+        if isinstance(listed := self.folders.get(folder), Folder):
+            return bool(name) and not name.startswith(".") and listed.find(name) != FOLDER
+        return bool(name) and self._is_unlinked(folder)
+
+    def is_circle(self, url: str, ask: Ask) -> bool:
+        """Whether a folder links to one above it: it lists the same names, round after round."""
+        above, name = urls.parent(url)
+        while name:
+            if self._are_alike(url, above):
+                rounds = [url + url.removeprefix(above) * count for count in (1, 2, 3)]
+                self.list_folders(rounds, ask)
+                if all(self._are_alike(url, other) for other in rounds):
+                    return True
+            above, name = urls.parent(above)
+        return False
+
+    def _are_alike(self, *addresses: str) -> bool:
+        one, other = map(self.folders.get, addresses)
+        are_listed = isinstance(one, Folder) and isinstance(other, Folder)
+        return are_listed and np.array_equal(one.names, other.names)  # type: ignore[union-attr]
+
+
+def _kept(error: Exception) -> OSError:
+    """A lasting error, without its traceback and all that this holds on to. Others are raised."""
+    if not isinstance(error, (*_MISSING, PermissionError)):
+        raise error
+    return OSError(error.errno, error.strerror, error.filename)

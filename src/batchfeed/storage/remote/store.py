@@ -1,0 +1,301 @@
+"""The store behind all addresses."""
+
+from __future__ import annotations
+
+import copy
+import errno
+import io
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import IO, Any, BinaryIO, Literal, TypeVar
+
+import numpy as np
+
+import batchfeed._native as _native
+from batchfeed.core.errors import FormatError
+from batchfeed.core.executor import Executor
+from batchfeed.storage import urls
+from batchfeed.storage.base import Check, Contents, Part, Rows, Store
+from batchfeed.storage.disk_cache import DiskCache
+from batchfeed.storage.remote.catalogue import Catalogue, Folder
+from batchfeed.storage.remote.secrets import Secrets
+from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, stamp_of
+
+T = TypeVar("T")
+
+# The step on whose behalf a row reads by itself, as a clip does: it has the cache and the lane.
+STEP: ContextVar[Executor | None] = ContextVar("batchfeed_step", default=None)
+
+_GAP, _REQUEST = 32 << 10, 4 << 20  # parts this close share a request, up to this size
+_AHEAD, _SMALL = 128, 256 << 10  # how many files are read ahead, and of how many bytes at most
+
+
+class RemoteStore(Store):
+    """One source's view of object stores and web servers. It can be pickled.
+
+    It sees each object in one version, and reading one that has changed since raises ESTALE.
+
+    Args:
+        options: For fsspec's file systems; or a dict of those for each protocol.
+        secrets: Those to begin with.
+    """
+
+    def __init__(
+        self, options: Mapping[str, Any] | None = None, secrets: Secrets | None = None
+    ) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}")
+        self.options = {
+            name: copy.copy(value) if isinstance(value, dict) else value
+            for name, value in (options or {}).items()
+        }
+        self.secrets = secrets or Secrets()
+        self.has_found = False  # anything at all
+        self.is_hasty = False  # whether to give up at the first fault without a Retry-After
+        self._catalogue = Catalogue()
+        self._identity = uuid.uuid4().hex
+        self._ahead: dict[str, bytes] = {}  # files that were read before they were asked for
+        self._foreseen = 0  # how many of them have been asked for since
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ahead": {}}
+
+    def ask(
+        self,
+        verb: str,
+        addresses: list[str],
+        *arguments: Sequence[Any],
+        lane: _native.Lane | None = None,
+    ) -> list[Any]:
+        """For each address and its arguments, the result or the error of a method of `Request`."""
+        if not addresses:
+            return []
+        from batchfeed.storage.remote import transfers  # asyncio and aiohttp are slow to import
+
+        calls = list(zip(addresses, *arguments, strict=True))
+        results = transfers.run(verb, calls, self, lane)
+        self.has_found |= not all(isinstance(result, Exception) for result in results)
+        return results
+
+    def look_at(self, paths: list[str]) -> None:
+        self._catalogue.statuses(list(map(urls.normal, paths)), self.ask)
+
+    def look_into(self, folders: list[str]) -> None:
+        self._catalogue.list_folders(map(urls.normal, folders), self.ask)
+
+    def _status(self, url: str) -> Status:
+        return _checked(self._catalogue.statuses([urls.normal(url)], self.ask)[0])
+
+    def kind(self, path: str) -> Literal["folder", "file"] | None:
+        try:
+            return "folder" if self._status(path) == FOLDER else "file"
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except PermissionError:
+            if self.has_found:  # to whoever may not list it, a bucket denies what it lacks
+                return None
+            raise
+
+    def contents(self, folder: str) -> Contents:
+        self.look_into([folder])
+        if isinstance(listed := self._catalogue.folders[urls.normal(folder)], OSError):
+            raise copy.copy(listed)
+        found = Contents([], [], set())
+        for name, status in listed.entries():
+            (found.folders if status == FOLDER else found.files).append(name)
+        return found
+
+    def identity(self, folder: str) -> str | None:
+        is_circle = urls.is_web(folder) and self._catalogue.is_circle(urls.normal(folder), self.ask)
+        return None if is_circle else folder
+
+    def version(self, path: str) -> tuple[int, int]:
+        status = self._status(path)
+        return status.size, self._stamp(urls.normal(path), status)
+
+    def _stamp(self, url: str, status: Status) -> int:
+        """A version that the server does not vouch for is equal to no other store's."""
+        own = self._identity if status.stamp == UNKNOWN or status.is_recent else ""
+        more = own + self.secrets.selector(url)
+        return stamp_of(f"{status.stamp} {more}") if more else status.stamp
+
+    def open(self, path: str) -> BinaryIO:
+        if (status := self._status(path)) == FOLDER:
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if status.size == UNKNOWN:
+            return io.BytesIO(self.read_bytes(path))
+        return io.BufferedReader(_RemoteFile(self, path, status.size))
+
+    def _expected(self, url: str) -> Status:
+        """What a file must still be when it is read."""
+        if (status := _checked(self._catalogue.known(url) or UNSEEN)) == FOLDER:
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
+        return status
+
+    def copy(
+        self, path: str, file: IO[bytes], lane: _native.Lane | None = None, meter: Any = None
+    ) -> None:
+        status = self._expected(url := urls.normal(path))
+        _checked(self.ask("copy", [url], [Part(url)], [status], [file], [meter], lane=lane)[0])
+        file.flush()
+
+    def read_bytes(self, path: str) -> bytes:
+        """Whoever reads the small files of a folder one by one gets the next ones fetched too."""
+        status = self._expected(url := urls.normal(path))
+        if (data := self._ahead.pop(url, None)) is not None:
+            self._foreseen += 1
+            return data
+        wanted = {Part(url): status} | self._following(url)
+        addresses = [part.path for part in wanted]
+        first, *others = self.ask("read", addresses, list(wanted), list(wanted.values()))
+        if others:
+            pairs = zip(addresses[1:], others, strict=True)
+            self._ahead = {address: other for address, other in pairs if isinstance(other, bytes)}
+        return bytes(_checked(first))
+
+    def _following(self, url: str) -> dict[Part, Status]:
+        """The next small files of the same type: few, unless the last ones proved useful."""
+        count, self._foreseen = min(1 + 4 * self._foreseen, _AHEAD), 0
+        folder, name = urls.parent(url)
+        if not isinstance(listed := self._catalogue.folders.get(folder), Folder):
+            return {}
+        return {
+            Part(f"{folder}/{other}", limit=_SMALL): self._expected(f"{folder}/{other}")
+            for other, status in listed.entries(name, count + 1)  # an image may lie in between
+            if other.endswith(os.path.splitext(name)[1]) and UNKNOWN <= status.size <= _SMALL
+        }
+
+    def read(self, parts: Sequence[Part], executor: Executor, check: Check | None = None) -> Rows:
+        """What fails `check` is fetched once more. If it fails again, it is not cached."""
+        step = STEP.get() or executor
+        cache = step.cache(DiskCache)
+        causes: dict[int, BaseException] = {}
+        wanted = self._wanted(parts, cache is not None, step.lane, causes)
+        places, cached, keys = np.zeros(len(parts), np.int64), _native.Blobs([]), {}
+        if cache is not None and wanted:
+            keys = {
+                row: f"{status.size} {self._stamp(part.path, status)} {part[1:]} {part.path}"
+                for row, (part, status) in wanted.items()
+                if status.stamp != UNKNOWN
+            }
+            cached, found = cache.get(list(keys.values()), executor.lane)
+            for place, row in zip(np.flatnonzero(found), np.array(list(keys))[found], strict=True):
+                places[row] = 1 + place
+                del wanted[row]
+        data: dict[int, bytes] = {}
+        for _ in range(2):
+            data |= self._fetch(wanted, step.lane, causes)
+            fetched, rows = _native.Blobs(list(data.values())), list(data)
+            wanted = {rows[bad]: wanted[rows[bad]] for bad in check(fetched)} if check else {}
+            if not wanted:
+                break
+        if cache is not None:
+            cache.put([(keys[row], data[row]) for row in rows if row in keys and row not in wanted])
+        places[rows] = 1 + len(cached) + np.arange(len(rows))
+        return _native.Blobs.concat([_native.Blobs([b""]), cached, fetched]).take(places), causes
+
+    def _wanted(
+        self, parts: Sequence[Part], look: bool, lane: _native.Lane, causes: dict[int, Any]
+    ) -> dict[int, tuple[Part, Status]]:
+        """The rows that may exist, with what is known of their files. `look` finds out more."""
+        addresses = [urls.normal(part.path) for part in parts]
+        seen: Sequence[Status | OSError | None]
+        try:
+            ask = partial(self.ask, lane=lane)
+            catalogue = self._catalogue
+            seen = (
+                catalogue.statuses(addresses, ask) if look else [*map(catalogue.known, addresses)]
+            )
+        except OSError as error:
+            seen = [copy.copy(error) for _ in parts]
+        wanted = {}
+        for row, (part, url, status) in enumerate(zip(parts, addresses, seen, strict=True)):
+            if isinstance(status, OSError) or status == FOLDER:
+                causes[row] = FormatError("not a regular file") if status == FOLDER else status
+                continue
+            status, stop = status or UNSEEN, part.stop
+            if stop is not None and status.size != UNKNOWN:
+                stop = min(stop, status.size)
+            wanted[row] = Part(url, part.start, stop, part.limit), status
+        return wanted
+
+    def _fetch(
+        self, wanted: dict[int, tuple[Part, Status]], lane: _native.Lane, causes: dict[int, Any]
+    ) -> dict[int, bytes]:
+        """The bytes by row. Neighbouring parts share a request."""
+        requests: list[Part] = []
+        members: list[list[int]] = []
+        for row, (part, _) in sorted(wanted.items(), key=lambda item: item[1][0][:2]):
+            if requests and (joined := _joined(requests[-1], part)):
+                requests[-1] = joined
+                members[-1].append(row)
+            else:
+                requests.append(part)
+                members.append([row])
+        statuses = [wanted[rows[0]][1] for rows in members]
+        answers = self.ask("read", [part.path for part in requests], requests, statuses, lane=lane)
+        data = {}
+        for request, rows, answer in zip(requests, members, answers, strict=True):
+            for row in rows:
+                if isinstance(answer, Exception):
+                    causes[row] = copy.copy(answer)  # callers add each row's place to its message
+                else:
+                    _, start, stop, _ = wanted[row][0]
+                    data[row] = answer[start - request.start : stop and stop - request.start]
+        return data
+
+
+def _checked(result: T | Exception) -> T:
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _joined(first: Part, second: Part) -> Part | None:
+    if first.path != second.path or first.stop is None or second.stop is None:
+        return first if first == second else None
+    if second.start - first.stop > _GAP or second.stop - first.start > _REQUEST:
+        return None
+    return first._replace(stop=max(first.stop, second.stop))
+
+
+class _RemoteFile(io.RawIOBase):
+    """An object to seek and read in. It is fetched in aligned blocks, which can be cached."""
+
+    _BLOCK, _KEPT = 1 << 20, 4
+
+    def __init__(self, store: RemoteStore, url: str, size: int) -> None:
+        self.name, self._store, self._size, self._position = url, store, size, 0
+        self._blocks: dict[int, bytes] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        start = self._position - self._position % self._BLOCK
+        if (block := self._blocks.pop(start, None)) is None:
+            blobs, causes = self._store.read(
+                [Part(self.name, start, start + self._BLOCK)], Executor()
+            )
+            if causes:
+                raise causes[0]
+            block = blobs[0]
+        self._blocks = dict([*self._blocks.items(), (start, block)][-self._KEPT :])
+        piece = memoryview(block)[self._position - start :][: len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
