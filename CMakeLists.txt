@@ -68,6 +68,15 @@ else()
   message(WARNING "Building without zlib: compressed TFRecord and tar shards cannot be read.")
 endif()
 
+# Only its header is used, so the module does not depend on the library.
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+if(XXHASH_INCLUDE_DIR)
+  target_include_directories(core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+  target_compile_definitions(core PRIVATE BATCHFEED_XXHASH)
+else()
+  message(WARNING "Building without xxHash: caches will recognise files by the C++ library's slower hash.")
+endif()
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)

@@ -10,7 +10,6 @@ void batchfeed::fuzz::run(Input& input) {
   static std::vector<uint8_t> expected(1 << 16);
   z_stream stream{};
   inflateInit(&stream);
-  inflateValidate(&stream, 0);  // the Adler sum
   stream.next_in = input.writable();
   stream.avail_in = file.size;
   stream.next_out = expected.data();

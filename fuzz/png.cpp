@@ -1,4 +1,4 @@
-// The header reader, our use of libpng, and the short cut for masks, which must agree with libpng.
+// The header reader, our use of libpng, and the decoder for masks, which must agree with libpng.
 #include "codecs/png.h"
 
 #include <zlib.h>
@@ -22,7 +22,7 @@ void run(Input& input) {
   mend_checksums(input.writable(), input.file.size);
   Picture picture;
   picture.bytes = input.file;
-  picture.decoding = {static_cast<Mode>(input.between(0, 4)), false, kMaxPixels};
+  picture.decoding = {static_cast<Mode>(input.between(0, 4)), true, kMaxPixels};
   if (!unless_refused([&] { return picture.probe(); }) || picture.format != Format::png) return;
 
   const Shape& shape = picture.shape;
@@ -39,8 +39,8 @@ void run(Input& input) {
   std::vector<uint8_t> padded(input.file.data, input.file.data + input.file.size);
   padded.resize(padded.size() + flat->bytes());
   const Bytes large{nullptr, padded.data(), padded.size()};
-  const auto usual = unless_refused([&] { return png::decode(large, Mode::index, second); });
-  check(!usual || same(*flat, *usual), "the short cut gives libpng's pixels");
+  const auto usual = unless_refused([&] { return png::decode(large, Mode::index, 0, second); });
+  check(!usual || same(*flat, *usual), "the decoder for masks gives libpng's pixels");
 }
 
 }  // namespace batchfeed::fuzz

@@ -6,8 +6,8 @@
 
 namespace batchfeed {
 
-// In the order of BORDERS in batchfeed/core/instructions.py.
 enum class Border : uint8_t { constant, edge, reflect, symmetric };
+constexpr const char* kBorderNames[] = {"constant", "edge", "reflect", "symmetric"};
 
 // The pixel of [0, size) that shows at `position`, or -1 for the constant.
 inline int border_index(int position, int size, Border border) {

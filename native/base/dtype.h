@@ -10,8 +10,10 @@
 
 namespace batchfeed {
 
-// In the order of DTYPES in batchfeed/core/tracks.py, then bfloat16, which only outputs have.
+// The names are NumPy's, which lacks bfloat16. Only outputs have that.
 enum class DType : uint8_t { u8, i8, u16, i16, u32, i32, u64, i64, f16, f32, f64, boolean, bf16 };
+constexpr const char* kDTypeNames[] = {"u1", "i1", "u2", "i2", "u4", "i4",
+                                       "u8", "i8", "f2", "f4", "f8", "?"};
 
 // IEEE 754 binary16.
 struct Half {

@@ -28,9 +28,11 @@ struct Image : Shape {
   size_t stride = 0;             // bytes from a row to the next
   const uint8_t* end = nullptr;  // the first byte that must not be read
 
-  static Image allocate(const Shape& shape, Scratch& scratch) {
-    uint8_t* memory = scratch.reserve(shape.bytes());
-    return {shape, memory, shape.row_bytes(), memory + shape.bytes() + Scratch::kSlack};
+  // Rows are packed, unless `stride` asks for more room.
+  static Image allocate(const Shape& shape, Scratch& scratch, size_t stride = 0) {
+    stride = std::max(stride, shape.row_bytes());
+    uint8_t* memory = scratch.reserve(shape.height * stride);
+    return {shape, memory, stride, memory + shape.height * stride + Scratch::kSlack};
   }
 
   uint8_t* row(int y) const { return data + y * stride; }

@@ -18,6 +18,7 @@ NB_MODULE(_native, module) {
   module.attr("JPEG") = text(jpeg::version());
   module.attr("PNG") = text(png::version());
   module.attr("ZLIB") = text(zlib_library());
+  module.attr("DIGEST") = text(digest_name());
   module.attr("SIMD") = text(kernels().name);
 
   for (const auto* entry = Registration::first; entry; entry = entry->next) entry->bind(module);

@@ -52,13 +52,23 @@ void put_pixels(Pictures& pictures, size_t first, const nb::object& array) {
 }
 
 void put_encoded(Pictures& pictures, size_t first, const Blobs& blobs, int mode, bool exif,
-                 int64_t max_pixels) {
+                 int64_t max_pixels, int bits, const nb::object& levels, const nb::str& remedy) {
+  require(bits == 0 || (bits >= 8 && bits <= 16), "the bits in use are out of range");
+  ClassTable table;
+  if (!levels.is_none()) {
+    const auto classes = nb::cast<In<int16_t>>(levels, false);
+    require(classes.size() == ClassTable::kLevels && mode >= static_cast<int>(Mode::index),
+            "a class table needs a class map, and a class for each level");
+    const nb::bytes text(remedy.attr("encode")("utf-8", "replace"));
+    table = {classes.data(), {text.c_str(), text.size()}};
+    pictures.borrowed.insert(pictures.borrowed.end(), {levels, text});
+  }
   require(mode >= 0 && mode <= static_cast<int>(Mode::binary), "unknown mode");
   Picture* rows = rows_from(pictures, first, blobs.items.size());
   for (size_t i = 0; i < blobs.items.size(); ++i) {
     rows[i] = Picture();
     rows[i].bytes = blobs.items[i];
-    rows[i].decoding = {static_cast<Mode>(mode), exif, max_pixels};
+    rows[i].decoding = {static_cast<Mode>(mode), exif, max_pixels, bits, table};
   }
 }
 
@@ -98,6 +108,45 @@ Out<int64_t> shapes(const Pictures& pictures) {
   return table;
 }
 
+void keep_holes(Pictures& pictures) {
+  for (Picture& picture : pictures.items) picture.keeps_holes = true;
+}
+
+bool any_deep(const Blobs& files) {
+  return std::any_of(files.items.begin(), files.items.end(), Picture::may_be_deep);
+}
+
+// `as_shown` for the pixels of Python's decoders.
+Faults show(const nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig, nb::device::cpu>& stored,
+            const nb::ndarray<uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>& shown,
+            int white, int significant_bits, int bits, int alpha) {
+  require(stored.shape(0) <= INT_MAX && stored.shape(1) <= INT_MAX && stored.shape(2) <= 4 &&
+              shown.shape(0) == stored.shape(0) && shown.shape(1) == stored.shape(1) &&
+              (shown.shape(2) == 1 || shown.shape(2) == 3),
+          "the shapes do not match");
+  const Shape shape{static_cast<int>(stored.shape(0)), static_cast<int>(stored.shape(1)),
+                    static_cast<int>(stored.shape(2)), dtype_of(stored.dtype())};
+  require((shape.dtype == DType::u8 || shape.dtype == DType::u16) && shape.channels > 0 &&
+              alpha >= 0 && alpha <= 2 && (alpha > 0) == (shape.channels % 2 == 0) && white >= 0 &&
+              white <= 65535 && (bits == 0 || (bits >= 8 && bits <= 16)),
+          "these pixels cannot be shown");
+  Lane lane(nullptr, 0);
+  return run_rows(lane, Phase::render, 1, [&](size_t) {
+    const size_t row_bytes = shown.shape(1) * shown.shape(2);
+    Scratch scratch;
+    Image image = Image::allocate(shape, scratch, row_bytes);
+    const auto* from = static_cast<const uint8_t*>(stored.data());
+    for (int y = 0; y < shape.height; ++y, from += shape.row_bytes()) {
+      std::memcpy(image.row(y), from, shape.row_bytes());
+    }
+    image = as_shown(image, {white, significant_bits, bits, static_cast<Alpha>(alpha)},
+                     static_cast<int>(shown.shape(2)));
+    for (int y = 0; y < shape.height; ++y) {
+      std::memcpy(shown.data() + y * row_bytes, image.row(y), row_bytes);
+    }
+  });
+}
+
 }  // namespace
 
 const Registration registration([](nb::module_& module) {
@@ -105,9 +154,14 @@ const Registration registration([](nb::module_& module) {
       .def("__init__",
            [](Pictures* self, size_t rows) { new (self) Pictures{std::vector<Picture>(rows), {}}; })
       .def("put_pixels", put_pixels)
-      .def("put_encoded", put_encoded)
+      .def("put_encoded", put_encoded, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg("bits") = 0, nb::arg("levels") = nb::none(), nb::arg("remedy") = "")
+      .def("keep_holes", keep_holes)
       .def("probe", probe, nb::arg("lane").none())
       .def("shapes", shapes);
+  module.def("any_deep", any_deep);
+  module.def("show", show, nb::arg("stored").noconvert(), nb::arg("shown").noconvert(),
+             nb::arg("white"), nb::arg("significant_bits"), nb::arg("bits"), nb::arg("alpha"));
 });
 
 }  // namespace batchfeed::bindings

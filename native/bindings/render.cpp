@@ -16,8 +16,9 @@ Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
   const auto& [name, parameters, active] = tuple;
   require(parameters.shape(0) == rows || parameters.shape(0) == 1, "parameters do not match rows");
   require(!active || active->size() == rows, "a row mask does not match the rows");
-  return {operation_named(name), parameters.data(), static_cast<int>(parameters.shape(1)),
-          parameters.shape(0) == 1 ? 0 : parameters.shape(1), active ? active->data() : nullptr};
+  return {operation_named(name, parameters.shape(1)), parameters.data(),
+          static_cast<int>(parameters.shape(1)), parameters.shape(0) == 1 ? 0 : parameters.shape(1),
+          active ? active->data() : nullptr};
 }
 
 void add_destinations(const Output& output, bool planar, bool bfloat16,
@@ -47,7 +48,7 @@ Faults render(Lane& lane, const Pictures& pictures,
     program.instructions.push_back(instruction_of(tuple, rows));
   }
   program.padding = padding;
-  program.shortcuts = {cache, index};
+  program.caches = {cache, index};
   program.allow_reduction = allow_reduction;
 
   std::vector<Destination> destinations;
@@ -61,9 +62,31 @@ Faults render(Lane& lane, const Pictures& pictures,
   });
 }
 
+template <size_t kCount>
+nb::tuple names_of(const char* const (&names)[kCount]) {
+  nb::list list;
+  for (const char* name : names) list.append(name ? nb::object(nb::str(name)) : nb::none());
+  return nb::tuple(list);
+}
+
+nb::dict schema() {
+  nb::dict instructions;
+  const auto text = [](std::string_view view) { return nb::str(view.data(), view.size()); };
+  for (const Definition& definition : all_instructions()) {
+    instructions[text(definition.name)] = nb::tuple(text(definition.parameters).attr("split")());
+  }
+  return instructions;
+}
+
 }  // namespace
 
 const Registration registration([](nb::module_& module) {
+  module.attr("INSTRUCTIONS") = schema();
+  module.attr("INTERPOLATIONS") = names_of(kInterpolationNames);
+  module.attr("CONVENTIONS") = names_of(kConventionNames);
+  module.attr("BORDERS") = names_of(kBorderNames);
+  module.attr("DTYPES") = names_of(kDTypeNames);
+  module.attr("MODES") = names_of(kModeNames);
   module.def("render", render, nb::arg("lane"), nb::arg("pictures"),
              nb::arg("instructions").noconvert(), nb::arg("outputs").noconvert(), nb::kw_only(),
              nb::arg("planar") = false, nb::arg("bfloat16") = false, nb::arg("padding") = 0.0,

@@ -1,5 +1,9 @@
 #include "codecs/flat_png.h"
 
+#ifdef BATCHFEED_PNG
+
+#include <zlib.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -14,28 +18,14 @@ namespace {
 constexpr size_t kPixelsPerByte = 32;  // with fewer, libpng is as quick
 constexpr size_t kWord = 8;
 
-uint32_t crc32(const uint8_t* data, size_t size) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table{};
-    for (uint32_t byte = 0; byte < 256; ++byte) {
-      uint32_t value = byte;
-      for (int bit = 0; bit < 8; ++bit) value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
-      table[byte] = value;
-    }
-    return table;
-  }();
-  uint32_t crc = ~0U;
-  for (size_t i = 0; i < size; ++i) crc = crc >> 8 ^ kTable[(crc ^ data[i]) & 0xFF];
-  return ~crc;
-}
-
 // The IDAT chunks end to end, or nothing unless the file is whole and all its checksums hold.
 std::vector<uint8_t> compressed_pixels(const Bytes& bytes) {
   std::vector<uint8_t> joined;
   for (size_t at = 8; at + 12 <= bytes.size;) {
     const size_t size = big_endian32(bytes.data + at);
     const uint8_t *name = bytes.data + at + 4, *body = name + 4;
-    if (size > bytes.size - at - 12 || crc32(name, 4 + size) != big_endian32(body + size)) break;
+    if (size > bytes.size - at - 12 || crc32_z(0, name, 4 + size) != big_endian32(body + size))
+      break;
     if (std::memcmp(name, "IEND", 4) == 0) return joined;
     if (std::memcmp(name, "IDAT", 4) == 0) joined.insert(joined.end(), body, body + size);
     at += 12 + size;
@@ -140,3 +130,5 @@ std::optional<Image> decode_flat(const Bytes& bytes, Scratch& scratch) {
 }
 
 }  // namespace batchfeed::png
+
+#endif

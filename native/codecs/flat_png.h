@@ -1,4 +1,4 @@
-// A short cut for the PNGs that masks are: one band, and wide areas of one value.
+// A quicker decoder for the PNGs that masks are: one band, and wide areas of one value.
 #pragma once
 
 #include <optional>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/kernels.h"
+#include "cpu/cpu.h"
 
 #define BATCHFEED_INLINE __attribute__((always_inline)) inline
 
@@ -145,7 +145,7 @@ __attribute__((target("bmi,bmi2,movbe"))) bool read_with_bmi2(const Mcu& mcu) {
 
 bool read_mcu(const Mcu& mcu) {
 #ifdef __x86_64__
-  static const bool bmi2 = &kernels() == avx2_kernels() && __builtin_cpu_supports("bmi2");
+  static const bool bmi2 = cpu::features().bmi2;
   if (bmi2) return read_with_bmi2(mcu);
 #endif
   return read_portably(mcu);

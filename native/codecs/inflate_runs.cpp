@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/bytes.h"
+#include "cpu/cpu.h"
 
 namespace batchfeed {
 namespace {
@@ -71,6 +72,49 @@ class Code {
   std::array<int, kLiterals> sorted_{};
 };
 
+// Adler-32. A run of one byte is added at once, where zlib's would take longer than inflating it.
+class Adler {
+ public:
+  void add_run(uint64_t byte, uint64_t length) {
+    add(length, byte * length, byte * length * (length + 1) / 2);
+  }
+
+  void add_bytes(const uint8_t* data, size_t size) {
+    for (size_t at = 0; at < size; at += kPiece) {
+      const int length = static_cast<int>(std::min(kPiece, size - at));
+      const auto [plain, weighted] = cpu::vectorised<sums>(data + at, length);
+      add(length, plain, weighted);
+    }
+  }
+
+  uint32_t sum() const { return (high_ % kModulus) << 16 | low_ % kModulus; }
+
+ private:
+  static constexpr size_t kPiece = 2048;  // its weighted sum fits 31 bits
+  static constexpr uint64_t kModulus = 65521;
+
+  static std::pair<int32_t, int32_t> sums(const uint8_t* data, int length) {
+    int32_t plain = 0, weighted = 0;
+    auto weight = static_cast<int16_t>(length);
+    for (int i = 0; i < length; ++i, --weight) {
+      plain += data[i];
+      weighted += static_cast<int16_t>(data[i]) * weight;
+    }
+    return {plain, weighted};
+  }
+
+  void add(uint64_t length, uint64_t plain, uint64_t weighted) {
+    high_ += length * low_ + weighted;
+    low_ += plain;
+    if (high_ >> 48 != 0) {
+      high_ %= kModulus;
+      low_ %= kModulus;
+    }
+  }
+
+  uint64_t low_ = 1, high_ = 0;
+};
+
 class Inflater {
  public:
   Inflater(Bits bits, uint8_t* out, size_t size) : bits_(bits), out_(out), size_(size) {}
@@ -82,7 +126,11 @@ class Inflater {
       const bool has_codes = (type == 1 && fixed_codes()) || (type == 2 && own_codes());
       if (!(type == 0 ? stored() : has_codes && symbols()) || bits_.spent()) return false;
     }
-    return at_ == size_;
+    adler_.add_bytes(out_ + summed_, at_ - summed_);
+    bits_.align();
+    uint32_t stated = 0;
+    for (int i = 0; i < 4; ++i) stated = stated << 8 | bits_.take(8);
+    return at_ == size_ && !bits_.spent() && stated == adler_.sum();
   }
 
  private:
@@ -155,6 +203,9 @@ class Inflater {
     at_ += length;
     if (distance == 1) {
       std::memset(to, *from, length);
+      adler_.add_bytes(out_ + summed_, at_ - length - summed_);
+      adler_.add_run(*from, length);
+      summed_ = at_;
       return;
     }
     while (to < out_ + at_) {  // what has been written is copied along, so the pieces double
@@ -166,7 +217,8 @@ class Inflater {
 
   Bits bits_;
   uint8_t* out_;
-  size_t size_, at_ = 0;
+  size_t size_, at_ = 0, summed_ = 0;
+  Adler adler_;
   Code literals_, distances_;
 };
 
@@ -179,7 +231,7 @@ bool inflate_runs(const uint8_t* in, size_t in_size, uint8_t* out, size_t out_si
       big_endian16(in) % 31 != 0) {
     return false;
   }
-  return Inflater({in + kHeader, in_size - kHeader - kSum}, out, out_size).run();
+  return Inflater({in + kHeader, in_size - kHeader}, out, out_size).run();
 }
 
 }  // namespace batchfeed

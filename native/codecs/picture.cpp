@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/hash.h"
 #include "codecs/jpeg.h"
+#include "codecs/orientation.h"
 #include "codecs/png.h"
 
 namespace batchfeed {
@@ -29,7 +30,8 @@ bool probe_jpeg(Picture& picture) {
   const Mode mode = picture.decoding.mode;
   const bool grey = header.components == 1;
   if (!jpeg::version() || !header.supported || (mode == Mode::index && !grey)) return false;
-  if (mode == Mode::binary) return false;  // Python tells foreground from ringing
+  // Python tells classes from ringing.
+  if (mode == Mode::binary || picture.decoding.table.classes) return false;
   const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;
   picture.format = Format::jpeg;
   picture.shape = {header.height, header.width, channels, DType::u8};
@@ -46,23 +48,8 @@ void probe_png(Picture& picture) {
   if (mode == Mode::binary && header.coloured_zero) return;
   picture.format = Format::png;
   picture.shape = header.shape(mode);
+  if (picture.decoding.table.classes) picture.shape.dtype = DType::u8;
   picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
-}
-
-// Values that are not 0 become 1, as bytes, in place.
-template <class T>
-Image binarised(Image image) {
-  const size_t width = image.width;  // or each store might change it, and nothing is vectorised
-  for (int y = 0; y < image.height; ++y) {
-    uint8_t* row = image.row(y);
-    for (size_t x = 0; x < width; ++x) {
-      T value = 0;
-      std::memcpy(&value, row + x * sizeof value, sizeof value);
-      row[x] = value != 0 ? 1 : 0;
-    }
-  }
-  image.dtype = DType::u8;
-  return image;
 }
 
 Image decode(const Picture& picture, const Rect& window, int reduction, Scratch& scratch,
@@ -70,19 +57,25 @@ Image decode(const Picture& picture, const Rect& window, int reduction, Scratch&
   if (picture.format == Format::jpeg) {
     return jpeg::decode(picture.bytes, picture.shape, window, reduction, scratch, entry_points);
   }
-  const bool binary = picture.decoding.mode == Mode::binary;
+  const Decoding& decoding = picture.decoding;
+  const bool binary = decoding.mode == Mode::binary;
   const Image image =
-      png::decode(picture.bytes, binary ? Mode::index : picture.decoding.mode, scratch)
-          .window(window);
-  if (!binary) return image;
-  return image.dtype == DType::u8 ? binarised<uint8_t>(image) : binarised<uint16_t>(image);
+      png::decode(picture.bytes, binary ? Mode::index : decoding.mode, decoding.bits, scratch);
+  if (decoding.table.classes) {  // a stray level counts wherever it lies
+    return classified(binary ? binarised(image) : image, decoding.table).window(window);
+  }
+  return binary ? binarised(image.window(window)) : image.window(window);
 }
 
 // The whole picture at this scale, if the cache has it or has room for it.
 std::optional<Image> cached(const Picture& picture, const Digest& file, int reduction,
                             Scratch& scratch, PixelCache& cache) {
-  const Digest key{fold(file.low, reduction),
-                   fold(file.high, static_cast<uint64_t>(picture.decoding.mode))};
+  const Decoding& decoding = picture.decoding;
+  Digest key{fold(fold(file.low, reduction), decoding.bits),
+             fold(file.high, static_cast<uint64_t>(decoding.mode))};
+  if (const auto* table = reinterpret_cast<const uint8_t*>(decoding.table.classes)) {
+    key.low = fold(key.low, digest_of(table, ClassTable::kLevels * sizeof(int16_t)).low);
+  }
   if (std::optional<Image> image = cache.find(key)) return image;
   Shape shape = picture.shape;
   shape.height = (shape.height + reduction - 1) / reduction;
@@ -107,6 +100,15 @@ bool Picture::probe() {
   return false;
 }
 
+bool Picture::may_be_deep(const Bytes& bytes) {
+  constexpr size_t kPngDepth = 24;
+  const std::string_view file(reinterpret_cast<const char*>(bytes.data), bytes.size);
+  if (bytes.size <= kPngDepth || jpeg::matches(bytes)) return false;
+  if (png::matches(bytes)) return bytes.data[kPngDepth] == 16;
+  return !starts_with(file, "BM") && !starts_with(file, "GIF") && !starts_with(file, "RIFF") &&
+         file.substr(4, 4) != "ftyp";
+}
+
 void Picture::verify() const {
   // The last pixel at the smallest scale takes all of the stream and little else.
   Scratch scratch;
@@ -114,21 +116,20 @@ void Picture::verify() const {
 }
 
 Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
-                     const Shortcuts& shortcuts) const {
+                     const DecodeCaches& caches) const {
   require(format != Format::foreign, "the picture has not been decoded");
   if (format == Format::raw) {
     auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
     return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
   }
-  const bool indexed = format == Format::jpeg && shortcuts.index && shortcuts.index->size() > 0;
-  const Digest file = indexed || shortcuts.cache ? digest_of(bytes.data, bytes.size) : Digest{};
-  if (shortcuts.cache) {
-    if (const std::optional<Image> whole =
-            cached(*this, file, reduction, scratch, *shortcuts.cache)) {
+  const bool indexed = format == Format::jpeg && caches.index && caches.index->size() > 0;
+  const Digest file = indexed || caches.cache ? digest_of(bytes.data, bytes.size) : Digest{};
+  if (caches.cache) {
+    if (const std::optional<Image> whole = cached(*this, file, reduction, scratch, *caches.cache)) {
       return whole->window(window);
     }
   }
-  return decode(*this, window, reduction, scratch, indexed ? shortcuts.index->find(file) : Bytes{});
+  return decode(*this, window, reduction, scratch, indexed ? caches.index->find(file) : Bytes{});
 }
 
 }  // namespace batchfeed

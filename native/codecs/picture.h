@@ -2,17 +2,20 @@
 #pragma once
 
 #include "base/image.h"
-#include "codecs/shortcuts.h"
+#include "codecs/caches.h"
+#include "codecs/levels.h"
 
 namespace batchfeed {
 
-// In the order of MODES in batchfeed/codecs/decoding.py.
 enum class Mode : uint8_t { rgb, gray, unchanged, index, binary };
+constexpr const char* kModeNames[] = {"rgb", "gray", "unchanged", "index", "binary"};
 
 struct Decoding {
   Mode mode = Mode::rgb;
   bool exif = false;
   int64_t max_pixels = 0;
+  int bits = 0;        // in use in 16-bit pictures; 0 if that is not known
+  ClassTable table{};  // for the modes of class maps, if it has classes
 };
 
 enum class Format : uint8_t {
@@ -26,7 +29,8 @@ struct Picture {
   Format format = Format::foreign;
   Shape shape;  // of one frame as stored, after conversion to the mode
   int frames = 1;
-  int orientation = 1;  // as EXIF numbers it
+  int orientation = 1;       // as EXIF numbers it
+  bool keeps_holes = false;  // it is a map such as depth; see render/holes.h
   Bytes bytes;
   Decoding decoding;
 
@@ -36,6 +40,9 @@ struct Picture {
   // the file is whole. Throws BadSample.
   bool probe();
 
+  // False if the first bytes show that the file has 8 bits at most, or that its decoder scales it.
+  static bool may_be_deep(const Bytes& bytes);
+
   // Decodes to the end and throws BadSample if data is missing.
   void verify() const;
 
@@ -44,7 +51,7 @@ struct Picture {
 
   // The pixels of `window`, given in the coordinates of the picture shrunk by `reduction`.
   Image fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
-              const Shortcuts& shortcuts = {}) const;
+              const DecodeCaches& caches = {}) const;
 };
 
 }  // namespace batchfeed

@@ -44,6 +44,7 @@ Header read_header(const Bytes& bytes) {
       if (bytes.size < at + 25) break;
       header = {big_endian32(body + 4), big_endian32(body), body[8], body[9]};
     }
+    if (is("sBIT")) header.significant_bits = body[0];
     if (is("tRNS")) header.transparent = true;
     if (is("PLTE") && header.colour_type == kPalette)
       header.coloured_zero = body[0] || body[1] || body[2];
@@ -95,7 +96,10 @@ class Decoder {
       std::snprintf(self.message_, sizeof self.message_, "%s", cause);
       png_longjmp(png, 1);
     };
-    const auto on_warning = [](png_structp, png_const_charp) {};
+    // Where the Adler sum lies in a chunk of its own, libpng only warns that it is wrong.
+    const auto on_warning = [](png_structp png, png_const_charp cause) {
+      if (std::strstr(cause, "incorrect data check")) png_error(png, cause);
+    };
     png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning);
     info_ = png_create_info_struct(png_);
   }
@@ -103,14 +107,15 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  Image decode(const Shape& shape, Mode mode, Scratch& scratch) {
+  // Rows of `shape`, with room for at least `stride` bytes each.
+  Image decode(const Shape& shape, size_t stride, Mode mode, Scratch& scratch) {
     if (!info_) throw std::bad_alloc();
     // Nothing between here and libpng may own an object with a destructor.
     if (setjmp(png_jmpbuf(png_)) != 0) {
       if (ran_out_) throw BadSample("the PNG is truncated");
       throw BadSample(std::string("the PNG is damaged: ") + message_);
     }
-    return read(shape, mode, scratch);
+    return read(shape, stride, mode, scratch);
   }
 
  private:
@@ -127,19 +132,21 @@ class Decoder {
       png_set_packing(png_);
     } else if (png_get_color_type(png_, info_) == kPalette) {
       png_set_palette_to_rgb(png_);
-      if (shape.channels == 4) png_set_add_alpha(png_, 0xFF, PNG_FILLER_AFTER);
     } else if (png_get_bit_depth(png_, info_) < 8) {
       png_set_expand_gray_1_2_4_to_8(png_);
     }
-    if (shape.channels % 2 == 1) png_set_strip_alpha(png_);
-    if (mode == Mode::rgb) png_set_gray_to_rgb(png_);
-    if (shape.dtype == DType::u8) png_set_strip_16(png_);
+    if (shape.channels % 2 == 1) {
+      png_set_strip_alpha(png_);
+    } else {
+      png_set_tRNS_to_alpha(png_);
+      png_set_add_alpha(png_, 0xFFFF, PNG_FILLER_AFTER);  // if libpng finds tRNS malformed
+    }
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
     png_set_swap(png_);
 #endif
   }
 
-  Image read(Shape shape, Mode mode, Scratch& scratch) {
+  Image read(const Shape& shape, size_t stride, Mode mode, Scratch& scratch) {
     png_set_read_fn(png_, this, supply);
     png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // max_pixels is the limit
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // text, profiles
@@ -147,9 +154,8 @@ class Decoder {
     request(shape, mode);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    if (mode == Mode::gray && png_get_channels(png_, info_) == 3) shape.channels = 3;
     if (png_get_rowbytes(png_, info_) != shape.row_bytes()) png_error(png_, "unexpected row size");
-    const Image image = Image::allocate(shape, scratch);
+    const Image image = Image::allocate(shape, scratch, stride);
     for (int pass = 0; pass < passes; ++pass) {
       for (int y = 0; y < shape.height; ++y) png_read_row(png_, image.row(y), nullptr);
     }
@@ -185,14 +191,18 @@ int read_orientation(const Bytes& bytes) {
   return tags.orientation();
 }
 
-Image decode(const Bytes& bytes, Mode mode, Scratch& scratch) {
+Image decode(const Bytes& bytes, Mode mode, int bits, Scratch& scratch) {
   if (mode == Mode::index) {
     if (const std::optional<Image> flat = decode_flat(bytes, scratch)) return *flat;
   }
-  const Shape shape = read_header(bytes).shape(mode);
-  Image image = Decoder(bytes).decode(shape, mode, scratch);
-  if (image.channels != shape.channels) rgb_to_grey(image);
-  return image;
+  const Header header = read_header(bytes);
+  const Shape wanted = header.shape(mode);
+  if (mode > Mode::gray) return Decoder(bytes).decode(wanted, 0, mode, scratch);
+  Shape stored = header.shape(Mode::unchanged);
+  if (header.transparent && stored.channels % 2 == 1) ++stored.channels;  // a colour is the key
+  const Alpha alpha = stored.channels % 2 == 0 ? Alpha::straight : Alpha::none;
+  return as_shown(Decoder(bytes).decode(stored, wanted.row_bytes(), mode, scratch),
+                  {0, header.significant_bits, bits, alpha}, wanted.channels);
 }
 
 #else
@@ -201,7 +211,7 @@ const char* version() { return nullptr; }
 
 int read_orientation(const Bytes&) { return 1; }
 
-Image decode(const Bytes&, Mode, Scratch&) { throw std::logic_error("built without libpng"); }
+Image decode(const Bytes&, Mode, int, Scratch&) { throw std::logic_error("built without libpng"); }
 
 #endif
 

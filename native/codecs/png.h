@@ -8,6 +8,7 @@ namespace batchfeed::png {
 struct Header {
   int64_t height = 0, width = 0;
   int depth = 0, colour_type = 0;
+  int significant_bits = 0;    // of its first channel, if it has an sBIT chunk
   bool transparent = false;    // it has a tRNS chunk
   bool coloured_zero = false;  // index 0 of its palette is not black
 
@@ -25,6 +26,7 @@ int read_orientation(const Bytes& bytes);
 // The libpng version, or null in a build without it.
 const char* version();
 
-Image decode(const Bytes& bytes, Mode mode, Scratch& scratch);
+// `bits` are those that the data set's 16-bit pictures use, or 0.
+Image decode(const Bytes& bytes, Mode mode, int bits, Scratch& scratch);
 
 }  // namespace batchfeed::png

@@ -287,8 +287,7 @@ const Kernels* avx2_kernels() {
                              store<float, &Kernels::store_float>,
                              store<Half, &Kernels::store_half>,
                              store<Brain, &Kernels::store_brain>};
-  // Every CPU with AVX2 has F16C.
-  return __builtin_cpu_supports("avx2") ? &table : nullptr;
+  return &table;
 }
 
 }  // namespace batchfeed

@@ -38,10 +38,10 @@ struct Kernels {
 
 const Kernels& portable_kernels();
 
-// Null on a CPU without AVX2.
+// Null in a build for another architecture.
 const Kernels* avx2_kernels();
 
-// The fastest that this CPU runs, unless BATCHFEED_SIMD=portable is set.
+// The fastest that this CPU runs.
 const Kernels& kernels();
 
 }  // namespace batchfeed

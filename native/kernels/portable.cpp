@@ -1,7 +1,6 @@
 // Plain loops, shaped so that compilers vectorise them for NEON and SSE2.
-#include <cstdlib>
-#include <string_view>
 
+#include "cpu/cpu.h"
 #include "kernels/kernels.h"
 
 namespace batchfeed {
@@ -70,11 +69,7 @@ const Kernels& portable_kernels() {
 }
 
 const Kernels& kernels() {
-  static const Kernels& chosen = []() -> const Kernels& {
-    const char* wish = std::getenv("BATCHFEED_SIMD");
-    const bool portable = wish && std::string_view(wish) == "portable";
-    return avx2_kernels() && !portable ? *avx2_kernels() : portable_kernels();
-  }();
+  static const Kernels& chosen = cpu::features().avx2 ? *avx2_kernels() : portable_kernels();
   return chosen;
 }
 

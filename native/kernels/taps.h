@@ -6,10 +6,12 @@
 
 namespace batchfeed {
 
-// In the order of INTERPOLATIONS and CONVENTIONS in batchfeed/core/instructions.py.
 enum class Interpolation : uint8_t { nearest, bilinear, bicubic, area, gaussian };
+constexpr const char* kInterpolationNames[] = {"nearest", "bilinear", "bicubic", "area"};
+
 // Where output pixels lie. All but `centres` are TensorFlow's, whose results are not rounded.
 enum class Convention : uint8_t { centres, tf1, align_corners, tf2 };
+constexpr const char* kConventionNames[] = {nullptr, "tf1", "align_corners", "tf2"};
 
 struct Filter {
   Interpolation interpolation = Interpolation::bilinear;

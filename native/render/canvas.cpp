@@ -38,11 +38,12 @@ std::pair<int, int> used_range(const Axis& axis) {
 }  // namespace
 
 void Canvas::open(const Picture& picture, int frame, bool allow_reduction,
-                  const Shortcuts& shortcuts) {
-  shortcuts_ = shortcuts;
+                  const DecodeCaches& caches) {
+  caches_ = caches;
   picture_ = &picture;
   frame_ = frame;
   allow_reduction_ = allow_reduction;
+  keeps_holes = picture.keeps_holes;
   white = white_of(picture.shape.dtype);
   start_from(picture.shape);
   if (picture.transposed()) transpose();
@@ -163,7 +164,7 @@ Image Canvas::fetch(Rect window, int reduction) {
   if (picture_) {
     const bool timed = picture_->format != Format::raw;
     const int64_t start = timed ? nanoseconds() : 0;
-    image = picture_->fetch(frame_, window, reduction, decoded_, shortcuts_);
+    image = picture_->fetch(frame_, window, reduction, decoded_, caches_);
     if (timed) decode_time += nanoseconds() - start;
   } else {
     image = made_.window(window);

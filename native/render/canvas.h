@@ -16,7 +16,7 @@ namespace batchfeed {
 // pass. Folding never changes the result, except through a reduced-scale decode.
 class Canvas {
  public:
-  void open(const Picture& picture, int frame, bool allow_reduction, const Shortcuts& shortcuts);
+  void open(const Picture& picture, int frame, bool allow_reduction, const DecodeCaches& caches);
 
   Shape shape() const;
   int frame() const { return frame_; }
@@ -43,7 +43,8 @@ class Canvas {
 
   // The value of full brightness. It stays when pixels become float32 only to avoid rounding.
   double white = 1;
-  int64_t decode_time = 0;  // nanoseconds, summed until the owner clears it
+  bool keeps_holes = false;  // see render/holes.h
+  int64_t decode_time = 0;   // nanoseconds, summed until the owner clears it
 
  private:
   void start_from(const Shape& shape);
@@ -73,7 +74,7 @@ class Canvas {
   Scaling scaling_;
 
   bool allow_reduction_ = true;
-  Shortcuts shortcuts_;
+  DecodeCaches caches_;
   Resampler resampler_;
   Sink own_sink_;
   Scratch decoded_, turned_, gathered_, blank_, images_[2];

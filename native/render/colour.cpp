@@ -73,7 +73,6 @@ void change_colours(Canvas& canvas, Change change) {
                    [&](float* rgb, size_t pixels, size_t) { change(rgb, pixels); });
 }
 
-BATCHFEED_VECTORISED
 void blend_with_grey(float* rgb, size_t pixels, float factor, float white) {
   for (size_t i = 0; i < 3 * pixels; i += 3) {
     const float grey = 0.299F * rgb[i] + 0.587F * rgb[i + 1] + 0.114F * rgb[i + 2];
@@ -82,9 +81,10 @@ void blend_with_grey(float* rgb, size_t pixels, float factor, float white) {
 }
 
 void saturation(Canvas& canvas, const Parameters& p) {
-  change_colours(canvas,
-                 [factor = p.real(0), white = static_cast<float>(canvas.white)](
-                     float* rgb, size_t pixels) { blend_with_grey(rgb, pixels, factor, white); });
+  change_colours(canvas, [factor = p.real(0), white = static_cast<float>(canvas.white)](
+                             float* rgb, size_t pixels) {
+    cpu::vectorised<blend_with_grey>(rgb, pixels, factor, white);
+  });
 }
 
 struct HsvChange {
@@ -119,7 +119,6 @@ __attribute__((always_inline)) inline void change_hsv_of(float* rgb, size_t pixe
   }
 }
 
-BATCHFEED_VECTORISED
 void change_hsv(float* rgb, size_t pixels, HsvChange change) {
   if (change.saturation_scale == 1 && change.saturation_shift == 0 && change.value_shift == 0) {
     return change_hsv_of<true>(rgb, pixels, change);
@@ -140,10 +139,10 @@ void hsv(Canvas& canvas, const Parameters& p) {
   if (canvas.shape().channels == 1 && shift != 0) {
     map_values(canvas.pixels(), [=](float value, size_t) { return clamped(value + shift, white); });
   }
-  change_colours(canvas, [&](float* rgb, size_t pixels) { change_hsv(rgb, pixels, change); });
+  change_colours(
+      canvas, [&](float* rgb, size_t pixels) { cpu::vectorised<change_hsv>(rgb, pixels, change); });
 }
 
-BATCHFEED_VECTORISED
 void sharpen_row(const float* above, const float* row, const float* below, size_t count,
                  size_t step, float factor, float white, float* result) {
   for (size_t i = step; i < count - step; ++i) {
@@ -164,8 +163,8 @@ void sharpness(Canvas& canvas, const Parameters& p) {
     convert(image.row(y), image.dtype, held(y), DType::f32, count);
     if (y < 2) continue;
     float* result = &rows[3 * count];
-    sharpen_row(held(y - 2), held(y - 1), held(y), count, step, p.real(0),
-                static_cast<float>(canvas.white), result);
+    cpu::vectorised<sharpen_row>(held(y - 2), held(y - 1), held(y), count, step, p.real(0),
+                                 static_cast<float>(canvas.white), result);
     store_values(result, count - 2 * step, image.dtype, image.row(y - 1) + image.pixel_bytes());
   }
 }
@@ -173,9 +172,16 @@ void sharpness(Canvas& canvas, const Parameters& p) {
 }  // namespace
 
 InstructionSet colour_instructions() {
-  return {{"grayscale", grayscale},       {"select_channels", select_channels},
-          {"saturation", saturation},     {"hsv", hsv},
-          {"move_vectors", move_vectors}, {"sharpness", sharpness}};
+  return {
+      {"grayscale", "channels", grayscale},
+      {"select_channels", "*channels", select_channels},
+      {"saturation", "factor", saturation},
+      // The hue is in turns, and the value's shift a share of white.
+      {"hsv", "hue saturation_scale saturation_shift value_shift", hsv},
+      // A 2x2 matrix for the two channels.
+      {"move_vectors", "xx xy yx yy", move_vectors},
+      {"sharpness", "factor", sharpness},
+  };
 }
 
 }  // namespace batchfeed

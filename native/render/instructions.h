@@ -1,4 +1,4 @@
-// The instruction set. batchfeed/core/instructions.py documents each one's parameters.
+// The instruction set. Its definitions are the one schema: Python reads them from the module.
 #pragma once
 
 #include <string_view>
@@ -40,12 +40,20 @@ class Parameters {
 
 using Operation = void (*)(Canvas&, const Parameters&);
 
-// Throws if there is no such instruction.
-Operation operation_named(std::string_view name);
+struct Definition {
+  std::string_view name;
+  std::string_view parameters;  // their names, with spaces between; a last "*name" takes the rest
+  Operation operation;
+};
 
 // Each file of instructions lists its own.
-using InstructionSet = std::vector<std::pair<std::string_view, Operation>>;
+using InstructionSet = std::vector<Definition>;
 InstructionSet geometry_instructions(), warp_instructions(), tone_instructions(),
     colour_instructions(), patch_instructions();
+
+const InstructionSet& all_instructions();
+
+// Throws if there is no such instruction, or if it does not take `count` parameters.
+Operation operation_named(std::string_view name, size_t count);
 
 }  // namespace batchfeed

@@ -114,7 +114,6 @@ void brighten(Canvas& canvas, const Parameters& p) {
   });
 }
 
-BATCHFEED_VECTORISED
 void mix(const float* own, const float* other, size_t count, float weight, float* result) {
   for (size_t i = 0; i < count; ++i) result[i] = own[i] * (1 - weight) + other[i] * weight;
 }
@@ -143,11 +142,12 @@ void paste(Canvas& canvas, const Parameters& p) {
       std::memcpy(to.row(y), from.row(y), to.row_bytes());
     } else if (to.dtype == DType::f32) {
       auto* values = reinterpret_cast<float*>(to.row(y));
-      mix(values, reinterpret_cast<const float*>(from.row(y)), count, weight, values);
+      cpu::vectorised<mix>(values, reinterpret_cast<const float*>(from.row(y)), count, weight,
+                           values);
     } else {
       convert(to.row(y), to.dtype, own.data(), DType::f32, count);
       convert(from.row(y), to.dtype, other.data(), DType::f32, count);
-      mix(own.data(), other.data(), count, weight, own.data());
+      cpu::vectorised<mix>(own.data(), other.data(), count, weight, own.data());
       store_values(own.data(), count, to.dtype, to.row(y));
     }
   }
@@ -156,11 +156,14 @@ void paste(Canvas& canvas, const Parameters& p) {
 }  // namespace
 
 InstructionSet patch_instructions() {
-  return {{"noise", noise},
-          {"erase", erase},
-          {"erase_randomly", erase_randomly},
-          {"brighten", brighten},
-          {"paste", paste}};
+  return {
+      // The mean, sigma and amount are shares of white, and a key is a number in [0, 1).
+      {"noise", "mean sigma clamp key", noise},
+      {"erase", "top left height width *colour", erase},
+      {"erase_randomly", "top left height width key", erase_randomly},
+      {"brighten", "amount *rectangles", brighten},
+      {"paste", "row row_top row_left top left height width weight", paste},
+  };
 }
 
 }  // namespace batchfeed

@@ -24,7 +24,7 @@ int64_t Program::run(const std::vector<Picture>& pictures, size_t row,
   Slot slot = destination.slot;
   for (int frame = 0; frame < destination.frames; ++frame, slot.data += slot.bytes()) {
     if (frame < picture.frames) {
-      canvas.open(picture, frame, allow_reduction, shortcuts);
+      canvas.open(picture, frame, allow_reduction, caches);
       for (const Instruction& instruction : instructions) {
         if (instruction.active && !instruction.active[row]) continue;
         const double* values = instruction.parameters + row * instruction.stride;

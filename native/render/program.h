@@ -25,7 +25,7 @@ struct Program {
   std::vector<Instruction> instructions;
   double padding = 0;  // for the part of a destination that the picture does not cover
   bool allow_reduction = true;
-  Shortcuts shortcuts;
+  DecodeCaches caches;
 
   // Renders one of the pictures. Returns the nanoseconds spent decoding.
   int64_t run(const std::vector<Picture>& pictures, size_t row,

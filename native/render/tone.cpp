@@ -139,16 +139,21 @@ void subtract_mean(Canvas& canvas, const Parameters& p) {
 }  // namespace
 
 InstructionSet tone_instructions() {
-  return {{"linear", linear},
-          {"contrast", contrast},
-          {"solarize", solarize},
-          {"posterize", posterize},
-          {"autocontrast", autocontrast},
-          {"equalize", equalize},
-          {"binarize", binarize},
-          {"widen", widen},
-          {"normalize", normalize},
-          {"subtract_mean", subtract_mean}};
+  return {
+      // The offset is a share of white.
+      {"linear", "scale offset clamp", linear},
+      {"contrast", "factor per_channel clamp", contrast},
+      {"solarize", "threshold is_share_of_white", solarize},
+      {"posterize", "bits", posterize},
+      {"autocontrast", "", autocontrast},
+      {"equalize", "", equalize},
+      {"binarize", "", binarize},
+      // To float32 on the same scale, so that what follows is not rounded.
+      {"widen", "", widen},
+      // A white of 0 is the image's own.
+      {"normalize", "white *means_then_deviations", normalize},
+      {"subtract_mean", "per_channel", subtract_mean},
+  };
 }
 
 }  // namespace batchfeed

@@ -2,12 +2,19 @@
 
 namespace batchfeed {
 
-BATCHFEED_VECTORISED
-void store_values(const float* values, size_t count, DType dtype, uint8_t* to) {
-  if (dtype != DType::u8) return convert(values, DType::f32, to, dtype, count);
+namespace {
+
+void store_bytes(const float* values, size_t count, uint8_t* to) {
   for (size_t i = 0; i < count; ++i) {
     to[i] = static_cast<uint8_t>(static_cast<int32_t>(clamped(values[i] + 0.5F, 255)));
   }
+}
+
+}  // namespace
+
+void store_values(const float* values, size_t count, DType dtype, uint8_t* to) {
+  if (dtype != DType::u8) return convert(values, DType::f32, to, dtype, count);
+  cpu::vectorised<store_bytes>(values, count, to);
 }
 
 std::vector<double> channel_means(const Image& image) {

@@ -4,14 +4,8 @@
 #include <array>
 #include <vector>
 
+#include "cpu/cpu.h"
 #include "render/canvas.h"
-
-// A second copy of a function for AVX2, chosen when the library loads. Both round alike.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define BATCHFEED_VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define BATCHFEED_VECTORISED
-#endif
 
 namespace batchfeed {
 

@@ -1,4 +1,5 @@
 // Affine and perspective warps. Like torchvision's and OpenCV's, they do not antialias.
+#include "render/holes.h"
 #include "render/instructions.h"
 #include "render/values.h"
 
@@ -25,7 +26,6 @@ constexpr int kFraction = 8, kOne = 1 << kFraction;
 constexpr double kFar = 1 << 21;
 
 // Where the centres of output row y come from, in source pixel indices.
-BATCHFEED_VECTORISED
 void trace(const Matrix& m, int y, int width, int32_t* xs, int32_t* ys) {
   const double v = y + 0.5;
   const double x0 = m[1] * v + m[2], y0 = m[4] * v + m[5], w0 = m[7] * v + m[8];
@@ -97,7 +97,6 @@ void sample_bytes(const Source source, const int32_t* xs, const int32_t* ys, int
   }
 }
 
-BATCHFEED_VECTORISED
 void blend_rows(const uint8_t* upper, const uint8_t* lower, size_t count, int down, uint16_t* to) {
   for (size_t i = 0; i < count; ++i) to[i] = upper[i] * (kOne - down) + lower[i] * down;
 }
@@ -110,7 +109,7 @@ void warp_upright(const Source source, const Matrix& backward, bool blends, cons
   const int width = to.width, rounding = blends ? 0 : kOne / 2;
   const size_t count = from.row_bytes();
   std::vector<int32_t> xs(width), ys(width), lefts(width), rights(width);
-  trace(backward, 0, width, xs.data(), ys.data());
+  cpu::vectorised<trace>(backward, 0, width, xs.data(), ys.data());
   const auto offset = [&](int x) {
     x = border_index(x, from.width, source.border);
     return (x < 0 ? from.width : x) * kChannels;  // the fill follows the row
@@ -131,9 +130,10 @@ void warp_upright(const Source source, const Matrix& backward, bool blends, cons
   const int32_t *across = xs.data(), *left = lefts.data(), *right = rights.data();
   for (int y = 0; y < to.height; ++y) {
     int32_t unused = 0, position = 0;
-    trace(backward, y, 1, &unused, &position);
+    cpu::vectorised<trace>(backward, y, 1, &unused, &position);
     const int top = (position + rounding) >> kFraction;
-    blend_rows(row(top), row(top + 1), count, blends ? position & (kOne - 1) : 0, blended.data());
+    cpu::vectorised<blend_rows>(row(top), row(top + 1), count, blends ? position & (kOne - 1) : 0,
+                                blended.data());
     uint8_t* pixel = to.row(y);
     for (int x = 0; x < width; ++x, pixel += kChannels) {
       const uint16_t *a = line + left[x], *b = line + right[x];
@@ -175,18 +175,18 @@ void sample_any(const Source source, const int32_t* xs, const int32_t* ys, int w
   }
 }
 
-void warp(Canvas& canvas, const Parameters& p) {
+void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
+               const double* colour, int colour_count) {
   const int height = p.integer(0), width = p.integer(1);
   require(height > 0 && width > 0, "a warp cannot be empty");
   Matrix forward{};
   for (int i = 0; i < 9; ++i) forward[i] = p.number(2 + i);
   const Matrix backward = inverse(forward);
-  const Interpolation interpolation = p.choice(11, Interpolation::bicubic);
   const Border border = p.choice(12, Border::symmetric);
 
   const Image from = canvas.pixels();
   std::vector<uint8_t> fill;
-  make_pixel(p.rest(13), p.rest_count(13), from, fill);
+  make_pixel(colour, colour_count, from, fill);
   const Source source{from, border, fill.data(), from.pixel_bytes()};
   const Image to = canvas.replace({height, width, from.channels, from.dtype});
   const bool bytes = interpolation == Interpolation::bilinear && from.dtype == DType::u8;
@@ -198,7 +198,7 @@ void warp(Canvas& canvas, const Parameters& p) {
   std::vector<int32_t> xs(width), ys(width);
   std::vector<float> values(static_cast<size_t>(width) * from.channels);
   for (int y = 0; y < height; ++y) {
-    trace(backward, y, width, xs.data(), ys.data());
+    cpu::vectorised<trace>(backward, y, width, xs.data(), ys.data());
     if (interpolation == Interpolation::nearest) {
       sample_nearest(source, xs.data(), ys.data(), width, to.row(y));
     } else if (bytes && from.channels == 3) {
@@ -215,8 +215,24 @@ void warp(Canvas& canvas, const Parameters& p) {
   }
 }
 
+void warp(Canvas& canvas, const Parameters& p) {
+  const Interpolation interpolation = p.choice(11, Interpolation::bicubic);
+  if (interpolation == Interpolation::nearest || !may_have_holes(canvas)) {
+    return warp_with(canvas, p, interpolation, p.rest(13), p.rest_count(13));
+  }
+  const bool has_outside = p.choice(12, Border::symmetric) == Border::constant;
+  resample_around_holes(canvas, has_outside, [&](Canvas& map, bool nearest, double outside) {
+    warp_with(map, p, nearest ? Interpolation::nearest : interpolation, &outside, 1);
+  });
+}
+
 }  // namespace
 
-InstructionSet warp_instructions() { return {{"warp", warp}}; }
+InstructionSet warp_instructions() {
+  return {
+      // The 3x3 matrix maps old coordinates to new ones.
+      {"warp", "height width xx xy x0 yx yy y0 wx wy w0 interpolation border *fill", warp},
+  };
+}
 
 }  // namespace batchfeed

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs import entry_points
 from batchfeed.core import checks
 from batchfeed.core.executor import Executor
@@ -55,7 +55,7 @@ def index(source: Any, *, workers: int | None = None) -> dict[str, int]:
                         known=found.known + len(found.new) - len(new),
                         unsuited=found.unsuited,
                         unreadable=len(found.damaged),
-                        bytes=sum(len(record[2]) for record in new),
+                        bytes=sum(len(record[1]) for record in new),
                     )
                 if counts["bytes"] - saved_bytes > _PART_BYTES:
                     full, pending, saved_bytes = pending, [], counts["bytes"]

@@ -1,4 +1,4 @@
-"""Large PNGs of flat areas take a short cut past libpng, so it gets files of every kind."""
+"""Large PNGs of flat areas have a decoder of their own, so it gets files of every kind."""
 
 import struct
 import zlib
@@ -37,7 +37,7 @@ def png(mask, depth, stream):
     header = struct.pack(">IIBBBBB", *mask.shape[::-1], depth, 0, 0, 0, 0)
     pieces = [chunk(b"IDAT", stream[at : at + 700]) for at in range(0, len(stream), 700)]
     data = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + b"".join(pieces) + chunk(b"IEND", b"")
-    assert 32 * len(data) < mask.size, "too large for the short cut"
+    assert 32 * len(data) < mask.size, "too large for that decoder"
     return data
 
 
@@ -79,14 +79,15 @@ def test_damage_is_reported():
             decoded(bad)
 
 
-def test_a_garbled_stream_under_right_checksums_is_refused_or_gives_the_right_shape():
-    mask, rng, refused = shapes(8), np.random.default_rng(0), 0
+@pytest.mark.parametrize("mode", ["index", "gray"])
+def test_a_garbled_stream_under_right_chunk_checksums_is_refused(mode):
+    mask, rng = shapes(8), np.random.default_rng(0)
     stream = zlib.compress(filtered(mask, 8, [4, 1]))
-    for _ in range(300):
+    for place in [-1, -4, *rng.integers(60, size=50), *rng.integers(len(stream), size=100)]:
         garbled = bytearray(stream)
-        garbled[rng.integers(rng.choice([60, len(stream)]))] ^= 1 << rng.integers(8)
+        garbled[place] ^= 1 << rng.integers(8)
         try:
-            assert decoded(png(mask, 8, bytes(garbled))).shape == mask.shape
+            pixels = decoded(png(mask, 8, bytes(garbled)), mode)
         except bf.FormatError:
-            refused += 1
-    assert refused > 150
+            continue
+        assert place >= 0 and np.array_equal(pixels.squeeze(), mask)  # a bit that nothing reads

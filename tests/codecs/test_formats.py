@@ -1,45 +1,45 @@
 """Every format gives the right colours, by its content and not its name."""
 
-import io
+import sys
 
 import cv2
 import numpy as np
 import pytest
-import tifffile
-from PIL import Image, ImageOps
-from support.images import distance, encode, noise, pillow, scenery, window_of
+from PIL import Image
+from support.images import (
+    decoded,
+    distance,
+    encode,
+    noise,
+    npy,
+    on_white,
+    pillow,
+    psnr,
+    scenery,
+    tiff,
+)
 
 import batchfeed as bf
-from batchfeed import ops
-from batchfeed.codecs import foreign
-
-
-def decoded(data, mode="rgb", **options):
-    """Also checks that the decoders for a build without C libraries agree."""
-    image = bf.Encoded(data, mode, **options)
-    pixels = np.asarray(image)
-    fallback = foreign.decode(image.data, image.decoding).reshape(pixels.shape)
-    assert fallback.dtype == pixels.dtype and distance(fallback, pixels) <= (
-        data[:2] == b"\xff\xd8"
-    )
-    assert foreign.size_of(image.data, image.decoding) == pixels.shape[:2]
-    return pixels
 
 
 def test_every_odd_image_has_the_colours_that_opencv_sees(data):
     paths = sorted(data.glob("odd_images/*/*"))
     assert len(paths) == 37
-    loader = bf.Loader(bf.sources.Images(paths), keys=("image",))
+    loader = bf.Loader(bf.sources.Images(paths, exif=True), keys=("image",))
     for path, ((image,),) in zip(paths, loader, strict=True):
         content = path.read_bytes()
-        expected = cv2.imdecode(
-            np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        )
-        # OpenCV paints a GIF's transparent pixels, and rounds inks differently.
-        expected = pillow(path) if path.name == "transparent.gif" else expected[..., ::-1]
+        expected = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)[..., ::-1]
+        if path.name == "i_trns.png":  # 16 bits, with a transparent level
+            levels = np.asarray(Image.open(path))
+            expected[levels == Image.open(path).info["transparency"]] = 255
+        elif Image.open(path).has_transparency_data:
+            expected = on_white(pillow(path, "RGBA"))
+        # OpenCV rounds inks differently.
         assert distance(image, expected) <= (2 if "cmyk" in path.name else 1), path
-        assert np.array_equal(decoded(content), image)
-        assert distance(decoded(content, "gray")[..., 0], Image.fromarray(image).convert("L")) == 0
+        assert np.array_equal(decoded(content, "rgb:16"), image)
+        assert (
+            distance(decoded(content, "gray:16")[..., 0], Image.fromarray(image).convert("L")) == 0
+        )
 
 
 @pytest.mark.parametrize(
@@ -58,8 +58,9 @@ def test_png_modes(mode, bits):
     image = Image.fromarray(noise(9, 13, 4))
     image = image.convert("RGB").quantize(2**bits) if mode == "P" else image.convert(mode)
     data = encode(image, "PNG", **{"bits": bits} if mode == "P" else {})
-    assert np.array_equal(decoded(data), image.convert("RGB"))
-    assert np.array_equal(decoded(data, "gray")[..., 0], image.convert("RGB").convert("L"))
+    shown = on_white(image.convert("RGBA"))
+    assert np.array_equal(decoded(data), shown)
+    assert np.array_equal(decoded(data, "gray")[..., 0], Image.fromarray(shown).convert("L"))
     assert np.array_equal(
         decoded(data, "unchanged"),
         np.atleast_3d(image.convert({"1": "L", "P": "RGB"}.get(mode, mode))),
@@ -72,7 +73,8 @@ def test_a_transparent_palette_keeps_its_alpha_only_when_unchanged():
     image = Image.fromarray(noise(9, 13)).quantize(8)
     data = encode(image, "PNG", transparency=3)
     assert np.array_equal(decoded(data, "unchanged"), pillow(data, "RGBA"))
-    assert np.array_equal(decoded(data), image.convert("RGB"))
+    assert np.array_equal(decoded(data), on_white(pillow(data, "RGBA")))
+    assert np.array_equal(decoded(data, "index"), image)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
@@ -80,21 +82,8 @@ def test_16_bit_png(channels):
     pixels = noise(7, 10, channels, dtype=np.uint16)
     data = bytes(pytest.importorskip("imagecodecs").png_encode(pixels))
     assert np.array_equal(decoded(data, "unchanged"), pixels)
-    assert np.array_equal(
-        decoded(data), (pixels >> 8)[..., [0, 1, 2] if channels > 2 else [0, 0, 0]]
-    )
-
-
-def tiff(pixels, **options):
-    stream = io.BytesIO()
-    tifffile.imwrite(stream, pixels, **options)
-    return stream.getvalue()
-
-
-def npy(pixels):
-    stream = io.BytesIO()
-    np.save(stream, pixels)
-    return stream.getvalue()
+    high = Image.fromarray((pixels >> 8).astype(np.uint8).squeeze())
+    assert np.array_equal(decoded(data), on_white(high.convert("RGBA")))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16, np.float32, np.float64])
@@ -132,24 +121,21 @@ def test_values_without_an_8_bit_form_are_not_clamped():
         np.asarray(bf.Encoded(npy(np.array([print]))))
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_pictures_come_upright_unless_stored_pixels_are_asked_for(format, orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    pixels = scenery(40, 100)
-    data, stored = encode(pixels, format, exif=exif), pillow(encode(pixels, format))
-    assert np.array_equal(decoded(data, exif=False), stored)
-    tagged = Image.fromarray(stored)
-    tagged.getexif()[0x0112] = orientation
-    upright = np.asarray(ImageOps.exif_transpose(tagged))
-    assert np.array_equal(decoded(data), upright)
-    chain = [window_of(3, 5, 30, 33), ops.Resize((17, 21))]
-    assert np.array_equal(bf.apply(chain, bf.Encoded(data, exif=True)), bf.apply(chain, upright))
+def test_heic_photos_among_jpegs_are_read(tmp_path, monkeypatch):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    pixels = scenery(40, 64)
+    (tmp_path / "a.jpg").write_bytes(encode(pixels))
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(tmp_path / "b.HEIC", quality=95)
+    source = bf.sources.Images(tmp_path)
+    assert source.sizes.tolist() == [[40, 64]] * 2
+    assert psnr(source[1]["image"], pixels) > 28
+
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(bf.SampleError, match=r"b\.HEIC.*batchfeed\[heif\]"):
+        list(bf.Loader(source, on_error="replace"))
 
 
-def test_real_exif_files(data):
-    source = bf.open(data / "odd_images/exif", exif=True)
-    for sample, size in zip(source, source.sizes, strict=True):
-        expected = np.asarray(ImageOps.exif_transpose(Image.open(sample["key"])))
-        assert np.array_equal(sample["image"], expected) and tuple(size) == expected.shape[:2]
+def test_a_pgm_mask_keeps_its_class_numbers():
+    data = b"P5 # classes\n3 1\n20\n" + bytes([0, 7, 20])
+    assert decoded(data, "index").tolist() == [[0, 7, 20]]
+    assert np.array_equal(decoded(data), pillow(data))

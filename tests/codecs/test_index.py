@@ -142,3 +142,13 @@ def test_sizes_that_are_left_out(tmp_path):
     assert sizes() == sizes(directory=tmp_path) == (8 * 10**9, 200 * 10**9)
     assert sizes(memory=5, directory=tmp_path) == (5, 200 * 10**9)
     assert (sizes(memory=5), sizes(disk=7)) == ((5, 0), (0, 7))
+
+
+def test_an_index_that_is_overwritten_in_use_changes_no_batch(cache, photos):
+    source = bf.open(photos)
+    plain = stream(source)
+    bf.index(source)
+    assert stream(source) == plain
+    (path,) = cache.glob("jpeg-*/*")
+    path.write_bytes(b"")  # as `cp` does first
+    assert len(entry_points.stored()) == 21 and stream(source) == plain

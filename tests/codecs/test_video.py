@@ -149,3 +149,22 @@ def test_a_playlist_is_not_followed(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
     with pytest.raises(bf.FormatError, match="cannot decode it as a video"):
         video.VideoFile(str(tmp_path / "list.mp4"), Decoding())
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_frames_follow_the_display_matrix(tmp_path, turn, mirror):
+    """FFmpeg turns anticlockwise, and then mirrors."""
+    path = write_video(tmp_path / "a.mov", moving(3), turn=turn, mirror=mirror)
+    stored = sequential(path)
+    shown = np.rot90(stored, turn // 90, axes=(1, 2))[:, :, :: -1 if mirror else 1]
+    for exif, expected in ((True, shown), (False, stored)):
+        file = video.VideoFile(str(path), Decoding(exif=exif))
+        assert file.size == expected.shape[1:3]
+        assert np.array_equal(file.decode(np.arange(3)), expected)
+
+
+def test_a_slanted_video_is_refused(tmp_path):
+    path = write_video(tmp_path / "a.mov", moving(3), turn=30)
+    with pytest.raises(bf.FormatError, match="slant; rotate=False"):
+        video.VideoFile(str(path), Decoding())

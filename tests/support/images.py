@@ -1,10 +1,13 @@
 """Generated pictures and files."""
 
 import io
+import zlib
 
 import numpy as np
 from PIL import Image, ImageFile
 
+import batchfeed as bf
+from batchfeed.codecs import foreign
 from batchfeed.ops.base import Geometric
 
 ImageFile.MAXBLOCK = 1 << 20  # Pillow underestimates optimised JPEGs of noise
@@ -36,6 +39,46 @@ def pillow(source, mode="RGB"):
     """Pillow's decode of a path or of bytes."""
     with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
         return np.array(image.convert(mode))
+
+
+def tiff(pixels, **options):
+    import tifffile
+
+    stream = io.BytesIO()
+    tifffile.imwrite(stream, pixels, **options)
+    return stream.getvalue()
+
+
+def npy(pixels):
+    stream = io.BytesIO()
+    np.save(stream, pixels)
+    return stream.getvalue()
+
+
+def with_chunk(png, kind, body, before=b"IDAT"):
+    """A PNG with one more chunk."""
+    chunk = len(body).to_bytes(4, "big") + kind + body + zlib.crc32(kind + body).to_bytes(4, "big")
+    place = png.index(before) - 4
+    return png[:place] + chunk + png[place:]
+
+
+def on_white(rgba):
+    """Pillow's way of laying a picture over white."""
+    image = Image.fromarray(np.asarray(rgba))
+    paper = Image.new("RGB", image.size, "white")
+    paper.paste(image, mask=image)
+    return np.array(paper)
+
+
+def decoded(data, mode="rgb", **options):
+    """Our decode. Also checks that the decoders for a build without C libraries agree."""
+    image = bf.Encoded(data, mode, **options)
+    pixels = np.asarray(image)
+    fallback = foreign.decode(image.data, image.decoding).reshape(pixels.shape)
+    assert fallback.dtype == pixels.dtype
+    assert distance(fallback, pixels) <= (data[:2] == b"\xff\xd8")
+    assert foreign.size_of(image.data, image.decoding) == pixels.shape[:2]
+    return pixels
 
 
 def write_folder(root, count, classes=("ant", "bee", "cat")):

@@ -16,7 +16,9 @@ def moving(count, height=48, width=64, seed=0):
     return frames
 
 
-def write_video(path, frames, codec="libx264", times=None, muxing=None, turn=0, **options):
+def write_video(
+    path, frames, codec="libx264", times=None, muxing=None, turn=0, mirror=False, **options
+):
     """`times` count in 1/25 s. `options` go to the encoder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=muxing or {}) as container:
@@ -24,8 +26,8 @@ def write_video(path, frames, codec="libx264", times=None, muxing=None, turn=0, 
         stream.height, stream.width = frames.shape[1:3]
         stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.thread_count = 1
-        if turn:
-            stream.set_display_rotation(turn)
+        if turn or mirror:
+            stream.set_display_rotation(turn, hflip=mirror)
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = number if times is None else int(times[number])

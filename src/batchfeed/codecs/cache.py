@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.core import checks
 from batchfeed.core.executor import Executor
@@ -107,7 +107,7 @@ class Cache:
         return self._pixels.get(pid) or self._pixels.setdefault(pid, Pixels(self.memory))
 
     def attach(self, executor: Executor) -> None:
-        executor.pixel_cache, executor.disk_cache = self.pixels, self._disk
+        executor.pixel_cache, executor.disk_cache = executor.caches = self.pixels, self._disk
 
     def stats(self) -> dict[str, int]:
         """This process's memory cache: `bytes` in use, `hits` and `misses`."""

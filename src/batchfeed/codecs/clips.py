@@ -9,13 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchfeed import _native
-from batchfeed.codecs.encoded import EncodedColumn, open_encoded
+from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns, Packed, Ragged, offsets_of
-from batchfeed.core.errors import FormatError, RowFaults, raise_faults, refuse
+from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.tracks import DTYPES
 from batchfeed.core.types import Array, Flags, Integers
 
 KINDS = frozenset({"video", "flow"})
@@ -53,31 +51,11 @@ class Stills(Footage):
         self.length = len(files)
 
     def decode(self, numbers: Integers) -> Array:
-        pixels = stacked(self._files.take(numbers), [f"frame {n}" for n in numbers.tolist()])
+        pixels = self._files.take(numbers).stacked([f"frame {n}" for n in numbers.tolist()])
         return pixels if self._bound is None else as_flow(pixels[..., :2], self._bound)
 
 
-def stacked(files: EncodedColumn, names: Sequence[str]) -> Array:
-    """Image files of one shape as (T, H, W, C), in one native call."""
-    if not len(files):
-        return np.zeros((0, 1, 1, 3), np.uint8)
-    executor, pictures = Executor(), _native.Pictures(len(files))
-    try:
-        open_encoded(pictures, {0: files}, executor)
-        shapes = pictures.shapes()
-        forms = [f"{w}x{h} with {c} {DTYPES[d]} channels" for _, h, w, c, d in shapes.tolist()]
-        refuse(
-            (shapes != shapes[0]).any(axis=1),
-            lambda row: FormatError(f"it is {forms[row]}, but {names[0]} is {forms[0]}"),
-        )
-        pixels = np.empty((len(files), *shapes[0, :4].tolist()), DTYPES[shapes[0, 4]])
-        raise_faults(_native.render(executor.lane, pictures, [], [pixels]))
-    except RowFaults as faults:
-        row, cause = next(iter(faults.causes.items()))
-        if isinstance(cause, FormatError):
-            cause.args = (f"{names[row]}: {cause}",)
-        raise cause from cause.__cause__
-    return pixels[:, 0]
+stacked = EncodedColumn.stacked
 
 
 def as_flow(levels: Array, bound: float) -> Array:

@@ -3,30 +3,56 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
+import batchfeed._native as _native
+from batchfeed.codecs.class_table import ClassTable
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 
-# The native core knows a mode by its position here. The last two are for class maps: "index"
-# gives palette indices or grey levels as they are stored, and "binary" whether they are not 0.
-MODES = ("rgb", "gray", "unchanged", "index", "binary")
-MAP_MODES = MODES[3:]
+MODES = _native.MODES
+PHOTO_MODES = ("rgb", "gray")
+MAP_MODES = ("index", "binary")  # palette indices or grey levels as stored; whether they are not 0
 MAX_PIXELS = 1 << 27
 
 
 @dataclass(frozen=True)
 class Decoding:
+    """How files become pixels. The first three are the options that `bf.Encoded` describes.
+
+    Attributes:
+        bits: Those in use in 16-bit pictures, or 0 if unknown. A mode such as "rgb:12" sets it.
+        table: For a class map, the class of each stored value.
+    """
+
     mode: str = "rgb"
     exif: bool = True
     max_pixels: int = MAX_PIXELS
+    bits: int = 0
+    table: ClassTable | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.mode, str) and ":" in self.mode:
+            mode, _, bits = self.mode.partition(":")
+            if mode not in PHOTO_MODES or bits not in map(str, range(8, 17)):
+                raise ValueError(
+                    f"a mode with bits is 'rgb:8' to 'rgb:16', or 'gray:8' to 'gray:16', "
+                    f"not {self.mode!r}"
+                )
+            object.__setattr__(self, "mode", mode)
+            object.__setattr__(self, "bits", int(bits))
         checks.choice("mode", self.mode, MODES)
         object.__setattr__(self, "exif", checks.flag("exif", self.exif))
         object.__setattr__(self, "max_pixels", checks.integer("max_pixels", self.max_pixels, 1))
+
+    @property
+    def full_mode(self) -> str:
+        """The mode as users write it, with its bits."""
+        return f"{self.mode}:{self.bits}" if self.bits and self.mode in PHOTO_MODES else self.mode
 
     @property
     def max_bytes(self) -> int:
@@ -46,6 +72,23 @@ class Decoding:
             )
 
 
+class Alpha(IntEnum):
+    """What a second or fourth band is."""
+
+    NONE = 0
+    STRAIGHT = 1
+    PREMULTIPLIED = 2
+
+
+class Stored(NamedTuple):
+    """A file's own values, and what the file says about them. Zeros mean "not stated"."""
+
+    pixels: Array  # (H, W) or (H, W, C)
+    alpha: Alpha = Alpha.STRAIGHT
+    white: int = 0  # the value of full brightness
+    significant_bits: int = 0  # PNG's sBIT
+
+
 def upright(pixels: Array, orientation: int) -> Array:
     """Undo an EXIF orientation: 1 to 4 are the four flips, and 5 to 8 the same, transposed."""
     if orientation > 4:
@@ -54,36 +97,53 @@ def upright(pixels: Array, orientation: int) -> Array:
     return pixels[:: -1 if flips >= 2 else 1, :: -1 if flips in (1, 2) else 1]
 
 
-def in_mode(pixels: Array, mode: str) -> Array:
-    """(H, W, C) pixels as they are stored, converted as the native decoders would."""
-    if mode == "unchanged":
+def contiguous(pixels: Array) -> Array:
+    """Pixels that the native core can borrow; copied only if they are strided or byte-swapped."""
+    flags = pixels.flags
+    if flags.c_contiguous and flags.aligned and pixels.dtype.isnative:
         return pixels
-    bands = pixels.shape[2]
-    if bands > 4:
+    return np.array(pixels, pixels.dtype.newbyteorder("="), order="C")
+
+
+def in_mode(stored: Stored, decoding: Decoding) -> Array:
+    """(H, W, C) pixels in the mode that `decoding` asks for."""
+    pixels = np.atleast_3d(stored.pixels)
+    if decoding.mode == "unchanged":
+        return pixels
+    if (bands := pixels.shape[2]) > 4:
         raise FormatError(f"it has {bands} bands, which only mode='unchanged' can hold")
-    pixels = pixels[..., : 3 if bands >= 3 else 1]
-    if mode == "binary":
-        return np.asarray(pixels.any(axis=2, keepdims=True), np.uint8)
-    if mode == "index":
-        if (pixels != pixels[..., :1]).any():
-            raise FormatError("a mask must hold one number for each pixel, but this is in colour")
-        return pixels[..., :1]
-    pixels = _as_bytes(pixels)
-    if mode == "rgb":
-        return pixels if bands >= 3 else pixels.repeat(3, axis=2)
-    if bands < 3:
+    colours = pixels[..., : 3 if bands >= 3 else 1]
+    alpha = Alpha.NONE if bands % 2 else stored.alpha
+    if decoding.mode in PHOTO_MODES:
+        return _shown(stored._replace(pixels=pixels if alpha else colours, alpha=alpha), decoding)
+    if alpha and (colours == colours[0, 0]).all() and (pixels != pixels[0, 0]).any():
+        colours = pixels[..., -1:]  # the mask is drawn in nothing but its opacity
+    if decoding.mode == "binary":
+        colours = np.asarray(colours.any(axis=2, keepdims=True), np.uint8)
+    elif (colours != colours[..., :1]).any():
+        raise FormatError(
+            "a mask must hold one number for each pixel, but this is in colour; `palette` gives "
+            "each colour's class, and binary=True makes all but black class 1"
+        )
+    return decoding.table.of_levels(colours[..., :1]) if decoding.table else colours[..., :1]
+
+
+def _shown(stored: Stored, decoding: Decoding) -> Array:
+    """Eight bits and no transparency, by the code that the native decoders use."""
+    pixels, alpha, white, significant_bits = stored
+    if pixels.dtype.kind in "fb" and ((pixels >= 0) & (pixels <= 1)).all():
+        pixels, white = np.asarray(np.rint(pixels * np.float32(255)), np.uint8), 0
+    if pixels.dtype.kind != "u" or pixels.dtype.itemsize > 2:
+        raise FormatError(
+            f"its {pixels.dtype} values, {pixels.min()} to {pixels.max()}, have no obvious 8-bit "
+            "form; read it with mode='unchanged'"
+        )
+    channels = 3 if decoding.mode == "rgb" else 1
+    if (pixels.dtype, pixels.shape[2], white) == (np.uint8, channels, 0):
         return pixels
-    luma = pixels @ np.array([[19595], [38470], [7471]], np.uint32)
-    return np.asarray((luma + 0x8000) >> 16, np.uint8)
-
-
-def _as_bytes(pixels: Array) -> Array:
-    kind, size = pixels.dtype.kind, pixels.dtype.itemsize
-    if kind == "u" and size <= 2:
-        return pixels if size == 1 else (pixels >> 8).astype(np.uint8)
-    if kind in "fb" and ((pixels >= 0) & (pixels <= 1)).all():
-        return np.asarray(np.rint(pixels * np.float32(255)), np.uint8)
-    raise FormatError(
-        f"its {pixels.dtype} values, {pixels.min()} to {pixels.max()}, have no obvious 8-bit form; "
-        "read it with mode='unchanged'"
-    )
+    shown = np.empty((*pixels.shape[:2], channels), np.uint8)
+    for _, cause, _ in _native.show(
+        contiguous(pixels), shown, white, significant_bits, decoding.bits, alpha
+    ):
+        raise FormatError(cause)
+    return shown

@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs import foreign
-from batchfeed.codecs.decoding import MAP_MODES, MAX_PIXELS, MODES, Decoding
+from batchfeed.codecs.cache import Pixels
+from batchfeed.codecs.decoding import MAP_MODES, MAX_PIXELS, MODES, Decoding, contiguous
 from batchfeed.core.columns import Packed
-from batchfeed.core.errors import FormatError, RowFaults, as_rows, native_causes, raise_faults
+from batchfeed.core.errors import (
+    FormatError,
+    RowFaults,
+    as_rows,
+    native_causes,
+    raise_faults,
+    refuse,
+)
 from batchfeed.core.executor import Executor
-from batchfeed.core.tracks import DTYPES
 from batchfeed.core.types import Array, Flags, Integers
 
 
@@ -25,8 +32,9 @@ class Encoded:
 
     Args:
         data: The file's content, in any supported format.
-        mode: "rgb", "gray" or "unchanged" (the file's own depth and bands). Class maps, which are
-            (H, W), have "index" (palette indices or grey levels) and "binary" (1 for foreground).
+        mode: "rgb", "gray" or "unchanged" (the file's own depth and bands). "rgb:12" and the like
+            name the bits that a 16-bit file uses. Class maps, which are (H, W), have "index"
+            (palette indices or grey levels) and "binary" (1 for foreground).
         exif: Whether to turn the image upright, as its orientation tag says.
         max_pixels: A header that claims more is refused.
     """
@@ -44,7 +52,7 @@ class Encoded:
         self.decoding = Decoding(mode, exif, max_pixels)
 
     def __repr__(self) -> str:
-        return f"Encoded({len(self.data)} bytes, mode={self.decoding.mode!r})"
+        return f"Encoded({len(self.data)} bytes, mode={self.decoding.full_mode!r})"
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Encoded):
@@ -55,18 +63,8 @@ class Encoded:
         return hash(self.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        executor, pictures = Executor(), _native.Pictures(1)
-        try:
-            open_encoded(pictures, {0: EncodedColumn.of(self)}, executor)
-            *shape, number = pictures.shapes()[0]
-            pixels = np.empty((1, *shape), DTYPES[number])
-            raise_faults(_native.render(executor.lane, pictures, [], [pixels]))
-        except RowFaults as faults:
-            cause = faults.causes[0]
-            raise cause from cause.__cause__
-        return np.asarray(
-            pixels[0, 0, ..., 0] if self.decoding.mode in MAP_MODES else pixels[0, 0], dtype
-        )
+        pixels = EncodedColumn.of(self).stacked()[0]
+        return np.asarray(pixels[..., 0] if self.decoding.mode in MAP_MODES else pixels, dtype)
 
 
 class EncodedColumn(Packed):
@@ -100,7 +98,12 @@ class EncodedColumn(Packed):
         return len(self.blobs)
 
     def __getitem__(self, row: int) -> Encoded:
-        return Encoded(self.blobs[row], **vars(self.decoding_of(row)))
+        image = Encoded(self.blobs[row])
+        image.decoding = self.decoding_of(row)
+        return image
+
+    def with_decoding(self, decoding: Decoding) -> EncodedColumn:
+        return EncodedColumn(self.blobs, decoding, self.names, self.unturned)
 
     def decoding_of(self, row: int) -> Decoding:
         if self.unturned is not None and self.unturned[row]:
@@ -126,11 +129,16 @@ class EncodedColumn(Packed):
         return joined
 
     def put_into(self, pictures: _native.Pictures, first: int) -> None:
-        mode, limit = MODES.index(self.decoding.mode), self.decoding.max_pixels
-        pictures.put_encoded(first, self.blobs, mode, self.decoding.exif, limit)
+        """Hand the files to the native core, as the rows of `pictures` from `first` on."""
+        decoding, table = self.decoding, self.decoding.table
+        mode = MODES.index(decoding.mode)
+        rest: tuple[Any, ...] = (decoding.max_pixels, decoding.bits)
+        if table and table.by == "level":
+            rest += (table.levels, table.remedy)
+        pictures.put_encoded(first, self.blobs, mode, decoding.exif, *rest)
         if self.unturned is not None:
             for row in np.flatnonzero(self.unturned)[:, None]:
-                pictures.put_encoded(first + row.item(), self.blobs.take(row), mode, False, limit)
+                pictures.put_encoded(first + row.item(), self.blobs.take(row), mode, False, *rest)
 
     def native_sizes(self) -> Integers:
         """Height and width of each row that the native core can tell, and zeros for the rest."""
@@ -182,13 +190,34 @@ class EncodedColumn(Packed):
             unturned |= self.unturned
         return EncodedColumn(self.blobs, self.decoding, self.names, unturned)
 
+    def stacked(self, names: Sequence[str] = ()) -> Array:
+        """All rows, which must have one shape, decoded on this thread to (N, H, W, C).
 
-def contiguous(pixels: Array) -> Array:
-    """Pixels that the native core can borrow; copied only if they are strided or byte-swapped."""
-    flags = pixels.flags
-    if flags.c_contiguous and flags.aligned and pixels.dtype.isnative:
-        return pixels
-    return np.array(pixels, pixels.dtype.newbyteorder("="), order="C")
+        The first fault is raised as it is, after its row's name if there are `names`.
+        """
+        if not len(self):
+            return np.zeros((0, 1, 1, 3), np.uint8)
+        executor, pictures = Executor(), _native.Pictures(len(self))
+
+        def form(row: int) -> str:
+            _, height, width, channels, dtype = shapes[row]
+            return f"{width}x{height} with {channels} {np.dtype(_native.DTYPES[dtype])} channels"
+
+        try:
+            open_encoded(pictures, {0: self}, executor)
+            shapes = pictures.shapes()
+            refuse(
+                (shapes != shapes[0]).any(axis=1),
+                lambda row: FormatError(f"it is {form(row)}, but {names[0]} is {form(0)}"),
+            )
+            pixels = np.empty((len(self), *shapes[0, :4].tolist()), _native.DTYPES[shapes[0, 4]])
+            raise_faults(_native.render(executor.lane, pictures, [], [pixels]))
+        except RowFaults as faults:
+            row, cause = next(iter(faults.causes.items()))
+            if names and isinstance(cause, FormatError):
+                cause.args = (f"{names[row]}: {cause}",)
+            raise cause from cause.__cause__
+        return pixels[:, 0]
 
 
 def open_encoded(
@@ -203,18 +232,21 @@ def open_encoded(
         part.put_into(pictures, first)
     rows, faults = pictures.probe(executor.lane)
     causes = native_causes(faults)
+    for first, part in parts.items():
+        if part.decoding.table and part.decoding.table.by != "level":  # it looks at colours
+            rows = sorted({*rows, *range(first, first + len(part))} - causes.keys())
     if rows:
         places = {first + i: (part, i) for first, part in parts.items() for i in range(len(part))}
+        cache = executor.cache(Pixels)
 
         def decode(position: int) -> Array:
             part, row = places[rows[position]]
-            data, decoding, cache = part.blobs[row], part.decoding_of(row), executor.pixel_cache
+            data, decoding = part.blobs[row], part.decoding_of(row)
 
             def anew() -> Array:
                 return contiguous(foreign.decode(data, decoding))
 
-            pixels: Array = anew() if cache is None else cache.decoded(data, decoding, anew)
-            return pixels
+            return anew() if cache is None else cache.decoded(data, decoding, anew)
 
         try:
             with as_rows(rows):

@@ -2,6 +2,9 @@
 
 It is a folder of parts in the cache folder. Records are found by the content of their JPEG, so
 all parts serve all sources, and a file that has changed simply has no record.
+
+A part is _MAGIC, the number of its records, the key, offset and size of each, and the records.
+All numbers are uint64. The native core reads a record when it needs it, and checks its checksum.
 """
 
 from __future__ import annotations
@@ -10,21 +13,22 @@ import functools
 import os
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import native_causes
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array
-from batchfeed.storage.derived import cache_folder, load_arrays, save_arrays
+from batchfeed.storage.derived import atomic, cache_folder
 
-_KIND = "jpeg-entry-points-1"
-_LAYOUT = {"digests": ("uint64", 2), "offsets": ("int64", 1), "records": ("uint8", 1)}
+_KIND = "jpeg-entry-points-2"
+_MAGIC = f"batchfeed entry points {_native.DIGEST}\n".encode()
 
-Record = tuple[int, int, bytes]  # the two halves of a file's digest, and its table
+Record = tuple[int, bytes]  # a key from the file's digest, and its checksum and table
 
 
 class Survey(NamedTuple):
@@ -39,7 +43,7 @@ def folder() -> str:
 
 
 def stored() -> _native.EntryIndex:
-    """All entry points, mapped into memory. This is cheap unless the folder has changed."""
+    """Where all entry points lie. This is cheap unless the folder has changed."""
     path = folder()
     try:
         return _opened(path, os.stat(path).st_mtime_ns)
@@ -51,10 +55,11 @@ def stored() -> _native.EntryIndex:
 def _opened(path: str, version: int) -> _native.EntryIndex:
     parts = []
     for name in sorted(os.listdir(path)):
-        # Each record has its own checksum, so opening need not read gigabytes.
-        arrays = load_arrays(os.path.join(path, name), _KIND, verify=False) or {}
-        if {name: (array.dtype.name, array.ndim) for name, array in arrays.items()} == _LAYOUT:
-            parts.append((arrays["digests"], arrays["offsets"], arrays["records"]))
+        with suppress(OSError, ValueError), open(os.path.join(path, name), "rb") as file:
+            if not name.startswith(".") and file.read(len(_MAGIC)) == _MAGIC:
+                (count,) = np.frombuffer(file.read(8), np.uint64).tolist()
+                places = file.read(min(24 * count, os.path.getsize(file.name)))
+                parts.append((file.name, np.frombuffer(places, np.uint64).reshape(count, 3)))
     return _native.EntryIndex(parts)
 
 
@@ -66,11 +71,11 @@ def survey(files: _native.Blobs, executor: Executor, index: _native.EntryIndex) 
 
 def store(records: Sequence[Record]) -> None:
     """Add a part. Raises OSError if the cache folder cannot take it."""
-    arrays: dict[str, Array] = {
-        "digests": np.array([record[:2] for record in records], np.uint64),
-        "offsets": offsets_of([len(table) for _, _, table in records]),
-        "records": np.frombuffer(b"".join(table for _, _, table in records), np.uint8),
-    }
+    keys, tables = zip(*records, strict=True)
+    offsets = len(_MAGIC) + 8 + 24 * len(keys) + offsets_of([len(table) for table in tables])
+    places = zip(keys, offsets[:-1].tolist(), map(len, tables), strict=True)
     os.makedirs(folder(), exist_ok=True)
-    save_arrays(os.path.join(folder(), uuid.uuid4().hex), _KIND, arrays)
+    with atomic(os.path.join(folder(), uuid.uuid4().hex)) as file:
+        file.write(_MAGIC + np.array([len(keys), *chain(*places)], np.uint64).tobytes())
+        file.writelines(tables)
     _opened.cache_clear()

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from batchfeed.codecs.decoding import MAP_MODES, Decoding, in_mode, upright
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import (
+    MAP_MODES,
+    MODES,
+    PHOTO_MODES,
+    Alpha,
+    Decoding,
+    Stored,
+    in_mode,
+    upright,
+)
 from batchfeed.codecs.foreground import foreground
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
@@ -20,38 +31,65 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".jp2", ".npy"),
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".mpo", ".png", ".apng", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".avif", ".npy"),
+    *(".jp2", ".j2k", ".jpf", ".jpx", ".heic", ".heif", ".hif"),
+)
+# Pictures that no decoder here reads. A listing must not pass over them in silence.
+UNREADABLE = (
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"),
+    *(".jxl", ".jxr", ".exr", ".hdr", ".pfm", ".tga", ".pcx", ".qoi", ".psd", ".dcm", ".dicom"),
 )
 # Pillow knows more, but some of those formats run other programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,10})" * 3 + rb"\s")
 _ORIENTATION = 0x0112
 
 
-class _Opened(NamedTuple):
-    """A file whose header has been read."""
+class _Header(NamedTuple):
+    """What a file's header says, and how to decode the rest."""
 
     height: int
     width: int
-    load: Callable[[], Array]  # (H, W) or (H, W, C), as stored
+    load: Callable[[], Stored]
     orientation: int = 1
     pixel_bytes: int = 1
+    deep: bool = False  # it may have 16 bits
 
 
 def decode(data: bytes, decoding: Decoding) -> Array:
     """(H, W, C) pixels. Raises FormatError."""
     with _as_format_error():
-        opened = _open(data, decoding)
-        pixels = upright(np.atleast_3d(opened.load()), opened.orientation)
-    return in_mode(pixels, decoding.mode)
+        header = _open(data, decoding)
+        if decoding.table and decoding.table.by != "level":
+            pixels = decoding.table.of_image(pillow_image(data))[..., None]
+            if data[:2] in (b"II", b"MM"):  # Pillow has turned it
+                pixels = _as_stored(pixels, _open(data, Decoding("index")).orientation)
+        else:
+            pixels = in_mode(header.load(), decoding)
+    return upright(pixels, header.orientation)
 
 
 def size_of(data: bytes, decoding: Decoding) -> tuple[int, int]:
     """Height and width, from the header alone."""
     with _as_format_error():
-        opened = _open(data, decoding)
-    size = (opened.height, opened.width)
-    return size[::-1] if opened.orientation > 4 else size
+        header = _open(data, decoding)
+    size = (header.height, header.width)
+    return size[::-1] if header.orientation > 4 else size
+
+
+def brightest(data: bytes, decoding: Decoding) -> int:
+    """The largest colour value of a 16-bit picture that does not state its white, or else 0."""
+    with _as_format_error():
+        header = _open(data, decoding)
+        if not header.deep:
+            return 0
+        stored = header.load()
+    pixels = np.atleast_3d(stored.pixels)
+    if stored.white or pixels.dtype.str[1:] != "u2":
+        return 0
+    return int(pixels[..., : 3 if pixels.shape[2] >= 3 else 1].max())
 
 
 def from_pillow(image: Image, mode: str) -> Array:
@@ -61,7 +99,8 @@ def from_pillow(image: Image, mode: str) -> Array:
     if image.mode in ("P", "1") and mode in MAP_MODES:
         pixels = np.asarray(image)
         return (pixels != 0).view(np.uint8) if image.mode == "1" else pixels
-    if image.mode in ("P", "PA"):
+    has_key = mode in PHOTO_MODES and image.mode in ("1", "L", "RGB")
+    if image.mode in ("P", "PA") or (has_key and image.has_transparency_data):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     elif image.mode == "1":
         image = image.convert("L")
@@ -69,37 +108,12 @@ def from_pillow(image: Image, mode: str) -> Array:
         image = image.convert("RGB")
     pixels = np.asarray(image)
     # Pillow holds the 16-bit samples of these formats in 32 bits.
-    return (
-        pixels.astype(np.uint16) if image.mode == "I" and image.format in ("PNG", "PPM") else pixels
-    )
+    is_widened = image.mode == "I" and image.format in ("PNG", "PPM")
+    return pixels.astype(np.uint16) if is_widened else pixels
 
 
-@contextmanager
-def _as_format_error() -> Iterator[None]:
-    """Decoders raise all kinds of exceptions for damaged files."""
-    try:
-        yield
-    except (FormatError, ImportError, MemoryError):
-        raise
-    except Exception as cause:
-        raise FormatError(f"the image is truncated or damaged: {cause}") from cause
-
-
-def _open(data: bytes, decoding: Decoding) -> _Opened:
-    if not data:
-        raise FormatError("it is empty")
-    if data.startswith(b"\x93NUMPY"):
-        opened = _open_npy(data)
-    elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        opened = _open_tiff(data, decoding)
-    else:
-        opened = _open_pillow(data, decoding)
-    decoding.check_size(opened.height, opened.width, opened.pixel_bytes)
-    turned = decoding.exif and opened.orientation in range(2, 9)
-    return opened if turned else opened._replace(orientation=1)
-
-
-def _pillow_image(data: bytes) -> Image:
+def pillow_image(data: bytes) -> Image:
+    """A file opened by Pillow, which has read only its header so far."""
     from PIL import Image, UnidentifiedImageError
 
     Image.init()
@@ -114,36 +128,99 @@ def _pillow_image(data: bytes) -> Image:
         ) from None
 
 
-def _open_pillow(data: bytes, decoding: Decoding) -> _Opened:
-    image = _pillow_image(data)
+@contextmanager
+def _as_format_error() -> Iterator[None]:
+    """Decoders raise all kinds of exceptions for damaged files."""
+    try:
+        yield
+    except (FormatError, ImportError, MemoryError):
+        raise
+    except Exception as cause:
+        raise FormatError(f"the image is truncated or damaged: {cause}") from cause
+
+
+def _open(data: bytes, decoding: Decoding) -> _Header:
+    if not data:
+        raise FormatError("it is empty")
+    if data.startswith(b"\x93NUMPY"):
+        header = _open_npy(data)
+    elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        header = _open_tiff(data, decoding)
+    elif numbers := _PNM_HEADER.match(data):
+        header = _open_pnm(data, numbers)
+    elif data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[:64]:
+        header = _open_heif(data)
+    else:
+        header = _open_pillow(data, decoding)
+    decoding.check_size(header.height, header.width, header.pixel_bytes)
+    turned = decoding.exif and header.orientation in range(2, 9)
+    return header if turned else header._replace(orientation=1)
+
+
+def _open_pillow(data: bytes, decoding: Decoding) -> _Header:
+    image = pillow_image(data)
     decoding.check_size(image.height, image.width)  # looking for EXIF can decode the image
-    orientation = image.getexif().get(_ORIENTATION, 1) if decoding.exif else 1
+    # Pillow decodes a whole PNG to look for EXIF data.
+    may_be_turned = image.format != "PNG" or re.search(b"eXIf|type exif|adobe.xmp", data)
+    orientation = image.getexif().get(_ORIENTATION, 1) if decoding.exif and may_be_turned else 1
+    bits = _bits_of(image, data)
 
-    def load() -> Array:
-        if image.format == "PNG" and data[24] == 16 and data[25] != 0:
-            return _deep_png(data)
-        return from_pillow(image, decoding.mode)
+    def load() -> Stored:
+        if bits == 16 and image.format == "PNG":
+            return _deep_png(image, data, decoding)
+        if bits > 8 and image.mode == "I;16":  # Pillow moves JPEG 2000's bits to the top
+            return Stored(np.asarray(image) >> 16 - bits, white=_white_of(bits))
+        # Of several bands it keeps only the top eight.
+        if bits == 16 or (bits > 8 and decoding.mode not in PHOTO_MODES):
+            codec = "avif" if image.format == "AVIF" else "jpeg2k"
+            return Stored(getattr(_imagecodecs(f"{bits}-bit colour"), f"{codec}_decode")(data))
+        return Stored(from_pillow(image, decoding.mode))
 
-    return _Opened(image.height, image.width, load, orientation)
-
-
-def _deep_png(data: bytes) -> Array:
-    """A 16-bit PNG with several bands, of which Pillow would keep only the high bytes."""
-
-    def unpacked(raw_mode: str) -> Array:
-        image: Any = _pillow_image(data)
-        tile = image.tile[0]
-        image.tile = [tile._replace(args=raw_mode)]
-        return np.asarray(image)
-
-    if data[25] == 4:  # grey and alpha fill the four bytes of an RGBA pixel
-        return unpacked("RGBA").view(">u2").astype(np.uint16)
-    bands = "RGB" if data[25] == 2 else "RGBA"
-    high, low = unpacked(f"{bands};16B"), unpacked(f"{bands};16L")
-    return np.asarray(high.astype(np.uint16) << 8 | low)
+    return _Header(image.height, image.width, load, orientation, deep=bits == 16)
 
 
-def _open_npy(data: bytes) -> _Opened:
+def _bits_of(image: Image, data: bytes) -> int:
+    """The bits of a stored value, which Pillow does not tell."""
+    if image.format == "PNG":
+        return data[24]
+    if image.format == "JPEG2000" and (start := data.find(b"\xff\x4f\xff\x51")) >= 0:
+        return min(data[start + 42] % 128 + 1, 16)
+    if image.format == "AVIF" and (start := data.find(b"av1C")) >= 0:
+        return {0x40: 10, 0x60: 12}.get(data[start + 6] & 0x60, 8)
+    return 8
+
+
+def _white_of(bits: int) -> int:
+    """Sixteen bits are as often a container for fewer, so they state nothing."""
+    return (1 << bits) - 1 if 8 < bits < 16 else 0
+
+
+def _imagecodecs(purpose: str) -> Any:
+    return checks.optional_module("imagecodecs", "tiff", purpose)
+
+
+def _deep_png(image: Image, data: bytes, decoding: Decoding) -> Stored:
+    """A 16-bit PNG. Of several bands, Pillow would keep only the high bytes."""
+    bands = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]
+    if _native.PNG:
+        pixels = np.empty((image.height, image.width, bands), np.uint16)
+        pictures, mode = _native.Pictures(1), MODES.index("unchanged")
+        pictures.put_encoded(0, _native.Blobs([data]), mode, False, decoding.max_pixels)
+        faults = pictures.probe(None)[1]
+        outputs = [pixels[None, None]]
+        for _, cause, _ in faults or _native.render(_native.Lane(None, 0), pictures, [], outputs):
+            raise FormatError(cause)
+    elif bands == 1:
+        pixels = from_pillow(image, "unchanged")[..., None]
+    else:
+        pixels = _imagecodecs("16-bit colour without libpng").png_decode(data)[..., :bands]
+    if decoding.mode in PHOTO_MODES and (key := image.info.get("transparency")) is not None:
+        pixels = np.dstack([pixels, (pixels != key).any(axis=2) * np.uint16(65535)])
+    chunk = data.find(b"sBIT", 0, data.find(b"IDAT"))
+    return Stored(pixels, significant_bits=data[chunk + 4] if chunk > 0 else 0)
+
+
+def _open_npy(data: bytes) -> _Header:
     stream = io.BytesIO(data)
     version = np.lib.format.read_magic(stream)
     formats = np.lib.format
@@ -152,44 +229,87 @@ def _open_npy(data: bytes) -> _Opened:
     if len(shape) not in (2, 3) or dtype.kind not in "biuf" or dtype.itemsize > 8 or 0 in shape:
         raise FormatError(f"an image is (H, W) or (H, W, C) numbers, not {shape} of {dtype}")
 
-    def load() -> Array:
+    def load() -> Stored:
         values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
-        return values.reshape(shape, order="F" if fortran_order else "C")
+        return Stored(values.reshape(shape, order="F" if fortran_order else "C"), Alpha.NONE)
 
-    return _Opened(shape[0], shape[1], load, 1, math.prod(shape[2:]) * dtype.itemsize)
+    pixel_bytes = math.prod(shape[2:]) * dtype.itemsize
+    return _Header(shape[0], shape[1], load, 1, pixel_bytes, deep=dtype.itemsize == 2)
 
 
-def _open_tiff(data: bytes, decoding: Decoding) -> _Opened:
+def _open_pnm(data: bytes, numbers: re.Match[bytes]) -> _Header:
+    """Binary PGM and PPM. Pillow would rescale their values, and narrow deep colours."""
+    kind, width, height, white = map(int, numbers.groups())
+    if not 0 < white < 1 << 16:
+        raise FormatError(f"the header claims values up to {white}")
+    shape = (height, width, 1 if kind == 5 else 3)
+
+    def load() -> Stored:
+        dtype = "u1" if white < 256 else ">u2"
+        values = np.frombuffer(data, dtype, math.prod(shape), numbers.end())
+        pixels = values.astype(values.dtype.newbyteorder("="), copy=False).reshape(shape)
+        return Stored(pixels, white=0 if white in (255, 65535) else white)
+
+    return _Header(height, width, load, deep=white == 65535)
+
+
+def _open_heif(data: bytes) -> _Header:
+    """libheif turns the picture itself, as the format demands."""
+    heif = checks.optional_module("pillow_heif", "heif", "reading HEIC photos")
+    file = heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    alpha = Alpha.PREMULTIPLIED if file.premultiplied_alpha else Alpha.STRAIGHT
+    white = _white_of(file.info["bit_depth"])
+    return _Header(file.size[1], file.size[0], lambda: Stored(np.array(file), alpha, white))
+
+
+def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
     import tifffile
 
     file = tifffile.TiffFile(io.BytesIO(data))
     page = file.pages[0]
-    orientation = int(page.tags.valueof(_ORIENTATION, 1))
     decoding.check_size(page.imagelength, page.imagewidth)
     # Bands may lie on pages of their own. An array that tifffile wrote ("QYX") keeps its shape.
     stored = file.series[0] if decoding.mode == "unchanged" else page
-    single = stored.shape == page.shape
-    # Pillow knows more codecs and colour spaces, but it narrows deep bands, drops extra ones,
-    # garbles compressed big-endian floats and always applies the orientation.
-    shallow = page.bitspersample in (1, 2, 4, 8) and page.dtype.kind in "ub"
-    colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(page.photometric, 1)
-    plain = page.samplesperpixel == colours or tuple(page.extrasamples) == (2,)
-    deep_grey = (
-        page.samplesperpixel == 1 and page.dtype in (np.uint16, np.float32) and data[:2] == b"II"
-    )
-    if single and orientation == 1 and ((shallow and plain) or deep_grey):
-        return _open_pillow(data, decoding)
-
     if len(stored.shape) > 3:
         raise FormatError(f"an image is (H, W) or (H, W, C), not {stored.axes} {stored.shape}")
     bands_first = len(stored.shape) == 3 and stored.axes[0] not in "YQ"
     shape = (*stored.shape[1:], stored.shape[0]) if bands_first else stored.shape
 
-    def load() -> Array:
-        if page.compression not in (1, 8, 32773, 32946) or page.predictor > 2:
-            checks.optional_module("imagecodecs", "tiff", "this TIFF's compression")
+    in_xmp = re.search(rb"tiff:Orientation(?:=\"|>)(\d)", page.tags.valueof(700, b""))
+    orientation = int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
+    extra = tuple(page.extrasamples)
+    alpha = {(1,): Alpha.PREMULTIPLIED, (2,): Alpha.STRAIGHT}.get(extra, Alpha.NONE)
+    is_deep = page.dtype == np.uint16
+    white = _white_of(page.bitspersample) if is_deep else 0
+    stated = np.max(page.tags.valueof("MaxSampleValue", 0))
+    if is_deep and stated in (1023, 4095, 16383):  # other values are one picture's statistics
+        white = int(stated)
+
+    # Pillow knows more codecs and colour spaces, but it narrows deep bands, drops extra ones and
+    # garbles compressed big-endian floats.
+    shallow = page.bitspersample in (1, 2, 4, 8) and page.dtype.kind in "ub"
+    colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(page.photometric, 1)
+    plain = page.samplesperpixel == colours or alpha == Alpha.STRAIGHT
+    deep_grey = page.samplesperpixel == 1 and (is_deep or page.dtype == np.float32)
+    by_pillow = (shallow and plain) or (deep_grey and data[:2] == b"II" and page.photometric == 1)
+
+    def load() -> Stored:
+        if by_pillow and stored.shape == page.shape:
+            pixels = from_pillow(pillow_image(data), decoding.mode)
+            return Stored(_as_stored(pixels, orientation), white=white)
+        is_plain = page.compression in (1, 8, 32773, 32946) and page.predictor <= 2
+        if not is_plain or page.bitspersample % 8:
+            _imagecodecs("this TIFF's compression")
         pixels = stored.asarray(maxworkers=1)
-        return np.asarray(np.moveaxis(pixels, 0, -1) if bands_first else pixels)
+        if page.photometric == 0 and is_deep and decoding.mode in PHOTO_MODES:  # 0 is white
+            return Stored((white or 65535) - pixels, alpha, white or 65535)
+        return Stored(np.moveaxis(pixels, 0, -1) if bands_first else pixels, alpha, white)
 
     pixel_bytes = math.prod(shape[2:]) * page.dtype.itemsize
-    return _Opened(shape[0], shape[1], load, orientation, pixel_bytes)
+    return _Header(shape[0], shape[1], load, orientation, pixel_bytes, is_deep)
+
+
+def _as_stored(pixels: Array, orientation: int) -> Array:
+    """Pillow always turns a TIFF upright. This turns it back."""
+    inverse = {6: 8, 8: 6}.get(orientation, orientation)
+    return upright(pixels, inverse) if orientation in range(2, 9) else pixels

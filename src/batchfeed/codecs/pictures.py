@@ -7,51 +7,56 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
-from batchfeed.codecs.decoding import MAP_MODES
-from batchfeed.codecs.encoded import Encoded, EncodedColumn, contiguous, open_encoded
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import MAP_MODES, contiguous
+from batchfeed.codecs.encoded import Encoded, EncodedColumn, open_encoded
 from batchfeed.core.columns import Column, numeric, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, naming_field
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import FRAMED, kind_of
+from batchfeed.core.kinds import MASK, MASKS, Kind, default_kind
 from batchfeed.core.tracks import Track, with_all_axes
 from batchfeed.core.types import Array
 
-# These kinds are not photos, whatever mode their files were given.
-_MODES = {"mask": "index", "target": "unchanged"}
 
-
-def open_track(name: str, column: Column, executor: Executor) -> Track | None:
+def open_track(
+    name: str, column: Column, executor: Executor, kind: Kind | None = None
+) -> Track | None:
     """None if the column holds no pictures after all, like a `target` that is a class."""
-    kind = kind_of(name)
+    kind = kind or default_kind(name)
+    track = _open(name, kind, column, executor)
+    if track and kind.holes:
+        track.pictures.keep_holes()
+    return track
+
+
+def _open(name: str, kind: Kind, column: Column, executor: Executor) -> Track | None:
     pictures = _native.Pictures(len(column))
     if isinstance(column, EncodedColumn):
         with naming_field(name, column.names):
             open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
-        return Track(name, pictures, flat=kind == "mask", files=column.names)
+        return Track(name, pictures, flat=kind == MASK, files=column.names, kind=kind)
     if isinstance(column, np.ndarray):
         if not _is_picture(column[0], kind):
             return None
         pictures.put_pixels(0, _borrowable(column, kind))
         stored = "bfloat16" if _is_bfloat16(column) else None
-        return Track(name, pictures, _is_flat(column[0], kind), column, stored=stored)
-    return _open_rows(name, rows_of(column), pictures, executor)
+        return Track(name, pictures, _is_flat(column[0], kind), column, stored=stored, kind=kind)
+    return _open_rows(name, kind, rows_of(column), pictures, executor)
 
 
 def _open_rows(
-    name: str, rows: list[Any], pictures: _native.Pictures, executor: Executor
+    name: str, kind: Kind, rows: list[Any], pictures: _native.Pictures, executor: Executor
 ) -> Track | None:
-    kind = kind_of(name)
     encoded: dict[int, EncodedColumn] = {}
     causes: dict[int, BaseException] = {}
     flat, stored = True, None
     for row, value in enumerate(rows):
         if isinstance(value, Encoded):
             encoded[row] = _for_kind(EncodedColumn.of(value), kind)
-            flat &= kind == "mask"
+            flat &= kind == MASK
             continue
         pixels = numeric(value)
-        if pixels is not None and kind == "masks" and pixels.shape[:1] == (0,) and pixels.ndim < 3:
+        if pixels is not None and kind == MASKS and pixels.shape[:1] == (0,) and pixels.ndim < 3:
             pixels = rows[row] = np.zeros((0, 1, 1), np.uint8)
         if pixels is not None and _is_picture(pixels, kind):
             pictures.put_pixels(row, _borrowable(pixels[None], kind))
@@ -67,22 +72,22 @@ def _open_rows(
     if encoded:
         with naming_field(name):
             open_encoded(pictures, encoded, executor)
-    return Track(name, pictures, flat, None if encoded else rows, stored=stored)
+    return Track(name, pictures, flat, None if encoded else rows, stored=stored, kind=kind)
 
 
-def _for_kind(column: EncodedColumn, kind: str) -> EncodedColumn:
-    if kind not in _MODES or column.decoding.mode in MAP_MODES:
+def _for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
+    """Masks and targets are not photos, whatever mode their files were given."""
+    if kind.mode is None or column.decoding.mode in MAP_MODES:
         return column
-    decoding = replace(column.decoding, mode=_MODES[kind])
-    return EncodedColumn(column.blobs, decoding, column.names, column.unturned)
+    return column.with_decoding(replace(column.decoding, mode=kind.mode))
 
 
-def _is_flat(pixels: Array, kind: str) -> bool:
-    return pixels.ndim == 2 + (kind in FRAMED)
+def _is_flat(pixels: Array, kind: Kind) -> bool:
+    return pixels.ndim == 2 + (kind.framed)
 
 
-def _is_picture(pixels: Array, kind: str) -> bool:
-    shape = np.shape(pixels)[kind in FRAMED :]
+def _is_picture(pixels: Array, kind: Kind) -> bool:
+    shape = np.shape(pixels)[kind.framed :]
     if len(shape) not in (2, 3) or 0 in shape:
         return False
     return (pixels.dtype.kind in "biuf" and pixels.dtype.itemsize <= 8) or _is_bfloat16(pixels)
@@ -92,7 +97,7 @@ def _is_bfloat16(pixels: Array) -> bool:
     return pixels.dtype.type.__name__ == "bfloat16"  # dtype.name takes microseconds
 
 
-def _borrowable(rows: Array, kind: str) -> Array:
-    if kind == "mask" and rows.dtype in (np.bool_, np.int8):  # too narrow for the ignore value
+def _borrowable(rows: Array, kind: Kind) -> Array:
+    if kind == MASK and rows.dtype in (np.bool_, np.int8):  # too narrow for the ignore value
         rows = rows.astype(np.uint8 if rows.dtype == np.bool_ else np.int16)
     return with_all_axes(contiguous(rows.astype(np.float32) if _is_bfloat16(rows) else rows), kind)

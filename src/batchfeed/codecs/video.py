@@ -7,6 +7,7 @@ made once for each file says which packet gives which frame.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -16,11 +17,11 @@ from typing import Any
 import numpy as np
 
 from batchfeed.codecs.clips import Footage
-from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs.containers import check_whole
+from batchfeed.codecs.decoding import Decoding, upright
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array, Integers
-from batchfeed.formats.containers import check_whole
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import open_binary, version_of
 
@@ -112,8 +113,21 @@ def _survey(path: str, decoding: Decoding) -> dict[str, Array]:
     if len(np.unique(packets)) < len(packets) or packets.min() < 0:
         is_key[:] = False  # frames can only be told apart by counting them
     keys = np.column_stack([np.flatnonzero(is_key), table[packets[is_key], :4]])
-    form = np.array([first.height, first.width, round(first.rotation / 90) % 4])
+    form = np.array([first.height, first.width, _orientation(first)])
     return {"packets": packets, "keys": keys, "form": form}
+
+
+def _orientation(frame: Any) -> int:
+    """What the display matrix does, as EXIF numbers it; 0 if that is no quarter turn or mirror."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    # A pixel at (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    transposed = abs(b) > abs(a)
+    across, down, rest = (c, b, a) if transposed else (a, d, b)
+    if abs(rest) > abs(b if transposed else a) / 57:  # over a degree
+        return 0
+    return ((1, 2), (4, 3))[down < 0][across < 0] + 4 * transposed
 
 
 def _order_by_time(stream: Any, table: Integers) -> Integers | None:
@@ -141,23 +155,30 @@ def _order_by_time(stream: Any, table: Integers) -> Integers | None:
     return np.asarray(order[is_hidden[order] == 0])
 
 
+@functools.lru_cache(maxsize=256)
+def _table(path: str, version: tuple[int, int], decoding: Decoding) -> dict[str, Array]:
+    stamp = [*version, pyav().library_versions]
+    table = derived("video-2", path, stamp, lambda: _survey(path, decoding))
+    return {name: np.array(values) for name, values in table.items()}
+
+
 class VideoFile(Footage):
     """A video file. Making one reads its table, from the cache after the first time."""
 
     name: str
 
     def __init__(self, path: str, decoding: Decoding) -> None:
-        version = [*version_of(path), pyav().library_versions]
-        table = derived("video-1", path, version, lambda: _survey(path, decoding))
-        # Copies, as each mapped file would hold a descriptor.
-        self._packets, self._keys = np.array(table["packets"]), np.array(table["keys"])
-        height, width, turns = table["form"].tolist()
+        table = _table(path, version_of(path), decoding)
+        self._packets, self._keys = table["packets"], table["keys"]
+        height, width, orientation = table["form"].tolist()
         decoding.check_size(height, width)
         self._stored = (height, width)
-        self._turns = turns if decoding.exif else 0
+        self._orientation = orientation if decoding.exif else 1
+        if not self._orientation:
+            raise FormatError("it is to be shown at a slant; rotate=False gives the stored frames")
         self._gray = decoding.mode == "gray"
         self.name, self.length = path, len(self._packets)
-        self.size = (width, height) if self._turns % 2 else (height, width)
+        self.size = (width, height) if self._orientation > 4 else (height, width)
 
     def decode(self, numbers: Integers) -> Array:
         pixels = np.empty((len(numbers), *self.size, 1 if self._gray else 3), np.uint8)
@@ -171,7 +192,7 @@ class VideoFile(Footage):
                 sizes = f"{frame.width}x{frame.height}", "{1}x{0}".format(*self._stored)
                 raise FormatError(f"frame {number} is {sizes[0]}, but the first is {sizes[1]}")
             plain = converter.reformat(frame, format="gray" if self._gray else "rgb24", threads=1)
-            missing.pop(number)[...] = np.rot90(np.atleast_3d(plain.to_ndarray()), self._turns)
+            missing.pop(number)[...] = upright(np.atleast_3d(plain.to_ndarray()), self._orientation)
 
         # Not every format can seek. What a seek fails to give is decoded the long way.
         with suppress(FormatError), _opened(self.name) as stream:

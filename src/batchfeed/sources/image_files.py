@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Strings
 from batchfeed.core.errors import RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
+from batchfeed.sources.splits import sibling_splits
+from batchfeed.storage import listing
 from batchfeed.storage.files import read_files, read_heads
 
+T = TypeVar("T")
+
 _HEAD_BYTES = 8192  # holds most headers
+_FEW = 8  # whole files that are read at once for a sample
 
 
 class ImageFiles:
-    """Files named relative to `root`. Faults are numbered by their place in `indices`."""
+    """Files named relative to `root`. Faults are numbered by their place in `indices`.
 
-    def __init__(self, root: str, names: Iterable[str], decoding: Decoding) -> None:
+    `depth` is that of a larger set, if these files are only a part of it.
+    """
+
+    def __init__(
+        self, root: str, names: Iterable[str], decoding: Decoding, depth: SetDepth | None = None
+    ) -> None:
         self.root = root
         self.decoding = decoding
         self._names = Strings(names)
+        self._depth = depth or SetDepth(self.sample)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -33,7 +47,21 @@ class ImageFiles:
         return self._names.take(indices, os.path.join(self.root, ""))
 
     def read(self, paths: list[str], executor: Executor) -> EncodedColumn:
-        return EncodedColumn(read_files(paths, executor, self.decoding.max_bytes), self.decoding)
+        files = EncodedColumn(self._whole(paths, executor), self.decoding)
+        return self._depth.applied(files, executor)
+
+    def sample(self, executor: Executor) -> Iterator[_native.Blobs]:
+        """Files from all over this split, and then some from the same folders of the others."""
+        paths = self.paths(spread(len(self)))
+        yield from self._readable(paths, executor)
+        extensions = tuple({os.path.splitext(path)[1].lower() for path in paths})
+        folders = sorted({os.path.dirname(path) for path in paths})
+        for place in spread(len(folders), 4):
+            for folder in sibling_splits(folders[place]):
+                if folder not in folders:
+                    names = [n for n in listing.scan(folder)[1] if n.lower().endswith(extensions)]
+                    paths = [os.path.join(folder, names[i]) for i in spread(len(names), 16)]
+                    yield from self._readable(paths, executor)
 
     def sizes(
         self, executor: Executor, indices: Integers | None = None, strict: bool = True
@@ -51,27 +79,47 @@ class ImageFiles:
             return EncodedColumn(heads, self.decoding).native_sizes()
 
         def from_whole_files(paths: list[str]) -> Integers:
-            files = read_files(paths, executor, self.decoding.max_bytes)
-            return EncodedColumn(files, self.decoding).sizes(executor)
+            return EncodedColumn(self._whole(paths, executor), self.decoding).sizes(executor)
 
-        for measure, step in ((from_heads, 1024), (from_whole_files, 32)):
+        passes = [(from_heads, 1024), (from_whole_files, 32)]
+        for measure, step in passes[self._has_late_tags(indices, executor) :]:
             unknown = np.flatnonzero(sizes[:, 0] == 0)
             for start in range(0, len(unknown), step):
                 rows = unknown[start : start + step]
                 with as_rows(rows):
-                    sizes[rows] = _measured(measure, self.paths(indices[rows]), strict)
+                    kept, found = _without_bad(measure, self.paths(indices[rows]), strict)
+                sizes[rows[kept]] = found
         return sizes
 
+    def _has_late_tags(self, indices: Integers, executor: Executor) -> bool:
+        """Whether PNGs here have EXIF data after their pixels, where ImageMagick puts it."""
+        places = spread(len(indices), _FEW) if self.decoding.exif else spread(0)
+        paths = [path for path in self.paths(indices[places]) if path.lower().endswith(".png")]
+        try:
+            files = [file for part in self._readable(paths, executor) for file in part.tolist()]
+        except RowFaults:  # measuring meets the same fault, and numbers it rightly
+            return True
+        return any(file.rfind(b"eXIf") > file.rfind(b"IDAT") for file in files)
 
-def _measured(measure: Callable[[list[str]], Integers], paths: list[str], strict: bool) -> Integers:
-    sizes, rows = np.zeros((len(paths), 2), np.int64), np.arange(len(paths))
-    while len(rows):
+    def _whole(self, paths: list[str], executor: Executor) -> _native.Blobs:
+        return read_files(paths, executor, self.decoding.max_bytes)
+
+    def _readable(self, paths: list[str], executor: Executor) -> Iterator[_native.Blobs]:
+        for start in range(0, len(paths), _FEW):
+            few = paths[start : start + _FEW]
+            yield _without_bad(lambda paths: self._whole(paths, executor), few, strict=False)[1]
+
+
+def _without_bad(
+    read: Callable[[list[str]], T], paths: list[str], strict: bool
+) -> tuple[Integers, T]:
+    """The rows that `read` does not fail for, and its result for those. `strict` allows no loss."""
+    rows = np.arange(len(paths))
+    while True:
         try:
             with as_rows(rows):
-                sizes[rows] = measure([paths[row] for row in rows])
-            break
+                return rows, read([paths[row] for row in rows])
         except RowFaults as faults:
             if strict or not faults.replaceable:
                 raise
             rows = np.setdiff1d(rows, list(faults.causes))
-    return sizes

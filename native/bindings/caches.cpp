@@ -4,26 +4,21 @@
 namespace batchfeed::bindings {
 namespace {
 
-// Digests (N, 2), the N + 1 offsets of their records, and the records.
-using Part = std::tuple<In<uint64_t, 2>, In<int64_t>, In<uint8_t>>;
+// A file's path, and the key, offset and size of each record in it.
+using Part = std::pair<nb::object, In<uint64_t, 2>>;
 
-// The parts come from files, so nothing about them is taken on trust.
 void open_index(EntryIndex* self, const std::vector<Part>& parts) {
+  for (const Part& part : parts) require(part.second.shape(1) == 3, "a place is three numbers");
   new (self) EntryIndex();
-  for (const auto& [digests, offsets, records] : parts) {
-    if (digests.shape(1) != 2 || offsets.size() != digests.shape(0) + 1) continue;
-    for (size_t i = 0; i < digests.shape(0); ++i) {
-      const int64_t start = offsets(i), end = offsets(i + 1);
-      if (start < 0 || end < start || end > static_cast<int64_t>(records.size())) continue;
-      self->add({digests(i, 0), digests(i, 1)}, records.data() + start, end - start);
-    }
+  for (const auto& [path, places] : parts) {
+    self->add_part(encoded_path(path), places.data(), places.shape(0));
   }
   self->sort();
 }
 
 enum class Found : uint8_t { unsuited, known, missing };
 
-using Record = std::tuple<uint64_t, uint64_t, nb::bytes>;
+using Record = std::pair<uint64_t, nb::bytes>;
 
 std::tuple<std::vector<int>, std::vector<Record>, Faults> survey(Lane& lane, const Blobs& files,
                                                                  const EntryIndex& index) {
@@ -45,8 +40,7 @@ std::tuple<std::vector<int>, std::vector<Record>, Faults> survey(Lane& lane, con
   std::vector<Record> records;
   for (size_t row = 0; row < count; ++row) {
     if (built[row].empty()) continue;
-    records.emplace_back(digests[row].low, digests[row].high,
-                         nb::bytes(built[row].data(), built[row].size()));
+    records.emplace_back(digests[row].low, nb::bytes(built[row].data(), built[row].size()));
   }
   return {std::move(found), std::move(records), std::move(faults)};
 }
@@ -61,7 +55,7 @@ const Registration registration([](nb::module_& module) {
         return std::tuple(cache.used.load(), cache.hits.load(), cache.misses.load());
       });
   nb::class_<EntryIndex>(module, "EntryIndex")
-      .def("__init__", open_index, nb::arg("parts").noconvert(), nb::keep_alive<1, 2>())
+      .def("__init__", open_index, nb::arg("parts").noconvert())
       .def("__len__", &EntryIndex::size);
   module.def("survey_jpegs", survey);
 });

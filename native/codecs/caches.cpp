@@ -1,6 +1,14 @@
-#include "codecs/shortcuts.h"
+#include "codecs/caches.h"
 
 #include "base/hash.h"
+#include "io/file.h"
+
+#ifdef BATCHFEED_XXHASH
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+#else
+#include <string_view>
+#endif
 
 namespace batchfeed {
 namespace {
@@ -17,29 +25,27 @@ uint64_t checksum_of(const Digest& file, const uint8_t* table, size_t size) {
 
 }  // namespace
 
-// Four independent lanes, each folding 16 bytes at a time through a 128-bit product.
+#ifdef BATCHFEED_XXHASH
+
+const char* digest_name() { return "xxh3"; }
+
 Digest digest_of(const uint8_t* data, size_t size) {
-  constexpr size_t kLanes = 4, kBlock = 16 * kLanes;
-  uint64_t lanes[kLanes], salts[kLanes];
-  for (size_t i = 0; i < kLanes; ++i) {
-    lanes[i] = fold(size, i);
-    salts[i] = fold(0, i);
-  }
-  const auto absorb = [&](const uint8_t* block) {
-    for (size_t i = 0; i < kLanes; ++i, block += 16) {
-      const uint64_t a = word_at(block) ^ salts[i], b = word_at(block + 8) ^ lanes[i];
-      const __uint128_t product = static_cast<__uint128_t>(a) * b;
-      lanes[i] = (static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64)) + a + b;
-    }
-  };
-  for (; size >= kBlock; size -= kBlock, data += kBlock) absorb(data);
-  uint8_t last[kBlock] = {};
-  std::copy_n(data, size, last);
-  absorb(last);
-  Digest digest{1, 2};
-  for (const uint64_t lane : lanes) digest = {fold(digest.low, lane), fold(digest.high, lane)};
-  return digest;
+  const XXH128_hash_t hash = XXH3_128bits(data, size);
+  return {hash.low64, hash.high64};
 }
+
+#else
+
+const char* digest_name() { return "std"; }
+
+Digest digest_of(const uint8_t* data, size_t size) {
+  const std::string_view all(reinterpret_cast<const char*>(data), size);
+  const std::hash<std::string_view> hash;
+  const uint64_t first = hash(all.substr(0, size / 2)), second = hash(all.substr(size / 2));
+  return {fold(first, second), fold(second, first)};
+}
+
+#endif
 
 bool PixelCache::reserve(size_t bytes) {
   for (int64_t before = used; before + cost_of(bytes) <= budget_;) {
@@ -79,8 +85,15 @@ std::vector<uint8_t> EntryIndex::record_of(const Digest& file, const std::vector
   return record;
 }
 
-void EntryIndex::add(const Digest& file, const uint8_t* record, size_t size) {
-  if (size > sizeof(uint64_t)) places_.push_back({file.low, record, size});
+void EntryIndex::add_part(std::string path, const uint64_t* places, size_t count) {
+  const auto part = static_cast<uint32_t>(paths_.size());
+  paths_.push_back(std::move(path));
+  for (; count > 0; --count, places += 3) {
+    if (places[1] > INT64_MAX / 2 || places[2] <= sizeof(uint64_t) || places[2] > UINT32_MAX)
+      continue;
+    places_.push_back(
+        {places[0], static_cast<int64_t>(places[1]), static_cast<uint32_t>(places[2]), part});
+  }
 }
 
 void EntryIndex::sort() {
@@ -92,8 +105,13 @@ Bytes EntryIndex::find(const Digest& file) const {
   auto place = std::partition_point(places_.begin(), places_.end(),
                                     [&](const Place& other) { return other.key < file.low; });
   for (; place != places_.end() && place->key == file.low; ++place) {
-    Bytes table{nullptr, place->record + sizeof(uint64_t), place->size - sizeof(uint64_t)};
-    if (word_at(place->record) == checksum_of(file, table.data, table.size)) return table;
+    try {
+      const Bytes record = File(paths_[place->part]).read(place->offset, place->size);
+      Bytes table{record.owner, record.data + sizeof(uint64_t), record.size - sizeof(uint64_t)};
+      if (word_at(record.data) == checksum_of(file, table.data, table.size)) return table;
+    } catch (const BadSample&) {
+      continue;  // a part that is gone or cut short only costs time
+    }
   }
   return {};
 }
