@@ -12,18 +12,18 @@ from batchfeed.formats.tfrecord import starts_with_record
 
 _KIND = re.compile(r"[a-z]+(-[a-z]+)*-[0-9]+")
 _ENTRY = re.compile(r"[0-9a-f]{32}")
-_MAGIC = b"batchfeed "
+_MAGIC = re.compile(rb"batchfeed |PK.{28}batchfeed", re.DOTALL)  # the second starts an .npz file
 _LEDGER_BYTES = 2048
 
 
 def _head(path: str) -> bytes:
     with open(path, "rb") as file:
-        return file.read(16)
+        return file.read(40)
 
 
 # The form of each path inside the cache folder, and a test of the content that goes with it.
 _FORMS: dict[str, Callable[[str], bool]] = {
-    r"[^/]+/[0-9a-f]{32}": lambda path: _head(path).startswith(_MAGIC),
+    r"[^/]+/[0-9a-f]{32}": lambda path: bool(_MAGIC.match(_head(path))),
     r"[^/]+/[0-9a-f]{32}\.lock": lambda path: not _head(path),
     r"[^/]+/\.[0-9a-f]{32}\.[0-9a-f]{32}\.partial": lambda path: True,
     r"remote-\d+/([0-9a-f]{2})/\1[0-9a-f]{30}": lambda path: starts_with_record(_head(path)),

@@ -10,26 +10,29 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib.metadata import version
 from typing import NoReturn
 
-import batchfeed
 from batchfeed.audit.opening import diverted, text_of
 from batchfeed.cli.opening import with_flag
 from batchfeed.cli.terminal import printable
+from batchfeed.core.errors import Error
+from batchfeed.storage import stores, urls
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, printable(f"batchfeed: error: {message} (see `{self.prog} --help`)") + "\n")
+        text = f"batchfeed: error: {urls.redacted(message)} (see `{self.prog} --help`)"
+        self.exit(2, printable(text) + "\n")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="batchfeed",
-        description=batchfeed.__doc__,
+        description="batchfeed turns image data sets, as they lie on disk, into training batches.",
         epilog="Start with `batchfeed inspect PATH`. Each command has its own --help.",
     )
-    parser.add_argument("--version", action="version", version=f"batchfeed {batchfeed.__version__}")
+    parser.add_argument("--version", action="version", version=f"batchfeed {version('batchfeed')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for _, name, _ in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{name}")
@@ -53,24 +56,28 @@ def _complain(level: str, message: str) -> None:
     print(f"batchfeed: {level}: {printable(with_flag(message))}", file=sys.stderr)
 
 
+def _run(argv: Sequence[str] | None) -> int:
+    parser = _parser()
+    arguments, extra = parser.parse_known_args(argv)
+    if extra:
+        parser.error(_unexpected(extra))
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    return int(arguments.run(arguments))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        parser = _parser()
-        arguments, extra = parser.parse_known_args(argv)
-        if extra:
-            parser.error(_unexpected(extra))
-        if arguments.command is None:
-            parser.print_help(sys.stderr)
-            return 2
-        with diverted(partial(_complain, "warning")):
-            status = int(arguments.run(arguments))
+        with stores.opening(), diverted(partial(_complain, "warning")):
+            status = _run(argv)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (batchfeed.Error, OSError, ValueError, ImportError) as error:
+    except (Error, OSError, ValueError, ImportError) as error:
         _complain("error", text_of(error))
         return 1
     except MemoryError:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 
-import batchfeed as bf
 from batchfeed.cli import opening
-from batchfeed.cli.terminal import at_least, printable
+from batchfeed.cli.terminal import at_least, counted, show
+from batchfeed.writers import write_shards
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,20 +21,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fields", nargs="+", metavar="FIELD", help="default: all")
     add("--shuffle", action="store_true", help="store the samples in a random order")
     add("--seed", type=at_least(0), default=0, metavar="N", help="of that order")
-    add("--overwrite", action="store_true", help="delete the shards in OUT that have this prefix")
+    add("--overwrite", action="store_true", help="replace the shards in OUT that have this prefix")
 
 
 def run(arguments: argparse.Namespace) -> int:
     source = opening.opened(arguments)
     options = ("shards", "prefix", "compression", "fields", "shuffle", "seed", "overwrite")
-    paths = bf.writers.write_shards(
+    paths = write_shards(
         source, arguments.out, arguments.format, **{o: getattr(arguments, o) for o in options}
     )
     size = sum(map(os.path.getsize, paths))
-    if arguments.json:
-        report = {"source": repr(source), "format": arguments.format, "samples": len(source)}
-        print(json.dumps(report | {"bytes": size, "shards": paths}, indent=2))
-    else:
-        shards = f"{len(paths)} shard{'s' * (len(paths) > 1)} of {size / 1e6:,.1f} MB"
-        print(printable(f"wrote {len(source):,} samples to {arguments.out}: {shards} in all"))
+    report = {"source": repr(source), "format": arguments.format, "samples": len(source)}
+    shards = f"{counted(len(paths), 'shard')} of {size / 1e6:,.1f} MB"
+    text = f"wrote {len(source):,} samples to {arguments.out}: {shards} in all"
+    show(arguments, report | {"bytes": size, "shards": paths}, lambda report: [text])
     return 0

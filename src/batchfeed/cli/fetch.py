@@ -7,7 +7,8 @@ import json
 import re
 from typing import Any
 
-from batchfeed.cli.terminal import printable
+from batchfeed.cli.terminal import counted, show
+from batchfeed.sources.names import some
 
 
 def _checksum(text: str) -> str:
@@ -40,11 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     url, folder, unpack = arguments.url, arguments.folder, not arguments.no_unpack
     fetched = fetch(url, folder, arguments.md5, unpack, arguments.storage_options)
-    if arguments.json:
-        print(json.dumps({"folder": folder, **fetched._asdict()}, indent=2))
-    else:
-        files = f"{fetched.files:,} file{'s' * (fetched.files != 1)}"
-        names = ", ".join(fetched.names[:4]) + ", ..." * (len(fetched.names) > 4)
-        verb = "already fetched" if fetched.was_there else "fetched"
-        print(printable(f"{verb} {files} into {folder}: {names}"))
+    verb = "already fetched" if fetched.was_there else "fetched"
+    text = f"{verb} {counted(fetched.files, 'file')} into {folder}: {some(fetched.names, 4)}"
+    show(arguments, {"folder": folder, **fetched._asdict()}, lambda report: [text])
     return 0

@@ -10,6 +10,7 @@ from batchfeed.audit.opening import open_splits, text_of
 from batchfeed.audit.summary import example, summarize
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, printable, show, table
+from batchfeed.storage import urls
 
 _LISTED = 24  # classes; of more, only the largest and the smallest
 _BAR = 24
@@ -52,7 +53,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _python(path: str, options: dict[str, Any], recipe: str) -> Iterator[str]:
-    named = "".join(f", {name}={value!r}" for name, value in options.items())
+    shown = {name: repr(value) for name, value in options.items()}
+    shown |= {"storage_options": "..."} if "storage_options" in shown else {}  # they hold keys
+    named = urls.redacted("".join(f", {name}={value}" for name, value in shown.items()))
     ops = "" if recipe == "none" else f", bf.recipes.{recipe}()"
     yield "import batchfeed as bf"
     yield f"source = bf.open({path!r}{named})"

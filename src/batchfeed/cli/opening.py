@@ -12,9 +12,10 @@ from typing import Any
 from batchfeed.sources import opening
 from batchfeed.sources.base import Source
 from batchfeed.sources.format import UnknownOption
+from batchfeed.storage import listing
 
 _FLAGS = ("split", "mode", "exif")
-_ADVISED = re.compile(r"\b(?:pass|with|and) (?!collate|schema='auto')([a-z_]+)=(?:'?(\w+))?")
+_ADVISED = re.compile(r"\b(?:pass|with|and) (?!collate|schema='auto')([a-z_]+)=(?:'?([\w:]+))?")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -23,11 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> Non
         "path",
         nargs="+" if several else None,
         metavar="PATH",
+        type=listing.expanded,  # which takes passwords and signatures out of an address
         help="a folder, a file, a quoted glob or a URL, as bf.open takes",
     )
     add = parser.add_argument_group("opening PATH").add_argument
     add("--split", metavar="NAME", help="for data sets that have splits, such as train or val")
-    add("--mode", choices=("rgb", "gray", "unchanged"), help="how image files are decoded")
+    add("--mode", help="how images are decoded: rgb, gray or unchanged; rgb:12 for 12 bits")
     add("--exif", action=argparse.BooleanOptionalAction, help="turn photos upright (the default)")
     add(
         "-O",
@@ -43,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> Non
 def _option(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and name.isidentifier()):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+        raise argparse.ArgumentTypeError("expected NAME=VALUE")
     try:
         return name, ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError):

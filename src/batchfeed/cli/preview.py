@@ -6,9 +6,10 @@ import argparse
 import os
 from typing import Any
 
-import batchfeed as bf
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import at_least, counted, show
+from batchfeed.loader import Loader
+from batchfeed.sources import Subset
 from batchfeed.storage.derived import atomic
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -44,8 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"cannot write {output}: there is no folder {folder}")
     source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
-    chosen = bf.sources.Subset(source, arguments.index) if arguments.index else source
-    with bf.Loader(
+    chosen = Subset(source, arguments.index) if arguments.index else source
+    with Loader(
         chosen,
         ops,
         batch_size=len(chosen) if arguments.index else arguments.count or _SAMPLES,

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-import batchfeed as bf
+import batchfeed.recipes as built_in
 from batchfeed.audit.summary import example
 from batchfeed.core.types import Sample
 from batchfeed.engine.plan import Plan
 from batchfeed.sources.base import Source
 
-_NAMES = [name for name in bf.recipes.__all__ if callable(getattr(bf.recipes, name))]
+_NAMES = [name for name in built_in.__all__ if callable(getattr(built_in, name))]
 _FORM = re.compile(r"(?:(.+\.py):)?(\w+)(\(.*\))?")
 
 
@@ -75,7 +75,7 @@ def _built_in(name: str) -> Any:
         near = difflib.get_close_matches(name, _NAMES, 1)
         hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(_NAMES)}"
         raise ValueError(f"there is no recipe {name!r}; {hint}")
-    return getattr(bf.recipes, name)
+    return getattr(built_in, name)
 
 
 def _from_file(file: str, name: str) -> Any:

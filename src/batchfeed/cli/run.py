@@ -6,13 +6,13 @@ import argparse
 import time
 from typing import Any
 
-import batchfeed as bf
 from batchfeed.audit.bottleneck import diagnose, since
 from batchfeed.audit.summary import form_of
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, show, table
 from batchfeed.core.progress import progress
 from batchfeed.engine.plan import Plan
+from batchfeed.loader import Loader
 from batchfeed.ops.functions import Function
 
 _WARM_UP = 5  # batches, whose rendering is slowed by the first touch of their memory
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
-    loader = bf.Loader(
+    loader = Loader(
         source,
         ops,
         batch_size=arguments.batch_size,

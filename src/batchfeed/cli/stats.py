@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-import batchfeed as bf
+from batchfeed.audit.summary import some_indices
 from batchfeed.cli import opening
 from batchfeed.cli.terminal import add_workers, at_least, show, table
+from batchfeed.collate import Append
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array
 from batchfeed.generative.moments import Moments
+from batchfeed.loader import Loader
+from batchfeed.sources import Subset
 
 _WHITE = {"uint8": 255, "uint16": 65535}  # Normalize's default max_value; else 1
 _BATCH_VALUES = 1 << 23
@@ -30,16 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _images(source: Any, workers: int | None) -> Iterator[tuple[int, Array]]:
     """Each image whole, with its index. A clip is one image, of its frames one below another."""
-    with bf.Loader(source, shard=(0, 1), collate=lambda samples: samples[0], workers=0) as probe:
+    with Loader(source, shard=(0, 1), collate=lambda samples: samples[0], workers=0) as probe:
         first = probe.peek()
     if (field := next((name for name in ("image", "video") if name in first), None)) is None:
         raise ValueError(f"{source!r} has no image or video, only {', '.join(first)}")
-    loader = bf.Loader(
+    loader = Loader(
         source,
         batch_size=int(np.clip(_BATCH_VALUES // first[field].size, 1, 32)),
         shard=(0, 1),
         keys=("index", field),
-        collate={field: bf.collate.Append()},
+        collate={field: Append()},
         workers=workers,
     )
     with loader, progress(len(source), "images") as advance:
@@ -72,9 +75,8 @@ def _parts(source: Any, workers: int | None) -> Iterator[Array]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    whole = source = opening.opened(arguments)
-    if arguments.limit is not None and arguments.limit < len(whole):
-        source = bf.sources.split(whole, [arguments.limit, len(whole) - arguments.limit])[0]
+    whole = opening.opened(arguments)
+    source = Subset(whole, some_indices(whole, arguments.limit))
     moments = None
     for part in _parts(source, arguments.workers):
         moments = moments or Moments(part.shape[1])

@@ -44,8 +44,9 @@ class Listing:
         """A folder, a file or a pattern. Raises FileNotFoundError if nothing is there."""
         if path == "":  # as from a variable that is not set; it must not mean the working folder
             raise listing.not_found("The path is empty", path)
-        if not listing.isdir(absolute := listing.absolute(path)):
-            return cls(os.fspath(path), listing.match(path) or shard_paths(path), is_folder=False)
+        absolute, path = listing.absolute(path), listing.expanded(path)
+        if not listing.isdir(absolute):
+            return cls(path, listing.match(path) or shard_paths(path), is_folder=False)
         if not ((found := cls.of(absolute)).folders or found.files):
             raise listing.not_found("The folder is empty", path)
         return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from batchfeed.core.errors import FormatError
@@ -14,7 +14,7 @@ from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import in_order, split_folders
 from batchfeed.sources.unclaimed import refuse_unclaimed
-from batchfeed.storage import access
+from batchfeed.storage import stores
 from batchfeed.storage.listing import Path
 
 ENTRY_POINTS = "batchfeed.formats"
@@ -111,10 +111,10 @@ def _open_unported(listing: Listing, split: str | None, options: Options) -> Sou
 
 
 def splits_of(
-    path: Path, *, storage_options: Mapping[str, Any] | None = None, **options: Any
+    path: Path, *, storage_options: stores.StorageOptions = None, **options: Any
 ) -> list[str]:
     """The splits that `open` would take with these arguments, the training split first."""
-    with access.given(storage_options).applied():
+    with stores.opening(storage_options):
         format = format_of(listing := Listing.at(path), options)
         return in_order(format.splits(listing, options)) if format else []
 
@@ -123,7 +123,7 @@ def open(
     path_or_url: Path,
     *,
     split: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: stores.StorageOptions = None,
     **options: Any,
 ) -> Source:
     """The source that fits a folder, a file or a glob. `options` go to its class.
@@ -137,5 +137,5 @@ def open(
         FileNotFoundError: Nothing is there, or the data set has no such split.
         FormatError: No format fits, or there are annotations that no format reads.
     """
-    with access.given(storage_options).applied():
+    with stores.opening(storage_options):
         return open_listing(Listing.at(path_or_url), split, options)
