@@ -53,7 +53,7 @@ nb::tuple take_restarts(Scan& scan) {
 // Shards, with the arrays that they borrow.
 struct BoundShards {
   BoundShards(const nb::list& paths, const In<int64_t>& firsts, const In<int64_t>& points,
-              const In<uint8_t>& windows, int64_t, int64_t, const In<int64_t>& versions);
+              const In<uint8_t>& windows, const In<int64_t>& versions);
 
   In<int64_t> firsts, points, versions;
   In<uint8_t> windows;
@@ -82,7 +82,7 @@ void check_points(const RestartPoint* first, const RestartPoint* stop, size_t wi
 }
 
 BoundShards::BoundShards(const nb::list& paths, const In<int64_t>& firsts,
-                         const In<int64_t>& points, const In<uint8_t>& windows, int64_t, int64_t,
+                         const In<int64_t>& points, const In<uint8_t>& windows,
                          const In<int64_t>& versions)
     : firsts(firsts),
       points(points),
@@ -170,10 +170,9 @@ void bind(nb::module_& module) {
 
   nb::class_<BoundShards>(module, "Shards")
       .def(nb::init<const nb::list&, const In<int64_t>&, const In<int64_t>&, const In<uint8_t>&,
-                    int64_t, int64_t, const In<int64_t>&>(),
+                    const In<int64_t>&>(),
            nb::arg("paths"), nb::arg("firsts").noconvert(), nb::arg("points").noconvert(),
-           nb::arg("windows").noconvert(), nb::arg("map_after") = 0, nb::arg("map_budget") = 0,
-           nb::arg("versions").noconvert() = nb::none())
+           nb::arg("windows").noconvert(), nb::arg("versions").noconvert() = nb::none())
       .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
            nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/bytes.h"
+#include "cpu/cpu.h"
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
@@ -87,7 +88,7 @@ uint32_t portable_crc32c(const uint8_t* data, size_t size) {
 
 uint32_t crc32c(const uint8_t* data, size_t size) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("sse4.2")) return sse_crc32c(data, size);
+  if (cpu::features().sse42) return sse_crc32c(data, size);
 #endif
   return portable_crc32c(data, size);
 }

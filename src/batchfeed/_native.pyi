@@ -15,6 +15,15 @@ JPEG: str | None  # libjpeg-turbo's version, if it is built in
 PNG: str | None  # libpng's
 ZLIB: str | None  # zlib's
 SIMD: str  # "avx2" or "portable"
+DIGEST: str  # the hash by which caches know a file
+INSTRUCTIONS: dict[str, tuple[str, ...]]  # each one's parameters; a last "*name" takes the rest
+
+# Names, in the order of the core's numbers.
+INTERPOLATIONS: tuple[str, ...]
+CONVENTIONS: tuple[str | None, ...]
+BORDERS: tuple[str, ...]
+DTYPES: tuple[str, ...]
+MODES: tuple[str, ...]
 
 class Cancelled(BaseException): ...
 
@@ -104,8 +113,6 @@ class Shards:
         firsts: _Integers,
         points: _Integers,
         windows: NDArray[np.uint8],
-        map_after: int = 0,
-        map_budget: int = 0,
         versions: _Integers | None = None,
     ) -> None: ...
     def read(
@@ -159,8 +166,20 @@ class Pictures:
     def put_pixels(self, first: int, pixels: NDArray[Any], /) -> None:
         """Borrow (rows, frames, height, width, channels) for the rows from `first` on."""
     def put_encoded(
-        self, first: int, blobs: Blobs, mode: int, exif: bool, max_pixels: int, /
-    ) -> None: ...
+        self,
+        first: int,
+        blobs: Blobs,
+        mode: int,
+        exif: bool,
+        max_pixels: int,
+        /,
+        bits: int = 0,
+        levels: NDArray[np.int16] | None = None,
+        remedy: str = "",
+    ) -> None:
+        """`bits` are those that 16-bit files use. `levels` has each level's class, or -1."""
+    def keep_holes(self) -> None:
+        """Never blend 0 or NaN with a value, in the rows that have been put."""
     def probe(self, lane: Lane | None, /) -> tuple[list[int], _Faults]:
         """Read headers, and return the rows that Python must decode.
 
@@ -168,6 +187,14 @@ class Pictures:
         """
     def shapes(self) -> _Integers:
         """Frames, height, width, channels and the dtype's number, for each row."""
+
+def any_deep(files: Blobs, /) -> bool:
+    """Whether any file may have 16 bits, by its first bytes."""
+
+def show(
+    stored: NDArray[Any], shown: _Bytes, white: int, significant_bits: int, bits: int, alpha: int
+) -> _Faults:
+    """Scale (H, W, C) pixels to 8 bits and lay them over a background, into `shown`."""
 
 class PixelCache:
     def __init__(self, budget: int, /) -> None: ...
@@ -178,13 +205,13 @@ class PixelCache:
         """Bytes in use, hits and misses."""
 
 class EntryIndex:
-    def __init__(self, parts: list[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]) -> None:
-        """Each part is digests (N, 2), the offsets of their records, and the records."""
+    def __init__(self, parts: list[tuple[str, NDArray[np.uint64]]]) -> None:
+        """Each part is a file's path, and the key, offset and size of its records, (N, 3)."""
     def __len__(self) -> int: ...
 
 def survey_jpegs(
     lane: Lane, files: Blobs, index: EntryIndex, /
-) -> tuple[list[int], list[tuple[int, int, bytes]], _Faults]:
+) -> tuple[list[int], list[tuple[int, bytes]], _Faults]:
     """For each file 0 (unsuited), 1 (in the index) or 2 (new), and the new ones' records."""
 
 def render(

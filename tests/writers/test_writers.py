@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.annotations import coco_content, coco_set
+from support.confined import confined
 from support.images import distance, encode, noise
 from support.records import RECORDED, framed, parsed, payloads_of, plain, put
 from support.streams import frozen
@@ -148,24 +150,76 @@ def test_converting_records_keeps_their_batches(tmp_path, format, name):
     assert batch(bf.open(tmp_path)) == batch(bf.open(RECORDED / name))
 
 
+KILLED = """
+import os, signal, sys, batchfeed as bf
+class Numbers:
+    def __len__(self): return 2000
+    def __getitem__(self, index):
+        if index == 510:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return {"label": -index}
+bf.writers.write_shards(Numbers(), *sys.argv[1:], shards=20, overwrite=True)
+"""
+
+
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_killed_write_leaves_only_whole_shards_and_can_be_repeated(tmp_path, format):
-    program = """if True:
-        import os, signal, sys, batchfeed as bf
-        class Numbers:
-            def __len__(self): return 300
-            def __getitem__(self, index):
-                if index == 190:
-                    os.kill(os.getpid(), signal.SIGKILL)
-                return {"label": index}
-        bf.writers.write_shards(Numbers(), *sys.argv[1:], shards=3)
-    """
-    assert subprocess.run([sys.executable, "-c", program, tmp_path, format]).returncode == -9
-    assert len(list(tmp_path.iterdir())) == 2
-    assert bf.open(tmp_path).labels.tolist() == list(range(100))
-    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, format, shards=3)
-    assert len(list(tmp_path.iterdir())) == 3
+def test_a_killed_write_leaves_no_new_set_and_the_old_one_whole(tmp_path, format):
+    def killed():
+        assert subprocess.run([sys.executable, "-c", KILLED, tmp_path, format]).returncode == -9
+
+    killed()
+    for path in (tmp_path, tmp_path / "**/*"):
+        with pytest.raises(FileNotFoundError):
+            bf.open(path)
+    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, format, shards=20)
+    assert len(list(tmp_path.iterdir())) == 20
+    killed()
     assert bf.open(tmp_path).labels.tolist() == list(range(300))
+
+
+def test_a_disk_without_room_is_named_and_keeps_the_old_set(tmp_path):
+    write_shards([{"label": 7}], tmp_path)
+    samples = "[{'blob': bytes(100_000)}] * 20"
+    call = f"bf.writers.write_shards({samples}, '{tmp_path}', overwrite=True)"
+    kind, message = confined("RLIMIT_FSIZE", 500_000, {"write": call}, tmp_path)["write"]
+    assert kind == "OSError"
+    assert "need about 2.0 MB, beside any that they replace. Free some space" in message
+    assert (len(list(tmp_path.iterdir())), bf.open(tmp_path).labels.tolist()) == (1, [7])
+
+
+def test_each_rank_writes_the_whole_source(tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    write_shards(bf.open(photos), tmp_path)
+    assert len(bf.open(tmp_path)) == 21
+
+
+def test_an_address_is_not_taken_for_a_folder():
+    with pytest.raises(ValueError, match="local folder"):
+        write_shards([{"label": 1}], "memory://bucket/shards")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_what_a_source_says_of_its_fields_comes_back(tmp_path, format):
+    depth = noise(4, 6, 1, dtype=np.uint16)
+    sample = {"image": noise(4, 6), "depth": bf.Encoded(encode(depth[..., 0], "PNG"), "unchanged")}
+    source = bf.sources.Arrays(**{name: [value] for name, value in sample.items()})
+    source.kinds, source.keypoint_pairs = {"depth": "target"}, [(0, 1)]
+    write_shards(source, tmp_path, format)
+    source = bf.open(tmp_path)
+    assert (source.kinds, source.keypoint_pairs) == ({"depth": "target"}, [(0, 1)])
+    assert np.array_equal(source[0]["depth"], depth)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_cocos_outlines_are_kept_and_stay_on_request(tmp_path, format):
+    content = coco_content({"segmentation": [[1, 1, 9, 1, 9, 9]]})
+    source = bf.sources.COCO(*coco_set(tmp_path / "in", content))
+    write_shards(source, tmp_path / "out", format)
+    shards = bf.open(tmp_path / "out")
+    assert "masks" not in bf.Loader(shards).peek()
+    assert source[0]["masks"].any()
+    assert np.array_equal(shards[0]["masks"], source[0]["masks"])
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -1,6 +1,6 @@
 """Writing TFRecord and tar shards. A file appears under its name only once it is whole."""
 
-from batchfeed.formats.example import serialize as example
+from batchfeed.writers.examples import serialize as example
 from batchfeed.writers.files import TarWriter, TFRecordWriter
 from batchfeed.writers.shards import write_shards
 

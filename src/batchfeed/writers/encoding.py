@@ -9,17 +9,21 @@ from __future__ import annotations
 import io
 import json
 import re
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
 from batchfeed.core.columns import numeric
 from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import kind_of
+from batchfeed.core.kinds import BOXES, LABEL, LABELS, MASK, MASKS, default_kind
 from batchfeed.core.types import Array, Sample
-from batchfeed.sources.records.base import picture_sizes
+from batchfeed.sources.records import note
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.layouts import CORNERS
 
@@ -40,6 +44,7 @@ _FEATURES = {
     "crowd": "image/object/is_crowd",
     "object.text": "image/object/class/text",
 }
+_SIDES = ("height", "width", "depth")  # the features that shape an image without a file
 _SIGNATURES = {
     "jpg": rb"\xff\xd8",
     "png": rb"\x89PNG",
@@ -65,7 +70,12 @@ def _png(pixels: Array) -> bytes:
     from PIL import Image
 
     stream = io.BytesIO()
-    Image.fromarray(pixels).save(stream, "PNG")
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(stream, "PNG")
+    return stream.getvalue()
+
+
+def _npy(array: Array) -> bytes:
+    np.save(stream := io.BytesIO(), array)
     return stream.getvalue()
 
 
@@ -93,8 +103,10 @@ def _is_empty_list(value: Any) -> bool:
 def as_features(sample: Sample) -> Stored:
     features: dict[str, Any] = {}
     forms: dict[str, Any] = {}
+    is_raw = not isinstance(sample.get("image"), (Encoded, type(None)))
     for name, value in sample.items():
-        own, feature = _features_of(name, _FEATURES.get(name, name), value)
+        stored = f"field/{name}" if is_raw and name in _SIDES else _FEATURES.get(name, name)
+        own, feature = _features_of(name, stored, value)
         if taken := features.keys() & own.keys():
             raise FormatError(f"two of its fields would be stored as {min(taken)!r}")
         features |= own
@@ -115,14 +127,14 @@ def _features_of(name: str, stored: str, value: Any) -> tuple[dict[str, Any], Fe
     if (array := numeric(value)) is None:
         return {stored: _json(name, value)}, Feature(stored, str, ())
 
-    kind, dtype = kind_of(name), array.dtype.newbyteorder("<")
-    if kind == "boxes":
+    kind, dtype = default_kind(name), array.dtype.newbyteorder("<")
+    if kind == BOXES:
         return {stored: array.astype(np.float32)}, Feature(stored, shape=(-1, 4))
-    if kind == "mask" and (classes := _class_map(array, 2)) is not None:
+    if kind == MASK and (classes := _class_map(array, 2)) is not None:
         return {stored: _png(classes)}, Feature(stored)
-    if kind == "masks" and (classes := _class_map(array, 3)) is not None:
+    if kind == MASKS and (classes := _class_map(array, 3)) is not None:
         return {stored: list(map(_png, classes))}, Feature(stored)
-    if kind in ("label", "labels") and dtype.kind in "iu":
+    if kind in (LABEL, LABELS) and dtype.kind in "iu":
         array, dtype = array.astype(np.int64), np.dtype(np.int64)
     is_listed = dtype == np.float32 or (dtype.kind in "biu" and dtype != np.uint64)
     if array.ndim < 2 and is_listed:
@@ -131,10 +143,11 @@ def _features_of(name: str, stored: str, value: Any) -> tuple[dict[str, Any], Fe
     if array.ndim < 2:
         return {stored: data}, Feature(stored, dtype, (-1,) * array.ndim)
     if name == "image" and array.ndim == 3:
-        sides = dict(zip(("height", "width", "depth"), array.shape, strict=True))
+        sides = dict(zip(_SIDES, array.shape, strict=True))
         return {"image_raw": data, **sides}, Feature("image_raw", dtype, tuple(sides))
     shape = f"{name}/shape"
-    return {name: data, shape: array.shape}, Feature(name, dtype, shape)
+    stored = stored if name in _SIDES else name
+    return {stored: data, shape: array.shape}, Feature(stored, dtype, shape)
 
 
 def _for_other_tools(sample: Sample) -> dict[str, Any]:
@@ -143,7 +156,7 @@ def _for_other_tools(sample: Sample) -> dict[str, Any]:
         return {}
     format = _file_type(image).replace("jpg", "jpeg")
     try:
-        height, width = picture_sizes(EncodedColumn.of(image), Executor())[0].tolist()
+        height, width = EncodedColumn.of(image).sizes(Executor())[0].tolist()
     except RowFaults as faults:
         raise faults.causes[0] from None
     features = {"image/height": height, "image/width": width, "image/format": format}
@@ -179,17 +192,42 @@ def _member_of(name: str, value: Any) -> tuple[str, bytes | str | int]:
         return "json", _json(name, value)
     if name == "label" and array.ndim == 0 and array.dtype.kind in "iu":
         return "cls", int(array)
-    if kind_of(name) == "mask" and (classes := _class_map(array, 2)) is not None:
+    if default_kind(name) == MASK and (classes := _class_map(array, 2)) is not None:
         return "png", _png(classes)
     if name == "image" and array.dtype == np.uint8 and array.shape[2:] in ((1,), (3,), (4,)):
-        return "png", _png(array[..., 0] if array.shape[2] == 1 else array)
-    stream = io.BytesIO()
-    np.save(stream, array)
-    return "npy", stream.getvalue()
+        return "png", _png(array)
+    return "npy", _npy(array)
 
 
-def decoding_of(sample: Sample) -> dict[str, Any]:
-    """The options with which `image` reads back as it is now."""
-    if isinstance(image := sample.get("image"), Encoded):
-        return {"mode": image.decoding.mode, "exif": image.decoding.exif}
-    return {"mode": "unchanged"} if image is not None and np.shape(image)[2:] != (3,) else {}
+def decoding_note(samples: list[Sample]) -> note.Note:
+    """The decoding options with which the pictures of these samples read back as they are."""
+    modes = {}
+    for name, value in samples[0].items():
+        if isinstance(value, Encoded):
+            own = (one[name].decoding for one in samples if isinstance(one.get(name), Encoded))
+            modes[name] = max(own, key=lambda decoding: decoding.bits).full_mode
+        elif default_kind(name).class_map:
+            modes[name] = "index"
+        elif name == "image" and np.shape(value)[2:] != (3,):
+            modes[name] = "unchanged"
+    files = [value for sample in samples for value in sample.values() if isinstance(value, Encoded)]
+    exif = not files or any(file.decoding.exif for file in files)
+    return {"mode": modes.pop("image", "rgb"), "exif": exif, "modes": modes}
+
+
+def as_shown(file: Encoded, decoding: Decoding, keeps_unturned: bool) -> Encoded:
+    """The file, if `decoding` gives the pixels that it shows now; else those pixels, losslessly.
+
+    `keeps_unturned` says that the reader will learn whether a quarter turn was left out.
+    """
+    decoding = replace(decoding, max_pixels=file.decoding.max_pixels)
+    if file.decoding == decoding:
+        return file
+    pixels, again = np.asarray(file), EncodedColumn(_native.Blobs([file.data]), decoding)
+    if keeps_unturned:
+        again = again.fitting(np.array([pixels.shape[:2]]), Executor())
+    with suppress(FormatError):
+        if np.array_equal(again[0], pixels):
+            return again[0]
+    fits_png = pixels.dtype == np.uint8 or (pixels.dtype == np.uint16 and pixels[0, 0].size == 1)
+    return EncodedColumn(_native.Blobs([(_png if fits_png else _npy)(pixels)]), decoding)[0]

@@ -12,10 +12,12 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from batchfeed.core import checks
-from batchfeed.formats import example, tfrecord
+from batchfeed.sources.records.tfrecord import checksum
 from batchfeed.storage import listing
 from batchfeed.storage.derived import atomic
 from batchfeed.storage.listing import Path
+from batchfeed.storage.urls import is_url
+from batchfeed.writers.examples import serialize
 
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _Self = TypeVar("_Self", bound="_Writer")
@@ -25,7 +27,7 @@ class _Writer:
     """Writes under a hidden name. `close` publishes the file; an error in `with` discards it."""
 
     def __init__(self, path: Path, compression: str | None) -> None:
-        self.path = listing.absolute(path)
+        self.path = local_path(path)
         self._compressor = None
         if compression is not None:
             self._compressor = zlib.compressobj(wbits=_WINDOW_BITS[compression])
@@ -68,6 +70,12 @@ class _Writer:
             self._stack.__exit__(kind, error, traceback)
 
 
+def local_path(path: Path) -> str:
+    if is_url(absolute := listing.absolute(path)):
+        raise ValueError(f"cannot write to {absolute}; write to a local folder, and upload that")
+    return absolute
+
+
 def checked_compression(compression: Any, options: tuple[str, ...]) -> str | None:
     if compression in (None, ""):
         return None
@@ -89,8 +97,10 @@ class TFRecordWriter(_Writer):
     def write(self, record: bytes | Mapping[str, Any]) -> None:
         """Add bytes as they are, or a dict of features as an Example; see `bf.writers.example`."""
         if isinstance(record, Mapping):
-            record = example.serialize(record)
-        self._put(*tfrecord.framed(bytes(memoryview(record))))
+            record = serialize(record)
+        data = bytes(memoryview(record))
+        length = len(data).to_bytes(8, "little")
+        self._put(length, checksum(length), data, checksum(data))
 
 
 class TarWriter(_Writer):

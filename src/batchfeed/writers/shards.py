@@ -3,32 +3,40 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import math
 import os
+import pathlib
 import re
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import MAX_PIXELS
+from batchfeed.codecs.encoded import Encoded
 from batchfeed.core import checks
 from batchfeed.core.columns import rows_of
 from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Integers, Sample
-from batchfeed.formats import description, example
 from batchfeed.order.samplers import Shuffled
 from batchfeed.sources.adapter import as_source
 from batchfeed.sources.base import Source
-from batchfeed.sources.records.base import checked_names
-from batchfeed.sources.records.survey import DESCRIPTION
+from batchfeed.sources.records import note
+from batchfeed.sources.records.base import Decodings, checked_names
 from batchfeed.storage import listing
+from batchfeed.storage.derived import exclusively
 from batchfeed.storage.listing import Path
 from batchfeed.storage.urls import is_url
 from batchfeed.writers import encoding
-from batchfeed.writers.files import TarWriter, TFRecordWriter, checked_compression
+from batchfeed.writers.examples import serialize
+from batchfeed.writers.files import TarWriter, TFRecordWriter, checked_compression, local_path
 
 FORMATS = ("tfrecord", "tar")
 _SHARD_BYTES = 128 << 20
@@ -52,7 +60,8 @@ def write_shards(
 ) -> list[str]:
     """Write a source as `folder/data-00000-of-0000N.tfrecord` or `.tar`, and return the paths.
 
-    Image files are stored as they are. `bf.open(folder)` gives the fields and classes back.
+    Image files are stored as they are. `bf.open(folder)` gives the fields and classes back. The
+    shards appear together, once all are whole. Each call writes all samples, whatever its rank.
 
     Args:
         source: One of `bf.sources`, or anything with `__len__` and `__getitem__`.
@@ -64,8 +73,7 @@ def write_shards(
         fields: Those to write; by default all.
         shuffle: Whether to store the samples in a random order, for readers with a shuffle buffer.
         seed: Decides that order.
-        overwrite: Whether to delete shards with this prefix that are already there. What an
-            interrupted write of the same shards has left is always replaced.
+        overwrite: Whether to replace a whole set with this prefix that is already there.
     """
     format = checks.choice("format", format, FORMATS)
     compression = checked_compression(compression, ("gzip", "zlib")[: 1 + (format == "tfrecord")])
@@ -78,81 +86,121 @@ def write_shards(
         checks.integer("shards", shards, 1, length)
     shuffled = Shuffled(length, checks.seed(seed), "shards")
     order = shuffled.whole() if checks.flag("shuffle", shuffle) else np.arange(length)
-    job = _Job(source, format, None if fields is None else checked_names("fields", fields))
+    job = _ShardWriter(source, format, None if fields is None else checked_names("fields", fields))
     count = shards or min(max(math.ceil(job.sample_bytes * length / _SHARD_BYTES), 1), length)
 
     ending = format + {None: "", "gzip": ".gz", "zlib": ".zlib"}[compression]
     names = [f"{prefix}-{number:05}-of-{count:05}.{ending}" for number in range(count)]
-    folder = listing.absolute(folder)
-    _make_room(folder, prefix, names, checks.flag("overwrite", overwrite), source)
-    paths = [os.path.join(folder, name) for name in names]
-    with progress(length, "writing") as advance:
-        for path, indices in zip(paths, np.array_split(order, count), strict=True):
-            job.write(path, compression, indices, advance)
-    return paths
+    folder = local_path(folder)
+    try:
+        with (
+            _publishing(
+                folder, prefix, names, checks.flag("overwrite", overwrite), source
+            ) as draft,
+            progress(length, "writing") as advance,
+        ):
+            for number, indices in enumerate(np.array_split(order, count)):
+                shard = [job.name_for(order), number, count, len(indices)]
+                job.write(os.path.join(draft, names[number]), compression, indices, shard, advance)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        reason = (
+            f"{error.strerror}: the shards need about {job.sample_bytes * length / 1e6:,.1f} MB, "
+            "beside any that they replace. Free some space, or choose another folder than"
+        )
+        raise OSError(error.errno, reason, folder) from None
+    return [os.path.join(folder, name) for name in names]
 
 
-def _make_room(folder: str, prefix: str, names: list[str], overwrite: bool, source: Source) -> None:
-    """Old shards go first, so that an interrupted write cannot leave a mix that looks whole."""
+@contextmanager
+def _publishing(
+    folder: str, prefix: str, names: list[str], overwrite: bool, source: Source
+) -> Iterator[str]:
+    """A hidden folder to write `names` into. They replace the old shards if the block succeeds."""
     os.makedirs(folder, exist_ok=True)
     shard = re.escape(prefix) + r"-[0-9]+-of-[0-9]+\.(tfrecord|tar)(\.gz|\.zlib)?"
-    entries = os.listdir(folder)
-    old = {name for name in entries if re.fullmatch(shard, name)}
-    for index in (0, len(source) - 1):
-        path = (source.key(index) or "").rpartition("#")[0]
-        if os.path.basename(path) in old and os.path.samefile(os.path.dirname(path), folder):
-            raise ValueError(f"the source is read from {path}; choose another folder or prefix")
-    if old and not (overwrite or old < set(names)):
-        reason = "Shards with this prefix exist; choose another folder or prefix, or overwrite them"
-        raise FileExistsError(errno.EEXIST, reason, os.path.join(folder, min(old)))
-    for name in entries:
-        if name in old or re.fullmatch(rf"\.{shard}\.[0-9a-f]+\.partial", name):
+    with exclusively(lock := os.path.join(folder, f".{prefix}.lock")), ExitStack() as cleanup:
+        cleanup.callback(pathlib.Path(lock).unlink, missing_ok=True)
+        old = {name for name in os.listdir(folder) if re.fullmatch(shard, name)}
+        for index in (0, len(source) - 1):
+            path = (source.key(index) or "").rpartition("#")[0]
+            if os.path.basename(path) in old and os.path.realpath(path).startswith(
+                os.path.join(os.path.realpath(folder), prefix)
+            ):
+                raise ValueError(f"the source is read from {path}; choose another folder or prefix")
+        if old and not (overwrite or old < set(names)):
+            reason = "Shards with this prefix exist; choose another folder or prefix, or overwrite"
+            raise FileExistsError(errno.EEXIST, reason, os.path.join(folder, min(old)))
+        for name in os.listdir(folder):  # what a killed write has left
+            if re.fullmatch(rf"\.{re.escape(prefix)}\.\w+\.partial", name):
+                shutil.rmtree(os.path.join(folder, name), ignore_errors=True)
+        with tempfile.TemporaryDirectory(".partial", f".{prefix}.", folder) as draft:
+            yield draft
+            for name in names:
+                os.replace(os.path.join(draft, name), os.path.join(folder, name))
+        for name in old.difference(names):
             os.unlink(os.path.join(folder, name))
 
 
-class _Job:
-    """Reads samples, encodes them, and holds them all to one description."""
+class _ShardWriter:
+    """Reads and encodes samples. All must have the form of the few that it looks at first."""
 
     def __init__(self, source: Source, format: str, fields: list[str] | None) -> None:
-        self._source = source
-        self._is_tar = format == "tar"
-        self._fields = fields
+        self._source, self._fields, self._is_tar = source, fields, format == "tar"
         self._executor = Executor(_native.Lane(_native.Pool(_READERS), 0))
         self._root = _root_of_keys(source)
         self._forms: dict[str, Any] = {}
 
         indices = np.unique(np.linspace(0, len(source) - 1, _PROBES).astype(np.int64))
-        probes = list(self._encoded(indices))
-        for _, _, (_, forms) in probes:
+        probes = list(self._samples(indices))
+        self._note = encoding.decoding_note([sample for _, _, sample in probes])
+        self._decodings = Decodings(None, None, MAX_PIXELS, None, self._note)
+        stored = [self._stored(index, sample) for index, _, sample in probes]
+        for _, forms in stored:
             self._forms |= {name: form for name, form in forms.items() if not self._forms.get(name)}
         for name, form in self._forms.items():
             self._forms[name] = form or encoding.as_features({name: [""]})[1][name]
-        sizes = [len(example.serialize(content)) for _, _, (content, _) in probes]
-        self.sample_bytes = sum(sizes) / len(sizes) + 768 * len(self._forms) * self._is_tar
-        about = {"fields": self._forms, **encoding.decoding_of(probes[0][1])}
-        if (classes := getattr(source, "classes", None)) is not None:
-            about["classes"] = list(map(str, classes))
-        self._description = description.dumps(about)
+        examples = b"".join(serialize(content) for content, _ in stored)
+        self.sample_bytes = len(examples) / len(probes) + 768 * len(self._forms) * self._is_tar
+        self._digest = hashlib.sha256(examples).digest()
 
-    def _encoded(self, indices: Integers) -> Iterator[tuple[str, Sample, encoding.Stored]]:
-        """Each sample's key, its fields, and what is stored of it."""
+        self._note |= {"fields": self._forms, "kinds": dict(source.kinds)}
+        if fields is None:
+            self._note["on_request"] = sorted(source.on_request)
+        if (classes := getattr(source, "classes", None)) is not None:
+            self._note["classes"] = list(map(str, classes))
+        if (pairs := getattr(source, "keypoint_pairs", None)) is not None:
+            self._note["keypoint_pairs"] = np.asarray(pairs).tolist()
+
+    def name_for(self, order: Integers) -> str:
+        """What tells this write from one of other samples. Writing again gives the same bytes."""
+        return hashlib.sha256(self._digest + order[-_PROBES:].tobytes()).hexdigest()[:16]
+
+    def _samples(self, indices: Integers) -> Iterator[tuple[int, str, Sample]]:
+        """Each sample's index, key and fields."""
         wanted = None if self._fields is None else frozenset({*self._fields, "key"})
         for start in range(0, len(indices), _BATCH):
             batch = indices[start : start + _BATCH]
             with self._source.naming_faults(batch):
                 columns = self._source.read(batch, wanted, self._executor)
-                if missing := set(self._fields or ()) - columns.keys():
-                    raise ValueError(f"fields names {sorted(missing)}, which the samples lack")
-                rows = {name: rows_of(column) for name, column in columns.items()}
-                for row in range(len(batch)):
-                    sample = {name: values[row] for name, values in rows.items()}
-                    key = str(sample.pop("key", "")).removeprefix(self._root)
-                    if "key" in rows and not self._is_tar and self._fields is None:
-                        sample.setdefault("filename", key)
-                    yield key, sample, self._stored(sample, row)
+                if wanted is None and self._source.on_request:
+                    columns |= self._source.read(batch, self._source.on_request, self._executor)
+            if missing := set(self._fields or ()) - columns.keys():
+                raise ValueError(f"fields names {sorted(missing)}, which the samples lack")
+            rows = {name: rows_of(column) for name, column in columns.items()}
+            for row, index in enumerate(batch.tolist()):
+                sample = {name: values[row] for name, values in rows.items()}
+                key = str(sample.pop("key", "")).removeprefix(self._root)
+                if "key" in rows and not self._is_tar and self._fields is None:
+                    sample.setdefault("filename", key)
+                yield index, key, sample
 
-    def _stored(self, sample: Sample, row: int) -> encoding.Stored:
+    def _stored(self, index: int, sample: Sample) -> encoding.Stored:
         try:
+            for name, file in sample.items():
+                if isinstance(file, Encoded):
+                    sample[name] = encoding.as_shown(file, self._decodings[name], name == "image")
             content, forms = (encoding.as_members if self._is_tar else encoding.as_features)(sample)
             for name in self._forms and dict.fromkeys([*self._forms, *forms]):
                 if name not in forms or name not in self._forms:
@@ -163,24 +211,34 @@ class _Job:
                         f"{self._forms[name]}"
                     )
         except FormatError as cause:
-            raise RowFaults({row: cause}, op="writing") from None
+            raise RowFaults({0: cause}, "writing").error(
+                0, self._source.key(index), index
+            ) from cause
+        image = sample.get("image")
+        if self._is_tar and isinstance(image, Encoded) and image.decoding.exif < self._note["exif"]:
+            content[note.UNTURNED] = 1  # in a TFRecord, the stated size says so
         return content, forms
 
     def write(
-        self, path: str, compression: str | None, indices: Integers, advance: Callable[[int], None]
+        self,
+        path: str,
+        compression: str | None,
+        indices: Integers,
+        shard: list[Any],
+        advance: Callable[[int], None],
     ) -> None:
-        samples = zip(indices.tolist(), self._encoded(indices), strict=True)
+        text = note.dumps(self._note | {"shard": shard})
         if self._is_tar:
-            with TarWriter(path, compression, comment=self._description) as tar:
-                for index, (key, _, (members, _)) in samples:
+            with TarWriter(path, compression, comment=text) as tar:
+                for index, key, sample in self._samples(indices):
                     stem = re.sub(r"[^\w-]", "_", os.path.splitext(os.path.basename(key))[0])[:64]
-                    tar.write(f"{index:08}{'-' * bool(stem)}{stem}", members)
+                    tar.write(f"{index:08}{'-' * bool(stem)}{stem}", self._stored(index, sample)[0])
                     advance(1)
             return
         with TFRecordWriter(path, compression) as records:
-            first = {DESCRIPTION: self._description}
-            for _, (_, _, (features, _)) in samples:
-                records.write(features | first)
+            first = {note.FEATURE: text}
+            for index, _, sample in self._samples(indices):
+                records.write(self._stored(index, sample)[0] | first)
                 first = {}
                 advance(1)
 

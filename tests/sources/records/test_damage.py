@@ -56,8 +56,9 @@ def test_tensorflows_damaged_files(name, length, bad, offset, cause):
 def test_damage_is_logged_each_time_the_set_is_opened(caplog):
     for _ in range(2):
         source = TFRecord(RECORDED / "framing/bad_length_crc.tfrecord", "raw")
-    assert caplog.text.count("at byte 119") == 2
+    assert caplog.text.count("byte 119") == 2
     assert "the next sound header is at byte 270" in source.damage[0]
+    assert [(fault.file, fault.place) for fault in source.faults] == [(source.files[0], "byte 119")]
 
 
 @pytest.mark.parametrize("kind", [TFRecord, RecordIO, Tar])
@@ -88,17 +89,10 @@ def test_false_lengths_allocate_nothing(tmp_path):
         assert valid.tolist() == [True, False, True] * len(source.files)
 
 
-def test_a_file_that_is_cut_after_it_was_opened(tmp_path):
-    path = put(tmp_path / "a", framed([b"one", b"two"]))
-    source = TFRecord(path, "raw")
-    path.write_bytes(framed([b"longer"]))
-    first, second = outcomes(source)
-    assert "at byte 0 of a: its header has changed" in str(first)
-    assert "at byte 19 of a: the file ends at byte 22" in str(second)
-    source = TFRecord(path, "raw")
-    path.unlink()
-    with pytest.raises(bf.SampleError, match="No such file"):
-        source[0]
+def test_a_gzipped_tar_with_a_wrong_checksum_does_not_open(tmp_path):
+    data = gzip.compress(tar_bytes({"a.cls": b"7", "b.cls": b"1"}), compresslevel=0)
+    with pytest.raises(bf.FormatError, match=r"a\.tgz.*corrupt.*copy the file again"):
+        Tar(put(tmp_path / "a.tgz", data.replace(b"\x007\0", b"\x008\0")))
 
 
 def mutated(data, rng):

@@ -25,18 +25,22 @@ def test_shards_are_known_by_their_content_if_not_by_their_names(tmp_path):
 
 
 def test_a_folder_does_not_mix_its_splits():
-    with pytest.raises(bf.FormatError, match=r"several splits \(train-00000-of-00004, validation"):
+    with pytest.raises(bf.FormatError, match="holds the splits train, validation"):
         bf.open(RECORDED / "imagenet")
     assert len(bf.open(RECORDED / "imagenet", split="train", label_offset=-1).files) == 4
+    assert len(bf.open(RECORDED / "imagenet", split="val").files) == 2
+    assert len(bf.open(RECORDED / "imagenet/*", split="Train").files) == 4
     assert len(bf.open(RECORDED / "imagenet/*").files) == 6
     with pytest.raises(FileNotFoundError, match="'test'"):
         bf.open(RECORDED / "imagenet", split="test")
 
 
-def test_missing_shards_are_logged(tmp_path, caplog):
-    put(tmp_path / "train-00001-of-00003", MNIST)
-    bf.open(tmp_path)
-    assert "lacks 2 of the shards" in caplog.text
+def test_shards_that_name_no_split_are_one_of_their_own(tmp_path):
+    for name in ("svhn_Train.tfrecord", "extra-0.tfrecord", "extra-1.tfrecord"):
+        put(tmp_path / name, MNIST)
+    with pytest.raises(bf.FormatError, match="train, extra"):
+        bf.open(tmp_path)
+    assert [len(bf.open(tmp_path, split=name).files) for name in ("train", "extra")] == [1, 2]
 
 
 def test_an_archive_beside_class_folders_is_ignored(tmp_path, photos):

@@ -24,7 +24,7 @@ from batchfeed.sources import TFDS, TFRecord
     ],
 )
 def test_classification(data, path, length, labels, size):
-    source = bf.open(data / path)
+    source = bf.open(data / path, split="test" if "tfds" in path else None)
     assert (len(source), source.sizes[0].tolist()) == (length, size)
     batches = list(bf.Loader(source, bf.ops.Resize((8, 8)), batch_size=500))
     found = np.concatenate([batch["label"] for batch in batches])
@@ -78,6 +78,8 @@ def test_tfds_without_its_train_shard(data):
     assert (np.shape(source[0]["image"]), source.classes) == ((28, 28, 1), list("0123456789"))
     with pytest.raises(FileNotFoundError, match="mnist-train"):
         TFDS("mnist", "train", data / "tfds")
+    with pytest.raises(FileNotFoundError, match="split='test' is whole"):
+        bf.open(data / "tfds/mnist")
 
 
 def test_tars_without_labels(data):

@@ -1,4 +1,5 @@
 import hashlib
+import os
 
 import numpy as np
 import pytest
@@ -94,3 +95,29 @@ def test_headers_that_claim_too_much(tmp_path):
     _, short, greedy = outcomes(RecordIO(path))
     assert "no image header" in str(short)
     assert "claims 4294967295 labels" in str(greedy)
+
+
+def test_an_index_of_an_earlier_version_is_refused(tmp_path):
+    size = written(tmp_path / "a.rec", [0]).stat().st_size
+    idx = put(tmp_path / "a.idx", f"0\t0\n1\t{size}\n".encode())
+    os.utime(idx, (1, 1))
+    assert RecordIO(written(tmp_path / "a.rec", [5, 6])).labels.tolist() == [5, 6]
+    with pytest.raises(bf.FormatError, match=r"a\.idx: it is older .* 2 of its 3 records; delete"):
+        RecordIO(written(tmp_path / "a.rec", [5, 6, 7]))
+    idx.touch()
+    assert RecordIO(tmp_path / "a.rec").labels.tolist() == [5, 6]
+
+
+def test_boxes_in_pixels_are_not_scaled(tmp_path):
+    source = RecordIO(written(tmp_path / "a.rec", [[2, 5, 0, 1, 2, 15, 9]]))
+    assert source[0]["boxes"].tolist() == [[1, 2, 15, 9]]
+
+
+@pytest.mark.parametrize("label", [int, lambda person: [person, 1]])
+def test_insightfaces_ranges_are_no_samples(tmp_path, label):
+    records = [image_record(label(person), IMAGE, n) for n, person in enumerate([0, 0, 1], 1)]
+    records += [image_record(pair, b"", n) for n, pair in {0: [4, 6], 4: [1, 3], 5: [3, 4]}.items()]
+    path = put(tmp_path / "train.rec", b"".join(map(recordio_frame, records)))
+    source = bf.open(path)
+    assert ([sample["id"] for sample in source], source.labels.tolist()) == ([1, 2, 3], [0, 0, 1])
+    assert len(RecordIO(path, task="raw")) == 6

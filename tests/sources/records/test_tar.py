@@ -116,8 +116,9 @@ def test_class_folders(tmp_path):
 
     chosen = opened(tmp_path, members, classes=["eel", "ant", "dog"])
     assert [(s["name"][10:13], s["label"]) for s in chosen] == [("dog", 2), ("eel", 0), ("dog", 2)]
-    with pytest.warns(bf.LoaderWarning, match="1 images .* no class folder"):
-        assert len(opened(tmp_path, members | {"set/train/loose.jpg": JPEG})) == 5
+    with pytest.raises(bf.FormatError, match=r"1 images .* no class folder.*classes="):
+        opened(tmp_path, members | {"set/train/loose.jpg": JPEG})
+    assert len(opened(tmp_path, members | {"set/train/a.jpg": JPEG}, classes=source.classes)) == 5
 
     members["set/val/cat/a.jpg"] = JPEG
     with pytest.raises(bf.FormatError, match=r"holds the splits train, val.*root='set/"):
@@ -130,3 +131,64 @@ def test_images_with_dots_in_their_names_are_samples_of_their_own(tmp_path):
     source = opened(tmp_path, {f"cat.{i}.jpg": JPEG for i in range(3)})
     assert [sample["name"] for sample in source] == ["cat.0.jpg", "cat.1.jpg", "cat.2.jpg"]
     assert not hasattr(source, "labels")
+
+
+def tree(*names):
+    return dict.fromkeys((f"{name}/a.jpg" for name in names), JPEG)
+
+
+@pytest.mark.parametrize("other", ["val", "Eval", "TEST"])
+def test_splits_inside_a_tar_share_their_classes(tmp_path, other):
+    members = tree("s/Train/ant", "s/Train/bee", "s/Train/cat", f"s/{other}/cat", f"s/{other}/ape")
+    path = put(tmp_path / "set.tar", tar_bytes(members))
+    with pytest.raises(bf.FormatError, match=f"splits Train, {other}"):
+        bf.open(path)
+    train, held = bf.open(path, split="train"), Tar(path, root=f"s/{other}")
+    assert train.classes == held.classes == ["ant", "bee", "cat", "ape"]
+    assert (train.labels.tolist(), held.labels.tolist()) == ([0, 1, 2], [2, 3])
+    assert bf.open(tmp_path, split=other).labels.tolist() == [2, 3]
+
+
+def test_a_tar_for_each_split_shares_the_classes(tmp_path):
+    put(tmp_path / "train.tar", tar_bytes(tree("train/ant", "train/bee", "train/cat")))
+    put(tmp_path / "val.tar", tar_bytes(tree("val/cat")))
+    for source in (Tar(tmp_path / "val.tar"), bf.open(tmp_path, split="validation")):
+        assert (source.classes, source[0]["label"]) == (["ant", "bee", "cat"], 2)
+
+
+def test_the_splits_of_a_webdataset_are_not_mixed(tmp_path):
+    members = {}
+    for label, stem in enumerate(("train/a", "train/b", "test/a")):
+        members |= {f"{stem}.jpg": JPEG, f"{stem}.cls": b"%d" % label}
+    path = put(tmp_path / "a.tar", tar_bytes(members))
+    with pytest.raises(bf.FormatError, match="splits train, test"):
+        Tar(path)
+    assert bf.open(path, split="test").labels.tolist() == [2]
+    assert len(Tar(path, layout="webdataset")) == 3
+
+
+def test_texts_about_the_set_are_no_samples(tmp_path):
+    members = {"README.md": b"", "a.jpg": JPEG, "a.cls": b"1", "sizes.json": b"{}"}
+    source = opened(tmp_path, members | {"info.jpg": JPEG, "info.cls": b"2", "LICENSE.txt": b""})
+    assert [sample["label"] for sample in source] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("members", "named"),
+    [
+        (tree("voc/JPEGImages") | {"voc/Annotations/a.xml": b"<a/>"}, "Annotations/a.xml"),
+        (tree("set/images", "set/masks"), "set/masks"),
+        (tree("x", "y") | {"labels.csv": b"a.jpg,1"}, "labels.csv"),
+        (tree("x", "y", "z") | {"z/a.txt": b"0 0.5 0.5 1 1"}, "z/a.txt"),
+    ],
+)
+def test_annotations_that_no_layout_reads_are_not_passed_over(tmp_path, members, named):
+    with pytest.raises(bf.FormatError, match=f"{named}.*unpack the archive"):
+        opened(tmp_path, members)
+    assert len(opened(tmp_path, members, layout="folders")) == sum("jpg" in n for n in members)
+
+
+def test_labels_that_few_samples_have_are_not_dropped_unasked(tmp_path):
+    members = {f"{n}.{e}": data for n in "abc" for e, data in (("jpg", JPEG), ("txt", b""))}
+    with pytest.raises(bf.FormatError, match=r"lack \['label'\].*columns="):
+        opened(tmp_path, members | {"c.cls": b"1"})

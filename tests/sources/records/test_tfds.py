@@ -7,8 +7,8 @@ from support.images import encode, noise
 from support.records import RECORDED, outcomes, plain, recorded, write_examples
 
 import batchfeed as bf
-from batchfeed.formats.tfds import interleaved
 from batchfeed.sources import TFDS
+from batchfeed.sources.records.tfds_info import interleaved
 
 DATA_DIR = RECORDED / "tfds"
 FOLDER = DATA_DIR / "imagenet2012/5.1.0"
@@ -147,3 +147,17 @@ def test_nested_features(tmp_path):
         "key": source.key(0),
     }
     assert np.shape(bf.open(tmp_path, mode="rgb")[0]["image"]) == (10, 20, 3)
+
+
+def test_a_key_with_a_slash_has_its_class_names(tmp_path):
+    keys = {"image/class/label": node("ClassLabel", "classLabel", numClasses="3")}
+    features = node("FeaturesDict", "featuresDict", features=keys)
+    info = {"name": "v", "splits": [{"name": "validation", "shardLengths": ["1"]}]}
+    (tmp_path / "features.json").write_text(json.dumps(features))
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    (tmp_path / "image.class.label.labels.txt").write_text("none\ncat\ndog\n")
+    write_examples(tmp_path / "v-validation.tfrecord-00000-of-00001", [{"image/class/label": 2}])
+    source = bf.open(tmp_path, split="val")
+    assert (source.classes, source.labels.tolist()) == (["none", "cat", "dog"], [2])
+    source = TFDS(tmp_path, "val[:1]", label_offset=-1)
+    assert source.classes[source[0]["label"]] == "dog"

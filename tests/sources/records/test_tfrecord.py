@@ -145,6 +145,27 @@ def test_bare_pixels_without_a_size_are_taken_as_square(tmp_path, shape):
     assert np.array_equal(source[0]["image"], pixels)
 
 
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        scenery(32, 32).transpose(2, 0, 1),
+        scenery(28, 28)[..., 0] / np.float32(255),
+        scenery(90, 160),
+    ],
+    ids=["planes", "floats", "wide"],
+)
+def test_other_bytes_that_would_fill_a_square_need_a_schema(tmp_path, pixels):
+    with pytest.raises(bf.FormatError, match="schema="):
+        TFRecord(write_examples(tmp_path / "a", [{"image": pixels.tobytes(), "label": 3}]))
+
+
+@pytest.mark.parametrize("number", [int, float])
+def test_corners_in_pixels_are_not_scaled(tmp_path, number):
+    corners = dict(zip(CORNERS, map(number, (1, 2, 9, 7)), strict=True))
+    path = write_examples(tmp_path / "a", [{"image/encoded": encode(noise(8, 12)), **corners}])
+    assert TFRecord(path)[0]["boxes"].tolist() == [[1, 2, 9, 7]]
+
+
 def test_image_raw_of_any_size_or_holding_a_file(tmp_path):
     images = [noise(3, 5), noise(4, 2)]
     sides = [dict(zip(("height", "width", "depth"), i.shape, strict=True)) for i in images]

@@ -1,14 +1,12 @@
-"""Record files."""
+"""Files that hold many samples each: TFRecord, TFDS, RecordIO and tar."""
 
-from batchfeed.sources.look import Opener
 from batchfeed.sources.records.feature import Feature
-from batchfeed.sources.records.opening import open_shards, open_tfds
+from batchfeed.sources.records.format import ShardFormat
 from batchfeed.sources.records.recordio import RecordIO
 from batchfeed.sources.records.tar import Tar
-from batchfeed.sources.records.tfds import TFDS
+from batchfeed.sources.records.tfds import TFDS, TFDSFormat
 from batchfeed.sources.records.tfrecord import TFRecord
-from batchfeed.sources.synthetic import Synthetic
 
-OPENERS: tuple[Opener, ...] = (open_tfds, open_shards)
+FORMATS = (TFDSFormat(), ShardFormat())
 
-__all__ = ["TFDS", "Feature", "RecordIO", "Synthetic", "TFRecord", "Tar"]
+__all__ = ["TFDS", "Feature", "RecordIO", "TFRecord", "Tar"]

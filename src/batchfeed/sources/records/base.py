@@ -2,76 +2,170 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
-from batchfeed.codecs import foreign
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
+from batchfeed.core import checks
 from batchfeed.core.columns import Column, Columns, Ragged, rows_of
-from batchfeed.core.errors import FormatError, RowFaults, as_rows
+from batchfeed.core.errors import Fault, RowFaults, as_rows
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import MASKS, default_kind
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import Fields
+from batchfeed.sources.base import FieldNames
 from batchfeed.sources.records.index import RecordIndex
+from batchfeed.sources.records.note import Note
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.derived import derived
 
 _READERS = 8  # threads of a pass over all records, which mostly wait for the disk
 _PASS_BYTES = 32 << 20
+_ORIENTING = ("image", "mask", "masks")  # fields that decide together which way up they are
+
+
+class Decodings(dict[str, Decoding]):
+    """How each field's image files are decoded: by the options, else by the note, else by kind."""
+
+    def __init__(
+        self, mode: str | None, exif: bool | None, max_pixels: int, binary: bool | None, note: Note
+    ) -> None:
+        exif = note.get("exif", True) if exif is None else exif
+        self.usual = Decoding(note.get("mode", "rgb") if mode is None else mode, exif, max_pixels)
+        self.binary = binary if binary is None else checks.flag("binary", binary)
+        for field, noted in note.get("modes", {}).items():
+            kind = default_kind(field)
+            if not (mode and kind.coloured) and not (binary and kind.class_map):
+                self[field] = self.in_mode(noted)
+
+    def __missing__(self, field: str) -> Decoding:
+        kind = default_kind(field)
+        is_binary = kind == MASKS and self.binary is not False
+        return self.in_mode("binary" if is_binary else kind.mode or self.usual.full_mode)
+
+    def in_mode(self, mode: str) -> Decoding:
+        return Decoding(mode, self.usual.exif, self.usual.max_pixels)
 
 
 class RecordSource(StoredSource):
-    """The records of an index. A key is the file's path, "#" and the record's number."""
+    """The records of an index. A key is the file's path, "#" and the record's number.
 
-    def __init__(self, index: RecordIndex, fields: Sequence[str], meaning: Any) -> None:
-        """`meaning` is JSON values that tell this source's labels and sizes from another's."""
-        self._index = index
-        self._fields = tuple(fields)
-        self._meaning = meaning
-        self._classes: list[str] | None = None
+    Args:
+        index: Where the records lie.
+        fields: Those that a sample has.
+        files: Those of them that are image files.
+        decodings: How to decode them. What is left open is decided here, from a few records.
+        meaning: JSON values that tell this source's labels and sizes from another's.
+        rows: The record of each sample, unless all records are samples.
+    """
+
+    _classes: list[str] | None = None
+    _on_request: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        index: RecordIndex,
+        fields: Sequence[str],
+        files: Sequence[str],
+        decodings: Decodings,
+        meaning: Any,
+        rows: Integers | None = None,
+    ) -> None:
+        self._index, self._fields, self._rows = index, tuple(fields), rows
+        self._decodings, self._depths = decodings, dict[str, SetDepth]()
+        self._orienting = [name for name in _ORIENTING if name in fields and "image" in files]
+        for name in (name for name in files if name in fields and name not in decodings):
+            decodings[name] = decodings[name]
+        self._meaning = [
+            meaning,
+            repr(decodings),
+            self._orienting,
+            rows is None or zlib.crc32(rows.data),
+        ]
 
     @abstractmethod
     def _columns(
-        self, records: _native.Blobs, indices: Integers, names: list[str], executor: Executor
+        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
     ) -> Columns:
-        """The fields `names` of whole records. The key may be left out."""
+        """The fields `names` of the whole records `frames`. The key may be left out."""
+
+    def _files(self, field: str, indices: Integers, executor: Executor) -> Iterator[_native.Blobs]:
+        """The file in a field of each of those samples, leaving out the unreadable ones."""
+        records, frames = self._index.readable(self._records(indices))
+        for row in np.arange(len(records))[:, None]:
+            with suppress(RowFaults):
+                column = self._columns(frames.take(row), records[row], [field], executor)[field]
+                yield from [column.blobs] if isinstance(column, EncodedColumn) else []
+
+    def _adopt(self, note: Note, classes: list[str] | None, columns: object) -> None:
+        """Take the classes, and what the source that was written said about its fields."""
+        self._classes = classes
+        self.kinds = note.get("kinds", {})
+        if columns is None:
+            self._on_request = frozenset(note.get("on_request", ()))
+        self._orienting = [name for name in self._orienting if name not in self._on_request]
+        if "keypoint_pairs" in note:
+            self.keypoint_pairs = list(map(tuple, note["keypoint_pairs"]))
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self._index if self._rows is None else self._rows)
 
     def __repr__(self) -> str:
         first, *others = self.files
         more = f" and {len(others)} more file{'s' * (len(others) > 1)}" if others else ""
         return f"{type(self).__name__}({len(self)} records in {first}{more})"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
-        names = [name for name in self._fields if fields is None or name in fields]
-        if fields is not None and "key" in fields and "key" not in names:
+    def _records(self, indices: Integers) -> Integers:
+        return indices if self._rows is None else self._rows[indices]
+
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+        wanted = set(self._fields) - self._on_request if fields is None else fields
+        names = [name for name in self._fields if name in wanted]
+        if "key" in wanted and "key" not in names:
             names.append("key")
-        with self._index.locating(indices):
-            columns = self._columns(self._index.read(indices, executor), indices, names, executor)
+        needed, records = names, self._records(indices)
+        if any(name in names for name in (*_ORIENTING, "boxes")):
+            needed = list(dict.fromkeys(names + self._orienting))
+        with self._index.locating(records):
+            columns = self._columns(self._index.read(records, executor), records, needed, executor)
+        for name, column in columns.items():
+            if isinstance(column, EncodedColumn) and _native.any_deep(column.blobs):
+                sample = partial(self._files, name, spread(len(self)))
+                depth = self._depths.setdefault(name, SetDepth(sample))
+                columns[name] = depth.applied(column, executor)
         if "key" in names and "key" not in columns:
-            columns["key"] = self._index.keys(indices)
+            columns["key"] = self._index.keys(records)
         return {name: columns[name] for name in names}
 
     def key(self, index: int) -> str:
-        return self._index.keys(np.array([index]))[0]
+        return self._index.keys(self._records(np.array([index])))[0]
+
+    @property
+    def on_request(self) -> frozenset[str]:
+        return self._on_request
 
     @property
     def files(self) -> list[str]:
         return list(self._index.shards.paths)
 
     @property
-    def damage(self) -> list[str]:
+    def faults(self) -> list[Fault]:
         """The places where indexing found a file cut or its framing broken."""
-        return self._index.damage()
+        return self._index.faults()
+
+    @property
+    def damage(self) -> list[str]:
+        """`faults` as sentences."""
+        return [f"at {fault.place} of {fault.file}: {fault.cause}" for fault in self.faults]
 
     @property
     def classes(self) -> list[str]:
@@ -107,38 +201,33 @@ class RecordSource(StoredSource):
             return {what: np.concatenate(parts or [np.zeros(0, np.int64)])}
 
         subject, version = self._index.identity
-        return derived(f"record-{what}-1", [subject, self._meaning], version, build)[what]
-
-
-def decoding_of(
-    mode: str | None, exif: bool | None, max_pixels: int, stored: Mapping[str, Any]
-) -> Decoding:
-    """The user's options; where those are None, what the data set says; else the usual."""
-    return Decoding(
-        stored.get("mode", "rgb") if mode is None else mode,
-        stored.get("exif", False) if exif is None else exif,
-        max_pixels,
-    )
+        with self.reading():
+            return derived(f"record-{what}-2", [subject, self._meaning], version, build)[what]
 
 
 def picture_sizes(column: Column, executor: Executor) -> Integers:
     """Height and width of each row, without decoding. Raises RowFaults."""
-    if not isinstance(column, EncodedColumn):
-        if isinstance(column, np.ndarray):
-            return np.tile(column.shape[1:3], (len(column), 1))
-        return np.array([np.shape(row)[:2] for row in rows_of(column)], np.int64).reshape(-1, 2)
-    sizes = column.native_sizes().copy()
-    unknown = np.flatnonzero(sizes[:, 0] == 0).tolist()
+    if isinstance(column, EncodedColumn):
+        return column.sizes(executor)
+    if isinstance(column, np.ndarray):
+        return np.tile(column.shape[1:3], (len(column), 1))
+    return np.array([np.shape(row)[:2] for row in rows_of(column)], np.int64).reshape(-1, 2)
 
-    def size(position: int) -> tuple[int, int]:
-        if not (data := column.blobs[unknown[position]]):
-            raise FormatError("its image is empty")
-        return foreign.size_of(data, column.decoding)
 
-    if unknown:
-        with as_rows(unknown):
-            sizes[unknown] = executor.map(size, len(unknown))
-    return sizes
+def orient(columns: Columns, stated: Integers | None, executor: Executor) -> None:
+    """Leave an image as stored if its `stated` size, or that of its masks, fits only so."""
+    if not isinstance(images := columns.get("image"), EncodedColumn):
+        return
+    if stated is not None and (stated[:, 0] != stated[:, 1]).any():
+        images = images.fitting(stated, executor)
+    if isinstance(mask := columns.get("mask"), EncodedColumn):
+        images = images.fitting(mask.sizes(executor, strict=False), executor)
+        columns["mask"] = mask.fitting(images.sizes(executor, strict=False), executor)
+    for name, first in (("mask", 0), ("masks", 1)):
+        if isinstance(arrays := columns.get(name), (list, np.ndarray)):
+            sizes = [(*getattr(array, "shape", ())[first:], 0, 0)[:2] for array in arrays]
+            images = images.fitting(np.reshape(sizes, (-1, 2)), executor)
+    columns["image"] = images
 
 
 def in_pixels(boxes: Ragged, sizes_of: Callable[[Integers], Integers]) -> Ragged:
@@ -153,17 +242,9 @@ def in_pixels(boxes: Ragged, sizes_of: Callable[[Integers], Integers]) -> Ragged
         return Ragged(boxes.values * scales.astype(np.float32), boxes.offsets)
 
 
-def each_row(function: Callable[[Any], Any], rows: Sequence[Any], what: str) -> list[Any]:
-    """`function` of each row, on this thread. A ValueError is that row's fault."""
-    results, causes = [], dict[int, BaseException]()
-    for row, value in enumerate(rows):
-        try:
-            results.append(function(value))
-        except (ValueError, OverflowError, EOFError, FormatError) as error:
-            causes[row] = FormatError(f"{what} cannot be read: {error}")
-    if causes:
-        raise RowFaults(causes)
-    return results
+def are_fractions(corners: Array) -> bool:
+    """Whether far corners of boxes are fractions, which may reach a little past 1, or pixels."""
+    return bool(2 * np.count_nonzero(corners > 2) <= corners.size)
 
 
 def checked_names(option: str, names: Any) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.codecs.decoding import MODES
+from batchfeed.codecs.decoding import Decoding
 from batchfeed.core import checks
 
 BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
@@ -57,7 +57,7 @@ class Feature:
         if self.format is not None:
             checks.choice("format", self.format, BOX_FORMATS)
         if self.mode is not None:
-            checks.choice("mode", self.mode, MODES)
+            Decoding(self.mode)  # raises for an unknown one
 
     @property
     def names(self) -> tuple[str, ...]:

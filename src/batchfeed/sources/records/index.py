@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import logging
 import os
@@ -13,19 +12,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core import limits
 from batchfeed.core.columns import offsets_of
-from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.errors import Fault, FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.core.types import Array, Integers
 from batchfeed.storage.derived import derived
 from batchfeed.storage.extents import Extents, Shards, restart_arrays
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
 _LOG = logging.getLogger("batchfeed")
-_VERSION = 1  # of the cached arrays, and of the facts that the formats keep in them
+_VERSION = 2  # of the cached arrays, and of the facts that the formats keep in them
 _LONG_SPAN = 64 << 20
 _NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
 
@@ -36,16 +35,21 @@ Facts: TypeAlias = dict[str, Any]
 class RecordIndex:
     """The records of some files, numbered in stored order.
 
-    A damaged stretch of a file is a record too, and reading it fails. Thus a run decides for
-    itself whether to stop there or go on, and all ranks agree on the length. So it is with a
-    record over the limit on size, which is applied on reading and leaves the index as it is.
+    A damaged stretch of a file counts as one record, and fails when it is read, as does a record
+    over the limit on size. So all ranks agree on the length, and `on_error` decides what follows.
     """
 
-    def __init__(self, paths: list[str], arrays: Mapping[str, Array], framing: str) -> None:
-        self.shards = Shards(paths, arrays, framing == "tfrecord")
+    def __init__(
+        self,
+        paths: list[str],
+        versions: list[tuple[int, int]],
+        arrays: Mapping[str, Array],
+        framing: str,
+    ) -> None:
+        self.shards = Shards(paths, arrays, framing == "tfrecord", versions[: len(paths)])
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self.identity: Any = None  # subject and version, for other cached arrays about this set
-        self._offsets, self._lengths = arrays["offsets"], arrays["lengths"]
+        self._offsets, self.lengths = arrays["offsets"], arrays["lengths"]
         self._limit = limits.record()
         notes = json.loads(arrays["notes"].tobytes())
         self.facts: Facts = notes["facts"]
@@ -83,31 +87,24 @@ class RecordIndex:
             files.clear()
             _native.release_memory()
             if probe:
-                index = cls(paths, arrays | _notes(facts, damage), framing)
+                index = cls(paths, versions, arrays | _notes(facts, damage), framing)
                 facts |= probe(index)
                 if index.oversize():
                     facts["probed_under"] = index._limit.most
             return arrays | _notes(facts, damage)
 
         subject = [framing, paths, options, companions]
-        index = cls(paths, derived(f"records-{_VERSION}", subject, versions, build), framing)
+        arrays = derived(f"records-{_VERSION}", subject, versions, build)
+        index = cls(paths, versions, arrays, framing)
         index.identity = (subject, versions)
         if probe and index.facts.get("probed_under", index._limit.most) != index._limit.most:
             index.facts |= probe(index)  # the records that were too large may tell more
-        if damage := index.damage():
-            _LOG.warning("%s (damaged places in this set: %d)", damage[0], len(damage))
+        if faults := index.faults():
+            _LOG.warning("%s (damaged places in this set: %d)", faults[0], len(faults))
         return index
 
     def __len__(self) -> int:
         return len(self._offsets)
-
-    def only(self, kept: Flags) -> RecordIndex:
-        """The marked records, which must include the damaged ones."""
-        index, places = copy.copy(self), offsets_of(kept)
-        index.starts = places[self.starts]
-        index._offsets, index._lengths = self._offsets[kept], self._lengths[kept]
-        index._damage = [(int(places[record]), cause) for record, cause in self._damage]
-        return index
 
     def files_of(self, indices: Integers) -> Integers:
         return np.searchsorted(self.starts, indices, "right") - 1
@@ -117,19 +114,19 @@ class RecordIndex:
         pairs = zip(files.tolist(), (indices - self.starts[files]).tolist(), strict=True)
         return [f"{paths[file]}#{number}" for file, number in pairs]
 
-    def damage(self) -> list[str]:
-        return [f"{self._place(index, os.fspath)}: {cause}" for index, cause in self._damage]
+    def faults(self) -> list[Fault]:
+        return [self._fault(index, cause) for index, cause in self._damage]
 
     def oversize(self) -> str:
         """What is wrong with the largest record, if it is over the limit."""
-        largest = int(self._lengths.max(initial=0))
+        largest = int(self.lengths.max(initial=0))
         return str(self._too_large(largest)) if largest > self._limit.most else ""
 
     def _too_large(self, length: int) -> FormatError:
         return self._limit.excess(f"the record has {length} bytes,")
 
     def mean_length(self) -> int:
-        return max(int(self._lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
+        return max(int(self.lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
 
     def sample(self, count: int, budget: int) -> _native.Blobs:
         """Some readable records: all if they are few, else the first and others evenly spread."""
@@ -140,11 +137,16 @@ class RecordIndex:
         firsts = np.concatenate([firsts, self.starts[:-1][:4]])
         indices = np.unique(firsts[:, None] + np.arange(run))
         indices = np.arange(count) if count == len(self) else indices[indices < len(self)]
+        return self.readable(indices)[1]
+
+    def readable(self, indices: Integers) -> tuple[Integers, _native.Blobs]:
+        """Those of the records that are not damaged, and their bytes."""
         blobs, causes = self._try(indices, Executor())
         for cause in causes.values():
             if isinstance(cause, OSError):  # what is learnt must not depend on luck
                 raise cause
-        return blobs.take(np.setdiff1d(np.arange(len(indices)), list(causes)))
+        rows = np.setdiff1d(np.arange(len(indices)), list(causes))
+        return indices[rows], blobs.take(rows)
 
     def read(self, indices: Integers, executor: Executor) -> _native.Blobs:
         """Whole records, with their framing. Raises RowFaults."""
@@ -156,22 +158,23 @@ class RecordIndex:
     def _try(
         self, indices: Integers, executor: Executor
     ) -> tuple[_native.Blobs, dict[int, BaseException]]:
-        lengths = self._lengths.take(indices).astype(np.int64)
+        lengths = self.lengths.take(indices).astype(np.int64)
         lengths[lengths > self._limit.most] = 0
         extents = Extents(self.files_of(indices), self._offsets.take(indices), lengths)
         blobs, causes = self.shards.read(extents, executor)
         for row in np.flatnonzero(lengths == 0).tolist():
-            if length := int(self._lengths[indices[row]]):
+            if length := int(self.lengths[indices[row]]):
                 causes[row] = self._too_large(length)
                 continue
             latest = bisect_right(self._damage, indices[row], key=lambda pair: pair[0]) - 1
             causes[row] = FormatError(self._damage[latest][1])
         return blobs, causes
 
-    def _place(self, index: int, naming: Callable[[str], str]) -> str:
+    def _fault(self, index: int, cause: str, kind: str = "unreadable") -> Fault:
         file = int(self.files_of(np.array([index]))[0])
-        inflated = ", inflated" if self.shards.is_compressed(file) else ""
-        return f"at byte {self._offsets[index]} of {naming(self.shards.paths[file])}{inflated}"
+        place = f"byte {self._offsets[index]}"
+        cause += " (offsets count inflated bytes)" * self.shards.is_compressed(file)
+        return Fault(self.shards.paths[file], cause, place, kind)
 
     @contextmanager
     def locating(self, indices: Integers) -> Iterator[None]:
@@ -180,9 +183,10 @@ class RecordIndex:
             yield
         except RowFaults as faults:
             for row, cause in faults.causes.items():
-                place = self._place(int(indices[row]), os.path.basename)
+                fault = self._fault(indices[row], str(cause), getattr(cause, "kind", "unreadable"))
+                place = f"at {fault.place} of {os.path.basename(fault.file)}"
                 if isinstance(cause, FormatError):
-                    cause.args = (f"{place}: {cause}",)
+                    cause.args, cause.faults = (f"{place}: {fault.cause}",), [fault]
                 elif isinstance(cause, OSError) and cause.strerror:
                     faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}")
             raise
@@ -194,8 +198,13 @@ def _check_scans(files: list[Entries], framing: str) -> None:
         file = damaged[0]
         raise FormatError(
             f"{file.path} is not a {_NOUNS[framing]} file, or is damaged at byte "
-            f"{file.offsets[0]}: {file.damage[0]}"
+            f"{file.offsets[0]}: {file.damage[0]}",
+            faults=[Fault(one.path, one.damage[0], f"byte {one.offsets[0]}") for one in damaged],
         )
+    for file in damaged if framing == "tar" else ():
+        # Any member may hold the wrong bytes, and only gzip has a checksum of them.
+        if "compressed data is corrupt" in (cause := file.damage[max(file.damage)]):
+            raise FormatError.of(Fault(file.path, cause), remedy="copy the file again")
     for file in files:
         if (span := np.diff(file.restarts.points[:, 0]).max(initial=0)) > _LONG_SPAN:
             _LOG.warning(

@@ -1,13 +1,22 @@
-"""The layouts of Examples that `schema="auto"` knows."""
+"""What a sample of a set's Examples holds, and the layouts that `schema="auto"` finds in it."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from batchfeed.formats.example import BYTES, FLOAT, INT64
+import numpy as np
+
+from batchfeed.core.columns import rows_of
+from batchfeed.core.executor import Executor
+from batchfeed.sources.records import example, note
+from batchfeed.sources.records.base import are_fractions
+from batchfeed.sources.records.example import BYTES, FLOAT, INT64, KINDS, FeatureName, FeatureValues
 from batchfeed.sources.records.feature import Feature
-from batchfeed.sources.records.survey import Survey
+from batchfeed.sources.records.index import Facts, RecordIndex
 
+_RECORDS, _BYTES, _FEATURES = 4096, 32 << 20, 4096  # the most that a survey takes in
 _IMAGES = ("image/encoded", "image", "image_raw", "img_raw")
 _LABELS = ("image/class/label", "image/label", "label", "class")
 _MASKS = ("image/segmentation/class/encoded",)
@@ -32,6 +41,121 @@ _OBJECTS = {
 }
 _CLIPS = {"video": "image/encoded", "flow": "FORWARD_FLOW/image/encoded"}
 _SIGNATURES = ("\xff\xd8\xff", "\x89PNG", "GIF8", "RIFF", "II*\0", "MM\0*", "BM")
+
+
+class SeenFeature(NamedTuple):
+    """One feature, over the sampled records."""
+
+    name: str
+    is_list: bool
+    kind: int  # the commonest
+    single: bool  # whether each step that has a kind has one value
+    total: int  # values
+    first: int  # the first integer, or the length of the first bytes
+    head: str  # the start of the first bytes, as Latin-1
+    fractions: bool  # whether it holds floats that are mostly no larger than fractions
+    square: tuple[int, ...]  # the shape of its bytes, if they could be a square of pixels
+
+    @property
+    def type(self) -> str:
+        return f"sequence of {KINDS[self.kind]}" if self.is_list else KINDS[self.kind]
+
+
+def probe(index: RecordIndex) -> Facts:
+    """The facts of a `Survey`, and the shards' note."""
+    frames = index.sample(_RECORDS, _BYTES)
+    names = example.names_in(frames)[:_FEATURES]
+    columns, causes = example.parse(frames, names, Executor())
+    notes = columns.pop(FeatureName(note.FEATURE), None)
+    trouble = str(causes[0]) if 0 < len(causes) == len(frames) else ""
+    return {
+        "features": [_summary(name, values) for name, values in columns.items()],
+        "note": note.summary(_notes(index)) if notes else {},
+        "trouble": trouble if len(frames) else index.oversize(),
+    }
+
+
+def _notes(index: RecordIndex) -> Iterator[tuple[str, str, int | None]]:
+    """What `note.summary` takes, from the first record of each file."""
+    counts, name = np.diff(index.starts), FeatureName(note.FEATURE)
+    damaged = {fault.file for fault in index.faults()}
+    firsts = index.starts[:-1][counts > 0]
+    for start in range(0, len(firsts), 64):
+        records, frames = index.readable(firsts[start : start + 64])
+        texts = example.parse(frames, [name], Executor())[0][name].as_stored(False, BYTES)
+        for file, text in zip(index.files_of(records), rows_of(texts), strict=True):
+            path = index.shards.paths[file]
+            samples = None if path in damaged else int(counts[file])
+            yield path, b"".join(text).decode(errors="replace"), samples
+
+
+def _summary(name: FeatureName, values: FeatureValues) -> SeenFeature:
+    votes = np.bincount(values.kinds, minlength=len(KINDS))
+    kind = int(votes[1:].argmax() + 1) if votes[1:].any() else 0
+    first, head = 0, ""
+    if kind == BYTES and len(values.blobs):
+        data = values.blobs[int((values.blobs.lengths() > 0).argmax())]
+        first, head = len(data), data[:16].decode("latin-1")
+    elif kind == INT64 and len(values.integers):
+        first = int(values.integers[0])
+    single = bool(kind and (values.counts[values.kinds > 0] == 1).all())
+    fractions = kind == FLOAT and are_fractions(values.floats)
+    is_bare = name.text in _IMAGES[1:] and not head.startswith(_SIGNATURES)
+    square = _square([values.blobs[i] for i in range(min(len(values.blobs), 64) * is_bare)])
+    return SeenFeature(
+        *name, kind, single, int(values.counts.sum()), first, head, fractions, square
+    )
+
+
+def _square(images: list[bytes]) -> tuple[int, ...]:
+    """The square that bare pixels fill, unless their content shows rows of another length.
+
+    As many bytes may be floats, planes or a video frame: 640x360 pixels also fill 480x480.
+    """
+    size = len(images[0]) if images else 0
+    shapes = [(side, side, n) for n in (1, 3) if (side := math.isqrt(size // n)) ** 2 * n == size]
+    if not size or not shapes:
+        return ()
+    side, _, channels = shapes[0]
+    values = np.frombuffer(b"".join(images)[: 1 << 19], np.uint8).astype(np.int16)
+
+    def unlikeness(row: int) -> float:
+        """Of bytes that lie `row` apart, against those that lie a little nearer or further."""
+        left, own, right = (abs(values[n:] - values[:-n]).mean() for n in (row - 12, row, row + 12))
+        return float((own + 1) / ((left + right) / 2 + 1))
+
+    rows = [n for n in range(max(side // 2, 16), 8 * side) if size % n == 0 and side >= 16]
+    is_other = rows and min(map(unlikeness, rows)) < 0.85 * unlikeness(side * channels)
+    return () if is_other else shapes[0]
+
+
+class Survey(dict[str, SeenFeature]):
+    """The features that were seen, by name.
+
+    A feature list that shares its name with a feature is called "lists/NAME".
+    """
+
+    def __init__(self, facts: Facts) -> None:
+        found = [SeenFeature(*values) for values in facts["features"]]
+        plain = {seen.name for seen in found if not seen.is_list}
+        for seen in found:
+            self["lists/" * (seen.is_list and seen.name in plain) + seen.name] = seen
+        self.trouble: str = facts["trouble"]
+
+    def stored_name(self, name: str) -> FeatureName:
+        return (
+            FeatureName(self[name].name, self[name].is_list) if name in self else FeatureName(name)
+        )
+
+    def first_of(self, *names: str, kind: int | None = None) -> str | None:
+        """The first of these plain features that the records have."""
+        known = (name for name in names if name in self and not self[name].is_list)
+        return next((name for name in known if kind in (None, self[name].kind)), None)
+
+    def __str__(self) -> str:
+        if self.trouble:
+            return f"no readable Example ({self.trouble})"
+        return ", ".join(f"{name} ({seen.type})" for name, seen in self.items()) or "no features"
 
 
 def known_layout(survey: Survey) -> dict[str, Feature] | None:
@@ -80,16 +204,14 @@ def _image(survey: Survey, name: str) -> Feature | None:
         # Four bytes a pixel could as well be one float.
         if not (is_file or depth) and pixels and seen.first in (pixels, 3 * pixels):
             return Feature(name, "uint8", (height, width, -1))
-    elif not is_file:
-        for channels in (1, 3):
-            side = math.isqrt(seen.first // channels)
-            if side and side * side * channels == seen.first:
-                return Feature(name, "uint8", (side, side, channels))
+    elif seen.square and not is_file:
+        return Feature(name, "uint8", seen.square)
     return Feature(name) if is_file else None
 
 
 def _objects(survey: Survey) -> dict[str, Feature]:
-    schema = {"boxes": Feature(CORNERS, format="xyxy", normalized=True)}
+    far = survey[CORNERS[2]]
+    schema = {"boxes": Feature(CORNERS, format="xyxy", normalized=far.fractions or not far.total)}
     for field, (endings, dtype) in _OBJECTS.items():
         name = survey.first_of(*(f"image/object/{ending}" for ending in endings))
         # Writers often leave the optional lists empty.

@@ -5,38 +5,44 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs import clips
-from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Column, Columns, Ragged, offsets_of, rows_of, take
 from batchfeed.core.errors import FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import FRAMED, PER_BOX, PICTURES, RAGGED, kind_of
+from batchfeed.core.kinds import BOXES, FLOW, LABEL, LABELS, VIDEO, default_kind
 from batchfeed.core.types import Array, Flags, Integers
-from batchfeed.formats import example
-from batchfeed.formats.example import BYTES, FLOAT, INT64, KINDS, NONE, Name, Values
-from batchfeed.sources.records import tensors
-from batchfeed.sources.records.base import in_pixels, picture_sizes
+from batchfeed.sources.records import example, note, tensors
+from batchfeed.sources.records.base import Decodings, in_pixels, orient, picture_sizes
+from batchfeed.sources.records.example import (
+    BYTES,
+    FLOAT,
+    INT64,
+    KINDS,
+    NONE,
+    FeatureName,
+    FeatureValues,
+)
 from batchfeed.sources.records.feature import STRINGS, Feature
-from batchfeed.sources.records.survey import DESCRIPTION, Survey
+from batchfeed.sources.records.layouts import Survey
 
-_MODES = {"mask": "index", "masks": "index", "target": "unchanged"}
 _USUAL_SHAPES = {"boxes": (-1, 4), "relations": (-1, 3)}
-_STATED_SIZE = (Name("image/height"), Name("image/width"))
+_STATED_SIZE = (FeatureName("image/height"), FeatureName("image/width"))
 
 
 @dataclass(frozen=True)
 class _Field:
-    """A Feature with nothing left open."""
+    """A field's Feature, completed from what the records hold."""
 
     name: str
     feature: Feature
-    stored: tuple[Name, ...]
+    stored: tuple[FeatureName, ...]
     kind: int  # of the stored values
     form: str  # "numbers", "tensor" (raw bytes), "strings", "picture" (a file) or "frames"
 
@@ -45,14 +51,14 @@ class _Field:
         return self.feature.sides[:1] == (-1,)
 
 
-def _fitted(name: str, feature: Feature, survey: Survey) -> _Field:
-    kind, seen = kind_of(name), survey.get(feature.names[0])
-    dtype, is_boxes = feature.dtype, kind == "boxes"
+def _fitted(name: str, feature: Feature, survey: Survey, is_noted_file: bool) -> _Field:
+    kind, seen = default_kind(name), survey.get(feature.names[0])
+    dtype, is_boxes = feature.dtype, kind == BOXES
     if not is_boxes and (feature.format or feature.normalized or len(feature.names) > 1):
         raise ValueError(f"only boxes take a format or several features, not {name!r}")
     if seen and seen.kind:
         stored = seen.kind
-    elif dtype in STRINGS or kind in PICTURES or isinstance(feature.default, (str, bytes)):
+    elif dtype in STRINGS or kind.picture or isinstance(feature.default, (str, bytes)):
         stored = BYTES
     else:
         is_float = is_boxes or np.asarray(feature.default or 0, dtype).dtype.kind == "f"
@@ -62,10 +68,10 @@ def _fitted(name: str, feature: Feature, survey: Survey) -> _Field:
         form = "numbers"
         if dtype in STRINGS:
             raise ValueError(f"{feature.name!r} holds {KINDS[stored]}, so it cannot be {dtype}")
-    elif dtype is not None or kind not in PICTURES:
+    elif dtype is not None or not (kind.picture or is_noted_file):
         form = "strings" if dtype is None or dtype in STRINGS else "tensor"
     else:
-        form = "frames" if kind in FRAMED else "picture"
+        form = "frames" if kind.framed else "picture"
     if is_boxes and form == "strings":
         raise ValueError(f"{feature.name!r} holds bytes, so {name!r} needs their dtype")
 
@@ -73,7 +79,7 @@ def _fitted(name: str, feature: Feature, survey: Survey) -> _Field:
     if len(feature.names) > 1 or form == "frames":
         shape = (-1,)
     elif shape is None:
-        if kind in PICTURES and form != "picture":
+        if kind.picture and form != "picture":
             raise ValueError(f"{name!r} is stored as bare values, so its Feature needs a shape")
         if seen:
             single = (seen.single or not seen.kind) and not seen.is_list
@@ -81,8 +87,8 @@ def _fitted(name: str, feature: Feature, survey: Survey) -> _Field:
             single = np.ndim(feature.default) == 0
         if form == "tensor":
             single = bool(seen and single and seen.first == np.dtype(dtype).itemsize)
-        scalar = form == "picture" or (single and kind not in RAGGED)
-        shape = () if scalar else _USUAL_SHAPES.get(kind, (-1,))
+        scalar = form == "picture" or (single and not kind.ragged)
+        shape = () if scalar else _USUAL_SHAPES.get(kind.name, (-1,))
     if form == "strings" and (name == "key" or isinstance(feature.default, str)):
         dtype = dtype or "str"
     feature = replace(feature, dtype=dtype, shape=shape)
@@ -90,22 +96,27 @@ def _fitted(name: str, feature: Feature, survey: Survey) -> _Field:
 
 
 class Schema:
-    """Fields that are mapped by Features, and `verbatim` ones that are features as stored."""
+    """Makes columns of the fields in `features`, and of the `verbatim` features as stored."""
 
     def __init__(
         self,
         features: Mapping[str, Feature],
         verbatim: list[str],
         survey: Survey,
-        decoding: Decoding,
+        decodings: Decodings,
         label_offset: int,
     ) -> None:
-        self._fields = {name: _fitted(name, feature, survey) for name, feature in features.items()}
+        self._fields = {n: _fitted(n, one, survey, n in decodings) for n, one in features.items()}
+        self.files = [n for n, field in self._fields.items() if field.form in ("picture", "frames")]
+        for name, feature in features.items():
+            if feature.mode:
+                decodings[name] = decodings.in_mode(feature.mode)
         self._verbatim = {
             name: (survey.stored_name(name), survey[name].kind if name in survey else NONE)
             for name in verbatim
         }
-        self._decoding = decoding
+        self._decodings = decodings
+        self._states_size = all(survey.first_of(name.text) for name in _STATED_SIZE)
         self._label_offset = label_offset
 
     def runs_python(self, names: tuple[str, ...]) -> bool:
@@ -118,71 +129,76 @@ class Schema:
         fields = [self._fields[name] for name in names if name in self._fields]
         verbatim = {name: self._verbatim[name] for name in names if name in self._verbatim}
         wanted = [stored for stored, _ in verbatim.values()]
-        wanted += [Name(DESCRIPTION)] * strict
-        needed = list(fields)
-        if any(field.feature.normalized for field in fields):
-            wanted += _STATED_SIZE
-            needed += [self._fields["image"]] if "image" in self._fields else []
-        for field in needed:
+        wanted += [FeatureName(note.FEATURE)] * strict
+        is_scaled = any(field.feature.normalized for field in fields)
+        is_sized = is_scaled or (self._states_size and "image" in names and "image" in self.files)
+        wanted += _STATED_SIZE * is_sized
+        if is_scaled and "image" in self._fields and "image" not in names:
+            fields.append(self._fields["image"])
+        for field in fields:
             wanted += field.stored
-            wanted += [Name(side) for side in field.feature.sides if isinstance(side, str)]
-        raw = {name for field in needed if field.form == "tensor" for name in field.stored}
+            wanted += [FeatureName(side) for side in field.feature.sides if isinstance(side, str)]
+        raw = {name for field in fields if field.form == "tensor" for name in field.stored}
         values, causes = example.parse(frames, list(dict.fromkeys(wanted)), executor, strict, raw)
         if causes:
             raise RowFaults(causes)
 
-        reading = _Reading(values, self._decoding, executor)
-        columns = {field.name: reading.column(field) for field in fields}
+        parsed = _ParsedRecords(values, self._decodings, executor)
+        columns = {field.name: parsed.column(field) for field in fields}
+        stated = np.column_stack(list(map(parsed.side, _STATED_SIZE))) if is_sized else None
+        orient(columns, stated, executor)
         for field in fields:
             column = columns[field.name]
-            if field.feature.normalized and isinstance(column, Ragged):
-                columns[field.name] = in_pixels(column, lambda r: self._sizes(reading, columns, r))
-            if self._label_offset and kind_of(field.name) in ("label", "labels"):
-                columns[field.name] = self._shifted(column, reading.absent(field))
+            if field.feature.normalized and isinstance(column, Ragged) and stated is not None:
+                sizes = partial(_sizes, columns.get("image"), stated, executor)
+                columns[field.name] = in_pixels(column, sizes)
+            if self._label_offset and default_kind(field.name) in (LABEL, LABELS):
+                columns[field.name] = _shifted(column, self._label_offset * ~parsed.absent(field))
         _check_objects(columns)
         for name, (stored, kind) in verbatim.items():
             columns[name] = values[stored].as_stored(stored.is_list, kind)
         return columns
 
-    def _sizes(self, reading: _Reading, columns: Columns, rows: Integers) -> Integers:
-        """Of the images themselves; the stated size serves only where there is no image."""
-        sizes, lacking = np.zeros((len(rows), 2), np.int64), np.ones(len(rows), bool)
-        if "image" in self._fields:
-            image = columns.get("image")
-            image = take(reading.column(self._fields["image"]) if image is None else image, rows)
-            lacking &= image.blobs.lengths() == 0 if isinstance(image, EncodedColumn) else False
-            with as_rows(present := np.flatnonzero(~lacking)):
-                sizes[present] = picture_sizes(take(image, present), reading.executor)
-        for axis, name in enumerate(_STATED_SIZE if lacking.any() else ()):
-            sizes[lacking, axis] = reading.side(name)[rows[lacking]]
-        refuse(
-            sizes.min(axis=1) < 1,
-            lambda _: FormatError("its boxes are fractions, but it has no image or image size"),
+
+def _sizes(images: Column | None, stated: Integers, executor: Executor, rows: Integers) -> Integers:
+    """The sizes of those rows' images. The stated size serves only where there is no image."""
+    sizes = stated[rows]
+    if images is not None:
+        lengths = (
+            images.blobs.lengths() if isinstance(images, EncodedColumn) else np.ones(len(images))
         )
-        return sizes
+        with as_rows(present := np.flatnonzero(lengths[rows])):
+            sizes[present] = picture_sizes(take(images, rows[present]), executor)
+    cause = "its boxes are fractions, but it has no image or image size"
+    refuse(sizes.min(axis=1) < 1, lambda _: FormatError(cause))
+    return sizes
 
-    def _shifted(self, column: Column, absent: Flags) -> Column:
-        """Defaults stay as they were given."""
-        shifts = self._label_offset * ~absent
 
-        def shifted(values: Any, shift: Any) -> Any:
-            if np.asarray(values).dtype.kind not in "iuf":
-                raise ValueError("label_offset needs labels that are numbers")
-            wide = values if values.dtype.kind == "f" else values.astype(np.int64)
-            return (wide.T + shift).T.astype(wide.dtype)
+def _shifted(column: Column, shifts: Integers) -> Column:
+    """Each row's labels plus its shift."""
 
-        if isinstance(column, Ragged):
-            return Ragged(shifted(column.values, shifts[column.owners]), column.offsets)
-        if isinstance(column, np.ndarray):
-            return np.asarray(shifted(column, shifts))
-        return [shifted(*pair) for pair in zip(rows_of(column), shifts, strict=True)]
+    def shifted(values: Any, shift: Any) -> Any:
+        if np.asarray(values).dtype.kind not in "iuf":
+            raise ValueError("label_offset needs labels that are numbers")
+        wide = values if values.dtype.kind == "f" else values.astype(np.int64)
+        return (wide.T + shift).T.astype(wide.dtype)
+
+    if isinstance(column, Ragged):
+        return Ragged(shifted(column.values, shifts[column.owners]), column.offsets)
+    if isinstance(column, np.ndarray):
+        return np.asarray(shifted(column, shifts))
+    return [shifted(*pair) for pair in zip(rows_of(column), shifts, strict=True)]
 
 
 def _check_objects(columns: Columns) -> None:
     if not isinstance(boxes := columns.get("boxes"), Ragged):
         return
     for name, column in columns.items():
-        if kind_of(name) in PER_BOX - {"boxes"} and isinstance(column, (Ragged, list)):
+        if (
+            default_kind(name).per_box
+            and default_kind(name) != BOXES
+            and isinstance(column, (Ragged, list))
+        ):
             found = column.lengths if isinstance(column, Ragged) else np.array([*map(len, column)])
             _check_counts(name, found, boxes.lengths)
 
@@ -194,12 +210,14 @@ def _check_counts(name: str, found: Integers, boxes: Integers) -> None:
     )
 
 
-class _Reading:
-    """Some parsed records."""
+class _ParsedRecords:
+    """The parsed features of some records, from which it makes the column of any field."""
 
-    def __init__(self, values: dict[Name, Values], decoding: Decoding, executor: Executor) -> None:
+    def __init__(
+        self, values: dict[FeatureName, FeatureValues], decodings: Decodings, executor: Executor
+    ) -> None:
         self._values = values
-        self._decoding = decoding
+        self._decodings = decodings
         self._given: set[int] = set()
         self.executor = executor
 
@@ -213,7 +231,7 @@ class _Reading:
         values = self._values[field.stored[0]]
         return values.per_record(values.kinds != NONE) < 1
 
-    def side(self, name: Name) -> Integers:
+    def side(self, name: FeatureName) -> Integers:
         """The one integer of each record, or 0."""
         values = self._values[name]
         counts = values.per_record(values.counts * (values.kinds == INT64))
@@ -230,7 +248,7 @@ class _Reading:
             corners = np.column_stack([part.values for part in parts])
             return tensors.as_boxes(Ragged(corners, parts[0].offsets), field.feature.format)
         column = self._with_defaults(field)
-        if kind_of(field.name) == "boxes":
+        if default_kind(field.name) == BOXES:
             return tensors.as_boxes(column, field.feature.format)
         return column
 
@@ -256,7 +274,7 @@ class _Reading:
             present = self._present(field, values, rows[~absent])
         return tensors.filled(present, absent, field.feature)
 
-    def _present(self, field: _Field, values: Values, rows: Integers) -> Column:
+    def _present(self, field: _Field, values: FeatureValues, rows: Integers) -> Column:
         """The column of those `rows`, which hold all of the values."""
         feature, name = field.feature, field.stored[0].text
         counts = values.per_record(values.counts)[rows]
@@ -276,17 +294,16 @@ class _Reading:
         if field.form == "strings":
             strings = values.blobs.texts() if feature.dtype == "str" else values.blobs.tolist()
             return example.runs(strings, counts) if feature.sides else list[Any](strings)
-        mode = feature.mode or _MODES.get(kind_of(field.name), self._decoding.mode)
-        files = EncodedColumn(values.blobs, replace(self._decoding, mode=mode))
-        if (kind := kind_of(field.name)) in clips.KINDS:
-            return clips.Clips.of_files(files, counts, kind)
+        files = EncodedColumn(values.blobs, self._decodings[field.name])
+        if (kind := default_kind(field.name)) in (VIDEO, FLOW):
+            return clips.Clips.of_files(files, counts, kind.name)
         return files if field.form == "picture" else tensors.decoded(files, counts, self.executor)
 
     def _shapes(self, field: _Field, rows: Integers) -> tuple[int, ...] | Array:
         """One shape, or one for each row if the records hold sides."""
         shape, sides = field.feature.shape, field.feature.sides
         if isinstance(shape, str):
-            stated = self._values[Name(shape)]
+            stated = self._values[FeatureName(shape)]
             ranks = stated.per_record(stated.counts * (stated.kinds == INT64))
             own = Ragged(stated.integers, offsets_of(ranks)).take(rows)
             rank = int(np.bincount(own.lengths).argmax()) if len(rows) else 0
@@ -295,7 +312,9 @@ class _Reading:
         if all(isinstance(side, int) for side in sides):
             return tuple(map(int, sides))
         table = [
-            self.side(Name(side))[rows] if isinstance(side, str) else np.full(len(rows), side)
+            self.side(FeatureName(side))[rows]
+            if isinstance(side, str)
+            else np.full(len(rows), side)
             for side in sides
         ]
         if len(rows) and all(0 < side.min() == side.max() < 2**15 for side in table):

@@ -5,32 +5,37 @@ from __future__ import annotations
 import io
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from glob import escape
 from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core import checks, limits
+from batchfeed.core import checks
 from batchfeed.core.columns import Column, Columns
-from batchfeed.core.errors import FormatError, RowFaults, native_causes, warn
+from batchfeed.core.errors import Fault, FormatError, RowFaults, native_causes
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import kind_of
+from batchfeed.core.kinds import default_kind
 from batchfeed.core.types import Array, Integers
-from batchfeed.formats import description
-from batchfeed.formats.json_text import parse_json
-from batchfeed.sources.records.base import RecordSource, checked_names, decoding_of, each_row
-from batchfeed.sources.records.index import RecordIndex
-from batchfeed.sources.records.tar_layouts import arrange, field_of, type_of
-from batchfeed.storage.listing import Path
-from batchfeed.storage.shard_names import shard_paths
+from batchfeed.sources.classes import UNKNOWN, across_splits, checked_classes, labels_of
+from batchfeed.sources.documents import parse_json
+from batchfeed.sources.format import Options, SplitNeeded
+from batchfeed.sources.records import note
+from batchfeed.sources.records.base import Decodings, RecordSource, checked_names, orient
+from batchfeed.sources.records.index import Facts, RecordIndex
+from batchfeed.sources.records.shards import Pattern, ShardList, find_shards
+from batchfeed.sources.records.tar_layouts import DAMAGED, arrange, field_of, type_of
+from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.stored import StorageOptions
+from batchfeed.storage import listing
 
 _LOG = logging.getLogger("batchfeed")
-_MODES = {"mask": "index", "target": "unchanged"}
 
 
 class Tar(RecordSource):
@@ -47,55 +52,60 @@ class Tar(RecordSource):
         layout: "webdataset", "folders", or "auto" to tell by the members' names.
         root: A folder inside the archives; members outside it are left out.
         classes: The names of the labels. For class folders, as for `ImageFolder`.
+        binary: As for `TFRecord`.
         mode, exif, max_pixels: As for `ImageFolder`. Shards from `bf.writers` remember theirs.
     """
 
     def __init__(
         self,
-        pattern: Path | Iterable[Path],
+        pattern: Pattern,
         columns: Sequence[str] | Mapping[str, str] | None = None,
         *,
         layout: str = "auto",
         root: str = "",
         classes: Sequence[str] | None = None,
+        binary: bool | None = None,
         mode: str | None = None,
         exif: bool | None = None,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
-        checks.choice("layout", layout, ("auto", "webdataset", "folders"))
-        root = "".join(part + "/" for part in root.split("/") if part not in ("", "."))
-        names = None if classes is None else checked_names("classes", classes)
-        paths = shard_paths(pattern)
-        index = RecordIndex.open(
-            paths, "tar", arrange=partial(arrange, layout, root), options=[layout, root]
-        )
-        facts = index.facts
-        if not len(index):
-            raise FormatError(f"{paths[0]} holds no sample{f' under {root}' if root else ''}")
-        stored = description.loads(facts["comment"], paths[0])
-        self.layout: str = facts["layout"]
-        self._decoding = decoding_of(mode, exif, max_pixels, stored)
-        self._readers: dict[str, Callable[[bytes], Any]] = {
-            "cls": _label,
-            "json": partial(parse_json, nesting=limits.nesting()),
-            "npy": _array,
-        }
-        self._folder_labels: Array | None = None
-        if self.layout == "webdataset":
-            self._extensions = _chosen_members(facts, columns, stored.get("fields", {}), paths[0])
-        else:
-            self._extensions = {"image": ["*"]}
-            if facts["classes"]:
-                names = names or facts["classes"]
-                index, self._folder_labels = _labelled(index, names)
-        fields = [*self._extensions, *["label"] * (self._folder_labels is not None), "name", "key"]
-        fields = list(dict.fromkeys(fields))
-        if columns is not None and not isinstance(columns, Mapping):
-            if unknown := set(checked_names("columns", columns)) - set(fields):
-                raise ValueError(f"columns names {sorted(unknown)}, but the samples have {fields}")
-            fields = list(columns)
-        super().__init__(index, fields, repr((self._extensions, self._decoding, names)))
-        self._classes = names or stored.get("classes")
+        with self.opening(storage_options):
+            names = None if classes is None else checked_classes(classes)
+            shards = find_shards(pattern)
+            index, path = _indexed(shards.paths, layout, root), shards.paths[0]
+            _check_layout(index, layout, root, names)
+            lone = index.facts["classes"] if index.facts["layout"] == "webdataset" else []
+            if lone and len(_classes_of_all_splits(index.facts, shards.paths, root)) > 1:
+                index = _indexed(shards.paths, "folders", root)  # a split that has only one class
+            facts, noted = index.facts, note.checked(index.facts["note"], shards)
+            self.layout: str = facts["layout"]
+            self._folder_labels, rows = None, None
+            if self.layout == "webdataset":
+                self._extensions = _chosen_members(facts, columns, noted.get("fields", {}), path)
+            else:
+                self._extensions = {"image": ["*"]}
+                if facts["classes"]:
+                    names = names or _classes_of_all_splits(facts, shards.paths, root)
+                    self._folder_labels = labels = _labels(index, names)
+                    rows = np.flatnonzero(labels != UNKNOWN) if (labels == UNKNOWN).any() else None
+            fields = [
+                *self._extensions,
+                *["label"] * (self._folder_labels is not None),
+                "name",
+                "key",
+            ]
+            if columns is not None and not isinstance(columns, Mapping):
+                if unknown := set(checked_names("columns", columns)) - set(fields):
+                    raise ValueError(
+                        f"columns names {sorted(unknown)}, but the samples have {fields}"
+                    )
+                fields = list(columns)
+            files = [name for name, own in self._extensions.items() if type_of(own[0]) == "picture"]
+            decodings = Decodings(mode, exif, max_pixels, binary, noted)
+            meaning = repr((self._extensions, names))
+            super().__init__(index, list(dict.fromkeys(fields)), files, decodings, meaning, rows)
+            self._adopt(noted, names or noted.get("classes"), columns)
 
     @property
     def features(self) -> dict[str, str]:
@@ -106,7 +116,7 @@ class Tar(RecordSource):
     def labels(self) -> Integers:
         if self._folder_labels is None:
             return super().labels
-        return self._folder_labels.astype(np.int64)
+        return self._folder_labels[self._records(np.arange(len(self)))].astype(np.int64)
 
     def key(self, index: int) -> str:
         """This reads the sample's header. One that is unreadable goes by its number."""
@@ -116,36 +126,51 @@ class Tar(RecordSource):
             return super().key(index)
 
     def _columns(
-        self, records: _native.Blobs, indices: Integers, names: list[str], executor: Executor
+        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
     ) -> Columns:
         fields = [name for name in names if name in self._extensions]
         places = {e: place for place, name in enumerate(fields) for e in self._extensions[name]}
         if self.layout == "folders":
             places.setdefault("*", 1)
-        members, stems, gaps, faults = _native.untar(executor.lane, records, places, len(fields))
+        if is_marked := "image" in fields and "unturned" in self._index.facts:
+            places[note.UNTURNED] = len(fields)
+        count = len(fields) + is_marked
+        members, stems, gaps, faults = _native.untar(executor.lane, frames, places, count)
         causes: dict[int, BaseException] = {
-            row: FormatError(f"it has no member for {fields[place]!r}") for row, place in gaps
+            row: FormatError(f"it has no member for {fields[place]!r}")
+            for row, place in gaps
+            if place < len(fields)
         }
         if causes := causes | native_causes(faults):
             raise RowFaults(causes)
-        columns = {name: self._column(name, own) for name, own in zip(fields, members, strict=True)}
+        columns = {
+            name: self._column(name, own) for name, own in zip(fields, members, strict=False)
+        }
+        if is_marked and isinstance(images := columns["image"], EncodedColumn):
+            images.unturned = members[-1].lengths() > 0
+        orient(columns, None, executor)
         if self._folder_labels is not None:
-            columns["label"] = self._folder_labels[indices].astype(np.int64)
+            columns["label"] = self._folder_labels[records].astype(np.int64)
         if "name" in names or "key" in names:
             paths, texts = self._index.shards.paths, stems.texts()
-            pairs = zip(self._index.files_of(indices).tolist(), texts, strict=True)
+            pairs = zip(self._index.files_of(records).tolist(), texts, strict=True)
             columns = {"name": texts, "key": [f"{paths[f]}#{text}" for f, text in pairs], **columns}
         return columns
 
     def _column(self, field: str, members: _native.Blobs) -> Column:
         extension = self._extensions[field][0]
-        kind = "picture" if extension == "*" else type_of(extension)
-        if kind == "picture":
-            mode = _MODES.get(kind_of(field), self._decoding.mode)
-            return EncodedColumn(members, replace(self._decoding, mode=mode))
+        if (kind := type_of(extension)) == "picture":
+            return EncodedColumn(members, self._decodings[field])
         if kind in ("txt", "bytes"):
             return members.texts() if kind == "txt" else members.tolist()
-        values = each_row(self._readers[kind], members.tolist(), f"its .{extension}")
+        values, causes = [], dict[int, BaseException]()
+        for row, data in enumerate(members.tolist()):
+            try:
+                values.append(_READERS[kind](data))
+            except (ValueError, OverflowError, EOFError) as error:
+                causes[row] = FormatError(f"its .{extension} cannot be read: {error}")
+        if causes:
+            raise RowFaults(causes)
         is_scalar = kind == "cls" or (values and all(isinstance(v, np.generic) for v in values))
         return np.array(values) if is_scalar else values
 
@@ -166,8 +191,61 @@ def _array(data: bytes) -> Any:
     return values.reshape(shape, order="F" if is_fortran else "C").copy()[()]
 
 
+_READERS: dict[str, Callable[[bytes], Any]] = {"cls": _label, "json": parse_json, "npy": _array}
+
+
+def _indexed(paths: list[str], layout: str, root: str) -> RecordIndex:
+    checks.choice("layout", layout, ("auto", "webdataset", "folders"))
+    root = "".join(part + "/" for part in root.split("/") if part not in ("", "."))
+    arranging = partial(arrange, layout, root)
+    return RecordIndex.open(paths, "tar", arrange=arranging, options=[layout, root])
+
+
+def split_roots(shards: ShardList, options: Options) -> dict[str, str]:
+    """The `root` of each split, if the archives have a folder for each."""
+    index = _indexed(shards.paths, options.get("layout", "auto"), options.get("root", ""))
+    return _split_roots(index.facts, options.get("layout", "auto"), options.get("classes"))
+
+
+def _split_roots(facts: Facts, layout: str, classes: list[str] | None) -> dict[str, str]:
+    is_meant = layout == "webdataset" or set(facts["splits"]) <= set(classes or ())
+    return {} if is_meant else dict(facts["splits"])
+
+
+def _check_layout(index: RecordIndex, layout: str, root: str, classes: list[str] | None) -> None:
+    """Raise if reading the archives as guessed would mix splits or leave something out."""
+    facts, path = index.facts, index.shards.paths[0]
+    if not len(index):
+        raise FormatError(f"{path} holds no sample{f' under {root}' if root else ''}")
+    if roots := _split_roots(facts, layout, classes):
+        name, folder = next(iter(roots.items()))
+        raise SplitNeeded(
+            f"{path} holds the splits {', '.join(roots)}; choose one with root={folder!r}, or "
+            f"with split={name!r} in bf.open"
+        )
+    if layout == "auto" and facts["unread"] and not classes:
+        cause = "it seems to describe the images, in a layout that cannot be read from a tar"
+        remedy = "unpack the archive and open the folder, or pass layout='folders' for the images"
+        raise FormatError.of(*(Fault(path, cause, name) for name in facts["unread"]), remedy=remedy)
+    if facts.get("loose") and not classes:
+        fault = Fault(path, f"{facts['loose']} images lie in no class folder", kind="label")
+        raise FormatError.of(fault, remedy="name the folders with classes=, to leave those out")
+
+
+def _classes_of_all_splits(facts: Facts, paths: list[str], root: str) -> list[str]:
+    """Other splits may be folders in the same archives, or archives that lie beside them."""
+    lists = facts["split_classes"]
+    if not lists and len(siblings := sibling_splits(paths[0])) > 1:
+        for folder, name in map(os.path.split, siblings):
+            shards = listing.match(os.path.join(escape(folder), re.sub(r"\d+", "*", escape(name))))
+            own = shards or [os.path.join(folder, name)]
+            theirs = facts if own == paths else _indexed(own, "auto", root).facts
+            lists = [*lists, theirs["classes"]]
+    return across_splits(facts["classes"], lists)
+
+
 def _chosen_members(
-    facts: dict[str, Any], columns: Any, stored: dict[str, str], path: str
+    facts: Facts, columns: Any, stored: dict[str, str], path: str
 ) -> dict[str, list[str]]:
     """The extensions that give each field."""
     counts: dict[str, int] = facts["extensions"]
@@ -197,19 +275,18 @@ def _chosen_members(
             "A sample's members must be neighbours, as `tar --sort=name` leaves them"
         )
     if rare := sorted(fields.keys() - usual.keys()):
+        if len(usual) == 1 or any(name == "label" or default_kind(name).spatial for name in rare):
+            raise FormatError(
+                f"most of the {facts['samples']} samples of {path} lack {rare}. Choose with "
+                f"columns={list(usual)} to leave that out; a sample that lacks a column is an error"
+            )
         _LOG.warning("%s: most samples lack %s, which only `columns` can ask for", path, rare)
     order = [*stored, "image", "label", *sorted(usual)]
     return {name: usual[name] for name in order if name in usual}
 
 
-def _labelled(index: RecordIndex, classes: list[str]) -> tuple[RecordIndex, Array]:
-    """The records in the folders `classes`, and their labels. Damaged ones stay, as -1."""
+def _labels(index: RecordIndex, classes: list[str]) -> Array:
+    """Each record's label: UNKNOWN outside the folders `classes`, and DAMAGED for damage."""
     firsts, own = np.array(index.facts["labels"], np.int64).reshape(-1, 2).T
-    stored = np.repeat(own.astype(np.int32), np.diff(firsts, append=len(index)))
-    if loose := np.count_nonzero(stored == -1):
-        warn(f"{loose} images in {index.shards.paths[0]} lie in no class folder, and are left out")
-    label_of = {name: label for label, name in enumerate(classes)}
-    table = [label_of.get(name, -1) for name in index.facts["classes"]]
-    labels = np.array([*table, -1, -1], np.int32)[stored]
-    kept = (labels >= 0) | (stored == -2)
-    return (index, labels) if kept.all() else (index.only(kept), labels[kept])
+    table = np.array([*labels_of(index.facts["classes"], classes), DAMAGED, UNKNOWN], np.int32)
+    return np.repeat(table[own], np.diff(firsts, append=len(index)))

@@ -2,28 +2,40 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.core.errors import FormatError
-from batchfeed.core.fields import PICTURES, kind_of
-from batchfeed.sources.look import are_splits
+from batchfeed.core.kinds import default_kind
+from batchfeed.sources.classes import UNKNOWN
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER
+from batchfeed.sources.records import note
 from batchfeed.sources.records.index import Facts
+from batchfeed.sources.splits import split_folders, word_in
 from batchfeed.storage.scanning import Entries
 
 _PICTURES = tuple(extension for extension in EXTENSIONS if extension != ".npy")
 _DECODED = ("cls", "txt", "json", "npy")
 _NAMES = {"cls": "label", "seg": "mask", "segmentation": "mask"}
+_ABOUT_THE_SET = re.compile(  # a text that belongs to no sample
+    r"(.*/)?(read_?me|licen[cs]e|citation|(dataset_|shard_?)?(info|index|meta(data)?|manifest|stats)"
+    r"|sizes|class(es|_?names))\.(txt|md|json|ya?ml|cff)",
+    re.IGNORECASE,
+)
+_ANNOTATIONS = re.compile(r"\.(xml|jsonl?|csv|tsv|mat)$|(label|annot).*\.txt$", re.IGNORECASE)
+DAMAGED = -2  # the label of a damaged stretch, which stays a sample so that it is noticed
 _LARGEST = 2**31 - 1  # bytes of a sample
 
 
 def type_of(extension: str) -> str:
     """ "picture", "cls", "txt", "json", "npy", or "bytes" for anything else."""
-    if f".{extension}".endswith(_PICTURES):
+    if extension == "*" or f".{extension}".endswith(_PICTURES):
         return "picture"
     ending = extension.rpartition(".")[2]
     return ending if ending in _DECODED else "bytes"
@@ -34,7 +46,7 @@ def field_of(extension: str) -> str:
     stem, kind = extension.rpartition(".")[0], type_of(extension)
     if kind == "picture":
         stem = _NAMES.get(stem, stem) or "image"
-        return stem if kind_of(stem) in PICTURES else f"image.{stem}"
+        return stem if default_kind(stem).picture else f"image.{stem}"
     return stem if stem and kind != "bytes" else _NAMES.get(extension, extension)
 
 
@@ -53,6 +65,9 @@ def _members(file: Entries, root: str) -> Iterator[tuple[int, str]]:
     for number, name in enumerate(names):
         top = name.partition("/")[0]
         is_litter = "/." in f"/{name}" or "/__MACOSX/" in f"/{name}" or top[:2] == top[-2:] == "__"
+        if not _is_image(name) and _ABOUT_THE_SET.fullmatch(name):
+            neighbours = names[max(number - 1, 0) : number + 2]
+            is_litter |= [_split(one)[0] for one in neighbours].count(_split(name)[0]) == 1
         if not name or (name.startswith(root) and not is_litter):
             yield number, name
 
@@ -63,36 +78,103 @@ def _is_image(name: str) -> bool:
 
 def arrange(layout: str, root: str, files: list[Entries]) -> Facts:
     """Turn each file's entries into samples. Only members whose names start with `root` count."""
-    if layout == "auto":
-        layout = _layout(files, root)
-    comment = next((file.comment for file in files if file.comment), b"")
-    facts = _as_folders(files, root) if layout == "folders" else _as_webdataset(files, root)
-    return facts | {"layout": layout, "comment": comment.decode(errors="replace")}
+    tree = _Folder.holding(name for f in files for _, name in _members(f, "") if _is_image(name))
+    top = tree.below(root).branching()
+    splits = split_folders(top) if len(top.folders) > 1 else []
+    facts: Facts = {"splits": {name: top.path + name for name in splits}}
+    facts["split_classes"], is_guessed = _split_classes(tree, root), layout == "auto"
+    layout, unread = _guess(files, root, top) if is_guessed else (layout, [])
+    if layout == "folders":
+        facts |= _as_folders(files, root, top)
+    else:
+        facts |= _as_webdataset(files, root)
+        # The one folder of lone images is a class if the other splits say so.
+        is_lone = is_guessed and all(field_of(one) == "image" for one in facts["extensions"])
+        names = [n for n in top.folders if not (word_in(n) or IMAGE_FOLDER.search(n))]
+        facts["classes"] = names if is_lone else []
+    is_all = layout != "folders" and not root
+    notes = (
+        (
+            f.path,
+            f.comment.decode(errors="replace"),
+            len(f.offsets) if is_all and not f.damage else None,
+        )
+        for f in files
+    )
+    return facts | {"layout": layout, "unread": unread, "note": note.summary(notes)}
 
 
-def _layout(files: list[Entries], root: str) -> str:
-    """Images with companions of the same stem are WebDataset; lone ones, folders."""
+class _Folder(Listing):
+    """A folder in the archives, with those below it that hold images. Its path ends in "/"."""
+
+    @classmethod
+    def holding(cls, images: Iterable[str]) -> _Folder:
+        tree = cls("", [])
+        for path in sorted({name.rpartition("/")[0] for name in images}):
+            tree.below(path).files = ["images"]  # only whether there are any matters
+        return tree
+
+    def below(self, path: str) -> _Folder:
+        """A folder below this one, which is added if need be."""
+        folder: Any = self
+        for name in filter(None, path.split("/")):
+            if name not in folder._children:
+                folder.folders.append(name)
+                folder._children[name] = _Folder(f"{folder.path}{name}/", [])
+            folder = folder._children[name]
+        return cast(_Folder, folder)
+
+    def branching(self) -> _Folder:
+        """The first folder in which paths differ, or else the one above the last."""
+        if len(self.folders) != 1:
+            return self
+        only = self.below(self.folders[0])
+        return only.branching() if only.folders else self
+
+
+def _split_classes(tree: _Folder, root: str) -> list[list[str]]:
+    """The classes in each split's folder, if `root` lies in one."""
+    for name in root.split("/"):
+        if name in (splits := split_folders(tree)):
+            return [sorted(tree.below(split).branching().folders) for split in splits]
+        tree = tree.below(name)
+    return []
+
+
+def _guess(files: list[Entries], root: str, top: _Folder) -> tuple[str, list[str]]:
+    """The layout, and some members that seem to be annotations which it would not read.
+
+    Images with companions of the same stem are WebDataset, and lone ones lie in class folders.
+    """
     images = companions = 0
-    folders: set[str] = set()
+    unread: list[str] = []
     extensions: Counter[str] = Counter()
     for file in files:
         names = [name for _, name in _members(file, root) if name]
         pictures = [name for name in names if _is_image(name)]
+        others = [name for name in names if not _is_image(name)]
         stems = {_split(name)[0] for name in pictures}
         images += len(stems)
-        companions += len(stems & {_split(name)[0] for name in names if not _is_image(name)})
-        folders.update(name.rpartition("/")[0] for name in pictures)
+        paired = [name for name in others if _split(name)[0] in stems]
+        companions += len({_split(name)[0] for name in paired})
+        unread += [*paired[:4], *filter(_ANNOTATIONS.search, others)][:8]
         extensions.update(_split(name)[1] for name in pictures)
     if not images or 2 * companions > images or any(file.comment[:1] == b"{" for file in files):
-        return "webdataset"
+        return "webdataset", []
     # In names like cat.17.jpg the part after the first dot is no field.
     has_fields = any("." in ending and 2 * n > images > 1 for ending, n in extensions.items())
     has_pairs = extensions.total() > 1.5 * images and len(extensions) <= 16
     is_numbered = any(ending.partition(".")[0].isdecimal() for ending in extensions)
     if (has_fields or has_pairs) and not is_numbered:
-        return "webdataset"
-    is_plain = all("." not in ending for ending in extensions)
-    return "webdataset" if len(folders) == 1 and is_plain else "folders"
+        return "webdataset", []
+    if any(map(IMAGE_FOLDER.search, top.folders)):
+        unread += [top.path + name for name in filter(MASK_FOLDER.fullmatch, top.folders)]
+    is_flat = len(top.folders) + len(top.files) == 1 and not any(
+        top.below(n).folders for n in top.folders
+    )
+    if is_flat and all("." not in ending for ending in extensions):
+        return "webdataset", [] if companions else unread[:8]
+    return "folders", list(dict.fromkeys(unread))[:8]
 
 
 def _keep(file: Entries, runs: list[tuple[int, int]]) -> None:
@@ -123,39 +205,21 @@ def _as_webdataset(files: list[Entries], root: str) -> Facts:
                 runs.append((runs.pop()[0] if stem == current else number, number))
                 current = stem
         _keep(file, runs)
-    return {"samples": samples, "extensions": dict(extensions.most_common(256))}
+    marks = {"unturned": True} if extensions.pop(note.UNTURNED, 0) else {}
+    return {"samples": samples, "extensions": dict(extensions.most_common(256)), **marks}
 
 
-def _as_folders(files: list[Entries], root: str) -> Facts:
-    """The classes are the folders at the first depth where the images' paths differ."""
-    folders: list[list[str | None]] = []
+def _as_folders(files: list[Entries], root: str, top: _Folder) -> Facts:
+    """The classes are the folders in `top`. Labels are kept in runs, as (first record, label)."""
+    classes = sorted(top.folders)
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels: list[int] = []
     for file in files:
         kept = [(n, name) for n, name in _members(file, root) if not name or _is_image(name)]
-        known: dict[str, str] = {}  # one string for each folder
-        parents = (name[len(root) :].rpartition("/")[0] if name else None for _, name in kept)
-        folders.append([parent and known.setdefault(parent, parent) for parent in parents])
+        for _, name in kept:
+            folder, slash, _ = name.removeprefix(top.path).partition("/")
+            is_inside = slash and name.startswith(top.path)
+            labels.append(label_of[folder] if is_inside else UNKNOWN if name else DAMAGED)
         _keep(file, [(number, number) for number, _ in kept])
-    paths = {folder: folder.split("/") for own in folders for folder in set(own) if folder}
-    depth = 0
-    while len({tuple(parts[: depth + 1]) for parts in paths.values()}) == 1:
-        if all(len(parts) == depth + 1 for parts in paths.values()):
-            break
-        depth += 1
-    class_of = {folder: "".join(parts[depth : depth + 1]) for folder, parts in paths.items()}
-    names = sorted(set(class_of.values()) - {""})
-    if len(names) > 1 and are_splits(names):
-        parts = next(parts for parts in paths.values() if len(parts) > depth)
-        raise FormatError(
-            f"{files[0].path} holds the splits {', '.join(names)}, not classes; "
-            f"choose one, as with root={root + '/'.join(parts[: depth + 1])!r}"
-        )
-
-    # Classes come in runs, so they are kept as (first record, label). Damage has label -2.
-    label_of = {name: label for label, name in enumerate(names)}
-    labels = [
-        -2 if folder is None else label_of.get(class_of.get(folder, ""), -1)
-        for own in folders
-        for folder in own
-    ]
-    changes = [(i, new) for i, (old, new) in enumerate(pairwise([None, *labels])) if old != new]
-    return {"classes": names, "labels": [number for pair in changes for number in pair]}
+    runs = [(i, new) for i, (old, new) in enumerate(pairwise([None, *labels])) if old != new]
+    return {"classes": classes, "labels": runs, "loose": labels.count(UNKNOWN) * bool(classes)}

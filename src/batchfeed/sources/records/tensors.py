@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
 from batchfeed.core.columns import Column, Ragged, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, refuse
@@ -115,7 +116,7 @@ def as_boxes(column: Column, format: str | None) -> Ragged:
 def decoded(files: EncodedColumn, counts: Integers, executor: Executor) -> list[Any]:
     """Each row's files, decoded and stacked: the masks of its objects."""
     starts = offsets_of(counts).tolist()
-    nothing = np.zeros((0, 1, 1) if files.decoding.mode == "index" else (0, 1, 1, 3), np.uint8)
+    nothing = np.zeros((0, 1, 1) if files.decoding.mode in MAP_MODES else (0, 1, 1, 3), np.uint8)
 
     def stack(row: int) -> Array:
         frames = [np.asarray(files[i]) for i in range(starts[row], starts[row + 1])]

@@ -1,30 +1,30 @@
-"""`bf.sources.TFDS`."""
+"""`bf.sources.TFDS`, and how `bf.open` recognises its folders."""
 
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
-from batchfeed.core import checks
-from batchfeed.core.columns import Columns, offsets_of
-from batchfeed.core.errors import FormatError
-from batchfeed.core.executor import Executor
-from batchfeed.core.fields import EXTRAS, SPATIAL, kind_of
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.kinds import EXTRAS, IMAGE, default_kind
 from batchfeed.core.types import Integers
-from batchfeed.formats import tfds
-from batchfeed.formats.tfds import Described
-from batchfeed.sources.base import Fields
-from batchfeed.sources.records.base import checked_names, decoding_of
+from batchfeed.sources.base import Source
+from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.records import tfds_info
+from batchfeed.sources.records.base import Decodings
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import Facts, RecordIndex
-from batchfeed.sources.records.survey import probe
-from batchfeed.sources.records.tfrecord import Examples, SchemaOption, checked_schema
-from batchfeed.sources.stored import StoredSource
-from batchfeed.storage.listing import Path
+from batchfeed.sources.records.layouts import Survey, probe
+from batchfeed.sources.records.tfds_info import INFO, DeclaredFeature, Prepared
+from batchfeed.sources.records.tfrecord import Examples, SchemaOption, shifted_classes
+from batchfeed.sources.stored import StorageOptions
+from batchfeed.storage.listing import Path, exists, look_at, not_found
 from batchfeed.storage.scanning import Entries
 
 _LOG = logging.getLogger("batchfeed")
@@ -32,7 +32,7 @@ _OBJECTS = {"label": "labels", "is_difficult": "difficult", "is_crowd": "crowd"}
 _MASKS = ("segmentation_mask", "segmentation", "segmentation_label", "mask", "annotation")
 
 
-class TFDS(StoredSource):
+class TFDS(Examples):
     """A data set that TensorFlow Datasets has prepared. Nothing is downloaded.
 
     Args:
@@ -41,9 +41,9 @@ class TFDS(StoredSource):
         split: A split, a slice such as "train[:10%]", several joined by "+", or "all". The records
             are in stored order.
         data_dir: Where names are looked up; by default $TFDS_DATA_DIR or ~/tensorflow_datasets.
-        schema, columns, label_offset: As for `TFRecord`; "auto" follows `features.json`.
+        schema, columns, label_offset, binary: As for `TFRecord`; "auto" follows `features.json`.
         mode, exif, max_pixels: As for `ImageFolder`. By default images have the channels that
-            `features.json` declares.
+            `features.json` declares, and JPEGs with boxes stay as stored, as in TensorFlow.
     """
 
     def __init__(
@@ -55,92 +55,95 @@ class TFDS(StoredSource):
         schema: SchemaOption = "auto",
         columns: Sequence[str] | None = None,
         label_offset: int = 0,
+        binary: bool | None = None,
         mode: str | None = None,
-        exif: bool = False,
+        exif: bool | None = None,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
-        chosen = checked_schema(schema)
-        columns = None if columns is None else checked_names("columns", columns)
-        label_offset = checks.integer("label_offset", label_offset)
-        decoding = decoding_of(mode, exif, max_pixels, {})
-        self.folder, self.split = tfds.find(name_or_path, data_dir), split
-        pieces = tfds.Prepared.at(self.folder).pieces(split)
-        lengths = {piece.path: piece.length for piece in pieces}
-        index = RecordIndex.open(
-            list(lengths),
-            "tfrecord",
-            arrange=partial(_to_declared_lengths, lengths),
-            probe=probe,
-            options=list(lengths.values()),
-        )
-        firsts = dict(zip(lengths, index.starts.tolist(), strict=False))
-        self._firsts = np.array([firsts[piece.path] + piece.start for piece in pieces])
-        self._starts = offsets_of([piece.stop - piece.start for piece in pieces])
+        with self.opening(storage_options):
+            self.folder, self.split = tfds_info.find(name_or_path, data_dir), split
+            prepared = Prepared.at(self.folder)
+            pieces = prepared.pieces(split)
+            lengths = {piece.path: piece.length for piece in pieces}
+            _check_present(list(lengths), prepared)
+            arrange = partial(_to_declared_lengths, lengths)
+            index = RecordIndex.open(
+                list(lengths),
+                "tfrecord",
+                arrange=arrange,
+                probe=probe,
+                options=list(lengths.values()),
+            )
+            self._lengths, rows = [piece.stop - piece.start for piece in pieces], None
+            if self._lengths != list(lengths.values()):
+                firsts = dict(zip(lengths, index.starts.tolist(), strict=False))
+                rows = np.concatenate([firsts[p.path] + np.arange(p.start, p.stop) for p in pieces])
 
-        described = tfds.described_features(self.folder) or []
-        fields = _fields(described)
-        if chosen == "auto" and fields:
-            chosen = {name: _feature(leaf, name, mode) for name, leaf in fields.items()}
-        self._records = Examples(index, chosen, columns, label_offset, decoding)
-        labels = [fields.get("label"), fields.get("labels"), *described]
-        self._label = next((leaf for leaf in labels if leaf and leaf.type == "ClassLabel"), None)
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
+            declared = tfds_info.declared_features(self.folder)
+            fields = _fields(declared)
+            if schema == "auto" and fields:
+                schema = {name: _feature(leaf, name, mode) for name, leaf in fields.items()}
+            # TensorFlow never turns a photo, so boxes belong to its stored pixels.
+            has_photos = any(
+                seen.head.startswith("\xff\xd8") for seen in Survey(index.facts).values()
+            )
+            usual = {"exif": not (has_photos and "boxes" in fields)}
+            decodings = Decodings(mode, exif, max_pixels, binary, usual)
+            super().__init__(index, schema, columns, label_offset, decodings, rows)
+            labels = [fields.get("label"), fields.get("labels"), *declared]
+            if label := next((leaf for leaf in labels if leaf and leaf.type == "ClassLabel"), None):
+                self._classes = shifted_classes(
+                    tfds_info.class_names(self.folder, label), label_offset
+                )
 
     def __repr__(self) -> str:
         return f"TFDS({len(self)} records of {self.split!r} in {self.folder})"
 
-    def _stored(self, indices: Integers) -> Integers:
-        pieces = np.searchsorted(self._starts, indices, "right") - 1
-        return np.asarray(indices - self._starts[pieces] + self._firsts[pieces])
-
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
-        return self._records.read(self._stored(indices), fields, executor)
-
-    def key(self, index: int) -> str:
-        return self._records.key(int(self._stored(np.array([index]))[0]))
-
     def load_order(self) -> Integers:
         """The indices in the order in which `tfds.load` yields them when it does not shuffle."""
-        return tfds.interleaved(np.diff(self._starts).tolist())
+        return tfds_info.interleaved(self._lengths)
 
-    @property
-    def runs_python(self) -> bool:
-        return self._records.runs_python
 
-    @property
-    def features(self) -> dict[str, str]:
-        return self._records.features
+class TFDSFormat(Format):
+    """A prepared folder, or one that holds such folders for its versions or configs."""
 
-    @property
-    def damage(self) -> list[str]:
-        return self._records.damage
+    def claim(self, listing: Listing, options: Options) -> float:
+        if INFO in listing.files:
+            return any(".tfrecord-" in name or ".array_record-" in name for name in listing.files)
+        if any(name[0].isdigit() and name.count(".") == 2 for name in listing.folders):
+            return bool(tfds_info.versions_in(listing.path))
+        return listing.is_folder and exists(os.path.join(listing.path, ".config", "metadata.json"))
 
-    @property
-    def classes(self) -> list[str]:
-        if self._label is None:
-            raise AttributeError(f"{self!r} has no class names")
-        return tfds.class_names(self.folder, self._label)
+    def splits(self, listing: Listing, options: Options) -> list[str]:
+        return list(Prepared.at(tfds_info.find(listing.path, None)).splits)
 
-    @property
-    def labels(self) -> Integers:
-        return self._records.labels[self._stored(np.arange(len(self)))]
+    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
+        if isinstance(split, str) and (split == "all" or "[" in split or "+" in split):
+            return split
+        return super().choose_split(listing, split, options)
 
-    @property
-    def sizes(self) -> Integers:
-        return self._records.sizes[self._stored(np.arange(len(self)))]
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(TFDS, listing.path, split or "all", **options)
+
+
+def _check_present(paths: list[str], prepared: Prepared) -> None:
+    look_at(paths)
+    if missing := [path for path in paths if not exists(path)]:
+        whole = [n for n, own in prepared.splits.items() if all(exists(one.path) for one in own)]
+        choice = f"split={whole[0]!r} is whole, and " if whole else ""
+        remedy = f"{choice}a slice such as 'train[:2shard]' needs only its own shards"
+        raise not_found(f"Shards that {INFO} lists are missing ({remedy})", missing[0])
 
 
 def _to_declared_lengths(lengths: dict[str, int], files: list[Entries]) -> Facts:
     """Records that are missing become bad samples, so that every slice keeps its place."""
     for file in files:
         found, declared = len(file.offsets), lengths[file.path]
-        cause = f"the shard has {found} records, but {tfds.INFO} says {declared}"
+        cause = f"the shard has {found} records, but {INFO} says {declared}"
         if found > declared:
-            if not file.damage:
-                raise FormatError(f"{file.path}: {cause}")
-            raise FormatError(f"{file.path}, at byte {file.offsets[min(file.damage)]}: {cause}")
+            place = f"byte {file.offsets[min(file.damage)]}" if file.damage else ""
+            raise FormatError.of(Fault(file.path, cause, place))
         if found < declared:
             end = file.offsets[-1] + file.lengths[-1] if found else 0
             file.offsets = np.pad(file.offsets, (0, declared - found), constant_values=end)
@@ -149,16 +152,16 @@ def _to_declared_lengths(lengths: dict[str, int], files: list[Entries]) -> Facts
     return {}
 
 
-def _fields(described: list[Described]) -> dict[str, Described]:
+def _fields(declared: list[DeclaredFeature]) -> dict[str, DeclaredFeature]:
     """The field that each feature becomes. Those of other types can be named in `columns`."""
-    usable = [leaf for leaf in described if _is_usable(leaf)]
-    if others := [leaf.name for leaf in described if leaf not in usable]:
+    usable = [leaf for leaf in declared if _is_usable(leaf)]
+    if others := [leaf.name for leaf in declared if leaf not in usable]:
         _LOG.info("features that are read only if `columns` names them: %s", ", ".join(others))
     boxes = next((leaf for leaf in usable if leaf.type == "BBoxFeature"), None)
     group = boxes.name.rpartition("/")[0] + "/" if boxes and boxes.depth else None
     images = [leaf for leaf in usable if leaf.type == "Image" and leaf.name not in _MASKS]
     main = min(images, key=lambda leaf: leaf.name != "image", default=None)
-    fields: dict[str, Described] = {}
+    fields: dict[str, DeclaredFeature] = {}
     for leaf in usable:
         name = leaf.name
         if leaf is boxes or leaf is main:
@@ -170,15 +173,17 @@ def _fields(described: list[Described]) -> dict[str, Described]:
             is_mask = name in _MASKS or leaf.type == "LabeledImage"
             kind = "mask" if is_mask else "image" if leaf.dtype == "uint8" else "target"
             name = "mask" if is_mask and "mask" not in fields else f"{kind}.{name}"
+        elif name == "image/class/label" and all(other.name != "label" for other in usable):
+            fields["label"] = leaf
         elif name == "image" and len(leaf.shape) == 3 and main is None:
             pass  # bare pixels
-        elif kind_of(name) in SPATIAL | EXTRAS | {"key"}:  # these mean something else here
+        elif default_kind(name).spatial or name in (*EXTRAS, "key"):  # mean something else here
             name = f"tfds/{name}"
         fields[name] = leaf
     return fields
 
 
-def _is_usable(leaf: Described) -> bool:
+def _is_usable(leaf: DeclaredFeature) -> bool:
     if leaf.type in ("Image", "LabeledImage"):
         return leaf.depth == 0 and leaf.dtype != "float32"
     if leaf.type in ("Tensor", "Scalar"):
@@ -186,10 +191,10 @@ def _is_usable(leaf: Described) -> bool:
     return leaf.type in ("ClassLabel", "Text", "BBoxFeature") and leaf.depth <= 1
 
 
-def _feature(leaf: Described, field: str, mode: str | None) -> Feature:
+def _feature(leaf: DeclaredFeature, field: str, mode: str | None) -> Feature:
     outer = (-1,) * leaf.depth
     if leaf.type in ("Image", "LabeledImage"):
-        if kind_of(field) != "image" or mode is not None:
+        if default_kind(field) != IMAGE or mode is not None:
             return Feature(leaf.name)
         own = {1: "gray", 3: "rgb", -1: "rgb"}.get(leaf.shape[-1] if leaf.shape else 3)
         return Feature(leaf.name, mode=own if own and leaf.dtype != "uint16" else "unchanged")

@@ -2,30 +2,48 @@
 
 from __future__ import annotations
 
+import struct
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from batchfeed import _native
-from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns
 from batchfeed.core.errors import FormatError, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
-from batchfeed.formats import description
-from batchfeed.sources.records.base import RecordSource, checked_names, decoding_of
+from batchfeed.sources.classes import checked_classes
+from batchfeed.sources.records import note
+from batchfeed.sources.records.base import Decodings, RecordSource, checked_names
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import RecordIndex
-from batchfeed.sources.records.layouts import known_layout
+from batchfeed.sources.records.layouts import Survey, known_layout, probe
 from batchfeed.sources.records.schema import Schema
-from batchfeed.sources.records.survey import Survey, probe
-from batchfeed.storage.listing import Path
-from batchfeed.storage.shard_names import shard_paths
+from batchfeed.sources.records.shards import Pattern, find_shards
+from batchfeed.sources.stored import StorageOptions
 
 SchemaOption = str | Mapping[str, Feature | str]
 
 
-def checked_schema(schema: Any) -> str | dict[str, Feature]:
+def checksum(data: bytes) -> bytes:
+    """What follows a record's length, and its data. Reading is native: see tfrecord.cpp."""
+    return struct.pack("<I", _native.masked_crc(data))
+
+
+def starts_with_record(head: bytes) -> bool:
+    """Whether a file that begins with `head` is a TFRecord file, plain or compressed."""
+    if checksum(head[:8]) == head[8:12]:
+        return True
+    try:
+        head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, 12)
+    except zlib.error:
+        return False
+    return checksum(head[:8]) == head[8:12]
+
+
+def _checked_schema(schema: Any) -> str | dict[str, Feature]:
     if isinstance(schema, str):
         return checks.choice("schema", schema, ("auto", "example", "raw"))
     if not isinstance(schema, Mapping) or not schema:
@@ -42,11 +60,15 @@ class Examples(RecordSource):
     def __init__(
         self,
         index: RecordIndex,
-        schema: str | dict[str, Feature],
+        schema: SchemaOption,
         columns: Sequence[str] | None,
         label_offset: int,
-        decoding: Decoding,
+        decodings: Decodings,
+        rows: Integers | None = None,
     ) -> None:
+        schema = _checked_schema(schema)
+        columns = None if columns is None else checked_names("columns", columns)
+        label_offset = checks.integer("label_offset", label_offset)
         self._survey = survey = Survey(index.facts)
         path = index.shards.paths[0]
         features = {} if isinstance(schema, str) else schema
@@ -74,10 +96,11 @@ class Examples(RecordSource):
             verbatim = [n for n in names if n not in features and (n != "key" or n in survey)]
             if len(index) and not survey.trouble:
                 _check_known(verbatim, survey, "columns", path, features)
-        super().__init__(index, names, repr((features, verbatim, label_offset, decoding)))
         self._is_raw = schema == "raw"
         self._is_whole = schema == "example" and columns is None
-        self._schema = Schema(features, verbatim, survey, decoding, label_offset)
+        self._schema = Schema(features, verbatim, survey, decodings, label_offset)
+        meaning = repr((features, verbatim, label_offset))
+        super().__init__(index, names, self._schema.files, decodings, meaning, rows)
 
     @property
     def features(self) -> dict[str, str]:
@@ -89,12 +112,12 @@ class Examples(RecordSource):
         return self._schema.runs_python(self._fields)
 
     def _columns(
-        self, records: _native.Blobs, indices: Integers, names: list[str], executor: Executor
+        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
     ) -> Columns:
         if not self._is_raw:
             strict = self._is_whole and tuple(names) == self._fields
-            return self._schema.columns(records, names, executor, strict)
-        payloads, faults = _native.unframe(executor.lane, "tfrecord", records)
+            return self._schema.columns(frames, names, executor, strict)
+        payloads, faults = _native.unframe(executor.lane, "tfrecord", frames)
         raise_faults(faults)
         return {"record": payloads.tolist()}
 
@@ -119,32 +142,36 @@ class TFRecord(Examples):
         columns: The fields to give. Any name that the schema lacks is a feature, as in "example".
         label_offset: Is added to `label` and `labels`; -1 suits records that count from 1.
         classes: The names of the labels.
+        binary: As for `Pairs`: by default, masks of only 0 and 255 have the classes 0 and 1.
         mode, exif, max_pixels: As for `ImageFolder`. Shards from `bf.writers` remember theirs.
     """
 
     def __init__(
         self,
-        pattern: Path | Iterable[Path],
+        pattern: Pattern,
         schema: SchemaOption = "auto",
         columns: Sequence[str] | None = None,
         label_offset: int = 0,
         *,
         classes: Sequence[str] | None = None,
+        binary: bool | None = None,
         mode: str | None = None,
         exif: bool | None = None,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
-        chosen = checked_schema(schema)
-        columns = None if columns is None else checked_names("columns", columns)
-        label_offset = checks.integer("label_offset", label_offset)
-        paths = shard_paths(pattern)
-        index = RecordIndex.open(paths, "tfrecord", probe=probe)
-        stored = description.loads(index.facts["description"], paths[0]) if chosen == "auto" else {}
-        if stored:
-            chosen = {name: Feature(**arguments) for name, arguments in stored["fields"].items()}
-        decoding = decoding_of(mode, exif, max_pixels, stored)
-        super().__init__(index, chosen, columns, label_offset, decoding)
-        if classes is not None:
-            self._classes = checked_names("classes", classes)
-        elif not label_offset:
-            self._classes = stored.get("classes")
+        with self.opening(storage_options):
+            shards = find_shards(pattern)
+            index = RecordIndex.open(shards.paths, "tfrecord", probe=probe)
+            noted = note.checked(index.facts["note"], shards) if schema == "auto" else {}
+            if noted:
+                schema = {name: Feature(**arguments) for name, arguments in noted["fields"].items()}
+            decodings = Decodings(mode, exif, max_pixels, binary, noted)
+            super().__init__(index, schema, columns, label_offset, decodings)
+            own = shifted_classes(noted.get("classes"), label_offset)
+            self._adopt(noted, own if classes is None else checked_classes(classes), columns)
+
+
+def shifted_classes(classes: list[str] | None, label_offset: int) -> list[str] | None:
+    """The names of the labels once the offset is added. New labels below them have none."""
+    return None if classes is None or label_offset > 0 else classes[-label_offset:]

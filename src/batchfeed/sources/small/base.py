@@ -16,7 +16,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue
-from batchfeed.sources.stored import StoredSource
+from batchfeed.sources.stored import StorageOptions, StoredSource
 from batchfeed.storage import listing, urls
 from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
@@ -46,13 +46,19 @@ class SmallSet(StoredSource, Arrays):
     catalogue: ClassVar[Catalogue]
 
     def __init__(
-        self, root: Path, split: str, download: bool, form: str | None, mirror: str | None
+        self,
+        root: Path,
+        split: str,
+        download: bool,
+        form: str | None,
+        mirror: str | None,
+        storage_options: StorageOptions,
     ) -> None:
         self.split = checks.choice("split", split, SPLITS)
-        self.files = self._locate(
-            listing.absolute(root), checks.flag("download", download), form, mirror
-        )
-        self.images, labels, classes, keys = self._checked(self.files)
+        download = checks.flag("download", download)
+        with self.opening(storage_options):
+            self.files = self._locate(listing.absolute(root), download, form, mirror)
+            self.images, labels, classes, keys = self._checked(self.files)
         self.classes = list(classes)
         fields: dict[str, Any] = {"image": self.images, "label": labels}
         super().__init__(**fields if keys is None else fields | {"key": keys})

@@ -12,6 +12,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
 from batchfeed.sources.small.catalogue import Catalogue, Form, PublishedFile
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage.listing import Path
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -72,9 +73,15 @@ class _IdxSet(SmallSet):
     _classes: ClassVar[tuple[str, ...]]
 
     def __init__(
-        self, root: Path, split: str = "train", download: bool = False, *, mirror: str | None = None
+        self,
+        root: Path,
+        split: str = "train",
+        download: bool = False,
+        *,
+        mirror: str | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(root, split, download, None, mirror)
+        super().__init__(root, split, download, None, mirror, storage_options)
 
     def _parse(self, paths: list[str]) -> Content:
         images, labels = read_idx(paths[0], 3, "images"), read_idx(paths[1], 1, "labels")

@@ -17,6 +17,7 @@ from batchfeed.sources.classes import across_splits, labels_of
 from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.small.base import Content, SmallSet
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
@@ -70,9 +71,10 @@ class Omniglot(SmallSet):
         form: str | None = None,
         label: str | None = None,
         mirror: str | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self._label = label if label is None else checks.choice("label", label, list(_LEVELS))
-        super().__init__(root, split, download, form, mirror)
+        super().__init__(root, split, download, form, mirror, storage_options)
 
     def _parse(self, paths: list[str]) -> Content:
         (path,) = paths

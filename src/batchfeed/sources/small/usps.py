@@ -15,6 +15,7 @@ from batchfeed.core.types import Array
 from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
 from batchfeed.sources.small.pickles import load_arrays
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.tables.text import decode_text
 from batchfeed.storage.listing import Path
 
@@ -66,8 +67,9 @@ class USPS(SmallSet):
         *,
         form: str | None = None,
         mirror: str | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(root, split, download, form, mirror)
+        super().__init__(root, split, download, form, mirror, storage_options)
 
     def _parse(self, paths: list[str]) -> Content:
         (path,), data = paths, read_unpacked(paths[0])

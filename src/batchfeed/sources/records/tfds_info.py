@@ -13,9 +13,10 @@ import numpy as np
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
-from batchfeed.formats.json_text import read_json
+from batchfeed.sources.documents import read_json
+from batchfeed.sources.splits import find_split
+from batchfeed.sources.tables.text import read_text
 from batchfeed.storage import listing, urls
-from batchfeed.storage.files import read_text
 from batchfeed.storage.listing import Path
 
 INFO = "dataset_info.json"
@@ -74,7 +75,7 @@ def _with_config(folder: str) -> str:
     return os.path.join(folder, *configs)
 
 
-class Piece(NamedTuple):
+class ShardSlice(NamedTuple):
     """Records `start` to `stop` of a shard that holds `length`."""
 
     path: str
@@ -85,9 +86,10 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Prepared:
+    """A folder that TFDS has prepared, as its dataset_info.json describes it."""
+
     folder: str
-    name: str
-    splits: dict[str, list[Piece]]  # whole shards
+    splits: dict[str, list[ShardSlice]]  # whole shards
 
     @classmethod
     def at(cls, folder: str) -> Prepared:
@@ -100,9 +102,9 @@ class Prepared:
             raise FormatError(f"{path} does not describe a TFDS data set: {error!r}") from None
         if format != "tfrecord":
             raise FormatError(f"{folder} is stored as {format}, and only tfrecord can be read")
-        return cls(folder, name, splits)
+        return cls(folder, splits)
 
-    def pieces(self, split: str) -> list[Piece]:
+    def pieces(self, split: str) -> list[ShardSlice]:
         """What a split string selects, in stored order."""
         if not isinstance(split, str):
             raise TypeError(f"split must be a string such as 'train[:10%]', not {split!r}")
@@ -111,11 +113,11 @@ class Prepared:
             raise ValueError(f"the split {split!r} of {self.folder} holds no record")
         return pieces
 
-    def _part(self, part: str) -> Iterator[Piece]:
+    def _part(self, part: str) -> Iterator[ShardSlice]:
         parsed = _PART.fullmatch(part)
-        if not parsed or parsed[1] not in self.splits:
+        if not parsed or not (name := find_split(parsed[1], list(self.splits))):
             raise ValueError(f"{self.folder} has the splits {list(self.splits)}, not {part!r}")
-        shards = self.splits[parsed[1]]
+        shards = self.splits[name]
         starts = offsets_of([shard.length for shard in shards]).tolist()
         first, last = (0, starts[-1]) if parsed[2] is None else _bounds(parsed[2], starts, part)
         for shard, start in zip(shards, starts, strict=False):
@@ -124,7 +126,7 @@ class Prepared:
                 yield piece
 
 
-def _shards(folder: str, name: str, split: dict[str, Any]) -> Iterator[Piece]:
+def _shards(folder: str, name: str, split: dict[str, Any]) -> Iterator[ShardSlice]:
     lengths = [int(length) for length in split.get("shardLengths", [])]
     total = f"{len(lengths):05}"
     for number, length in enumerate(lengths):
@@ -137,7 +139,7 @@ def _shards(folder: str, name: str, split: dict[str, Any]) -> Iterator[Piece]:
             NUM_SHARDS=total,
             SHARD_X_OF_Y=f"{index}-of-{total}",
         )
-        yield Piece(os.path.join(folder, file), length, 0, length)
+        yield ShardSlice(os.path.join(folder, file), length, 0, length)
 
 
 def _bounds(inside: str, starts: list[int], part: str) -> tuple[int, int]:
@@ -184,10 +186,10 @@ def interleaved(lengths: list[int], cycle: int = 16, block: int = 16) -> Integer
 
 
 @dataclass(frozen=True)
-class Described:
+class DeclaredFeature:
     """One leaf of `features.json`."""
 
-    name: str  # nested names are joined with "/", as in the records
+    keys: tuple[str, ...]  # of the dicts that it lies in, and its own
     type: str  # TFDS's class: Image, ClassLabel, Text, BBoxFeature, Tensor and so on
     depth: int  # the sequences around it
     shape: tuple[int, ...]  # -1 for any size
@@ -195,19 +197,24 @@ class Described:
     encoding: str
     classes: int
 
+    @property
+    def name(self) -> str:
+        """As in the records."""
+        return "/".join(self.keys)
 
-def described_features(folder: str) -> list[Described] | None:
-    """None if the folder is too old to have `features.json`."""
+
+def declared_features(folder: str) -> list[DeclaredFeature]:
+    """Nothing, if the folder is too old to have `features.json`."""
     path = os.path.join(folder, "features.json")
     if not listing.exists(path):
-        return None
+        return []
     try:
-        return list(_leaves(read_json(path), "", 0))
+        return list(_leaves(read_json(path), (), 0))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(f"{path} does not describe TFDS features: {error!r}") from None
 
 
-def _leaves(node: dict[str, Any], name: str, depth: int) -> Iterator[Described]:
+def _leaves(node: dict[str, Any], keys: tuple[str, ...], depth: int) -> Iterator[DeclaredFeature]:
     """Reads both forms: {"pythonClassName", one other key}, and the older {"type", "content"}."""
     class_name = (node.get("pythonClassName") or node["type"]).rpartition(".")[2]
     content = next((value for value in node.values() if isinstance(value, dict)), {})
@@ -216,14 +223,14 @@ def _leaves(node: dict[str, Any], name: str, depth: int) -> Iterator[Described]:
     if class_name == "FeaturesDict":
         children = content.get("features", {}) if "featuresDict" in node else content
         for child, inner in sorted(children.items()):
-            yield from _leaves(inner, f"{name}/{child}" if name else child, depth)
+            yield from _leaves(inner, (*keys, child), depth)
     elif class_name == "Sequence":
-        yield from _leaves(content["feature"], name, depth + 1)
+        yield from _leaves(content["feature"], keys, depth + 1)
     else:
         shape = content.get("shape") or ()
         sides = shape.get("dimensions", ()) if isinstance(shape, dict) else shape
-        yield Described(
-            name,
+        yield DeclaredFeature(
+            keys,
             class_name,
             depth,
             tuple(-1 if side is None else int(side) for side in sides),
@@ -233,9 +240,10 @@ def _leaves(node: dict[str, Any], name: str, depth: int) -> Iterator[Described]:
         )
 
 
-def class_names(folder: str, feature: Described) -> list[str]:
+def class_names(folder: str, feature: DeclaredFeature) -> list[str]:
     """The names of a ClassLabel; its numbers, if it has none."""
-    path = os.path.join(folder, feature.name.replace("/", "-") + ".labels.txt")
+    name = "-".join(key.replace("/", ".") for key in feature.keys)
+    path = os.path.join(folder, f"{name}.labels.txt")
     if not listing.exists(path):
         return [str(label) for label in range(feature.classes)]
     names = [name for line in read_text(path).split("\n") if (name := line.strip())]

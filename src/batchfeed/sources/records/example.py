@@ -1,14 +1,14 @@
-"""TensorFlow's Example and SequenceExample messages: parsed many at a time, and written."""
+"""TensorFlow's Example and SequenceExample messages, parsed many at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.columns import Column, Ragged, offsets_of
 from batchfeed.core.errors import native_causes
 from batchfeed.core.executor import Executor
@@ -19,13 +19,13 @@ NONE, BYTES, FLOAT, INT64 = range(4)
 KINDS = ("none", "bytes", "float", "int64")
 
 
-class Name(NamedTuple):
+class FeatureName(NamedTuple):
     text: str
     is_list: bool = False  # one of a SequenceExample's feature lists
 
 
 @dataclass
-class Values:
+class FeatureValues:
     """One feature of many records. A step is one Feature message: a list of values of one kind."""
 
     steps: Integers  # in each record; 0 or 1 unless this is a feature list
@@ -77,83 +77,22 @@ def runs(items: list[Any], counts: Integers) -> list[Any]:
 
 def parse(
     frames: _native.Blobs,
-    names: Sequence[Name],
+    names: Sequence[FeatureName],
     executor: Executor,
     strict: bool = False,
-    to_join: Collection[Name] = (),
-) -> tuple[dict[Name, Values], dict[int, BaseException]]:
+    to_join: Collection[FeatureName] = (),
+) -> tuple[dict[FeatureName, FeatureValues], dict[int, BaseException]]:
     """The named features of whole TFRecord records, and the cause for each bad record.
 
     Bad records have no values. If `strict`, a record with another feature is bad.
     """
-    encoded = [(_utf8(text), is_list) for text, is_list in names]
+    encoded = [(text.encode(errors="surrogateescape"), is_list) for text, is_list in names]
     places = [place for place, name in enumerate(names) if name in to_join]
     columns, faults = _native.parse_examples(executor.lane, frames, encoded, strict, places)
-    values = {name: Values(*parts) for name, parts in zip(names, columns, strict=True)}
+    values = {name: FeatureValues(*parts) for name, parts in zip(names, columns, strict=True)}
     return values, native_causes(faults)
 
 
-def names_in(frames: _native.Blobs) -> list[Name]:
+def names_in(frames: _native.Blobs) -> list[FeatureName]:
     found = _native.example_names(frames)
-    return [Name(text.decode(errors="surrogateescape"), is_list) for text, is_list in found]
-
-
-def serialize(
-    features: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]] | None = None
-) -> bytes:
-    """An Example or, with `feature_lists`, a SequenceExample.
-
-    A value is a string, bytes, a number, or a list or array of one of those. Arrays are flattened.
-    Floats are stored as float32 and integers as int64, the only numbers that the format has.
-    """
-    message = _sized(1, _map({name: _feature(name, value) for name, value in features.items()}))
-    if feature_lists is not None:
-        lists = {
-            name: b"".join(_sized(1, _feature(name, step)) for step in steps)
-            for name, steps in feature_lists.items()
-        }
-        message += _sized(2, _map(lists))
-    return message
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _map(entries: Mapping[str, bytes]) -> bytes:
-    pairs = sorted(entries.items())
-    return b"".join(_sized(1, _sized(1, _utf8(name)) + _sized(2, value)) for name, value in pairs)
-
-
-def _feature(name: str, value: Any) -> bytes:
-    strings = (str, bytes, bytearray, memoryview)
-    if isinstance(value, strings):
-        value = [value]
-    elif isinstance(value, np.ndarray) and value.dtype.kind in "SUO":
-        value = value.ravel().tolist()
-    if isinstance(value, (list, tuple)) and not value:
-        return b""  # no kind, which TensorFlow takes for any
-    if isinstance(value, (list, tuple)) and all(isinstance(item, strings) for item in value):
-        items = (_utf8(item) if isinstance(item, str) else bytes(item) for item in value)
-        return _sized(BYTES, b"".join(_sized(1, item) for item in items))
-    array = np.asarray(value).ravel()
-    if array.dtype.kind == "f":
-        kind, run = FLOAT, array.astype("<f4").tobytes()
-    elif array.dtype.kind in "biu" and int(array.max(initial=0)) < 2**63:
-        kind, run = INT64, b"".join(map(_varint, array.astype(np.int64).view(np.uint64).tolist()))
-    else:
-        raise TypeError(f"the feature {name!r} must hold strings, floats or int64s, not {value!r}")
-    return _sized(kind, run and _sized(1, run))
-
-
-def _sized(number: int, content: bytes) -> bytes:
-    return b"%c%b%b" % (number << 3 | 2, _varint(len(content)), content)
-
-
-def _varint(value: int) -> bytes:
-    digits = bytearray()
-    while value > 0x7F:
-        digits.append(value & 0x7F | 0x80)
-        value >>= 7
-    digits.append(value)
-    return bytes(digits)
+    return [FeatureName(text.decode(errors="surrogateescape"), is_list) for text, is_list in found]

@@ -1,1 +1,0 @@
-from batchfeed.sources.matlab import load_variables as load_variables
