@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchfeed.core import checks
-from batchfeed.core.fields import PER_BOX, kind_of
+from batchfeed.core.kinds import BOXES, CROWD, IMAGE, KEYPOINTS, LABELS, MASKS, RELATIONS, Kinds
 from batchfeed.core.types import Array, Sample
 
 __all__ = ["Append", "Pad", "Stack", "Torchvision"]
@@ -62,27 +62,35 @@ class Torchvision:
 
     Images are a list of float (C, H, W), in 0..1 unless the ops have a `Normalize`; the detectors
     normalise for themselves. Each target is a dict of the sample's other fields. Its `labels`
-    count from 1, as 0 is the background there, and crowds are left out.
+    count from 1, as 0 is the background there, and crowds are left out. Under geometric ops
+    it also has `transform`, by which `bf.detection.coco_results` finds the original coordinates.
     """
 
-    def __call__(self, samples: list[Sample]) -> tuple[list[Array], list[Sample]]:
-        return [sample["image"] for sample in samples], [self._target(sample) for sample in samples]
+    def __call__(
+        self, samples: list[Sample], kinds: Kinds | None = None
+    ) -> tuple[list[Array], list[Sample]]:
+        kinds = kinds or Kinds()
+        # Declared fields get the names by which the detectors know them.
+        names = {kinds.main(kind, samples[0]): kind.name for kind in _DETECTORS_KINDS}
+        samples = [{names.get(n, n): value for n, value in sample.items()} for sample in samples]
+        return [sample["image"] for sample in samples], [_target(s, kinds) for s in samples]
 
-    @staticmethod
-    def _target(sample: Sample) -> Sample:
-        if "boxes" not in sample:
-            raise ValueError(
-                f"collate.Torchvision() needs 'boxes', but the samples have {[*sample]}"
-            )
-        kept = np.flatnonzero(np.asarray(sample.get("crowd", np.zeros(len(sample["boxes"])))) == 0)
-        target: dict[str, Any] = {}
-        for name, value in sample.items():
-            if kind_of(name) in PER_BOX:
-                value = value[kept] if isinstance(value, np.ndarray) else [value[i] for i in kept]
-            if name not in ("image", "crowd", "relations"):
-                target[name] = np.asarray(value) if isinstance(value, np.generic) else value
-        target["boxes"] = np.asarray(target["boxes"], np.float32)
-        target["labels"] = np.asarray(target.get("labels", np.zeros(len(kept))), np.int64) + 1
-        if "masks" in target:
-            target["masks"] = np.asarray(target["masks"], np.uint8)
-        return target
+
+_DETECTORS_KINDS = (IMAGE, BOXES, LABELS, MASKS, KEYPOINTS, CROWD, RELATIONS)
+
+
+def _target(sample: Sample, kinds: Kinds) -> Sample:
+    if "boxes" not in sample:
+        raise ValueError(f"collate.Torchvision() needs 'boxes', but the samples have {[*sample]}")
+    kept = np.flatnonzero(np.asarray(sample.get("crowd", np.zeros(len(sample["boxes"])))) == 0)
+    target: dict[str, Any] = {}
+    for name, value in sample.items():
+        if kinds[name].per_box:
+            value = value[kept] if isinstance(value, np.ndarray) else [value[i] for i in kept]
+        if name not in ("image", "crowd", "relations"):
+            target[name] = np.asarray(value) if isinstance(value, np.generic) else value
+    target["boxes"] = np.asarray(target["boxes"], np.float32)
+    target["labels"] = np.asarray(target.get("labels", np.zeros(len(kept))), np.int64) + 1
+    if "masks" in target:
+        target["masks"] = np.asarray(target["masks"], np.uint8)
+    return target

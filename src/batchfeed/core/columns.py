@@ -117,6 +117,18 @@ def rows_of(column: Column) -> list[Any]:
     return list(column)
 
 
+def shapes_of(column: Column) -> Integers:
+    """Each row's shape. One without items counts as zeros."""
+    if isinstance(column, Ragged):
+        lengths = column.lengths
+        return np.column_stack(
+            [lengths, *(np.full_like(lengths, n) for n in column.values.shape[1:])]
+        )
+    shapes = [np.shape(value) for value in rows_of(column)]
+    rank = max(map(len, shapes))
+    return np.array([(*shape, *[0] * (rank - len(shape))) for shape in shapes], np.int64)
+
+
 def take(column: Column, rows: Integers) -> Column:
     if isinstance(column, list):
         return [column[row] for row in rows.tolist()]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.types import Array, Flags, Floats, Integers, Keys
 
 
@@ -55,6 +55,10 @@ class Draws:
         self._keys = _once(keys)
         self._batch_keys = _once(batch_keys)
         self._drawn = 0
+
+    def keys(self) -> Keys:
+        """One 64-bit number for each row, from which all its draws follow."""
+        return self._keys()
 
     def of(self, tag: str) -> Draws:
         """Independent draws for the op, or the part of one, that `tag` names."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from batchfeed.core.types import Array, Floats, Integers
+from batchfeed.core.types import Array, Flags, Floats, Integers
 
 
 def identity(rows: int) -> Floats:
@@ -42,6 +42,11 @@ def about(centres: Array, linear: Array, shift: Array | float = 0) -> Floats:
 def compose(second: Floats, first: Floats) -> Floats:
     """The matrix product, summed in one order whatever the number of rows."""
     return np.asarray((second[:, :, :, None] * first[:, None]).sum(axis=2))
+
+
+def mirrors(matrices: Floats) -> Flags:
+    """Which of the matrices exchange left and right."""
+    return np.asarray(np.linalg.det(matrices) < 0)
 
 
 def outlines_of(boxes: Array) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
@@ -162,11 +162,13 @@ class Kinds:
         declared: The names of kinds by field, as the user or the source gave them.
         keypoint_pairs: The keypoints that a mirror exchanges, or None if that is not known.
         inferred: Kinds that the values at hand have shown, such as a `label` that is a mask.
+        ignore: The value of mask pixels that show nothing.
     """
 
     declared: Mapping[str, str] = field(default_factory=dict)
     keypoint_pairs: KeypointPairs | None = None
     inferred: Mapping[str, Kind] = field(default_factory=dict)
+    ignore: int = IGNORE
 
     @classmethod
     def of(cls, source: Any = None, declared: Mapping[str, str] | None = None) -> Kinds:
@@ -184,6 +186,17 @@ class Kinds:
             stem = stem.rpartition(".")[0]
         return default_kind(name)
 
+    def stated(self, name: str) -> Kind:
+        """A field's kind by declaration or by name, whatever its values have shown."""
+        return replace(self, inferred={})[name] if self.inferred else self[name]
+
+    def inferring(self, name: str, kind: Kind) -> Kinds:
+        return self if self[name] is kind else replace(self, inferred={**self.inferred, name: kind})
+
+    def padding(self, name: str) -> int:
+        kind = self[name]
+        return self.ignore if kind == MASK else kind.padding
+
     def is_declared(self, name: str) -> bool:
         return any(name == stem or name.startswith(f"{stem}.") for stem in self.declared)
 
@@ -197,7 +210,7 @@ class Kinds:
         """The one of `pictures` that sets a sample's size."""
         return min(pictures, key=lambda n: (not self[n].coloured, n != "image"), default=None)
 
-    def names_for(self, kinds: Iterable[Kind]) -> frozenset[str]:
+    def names_for(self, kinds: Iterable[Kind | str]) -> frozenset[str]:
         """The fields to ask a source for, to get those of `kinds`."""
         wanted = set(map(str, kinds))
         return frozenset(wanted | {name for name, kind in self.declared.items() if kind in wanted})

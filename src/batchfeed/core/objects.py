@@ -7,42 +7,61 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core import geometry
 from batchfeed.core.columns import Columns, Ragged, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, refuse
-from batchfeed.core.fields import ANNOTATIONS, PER_BOX, kind_of
+from batchfeed.core.kinds import BOXES, KEYPOINTS, RELATIONS, KeypointPairs, Kind, Kinds, Motion
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
-# Per-box columns that live only from a stage's first move to its end. No field has such a name.
-_NOTE = "object.\0"
-_OUTLINE, _VISIBLE = _NOTE + "outline of ", _NOTE + "visible"
-_SHAPES = {"boxes": "(N, 4)", "keypoints": "(N, K, 3)", "relations": "(R, 3)"}
+_SHAPES = {BOXES: "(N, 4)", KEYPOINTS: "(N, K, 3)", RELATIONS: "(R, 3)"}
+_BY_NAME = Kinds()
 
 
-def _annotations(name: str, values: object) -> Array:
+class MovedBoxes(Ragged):
+    """Boxes between two ops of a stage, with what their upright rectangles do not tell.
+
+    Attributes:
+        outlines: The polygons that they have become, or None if those are the rectangles.
+        visible: The share of each one's area that clipping has left.
+    """
+
+    def __init__(
+        self, values: Array, offsets: Integers, outlines: Floats | None, visible: Floats
+    ) -> None:
+        super().__init__(values, offsets)
+        self.outlines = outlines
+        self.visible = visible
+
+    def select(self, keep: Flags) -> MovedBoxes:
+        kept = super().select(keep)
+        outlines = None if self.outlines is None else self.outlines[keep]
+        return MovedBoxes(kept.values, kept.offsets, outlines, self.visible[keep])
+
+
+def _annotations(name: str, kind: Kind, values: object) -> Array:
     """One sample's boxes, keypoints or relations, checked."""
-    dtype, empty = ANNOTATIONS[kind_of(name)]
+    assert kind.empty is not None
     array = np.asarray(values)
-    if array.ndim == len(empty) and array.shape[-1] == empty[-1]:
+    if array.ndim == len(kind.empty) and array.shape[-1] == kind.empty[-1]:
         return array
     if array.size == 0:
-        return np.zeros(empty, dtype)
-    raise FormatError(f"{name!r} must be shaped {_SHAPES[kind_of(name)]}, not {array.shape}")
+        return np.zeros(kind.empty, kind.dtype)
+    raise FormatError(f"{name!r} must be shaped {_SHAPES[kind]}, not {array.shape}")
 
 
-def ragged(columns: Columns, name: str) -> Ragged:
+def ragged(columns: Columns, name: str, kinds: Kinds = _BY_NAME) -> Ragged:
     """The column of boxes, keypoints or relations called `name`, packed from now on."""
-    column = columns[name]
-    empty = ANNOTATIONS[kind_of(name)][1]
-    if isinstance(column, np.ndarray) and column.ndim == len(empty) + 1:
+    column, kind = columns[name], kinds[name]
+    assert kind.empty is not None
+    if isinstance(column, np.ndarray) and column.ndim == len(kind.empty) + 1:
         column = Ragged.of(column)
-    if not isinstance(column, Ragged) or column.values.shape[1:][-1:] != empty[-1:]:
+    if not isinstance(column, Ragged) or column.values.shape[1:][-1:] != kind.empty[-1:]:
         rows = rows_of(column)
         for row, values in enumerate(rows):
             try:
-                rows[row] = _annotations(name, values)
+                rows[row] = _annotations(name, kind, values)
             except FormatError as cause:
                 raise RowFaults({row: cause}) from None
         column = Ragged.of(rows)
@@ -50,30 +69,39 @@ def ragged(columns: Columns, name: str) -> Ragged:
     return column
 
 
+def boxes_of(columns: Columns, kinds: Kinds) -> Ragged | None:
+    """The boxes that the other per-box fields belong to."""
+    name = kinds.main(BOXES, columns)
+    return None if name is None else ragged(columns, name, kinds)
+
+
 def has_coordinates(columns: Columns) -> bool:
-    return any(kind_of(name) in ("boxes", "keypoints") for name in columns)
+    return any(_BY_NAME[name].coordinates for name in columns)
 
 
-def move(columns: Columns, matrices: Floats, sizes: Integers) -> None:
+def forget_outlines(columns: Columns) -> None:
+    pass
+
+
+forget_notes = forget_outlines
+
+
+def move(columns: Columns, matrices: Floats, sizes: Integers, kinds: Kinds = _BY_NAME) -> None:
     """Move boxes and keypoints by each row's matrix, onto a canvas of each row's size."""
-    for name in [name for name in columns if kind_of(name) in ("boxes", "keypoints")]:
-        column = ragged(columns, name)
+    for name in [name for name in columns if kinds[name].coordinates]:
+        column = ragged(columns, name, kinds)
         owners, offsets = column.owners, column.offsets
-        if kind_of(name) == "keypoints":
+        if kinds[name].motion is Motion.POINTS:
             values = geometry.move_keypoints(column.values, matrices[owners], sizes[owners])
-        else:
-            known = columns.get(_OUTLINE + name)
-            if known is None:
-                _check_finite(name, column)
-            outlines = (
-                known.values if isinstance(known, Ragged) else geometry.outlines_of(column.values)
-            )
-            outlines, shares = _native.move_outlines(outlines, matrices[owners], sizes[owners])
-            values = geometry.hulls_of(outlines)
-            columns[_OUTLINE + name] = Ragged(outlines, offsets)
-            if name == "boxes":
-                columns[_VISIBLE] = Ragged(shares * visibility(columns), offsets)
-        columns[name] = Ragged(values, offsets)
+            columns[name] = Ragged(values, offsets)
+            continue
+        outlines = column.outlines if isinstance(column, MovedBoxes) else None
+        if outlines is None:
+            _check_finite(name, column)
+            outlines = geometry.outlines_of(column.values)
+        outlines, shares = _native.move_outlines(outlines, matrices[owners], sizes[owners])
+        visible = shares * visibility(column)
+        columns[name] = MovedBoxes(geometry.hulls_of(outlines), offsets, outlines, visible)
 
 
 def _check_finite(name: str, boxes: Ragged) -> None:
@@ -84,31 +112,20 @@ def _check_finite(name: str, boxes: Ragged) -> None:
         )
 
 
-def visibility(columns: Columns) -> Floats:
+def visibility(boxes: Ragged) -> Floats:
     """The share of each box's area that clipping has left."""
-    known = columns.get(_VISIBLE)
-    return (
-        known.values if isinstance(known, Ragged) else np.ones(len(ragged(columns, "boxes").values))
-    )
+    return boxes.visible if isinstance(boxes, MovedBoxes) else np.ones(len(boxes.values))
 
 
-def forget_outlines(columns: Columns) -> None:
-    """From here on, boxes move as the upright rectangles that they are."""
-    for name in [name for name in columns if name.startswith(_OUTLINE)]:
-        del columns[name]
+def merged(parts: Sequence[Columns], kinds: Kinds = _BY_NAME) -> Columns:
+    """Each row with its objects from all parts, in order. The parts have only ragged fields.
 
-
-def forget_notes(columns: Columns) -> None:
-    for name in [name for name in columns if name.startswith(_NOTE)]:
-        del columns[name]
-
-
-def merged(parts: Sequence[Columns]) -> Columns:
-    """Each row with its objects from all parts, in order. The parts have only ragged fields."""
+    From here on, boxes move as the upright rectangles that they are.
+    """
     result: Columns = {}
     for name in parts[0]:
-        if kind_of(name) == "relations":
-            result[name] = _interleaved(_renumbered(parts, name))
+        if kinds[name] == RELATIONS:
+            result[name] = _interleaved(_renumbered(parts, name, kinds))
         elif all(isinstance(part[name], Ragged) for part in parts):
             result[name] = _interleaved([part[name] for part in parts])
         else:
@@ -117,21 +134,25 @@ def merged(parts: Sequence[Columns]) -> Columns:
     return result
 
 
-def _renumbered(parts: Sequence[Columns], name: str) -> list[Ragged]:
+def _renumbered(parts: Sequence[Columns], name: str, kinds: Kinds) -> list[Ragged]:
     earlier, columns = np.zeros(len(parts[0][name]), np.int64), []
     for part in parts:
-        column = ragged(part, name)
+        column, boxes = ragged(part, name, kinds), boxes_of(part, kinds)
+        assert boxes is not None
         columns.append(
             Ragged(column.values + earlier[column.owners, None] * [1, 0, 1], column.offsets)
         )
-        earlier += ragged(part, "boxes").lengths
+        earlier += boxes.lengths
     return columns
 
 
 def _interleaved(parts: Sequence[Any]) -> Ragged:
     order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
     values = np.concatenate([part.values for part in parts])[order]
-    return Ragged(values, np.sum([part.offsets for part in parts], axis=0))
+    offsets = np.sum([part.offsets for part in parts], axis=0)
+    if any(isinstance(part, MovedBoxes) for part in parts):
+        return MovedBoxes(values, offsets, None, np.concatenate([*map(visibility, parts)])[order])
+    return Ragged(values, offsets)
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -140,30 +161,46 @@ def _joined(parts: Sequence[Any]) -> Any:
     return [item for part in parts for item in part]
 
 
-def swap_keypoints(columns: Columns, rows: Flags, pairs: Sequence[tuple[int, int]]) -> None:
-    """Exchange the keypoints of each pair, in the marked rows."""
-    for name in columns:
-        if kind_of(name) == "keypoints" and len((column := ragged(columns, name)).values):
-            order = np.arange(column.values.shape[1])
-            for left, right in pairs:
-                order[[left, right]] = right, left
-            swapped = rows[column.owners][:, None, None]
-            values = np.where(swapped, column.values[:, order], column.values)
-            columns[name] = Ragged(values, column.offsets)
+def swap_keypoints(
+    columns: Columns, rows: Flags, pairs: KeypointPairs | None, kinds: Kinds
+) -> None:
+    """Exchange left and right keypoints in the marked rows. None says that `pairs` are unknown."""
+    for name in [name for name in columns if kinds[name] == KEYPOINTS]:
+        column = ragged(columns, name, kinds)
+        count = column.values.shape[1]
+        if pairs is None and count > 1:
+            raise ValueError(
+                "a mirror must exchange left and right keypoints, but the source does not say "
+                "which they are; pass keypoint_pairs=[(1, 2), ...] to the flip or the recipe, or "
+                "set source.keypoint_pairs; keypoint_pairs=[] says that they have no sides"
+            )
+        if pairs is None or not len(column.values):
+            continue
+        order = np.arange(count)
+        for left, right in pairs:
+            if max(left, right) >= count:
+                raise ValueError(
+                    f"keypoint_pairs has {(left, right)}, but {name!r} has {count} points"
+                )
+            order[[left, right]] = right, left
+        swapped = rows[column.owners][:, None, None]
+        values = np.where(swapped, column.values[:, order], column.values)
+        columns[name] = Ragged(values, column.offsets)
 
 
-def keep(columns: Columns, tracks: dict[str, Track], marks: Flags) -> None:
+def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds = _BY_NAME) -> None:
     """Keep the marked boxes, with their rows of every other field and their relations."""
-    boxes = ragged(columns, "boxes")
+    boxes = boxes_of(columns, kinds)
+    assert boxes is not None
     marked = Ragged(marks, boxes.offsets)
     for track in tracks.values():
-        if track.kind in PER_BOX:
+        if track.kind.per_box:
             _check_counts(track.name, track.frames, boxes)
             track.select_frames(marked)
     for name, column in columns.items():
-        if kind_of(name) == "relations":
-            columns[name] = _kept_relations(ragged(columns, name), marked)
-        elif kind_of(name) not in PER_BOX:
+        if kinds[name] == RELATIONS:
+            columns[name] = _kept_relations(ragged(columns, name, kinds), marked)
+        elif not kinds[name].per_box:
             continue
         elif isinstance(column, Ragged):
             _check_counts(name, column.lengths, boxes)

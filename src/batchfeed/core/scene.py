@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batchfeed.core import geometry, objects
-from batchfeed.core.columns import Column, Columns
+from batchfeed.core import checks, geometry, objects
+from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import FormatError, refuse
-from batchfeed.core.fields import CLASS_MAPS, COLOURED, IGNORE, kind_of
 from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction
+from batchfeed.core.kinds import IGNORE, MASK, KeypointPairs, Kind, Motion
+from batchfeed.core.program import Deferred, Program
 from batchfeed.core.tracks import FLOATS, Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
@@ -21,112 +23,143 @@ Pair: TypeAlias = "tuple[int | Array, int | Array] | Array"
 
 
 class Border(NamedTuple):
-    """What lies beyond the edges of the pictures."""
+    """What lies beyond the edges of the pictures.
+
+    Attributes:
+        mode: "constant", "edge", "reflect" or "symmetric".
+        fill: Under "constant", the value of images: one, or one for each channel.
+        mask_fill: Under "constant", the class of masks.
+    """
 
     mode: str = "constant"
-    fill: float | Sequence[float] = 0
+    fill: float | Sequence[float | Array] = 0
     mask_fill: int = IGNORE
 
 
 _BLACK = Border()
 
 
-class Workshop(Protocol):
-    """The engine's side of a scene."""
-
-    def column(self, track: Track) -> Column: ...
-
-    def open(self, name: str, column: Column) -> Track | None: ...
-
-
-class Deferred(NamedTuple):
-    """Fields that depend on a batch's padded size.
-
-    `make(rows, (height, width))` gives them for a run of rows, with a leading batch axis.
-    """
-
-    names: tuple[str, ...]
-    make: Callable[[slice, tuple[int, int]], Mapping[str, Array]]
-
-
 class Scene:
-    """Many rows at once. Arguments are one number for all rows, or an array of one for each.
+    """A step's rows while ops plan for them. No pixel exists yet.
 
-    Geometric methods add an instruction to every picture field and move all coordinates to
-    match, so an op needs to know nothing of the kinds of fields.
+    Arguments are one number for all rows, or an array of one for each. The geometric methods add
+    an instruction to every picture and move all coordinates to match, so an op needs to know
+    nothing of the kinds of fields.
 
     What happens to a row must never depend on the other rows, which differ from rank to rank.
+
+    Attributes:
+        kinds: The kind of each field.
+        tracks: The pictures.
+        columns: All other fields.
+        partners: For an op with n partners, the (rows, n) rows that they are.
+        active: The rows that the op applies to, or None for all.
+        normalized, resized, transform: As in `Program`.
     """
 
-    def __init__(
-        self,
-        columns: Columns,
-        tracks: dict[str, Track],
-        transform: Floats | None,
-        partners: Mapping[int, Integers],
-        workshop: Workshop,
-        rows: int,
-    ) -> None:
-        self.columns = columns  # all fields but the pictures
-        self.tracks = tracks
-        self.transform = transform  # from original coordinates; None if nobody asked for it
-        self.partners = partners  # for an op with n partners, the (rows, n) rows that they are
-        self.workshop = workshop
+    workshop: Any
+
+    def __init__(self, program: Program, partners: Mapping[int, Integers]) -> None:
+        self.kinds = program.kinds
+        self.tracks = {name: track.copy() for name, track in program.tracks.items()}
+        self.columns: Columns = dict(program.columns)
+        self.partners = partners
         self.active: Flags | None = None
-        self.resized = False
-        self.normalized: dict[str, bool] = {}  # for each such image, whether it is planar
-        self.deferred: list[Deferred] = []
-        self._rows = rows
+        self.normalized = dict(program.normalized)
+        self.resized = program.resized
+        self.transform = program.transform
+        self._start = program
+        self._deferred = program.deferred
         self._moved = False
 
     def __len__(self) -> int:
-        return self._rows
+        return self._start.rows
+
+    def program(self) -> Program:
+        """End the stage, and give all that its ops have planned."""
+        self.settle()
+        columns = {
+            name: Ragged(c.values, c.offsets) if isinstance(c, objects.MovedBoxes) else c
+            for name, c in self.columns.items()
+        }
+        return self._so_far(columns)
+
+    def _so_far(self, columns: Columns) -> Program:
+        late = [name for deferred in self._deferred for name in deferred.names]
+        present = dict.fromkeys([*self.tracks, *columns, *late])
+        return replace(
+            self._start,
+            names=tuple(n for n in dict.fromkeys([*self._start.names, *present]) if n in present),
+            tracks=self.tracks,
+            columns=columns,
+            normalized=self.normalized,
+            resized=self.resized,
+            transform=self.transform,
+            deferred=self._deferred,
+        )
+
+    def finish(self) -> None:
+        pass
+
+    def share(self, name: str) -> None:
+        pass
+
+    def render(self, name: str) -> Any:
+        return self.columns[name]
+
+    def field(self, kind: Kind) -> str | None:
+        """The field that leads a kind: "boxes" for BOXES, or else the first that is declared so."""
+        return self.kinds.main(kind, [*self.tracks, *self.columns])
+
+    def fields(self, kind: Kind) -> list[str]:
+        """All fields of a kind."""
+        return [name for name in (*self.tracks, *self.columns) if self.kinds[name] == kind]
+
+    def ragged(self, name: str) -> Ragged:
+        """A field of boxes, keypoints or relations, checked and packed."""
+        return objects.ragged(self.columns, name, self.kinds)
+
+    @property
+    def boxes(self) -> Ragged | None:
+        """The boxes as they lie after the ops so far: `boxes[row]` is (N, 4)."""
+        return objects.boxes_of(self.columns, self.kinds)
+
+    @property
+    def has_coordinates(self) -> bool:
+        return any(self.kinds[name].coordinates for name in self.columns)
 
     @property
     def lead(self) -> Track:
         """The picture that sets the size."""
         for name, column in self.columns.items():
-            if kind_of(name) in COLOURED:
+            if self.kinds[name].coloured:
                 found = getattr(column[0], "shape", type(column[0]).__name__)
                 raise ValueError(f"{name!r} must be pixels shaped (H, W, C), not {found}")
-        if not self.tracks:
-            raise ValueError(f"the samples have no image, only the fields {list(self.columns)}")
-        return min(self.tracks.values(), key=lambda t: (t.name != "image", t.kind not in COLOURED))
+        if (lead := self.kinds.lead(self.tracks)) is None:
+            raise ValueError(
+                f"the samples have no image, only the fields {list(self.columns)}; "
+                "kinds={name: 'image'} says which of them is one"
+            )
+        return self.tracks[lead]
 
     @property
     def size(self) -> Integers:
-        """Height and width of each row."""
+        """Height and width of each row after the ops so far, as (rows, 2)."""
         return self.lead.size
+
+    @property
+    def sizes(self) -> Integers:
+        """Like `size`, also where a function has left a normalised image as a plain column."""
+        if self.normalized.keys() & self.columns.keys():
+            return self._so_far(self.columns).sizes()
+        return self.size
 
     @property
     def images(self) -> list[Track]:
         """The pictures that have colours."""
-        if self.lead.kind not in COLOURED:
+        if not self.lead.kind.coloured:
             raise ValueError(f"the samples have no image, only {[*self.tracks, *self.columns]}")
-        return [track for track in self.tracks.values() if track.kind in COLOURED]
-
-    def render(self, name: str) -> Column:
-        """Make a field's pixels now, for an op that computes with them in NumPy.
-
-        The result is one array if all rows have one shape, and belongs to the op. From here on
-        the field is a plain column, which geometric and colour ops no longer accept.
-        """
-        if name in self.tracks:
-            self.settle()
-            self.columns[name] = self.workshop.column(self.tracks.pop(name))
-        return self.columns[name]
-
-    def share(self, name: str) -> Track:
-        """Make a field's pixels now and go on from those, so that other rows can use them."""
-        track = self.tracks[name]
-        if track.decoded is None or track.instructions:
-            plain = track.copy()
-            plain.planar, plain.stored = False, None
-            fresh = self.workshop.open(name, self.workshop.column(plain))
-            assert fresh is not None
-            fresh.planar, fresh.stored = track.planar, track.stored
-            self.tracks[name] = fresh
-        return self.tracks[name]
+        return [track for track in self.tracks.values() if track.kind.coloured]
 
     def defer(
         self, names: Sequence[str], make: Callable[[slice, tuple[int, int]], Mapping[str, Array]]
@@ -136,13 +169,14 @@ class Scene:
         Where images are not padded into one array, `make` is called for each row with its own
         size. It runs after all ops, so it must have taken what it needs from the scene by then.
         """
-        self.deferred.append(Deferred(tuple(names), make))
+        self._deferred += (Deferred(tuple(names), make),)
 
     @contextmanager
-    def only(self, rows: Flags) -> Iterator[None]:
-        """Leave all other rows as they are."""
+    def only(self, rows: Flags | None) -> Iterator[None]:
+        """Leave all other rows as they are. None marks all rows."""
         outer = self.active
-        self.active = rows if outer is None else rows & outer
+        if rows is not None:
+            self.active = rows if outer is None else rows & outer
         try:
             yield
         finally:
@@ -153,6 +187,7 @@ class Scene:
         refuse(bad if self.active is None else bad & self.active, cause)
 
     def emit(self, track: Track, name: str, *parameters: float | Array) -> None:
+        """Add an instruction to one picture, for the active rows."""
         if self.active is None or self.active.any():
             track.instructions.append(Instruction.of(name, *parameters, active=self.active))
 
@@ -172,17 +207,19 @@ class Scene:
     def crop(self, corner: Pair, size: Pair, border: Border = _BLACK) -> None:
         """Cut out a rectangle, which may reach past the edges. `corner` is (top, left)."""
         top, left = corner
-        mode = BORDERS.index(border.mode)
+        mode = _number("border", border.mode, BORDERS)
         for track in self.tracks.values():
             self.emit(track, "crop", top, left, *size, mode, *self.fill_of(track, border))
-        self.move(size, lambda: geometry.scale_and_shift(len(self), shift=(-left, -top)))
+        shift = (-left, -top)
+        self.move(size, lambda: geometry.scale_and_shift(len(self), shift=shift), keypoint_pairs=())
 
     def flip(
         self,
         horizontal: bool | Flags = False,
         vertical: bool | Flags = False,
-        keypoint_pairs: Sequence[tuple[int, int]] = (),
+        keypoint_pairs: KeypointPairs | None = None,
     ) -> None:
+        """Mirror. `keypoint_pairs` change sides; by default the source's."""
         height, width = self.size.T
         for track in self.tracks.values():
             self.emit(track, "flip", horizontal, vertical)
@@ -193,44 +230,66 @@ class Scene:
                 len(self), scale, (width * horizontal, height * vertical)
             )
 
-        self.move((height, width), matrices)
-        if keypoint_pairs:
+        self.move((height, width), matrices, keypoint_pairs=())
+        # Also if no row was drawn, so that unknown pairs fail on the first batch.
+        if self.has_coordinates and not (horizontal is True and vertical is True):
             mirrored = self.update(np.zeros(len(self), bool), np.not_equal(horizontal, vertical))
-            objects.swap_keypoints(self.columns, mirrored, keypoint_pairs)
+            self._swap_keypoints(mirrored, keypoint_pairs)
 
     def resize(
-        self, size: Pair, interpolation: str, antialias: bool, convention: str | None = None
+        self,
+        size: Pair,
+        interpolation: str = "bilinear",
+        antialias: bool = True,
+        convention: str | None = None,
     ) -> None:
+        """Scale to (height, width)."""
         (height, width), (old_height, old_width) = size, self.size.T
         for track in self.tracks.values():
-            is_map = track.kind in CLASS_MAPS
-            method = INTERPOLATIONS.index("nearest" if is_map else interpolation)
-            grid = CONVENTIONS.index(None if is_map else convention)
+            method = _interpolation(track, interpolation)
+            grid = CONVENTIONS.index(None if track.kind.class_map else convention)
             self.emit(track, "resize", height, width, method, antialias, grid)
         self.resized = True
         scale = (width / old_width, height / old_height)
-        self.move(size, lambda: geometry.scale_and_shift(len(self), scale))
+        self.move(size, lambda: geometry.scale_and_shift(len(self), scale), keypoint_pairs=())
 
-    def transpose(self) -> None:
-        """Exchange x and y."""
+    def transpose(self, keypoint_pairs: KeypointPairs | None = None) -> None:
+        """Exchange x and y, which is a mirror too."""
         height, width = self.size.T
         for track in self.tracks.values():
             self.emit(track, "transpose")
         self.resized = True
-        self.move((width, height), lambda: geometry.identity(len(self))[:, [1, 0, 2]])
+        self.move(
+            (width, height), lambda: geometry.identity(len(self))[:, [1, 0, 2]], keypoint_pairs
+        )
 
-    def warp(self, matrices: Floats, size: Pair, interpolation: str, border: Border) -> None:
-        """Map old coordinates by affine or perspective `matrices` onto a canvas of `size`."""
-        mode, entries = BORDERS.index(border.mode), matrices.reshape(-1, 9).T
+    def warp(
+        self,
+        matrices: Array,
+        size: Pair | None = None,
+        interpolation: str = "bilinear",
+        border: Border = _BLACK,
+        keypoint_pairs: KeypointPairs | None = None,
+    ) -> None:
+        """Map (x, y, 1) by an affine or perspective 3x3 matrix, or by one for each row.
+
+        `size` is that of the result; by default it stays.
+        """
+        if np.shape(matrices) not in ((3, 3), (1, 3, 3), (len(self), 3, 3)):
+            raise ValueError(f"matrices must be (3, 3) or (rows, 3, 3), not {np.shape(matrices)}")
+        matrices, size = np.asarray(matrices, np.float64), self.size.T if size is None else size
+        mode, entries = _number("border", border.mode, BORDERS), matrices.reshape(-1, 9).T
         for track in self.tracks.values():
-            method = INTERPOLATIONS.index("nearest" if track.kind in CLASS_MAPS else interpolation)
+            method = _interpolation(track, interpolation)
             self.emit(track, "warp", *size, *entries, method, mode, *self.fill_of(track, border))
-        self.move(size, lambda: matrices)
+        self.move(size, lambda: matrices, keypoint_pairs)
 
-    def fill_of(self, track: Track, border: Border) -> Sequence[float]:
+    def fill_of(self, track: Track, border: Border) -> Sequence[float | Array]:
         """What shows in `track` where there is no picture."""
-        if track.kind not in COLOURED:
-            return (border.mask_fill if track.kind == "mask" else 0,)
+        if track.kind == MASK:
+            return (self.kinds.ignore if border.mask_fill == IGNORE else border.mask_fill,)
+        if not track.kind.coloured:
+            return (0,)
         fill = border.fill if isinstance(border.fill, Sequence) else (border.fill,)
         if len(fill) > 1:
             self.refuse(
@@ -242,10 +301,16 @@ class Scene:
             )
         return fill
 
-    def move(self, new_size: Pair, matrices: Callable[[], Floats]) -> None:
+    def move(
+        self,
+        new_size: Pair,
+        matrices: Callable[[], Floats],
+        keypoint_pairs: KeypointPairs | None = None,
+    ) -> None:
         """Account for a geometric instruction that has been emitted to every track.
 
         `matrices` map old coordinates to new ones. They are computed only if something needs them.
+        Where they mirror, `keypoint_pairs` change sides; by default the source's.
         """
         if not self._moved:
             self._check_alignment()
@@ -254,10 +319,13 @@ class Scene:
         size[:, 0], size[:, 1] = new_size
         if self.active is not None:
             size = self.update(self.size, size)
-        flows = [track for track in self.tracks.values() if track.kind == "flow"]
-        if flows or self.transform is not None or objects.has_coordinates(self.columns):
+        flows = [track for track in self.tracks.values() if track.kind.motion is Motion.VECTORS]
+        if flows or self.transform is not None or self.has_coordinates:
             step = self.update(geometry.identity(len(self)), matrices())
-            objects.move(self.columns, step, size)
+            objects.move(self.columns, step, size, self.kinds)
+            may_swap = keypoint_pairs is None or len(keypoint_pairs)
+            if may_swap and (mirrored := geometry.mirrors(step)).any():
+                self._swap_keypoints(mirrored, keypoint_pairs)
             for flow in flows:
                 self._move_vectors(flow, step)
             if self.transform is not None:
@@ -279,33 +347,32 @@ class Scene:
         with self.only(np.abs(linear - [1, 0, 0, 1]).max(axis=1) > 0):
             self.emit(flow, "move_vectors", *linear.T)
 
+    def _swap_keypoints(self, rows: Flags, pairs: KeypointPairs | None) -> None:
+        pairs = self.kinds.keypoint_pairs if pairs is None else pairs
+        objects.swap_keypoints(self.columns, rows, pairs, self.kinds)
+
     @property
     def visibility(self) -> Floats:
         """The share of each box's area that this stage's geometry has left."""
-        return objects.visibility(self.columns)
+        boxes = self.boxes
+        return np.ones(0) if boxes is None else objects.visibility(boxes)
 
     def keep(self, marks: Flags) -> None:
         """Drop the objects of the active rows whose boxes are not marked."""
-        if self.active is not None:
-            marks = marks | ~self.active[objects.ragged(self.columns, "boxes").owners]
-        objects.keep(self.columns, self.tracks, marks)
+        if self.active is not None and (boxes := self.boxes) is not None:
+            marks = marks | ~self.active[boxes.owners]
+        objects.keep(self.columns, self.tracks, marks, self.kinds)
 
     def settle(self, marks: Flags | None = None) -> None:
         """Drop the objects that geometry has left under a pixel wide or high.
 
         With `marks`, one for each box, keep exactly those instead.
         """
-        if marks is None and self._moved and "boxes" in self.columns:
-            boxes = objects.ragged(self.columns, "boxes").values
-            marks = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1
+        if marks is None and self._moved and (boxes := self.boxes) is not None:
+            marks = (boxes.values[:, 2:] - boxes.values[:, :2]).min(axis=1) >= 1
         if marks is not None:
-            objects.keep(self.columns, self.tracks, marks)
+            objects.keep(self.columns, self.tracks, marks, self.kinds)
         self._moved = False
-
-    def finish(self) -> None:
-        """End a stage: after this, `columns` holds only real fields."""
-        self.settle()
-        objects.forget_notes(self.columns)
 
     def _check_alignment(self) -> None:
         lead = self.lead
@@ -314,9 +381,19 @@ class Scene:
                 _check_same_size(lead, track)
 
 
+def _number(option: str, name: str, names: Sequence[str]) -> int:
+    return names.index(checks.choice(option, name, names))
+
+
+def _interpolation(track: Track, name: str) -> int:
+    return _number("interpolation", "nearest" if track.kind.class_map else name, INTERPOLATIONS)
+
+
 def _check_same_size(lead: Track, other: Track) -> None:
     def cause(row: int) -> FormatError:
         sizes = ["{1}x{0}".format(*track.size[row]) for track in (lead, other)]
-        return FormatError(f"{lead.name!r} is {sizes[0]} but {other.name!r} is {sizes[1]}")
+        return FormatError(
+            f"{lead.name!r} is {sizes[0]} but {other.name!r} is {sizes[1]}", kind="size"
+        )
 
     refuse((lead.size != other.size).any(axis=1) & (other.frames > 0), cause)

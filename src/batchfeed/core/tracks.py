@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,13 +34,11 @@ class Track:
     decoded: Column | None = None  # the field as it came, if it needed no decoding
     files: Sequence[str] = ()  # for errors
     instructions: list[Instruction] = field(default_factory=list)
-    planar: bool = False  # channels go before height and width
     stored: str | None = None  # the dtype that users get, if it is not the rows' own
     kind: Kind = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         self.kind = self.kind or default_kind(self.name)
-        self.framed = self.kind.framed
         table = self.pictures.shapes()
         self.frames: Integers = table[:, 0]
         self.size: Integers = table[:, 1:3]
@@ -49,8 +46,10 @@ class Track:
         self.dtypes: Integers = table[:, 4]
 
     @property
-    def untouched(self) -> bool:
-        return self.decoded is not None and not (self.instructions or self.planar or self.stored)
+    def as_given(self) -> Array | None:
+        """The one array that the rows came in, if they need no work."""
+        is_ready = isinstance(self.decoded, np.ndarray) and not (self.instructions or self.stored)
+        return self.decoded if is_ready else None  # type: ignore[return-value]
 
     @property
     def white(self) -> Integers:
@@ -62,19 +61,24 @@ class Track:
             return bfloat16()
         return np.dtype(self.stored) if self.stored else DTYPES[int(self.dtypes[row])]
 
-    def copy(self) -> Track:
+    def copy(self, name: str | None = None) -> Track:
         """The same inputs, with instructions of its own from here on."""
-        twin = copy.copy(self)
-        twin.instructions = list(self.instructions)
+        twin = object.__new__(Track)  # a third of the time of copy.copy
+        vars(twin).update(vars(self), name=name or self.name, instructions=list(self.instructions))
         return twin
 
-    def shapes(self) -> Integers:
-        """Each row's shape as users see it."""
+    def shapes(self, planar: bool = False) -> Integers:
+        """Each row's shape as users see it. With `planar`, channels go before height and width."""
         height, width = self.size.T
         axes = [height, width]
         if not self.flat:
-            axes.insert(0 if self.planar else 2, self.channels)
-        return np.array([self.frames, *axes] if self.framed else axes).T
+            axes.insert(0 if planar else 2, self.channels)
+        return np.array([self.frames, *axes] if self.kind.framed else axes).T
+
+    def is_uniform(self) -> bool:
+        """Whether all rows have one shape and dtype."""
+        table = np.array([*self.size.T, self.frames, self.channels, self.dtypes])
+        return bool((table == table[:, :1]).all())
 
     def select_frames(self, keep: Ragged) -> None:
         """Drop the frames that are not marked in each row of `keep`."""

@@ -1,24 +1,31 @@
-"""A plan in words."""
+"""A pipeline in words."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs import entry_points
 from batchfeed.core.executor import Executor
-from batchfeed.engine.files import encoded_images
+from batchfeed.core.kinds import IMAGE
 from batchfeed.engine.pipeline import Pipeline
-from batchfeed.engine.plan import Entry, Plan
-from batchfeed.ops.base import Selection
+from batchfeed.engine.read import encoded_images
+from batchfeed.engine.stages import Entry, Stages, Work
 
 
 def explain(pipeline: Pipeline) -> Iterator[str]:
-    source, plan = pipeline.source, pipeline.plan
+    source, stages = pipeline.source, pipeline.stages
     how = "Python runs for each sample" if source.runs_python else "a batch at a time"
     yield f"read     {source!r}: {how}"
+    if source.serial:
+        yield (
+            "         __getitem__ runs for one sample at a time, as it may share a file; to run it "
+            "in parallel,\n         give the data set `thread_safe = True`, or pass "
+            "workers=bf.Processes(n)"
+        )
     if source.clip_decoder is None:
         yield f"decode   {_decoders(pipeline)}"
         yield from _entry_points(pipeline)
@@ -27,8 +34,8 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
     if pipeline.cache is not None:
         cache = pipeline.cache
         yield f"cache    {cache.memory / 1e6:,.0f} MB of pixels, {cache.disk / 1e6:,.0f} MB on disk"
-    yield from _stages(plan)
-    for op in plan.skipped:
+    yield from _stages(stages)
+    for op in stages.skipped:
         yield f"skipped  {op!r}: it changes no field that keys names"
     if callable(pipeline.collate):
         yield "Python   the collate function, for each batch"
@@ -65,28 +72,31 @@ def _entry_points(pipeline: Pipeline) -> Iterator[str]:
         yield f"index    entry points are in use, for all {known} JPEGs sampled"
 
 
-def _stages(plan: Plan) -> Iterator[str]:
-    for stage in plan.stages:
-        ops = []
-        for entry in stage.ops:
-            if isinstance(entry.op, Selection):
-                yield f"select   {entry.op!r}: only the chosen frames are decoded, each whole"
-            else:
-                ops.append(entry)
-        if any(entry.views or "image" in entry.op.changes for entry in ops):
-            yield f"fused    native, without the GIL ({_native.SIMD} kernels):"
-        elif ops:
-            yield "batched  in NumPy:"
-        for entry in ops:
-            for name, view in entry.views.items():
-                yield f"           view {name}:"
-                yield from (f"             {line}" for line in _stages(view))
-            if not entry.views:
-                yield f"           {entry.op!r}{_where(entry)}{_how(entry)}"
-        for entry in stage.functions:
-            yield f"Python   {entry.op.describe()}, for each sample{_where(entry)}"
-        if stage.functions:
-            yield "         a function needs finished pixels and the GIL, so it ends a fused run"
+def _stages(stages: Stages) -> Iterator[str]:
+    for entry in stages.selections:
+        yield f"select   {entry.op!r}: only the chosen frames are decoded, each whole"
+    for in_python, run in groupby(stages.stages, lambda stage: stage.work is Work.FUNCTIONS):
+        entries = [entry for stage in run for entry in stage.entries]
+        yield from _functions(entries) if in_python else _ops(entries)
+
+
+def _functions(entries: list[Entry]) -> Iterator[str]:
+    for entry in entries:
+        yield f"Python   {entry.op.describe()}, for each sample{_where(entry)}"
+    yield "         a function needs finished pixels and the GIL, so it ends a fused run"
+
+
+def _ops(entries: list[Entry]) -> Iterator[str]:
+    if any(entry.views or IMAGE in entry.op.changes for entry in entries):
+        yield f"fused    native, without the GIL ({_native.SIMD} kernels):"
+    else:
+        yield "batched  in NumPy:"
+    for entry in entries:
+        for name, view in entry.views.items():
+            yield f"           view {name}:"
+            yield from (f"             {line}" for line in _stages(view))
+        if not entry.views:
+            yield f"           {entry.op!r}{_where(entry)}{_how(entry)}"
 
 
 def _where(entry: Entry) -> str:

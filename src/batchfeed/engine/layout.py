@@ -1,19 +1,20 @@
-"""The shape of each batch, and the collation of fields that need no rendering."""
+"""Program to Shapes: the shape, dtype and padding of every array that will be rendered."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchfeed.collate import Append, Pad, Rule
-from batchfeed.core.columns import Column, Ragged, numeric, offsets_of, rows_of
+from batchfeed.collate import Append, Pad, Rule, Stack
+from batchfeed.core.columns import shapes_of
 from batchfeed.core.errors import CollateError
-from batchfeed.core.fields import batch_dtype, padding_of
-from batchfeed.core.types import Array, Integers
-from batchfeed.engine.buffers import Buffers
+from batchfeed.core.kinds import Kind
+from batchfeed.core.program import Program
+from batchfeed.core.tracks import Track
+from batchfeed.core.types import Integers
 
 
 class Mismatch(Exception):
@@ -26,26 +27,28 @@ class Mismatch(Exception):
         self.field, self.rows, self.values, self.fix = field, rows, values, fix
 
     def error(self, names: Sequence[str]) -> CollateError:
+        """The error for users, given the names of the two samples."""
         return CollateError(
             f"cannot batch {self.field!r}: it is {self.values[0]} in {names[0]} but "
             f"{self.values[1]} in {names[1]}; {self.fix}"
         )
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How one field is joined."""
+class FieldLayout(NamedTuple):
+    """How one field's rows are joined."""
 
     name: str
+    kind: Kind
     rule: Rule
     main_axes: tuple[int, ...]  # those that `multiple` rounds, unless the rule names its own
+    default_padding: int
 
     def mismatch(
         self, rows: tuple[int, int], values: tuple[Any, Any], sizes: bool = False
     ) -> Mismatch:
         rule = "Pad() or Append()" if sizes and not isinstance(self.rule, Pad) else "Append()"
         fix = f"pass collate={{{self.name!r}: ...}} with bf.collate.{rule}"
-        if sizes and len(self.main_axes) == 2:
+        if sizes and self.kind.picture:
             fix = f"add a Resize or a crop, or {fix}"
         return Mismatch(self.name, rows, values, fix)
 
@@ -82,82 +85,154 @@ class Layout:
     def padding(self, dtype: np.dtype[Any]) -> float:
         value = self.rule.value if isinstance(self.rule, Pad) else None
         if value is None:
-            return padding_of(self.name)
+            return self.default_padding
         if dtype.kind in "biu":
             low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             if not (low <= value <= high and value == int(value)):
                 raise CollateError(f"cannot pad {self.name!r} with {value}: it is {dtype}")
         return value
 
-    def collate(self, column: Column, batches: list[slice], buffers: Buffers) -> list[Any]:
-        """The column's part of each batch."""
-        if isinstance(column, np.ndarray):
-            column = column.astype(batch_dtype(self.name, column.dtype), copy=False)
-            if not isinstance(self.rule, Append) and getattr(self.rule, "multiple", 1) == 1:
-                return [column[batch] for batch in batches]
-        if isinstance(column, Ragged) and not isinstance(self.rule, Append):
-            return [self._join_ragged(column, batch) for batch in batches]
-        rows = rows_of(column)
-        return [self._join(rows, batch, buffers) for batch in batches]
 
-    def _join_ragged(self, column: Ragged, batch: slice) -> Array:
-        lengths, rest, shapes = column.lengths, column.values.shape[1:], shapes_of(column)
-        lengths, dtype = lengths[batch], batch_dtype(self.name, column.values.dtype)
-        result = np.full((len(lengths), *self.shape(shapes, batch)), self.padding(dtype), dtype)
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        places = np.arange(len(owners)) - offsets_of(lengths)[owners]
-        values = column.values[column.offsets[batch.start] : column.offsets[batch.stop]]
-        result[_corner(rest, owners, places)] = values
-        return result
+class Block(NamedTuple):
+    """One array to render into."""
 
-    def _join(self, rows: list[Any], batch: slice, buffers: Buffers) -> Any:
-        values = rows[batch]
-        if isinstance(values[0], (str, bytes)):
-            return values
-        arrays = [array for array in map(numeric, values) if array is not None]
-        if len(arrays) < len(values):
-            return values
-        if isinstance(self.rule, Append):
-            return [array.astype(batch_dtype(self.name, array.dtype)) for array in arrays]
-
-        # A sample without items says nothing about the dtype or the other axes.
-        filled = [i for i, array in enumerate(arrays) if array.shape[:1] != (0,)]
-        filled = filled or [max(range(len(arrays)), key=lambda i: arrays[i].shape)]
-        model = arrays[filled[0]]
-        shapes = np.tile(np.array(model.shape, np.int64), (batch.stop, 1))
-        shapes[batch, :1] = 0
-        for i in filled:
-            self._check_alike(model, arrays[i], (batch.start + filled[0], batch.start + i))
-            shapes[batch.start + i] = arrays[i].shape
-        dtype = batch_dtype(self.name, np.result_type(*{arrays[i].dtype for i in filled}))
-        result = buffers.empty((len(arrays), *self.shape(shapes, batch)), dtype)
-        if (shapes[batch] != result.shape[1:]).any():
-            result.fill(self.padding(dtype))
-        for i in filled:
-            result[_corner(arrays[i].shape, i)] = arrays[i]
-        return result
-
-    def _check_alike(self, model: Array, other: Array, rows: tuple[int, int]) -> None:
-        if other.ndim != model.ndim:
-            raise self.mismatch(rows, (model.shape, other.shape))
-        # A picture's dtype sets its scale, so promoting one would change its brightness.
-        dtypes = tuple(batch_dtype(self.name, array.dtype) for array in (model, other))
-        if len(self.main_axes) == 2 and dtypes[0] != dtypes[1]:
-            raise self.mismatch(rows, (dtypes[0], dtypes[1]))
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
-def shapes_of(column: Column) -> Integers:
-    """Each row's shape. One without items counts as zeros."""
-    if isinstance(column, Ragged):
-        lengths = column.lengths
-        return np.column_stack(
-            [lengths, *(np.full_like(lengths, n) for n in column.values.shape[1:])]
-        )
-    shapes = [np.shape(value) for value in rows_of(column)]
-    rank = max(map(len, shapes))
-    return np.array([(*shape, *[0] * (rank - len(shape))) for shape in shapes], np.int64)
+@dataclass(frozen=True)
+class Shapes:
+    """Where a program's rows go.
+
+    Attributes:
+        batches: The rows of each batch.
+        splits: How many batches make a step.
+        layouts: For each field that is to be joined, how.
+        blocks: For each picture that is rendered into batches, arrays that hold all its rows in
+            order. None reaches across steps, so a batch that is kept holds no other step's memory.
+        made: The fields that follow from the shapes, as a value for each batch.
+    """
+
+    batches: Sequence[slice]
+    splits: int
+    layouts: Mapping[str, FieldLayout]
+    blocks: Mapping[str, Sequence[Block]]
+    made: Mapping[str, list[Any]]
 
 
-def _corner(shape: tuple[int, ...], *leading: int | Integers) -> Any:
-    """The index of the first `shape` elements of the trailing axes."""
-    return (*leading, *(slice(side) for side in shape))
+def lay_out(
+    program: Program,
+    names: Iterable[str],
+    rules: Mapping[str, Rule],
+    batches: Sequence[slice],
+    splits: int,
+) -> Shapes:
+    """The shapes of the fields `names`. Raises Mismatch if two pictures cannot share a batch."""
+    made = _lengths(program, rules, batches) | _deferred(program, rules, batches)
+    layouts = {name: _layout(program, name, rules) for name in names if name not in made}
+    blocks = {
+        name: _blocks(track, program.planar(name), layouts[name], batches, splits)
+        for name, track in program.tracks.items()
+        if name in layouts
+        and not isinstance(layouts[name].rule, Append)
+        and (program.planar(name) or track.as_given is None)
+    }
+    return Shapes(batches, splits, layouts, blocks, made)
+
+
+def length_fields(rules: Mapping[str, Rule]) -> dict[str, str]:
+    """For each field whose `Pad` asks for its lengths, the name that they get."""
+    return {
+        name: rule.lengths if isinstance(rule.lengths, str) else f"{name}_lengths"
+        for name, rule in rules.items()
+        if isinstance(rule, Pad) and rule.lengths
+    }
+
+
+def _layout(program: Program, name: str, rules: Mapping[str, Rule]) -> FieldLayout:
+    kind = program.kinds[name]
+    rule = rules.get(name) or (
+        _PAD if kind.ragged or (kind.picture and program.resized) else _STACK
+    )
+    axes = program.axes_of(name) if kind.picture else (0,)
+    return FieldLayout(name, kind, rule, axes, program.kinds.padding(name))
+
+
+_PAD, _STACK = Pad(), Stack()
+
+
+def _row_shapes(program: Program, name: str) -> Integers:
+    if name in program.tracks:
+        return program.tracks[name].shapes(program.planar(name))
+    return shapes_of(program.columns[name])
+
+
+def _blocks(
+    track: Track, planar: bool, layout: FieldLayout, batches: Sequence[slice], splits: int
+) -> list[Block]:
+    shapes = track.shapes(planar)
+    # Rows after the last batch were only borrowed for mixing. Nobody will look at their arrays.
+    borrowed = [slice(row, row + 1) for row in range(batches[-1].stop, len(shapes))]
+    if track.is_uniform():
+        shape, dtype = layout.shape(shapes, slice(0, 1)), track.kind.batch_dtype(track.dtype(0))
+        starts = [batch.start for batch in batches[::splits]]
+        stops = [*starts[1:], len(shapes)]
+        return [Block((b - a, *shape), dtype) for a, b in zip(starts, stops, strict=True)]
+    return [
+        Block((span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span))
+        for span in (*batches, *borrowed)
+    ]
+
+
+def _dtype(track: Track, layout: FieldLayout, batch: slice) -> np.dtype[Any]:
+    """The one dtype of a batch. Channels cannot be padded either."""
+    rows = np.arange(batch.start, batch.stop)
+    if track.kind.framed and track.frames[batch].any():
+        rows = rows[track.frames[batch] > 0]
+    first = int(rows[0])
+    dtype = track.kind.batch_dtype(track.dtype(first))
+    for row in rows[track.dtypes[rows] != track.dtypes[first]].tolist():
+        if track.kind.batch_dtype(track.dtype(row)) != dtype:
+            raise layout.mismatch((first, row), (track.dtype(first), track.dtype(row)))
+    for row in rows[track.channels[rows] != track.channels[first]].tolist():
+        found = (f"{track.channels[first]} channels", f"{track.channels[row]} channels")
+        raise layout.mismatch((first, row), found)
+    return dtype
+
+
+def _lengths(
+    program: Program, rules: Mapping[str, Rule], batches: Sequence[slice]
+) -> dict[str, list[Any]]:
+    fields = {}
+    for name, title in length_fields(rules).items():
+        if name in program.names and isinstance(rule := rules[name], Pad):
+            lengths = _layout(program, name, rules).lengths(rule, _row_shapes(program, name))
+            fields[title] = [lengths[batch].copy() for batch in batches]
+    return fields
+
+
+def _deferred(
+    program: Program, rules: Mapping[str, Rule], batches: Sequence[slice]
+) -> dict[str, list[Any]]:
+    """The fields that ops make for a batch's padded size."""
+    if not (program.deferred or program.unpadded) or (lead := program.lead) is None:
+        return {}
+    layout, fields = _layout(program, lead, rules), dict[str, list[Any]]()
+    if isinstance(layout.rule, Append):  # nothing is padded, so each row has its own size
+        columns: Any = program.with_deferred().columns
+        late = [*program.unpadded, *(name for names, _ in program.deferred for name in names)]
+        return {n: [list(columns[n][batch]) for batch in batches] for n in late if n in columns}
+    shapes, axes = _row_shapes(program, lead), list(layout.main_axes)
+    for batch in batches:
+        height, width = (layout.shape(shapes, batch)[axis] for axis in axes)
+        if program.unpadded and (shapes[batch, axes] != (height, width)).any():
+            raise CollateError(
+                f"{list(program.unpadded)} were made for each image's own size, because a function "
+                "follows their op, and do not fit the padded batch; put the function first"
+            )
+        for names, make in program.deferred:
+            made = make(batch, (height, width))
+            for name in names:
+                as_list = isinstance(rules.get(name), Append)
+                fields.setdefault(name, []).append(list(made[name]) if as_list else made[name])
+    return fields

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Rule
+from batchfeed.collate import Rule, Torchvision
+from batchfeed.core.kinds import TRANSFORM
 from batchfeed.core.types import Sample
-from batchfeed.engine.plan import Plan
+from batchfeed.engine.stages import Stages
 from batchfeed.order.schedule import Schedule
 from batchfeed.sources.base import Source
 
@@ -21,7 +23,7 @@ class Pipeline:
     """All that a step depends on, besides its cursor."""
 
     source: Source
-    plan: Plan
+    stages: Stages
     schedule: Schedule
     keys: tuple[str, ...] | None
     collate: Collate
@@ -29,6 +31,34 @@ class Pipeline:
     reduced_decode: bool
     cache: Cache | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.collate, Torchvision):
+            object.__setattr__(self, "stages", self.stages.for_detectors())
+
+    @property
+    def plan(self) -> Stages:
+        return self.stages
+
     @property
     def runs_python(self) -> bool:
-        return self.source.runs_python or self.plan.runs_python or callable(self.collate)
+        return self.source.runs_python or self.stages.runs_python or callable(self.collate)
+
+    @property
+    def rules(self) -> Mapping[str, Rule]:
+        return {} if callable(self.collate) else self.collate
+
+    @cached_property
+    def measures(self) -> frozenset[str]:
+        """The sizes and transforms that batches are to have."""
+        names = {name for name in self.keys or () if self.stages.kinds[name].measure}
+        if isinstance(self.collate, Torchvision) and any(s.mover for s in self.stages.stages):
+            names.add(TRANSFORM.name)  # to score detections in the original image
+        return frozenset(names)
+
+    @cached_property
+    def marks_valid(self) -> bool:
+        """Whether batches are to have the field `valid`."""
+        if "valid" in (self.keys or ()):
+            return True
+        is_named = self.keys is None or isinstance(self.collate, Torchvision)
+        return is_named and (self.replaces or self.schedule.pads)

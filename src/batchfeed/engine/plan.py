@@ -1,167 +1,154 @@
-"""A list of ops, checked and grouped into stages."""
+"""Fields to Program: pictures' headers are read, and ops draw and say what is to be done."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
 
-from batchfeed.core.fields import MEASURES, kind_of
-from batchfeed.ops.base import Geometric, Op
-from batchfeed.ops.containers import Choice, Views
-from batchfeed.ops.functions import Function, Plain
-from batchfeed.ops.transforms import wrapped
-from batchfeed.ops.values import Normalize
-from batchfeed.sources.base import Fields
+import numpy as np
 
-
-class Condition(NamedTuple):
-    """That `choice`, whose draws have `tag`, sent a row down `branch`."""
-
-    tag: str
-    choice: Choice
-    branch: int
+from batchfeed.codecs.pictures import open_track
+from batchfeed.core.columns import rows_of
+from batchfeed.core.draws import Draws
+from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.program import Program
+from batchfeed.core.scene import Scene
+from batchfeed.core.tracks import Track
+from batchfeed.core.types import Flags
+from batchfeed.engine.read import Fields
+from batchfeed.engine.recognise import kind_by_shape
+from batchfeed.engine.stages import Entry, Stage, Stages
+from batchfeed.order.schedule import Rows
 
 
-@dataclass(frozen=True)
-class Entry:
-    """An op, a function or Views, with the conditions of the containers that it came in.
-
-    `tag` keys its draws. It is the class's name and which of that class this is, so that adding
-    an op of another class leaves its draws alone.
-    """
-
-    tag: str
-    op: Any
-    conditions: tuple[Condition, ...] = ()
-    views: dict[str, Plan] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Stage:
-    """Ops that are fused into one native job, then functions that get its pixels."""
-
-    ops: tuple[Entry, ...] = ()
-    functions: tuple[Entry, ...] = ()
-
-
-@dataclass(frozen=True)
-class Plan:
-    stages: tuple[Stage, ...]  # only the last has no functions
-    fields: Fields  # what to read from the source
-    skipped: tuple[Op, ...]  # ops that change nothing that `keys` names
-
+class Plan(Stages):
     @classmethod
-    def of(cls, ops: Any, keys: Sequence[str] | None) -> Plan:
-        entries = list(_entries(ops, Counter(), ()))
-        _check_order(entries)
-        fields = None if keys is None else frozenset(keys)
-        if fields is not None and MEASURES.intersection(map(kind_of, fields)):
-            fields |= Geometric.reads
-        live: list[Entry] = []
-        skipped: list[Op] = []
-        for entry in reversed(entries):
-            if isinstance(entry.op, Views):
-                fields = _before_views(entry, fields)
-            elif isinstance(entry.op, Function):
-                fields = None
-            elif fields is not None and not entry.op.changes & set(map(kind_of, fields)):
-                skipped.insert(0, entry.op)
+    def of(cls, ops, keys=None, kinds=None):  # type: ignore[no-untyped-def]
+        stages = Stages.of(ops, keys, kinds)
+        return stages if stages.stages else replace(stages, stages=_Empty())  # type: ignore[arg-type]
+
+
+class _Empty(tuple):  # type: ignore[type-arg]
+    def __getitem__(self, index):  # type: ignore[no-untyped-def]
+        return SimpleNamespace(ops=())
+
+
+def open_pictures(fields: Fields, executor: Executor, before: Program | None = None) -> Program:
+    """A program without instructions, which knows the size of every picture.
+
+    Args:
+        fields: What a source or a function gave.
+        executor: Reads the headers.
+        before: The program that made the function's input.
+    """
+    kinds, columns = fields.kinds, dict(fields.columns)
+    normalized = before.normalized if before else {}
+    tracks: dict[str, Track] = {}
+
+    def open_one(name: str) -> None:
+        if track := open_track(name, columns[name], executor, kinds[name]):
+            tracks[name] = track
+            del columns[name]
+
+    # Images come first, as their sizes show what the other fields are.
+    for name in fields.columns:
+        if kinds[name].coloured and name not in normalized:
+            open_one(name)
+    sizes = [track.size for track in tracks.values()]
+    for name in [name for name in columns if not kinds[name].coloured]:
+        kinds = kinds.inferring(name, kind_by_shape(name, columns[name], kinds, sizes))
+        if kinds[name].picture:
+            open_one(name)
+
+    names = tuple(fields.columns)
+    if len(tracks) > 1:
+        tracks = {name: tracks[name] for name in names if name in tracks}
+    if before is None:
+        return Program(fields.rows, names, kinds, tracks, columns)
+    return replace(before, names=names, kinds=kinds, tracks=tracks, columns=columns)
+
+
+def reopen_normalized(program: Program, executor: Executor) -> Program:
+    """After a function, normalised images are plain columns. This makes them pictures again."""
+    tracks, columns = dict(program.tracks), dict(program.columns)
+    for name in [name for name in program.normalized if name in columns]:
+        column = columns[name]
+        if program.planar(name) and all(np.ndim(pixels) >= 3 for pixels in rows_of(column)):
+            column = [np.moveaxis(pixels, -3, -1) for pixels in rows_of(column)]
+        if track := open_track(name, column, executor, program.kinds[name]):
+            tracks[name] = track
+            del columns[name]
+    return replace(program, tracks=tracks, columns=columns)
+
+
+def plan(program: Program, stage: Stage, rows: Rows, draws: Draws) -> Program:
+    """The program after a stage's ops. Annotations are moved; no pixel is touched."""
+    scene = Scene(program, rows.partners)
+    scene.workshop = SimpleNamespace(
+        column=lambda track: track.decoded,
+        open=lambda name, column: open_track(name, column, Executor(), program.kinds[name]),
+    )
+    for entry in stage.entries:
+        name, chosen = type(entry.op).__name__, chosen_rows(entry, rows, draws)
+        try:
+            with nullcontext() if chosen is None else scene.only(chosen):
+                entry.op.plan(scene, draws.of(entry.tag))
+        except RowFaults as faults:
+            # A FormatError blames the sample; anything else, the op.
+            if not all(isinstance(cause, FormatError) for cause in faults.causes.values()):
+                faults.op = faults.op or name
+            raise
+        except ValueError as cause:
+            raise ValueError(f"{name}: {cause}") from cause
+    return scene.program()
+
+
+def chosen_rows(entry: Entry, rows: Rows, draws: Draws) -> Flags | None:
+    """The rows that meet all of an entry's conditions; None if it has none."""
+    chosen = None
+    for tag, choice, branch in entry.conditions:
+        meets = choice.choose(draws.of(tag), rows.epoch) == branch
+        chosen = meets if chosen is None else chosen & meets
+    return chosen
+
+
+def with_measures(program: Program, wanted: frozenset[str]) -> Program:
+    """The program with its present size and transform taken down, as far as they are wanted."""
+    if not wanted:
+        return program
+    measured = dict(program.measured)
+    if "image_size" in wanted:
+        measured["image_size"] = program.sizes()
+    if "transform" in wanted and program.transform is not None:
+        measured["transform"] = program.transform.astype(np.float32)
+    return replace(program, measured=measured)
+
+
+def joined_views(program: Program, views: Mapping[str, Program]) -> Program:
+    """One program in which each view's spatial fields, and those it added, carry its name."""
+    kinds = program.kinds
+    common = {name: c for name, c in program.columns.items() if not kinds[name].spatial}
+    columns, measured = dict(common), dict(program.measured)
+    tracks: dict[str, Track] = {}
+    normalized: dict[str, bool] = {}
+    added = []
+    for view, own in views.items():
+        measured |= {f"{name}.{view}": column for name, column in own.measured.items()}
+        normalized |= {f"{name}.{view}": planar for name, planar in own.normalized.items()}
+        for name in own.names:
+            if name in common:
                 continue
-            elif fields is not None:
-                fields |= entry.op.reads
-            live.insert(0, entry)
-
-        stages = [Stage()]
-        for in_python, group in groupby(live, lambda entry: isinstance(entry.op, Function)):
-            if in_python:
-                stages[-1:] = [Stage(stages[-1].ops, tuple(group)), Stage()]
+            added.append(full := f"{name}.{view}")
+            kinds = kinds.inferring(full, own.kinds[name])
+            if name in own.tracks:
+                tracks[full] = own.tracks[name].copy(full)
             else:
-                stages[-1] = Stage(tuple(group))
-        return cls(tuple(stages), fields, tuple(skipped))
-
-    def entries(self) -> Iterator[Entry]:
-        """All of them in order, those of views included."""
-        for stage in self.stages:
-            for entry in (*stage.ops, *stage.functions):
-                yield entry
-                for view in entry.views.values():
-                    yield from view.entries()
-
-    @property
-    def runs_python(self) -> bool:
-        return any(isinstance(entry.op, Function) for entry in self.entries())
-
-    @cached_property
-    def mixes(self) -> list[int]:
-        """The number of partners of each op that has some."""
-        return [count for entry in self.entries() if (count := getattr(entry.op, "partners", 0))]
-
-
-def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) -> Iterator[Entry]:
-    """Recipes may be nested in the list, and one op may stand for a list."""
-    ops = wrapped(ops)
-    if isinstance(ops, type):
-        name = ops.__name__
-        raise TypeError(f"{name} is a class; an op is made by calling it: {name}(...)")
-    if getattr(ops, "__module__", "").startswith("batchfeed.recipes"):
-        raise TypeError(f"{ops.__name__} is a recipe; call it to get its ops: {ops.__name__}()")
-    if not isinstance(ops, (Op, Function, Choice, Views)):
-        if callable(ops):
-            ops = Plain(ops)
-        elif isinstance(ops, Iterable) and not isinstance(ops, (str, bytes, dict, set)):
-            for op in ops:
-                yield from _entries(op, seen, conditions)
-            return
-        else:
-            raise TypeError(f"an op is one of bf.ops or a function, not {ops!r}")
-
-    name = type(ops).__name__
-    tag = f"{name}#{seen[name]}"
-    seen[name] += 1
-    if isinstance(ops, Choice):
-        for number, branch in enumerate(ops.branches):
-            yield from _entries(branch, seen, (*conditions, Condition(tag, ops, number)))
-    elif conditions and not getattr(ops, "conditional", isinstance(ops, Function)):
-        outer = type(conditions[-1].choice).__name__
-        raise ValueError(f"{name} must apply to all samples alike, so it cannot be in {outer}")
-    elif isinstance(ops, Views):
-        yield Entry(tag, ops, views={view: Plan.of(own, None) for view, own in ops.views})
-    else:
-        yield Entry(tag, ops, conditions)
-
-
-def _before_views(entry: Entry, fields: Fields) -> Fields:
-    """What is to be read for `image.a` is `image`."""
-    if fields is None or any(view.runs_python for view in entry.views.values()):
-        return None
-    stems = {name.removesuffix(f".{view}") for name in fields for view in entry.views}
-    return fields | stems | Geometric.reads
-
-
-def _check_order(entries: Iterable[Entry], limits: dict[str, str] | None = None) -> None:
-    """`limits` gathers what can no longer be done, and the op that is the reason."""
-    limits = {} if limits is None else limits
-    for entry in entries:
-        op, name = entry.op, type(entry.op).__name__
-        if isinstance(op, Op):
-            does = {
-                "pixels": not op.follows_normalize,
-                "boxes": "boxes" in op.reads,
-                "geometry": isinstance(op, Geometric),
-            }
-            for action in limits.keys() & {action for action in does if does[action]}:
-                raise ValueError(f"{name} cannot follow {limits[action]}; move it before")
-            if isinstance(op, Normalize):
-                limits["pixels"] = name
-            if op.ends_boxes:
-                limits["boxes"] = name
-        if entry.views:
-            before = dict(limits)
-            for view in entry.views.values():
-                _check_order(view.entries(), own := dict(before))
-                limits |= own
-            limits["geometry"] = "Views"
+                columns[full] = own.columns[name]
+    names = (*added, *(name for name in program.names if name in common))
+    resized = program.resized or any(own.resized for own in views.values())
+    return Program(
+        program.rows, names, kinds, tracks, columns, normalized, resized, measured=measured
+    )

@@ -1,89 +1,53 @@
-"""Making a track's pixels, straight into the arrays that users get."""
+"""Program and Shapes to batches: the one place where a step's pixels are made."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
+from batchfeed.codecs.cache import Pixels
 from batchfeed.codecs.pictures import open_track
 from batchfeed.collate import Append, Pad
-from batchfeed.core.columns import Column
+from batchfeed.core.columns import Column, rows_of
 from batchfeed.core.errors import naming_field, raise_faults
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import batch_dtype
+from batchfeed.core.kinds import Kind
+from batchfeed.core.program import Program
 from batchfeed.core.tracks import Track, with_all_axes
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.types import Array, Sample
 from batchfeed.engine.buffers import Buffers
-from batchfeed.engine.layout import Layout
+from batchfeed.engine.join import join
+from batchfeed.engine.layout import Shapes
 
 
 @dataclass(frozen=True)
 class Renderer:
+    """The native back end, with the threads and the memory that it is to use."""
+
     executor: Executor
     buffers: Buffers
     reduced_decode: bool
     index: _native.EntryIndex | None = None
 
-    def open(self, name: str, column: Column) -> Track | None:
-        return open_track(name, column, self.executor)
-
-    def rows(self, track: Track, for_batch: bool = False) -> list[Array]:
-        """An array of its own for each row."""
-        dtypes = [track.dtype(row) for row in range(len(track.size))]
-        if for_batch:
-            dtypes = [batch_dtype(track.name, dtype) for dtype in dtypes]
-        arrays = list(map(np.empty, track.shapes().tolist(), dtypes))
-        self._render(track, [array[None] for array in arrays])
-        return arrays
-
-    def column(self, track: Track) -> Column:
-        """All rows: in one array if they are alike, and else in a list."""
-        if track.untouched and isinstance(track.decoded, np.ndarray):
-            return track.decoded
-        shapes = track.shapes()
-        if not _alike(track, shapes):
-            return self.rows(track)
-        output = self.buffers.empty((len(shapes), *shapes[0].tolist()), track.dtype(0))
-        self._render(track, [output])
-        return output
-
-    def batches(
-        self, track: Track, layout: Layout, batches: list[slice]
-    ) -> list[Array | list[Array]]:
-        """The track's part of each batch."""
-        if isinstance(layout.rule, Append):
-            arrays = self.rows(track, for_batch=True)
-            return [arrays[batch] for batch in batches]
-        shapes = track.shapes()
-        alike = _alike(track, shapes)
-        spans = [slice(0, len(shapes))] if alike else batches
-        # Rows that were only borrowed for mixing get arrays that nobody will look at.
-        spans = [*spans, *(slice(row, row + 1) for row in range(spans[-1].stop, len(shapes)))]
-        outputs = [
-            self.buffers.empty(
-                (span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span)
-            )
-            for span in spans
-        ]
-        padding = layout.padding(outputs[0].dtype) if isinstance(layout.rule, Pad) else 0
-        self._render(track, outputs, padding)
-        return [outputs[0][batch] for batch in batches] if alike else [*outputs[: len(batches)]]
-
-    def _render(self, track: Track, outputs: list[Array], padding: float = 0) -> None:
+    def fill(self, outputs: list[Array], track: Track, planar: bool, padding: float = 0) -> None:
+        """Run a track's instructions. `outputs` hold its rows in order, along their first axes."""
         if bfloat16 := track.stored == "bfloat16":
             outputs = [output.view(np.uint16) for output in outputs]
+        cache = self.executor.cache(Pixels)
         faults = _native.render(
             self.executor.lane,
             track.pictures,
             track.instructions,
             [with_all_axes(output, track.kind) for output in outputs],
-            planar=track.planar,
+            planar=planar,
             bfloat16=bfloat16,
             padding=padding,
             allow_reduction=self.reduced_decode,
-            cache=getattr(self.executor.pixel_cache, "native", None),
+            cache=None if cache is None else cache.native,
             index=self.index,
         )
         if faults:
@@ -91,21 +55,102 @@ class Renderer:
                 raise_faults(faults)
 
 
-def _alike(track: Track, shapes: Integers) -> bool:
-    return bool((shapes == shapes[0]).all() and (track.dtypes == track.dtypes[0]).all())
+def render(program: Program, shapes: Shapes, renderer: Renderer) -> dict[str, list[Any]]:
+    """For each field of `shapes`, its value in each batch."""
+    fields = dict(shapes.made)
+    for name, layout in shapes.layouts.items():
+        track, planar = program.tracks.get(name), program.planar(name)
+        if track is None:
+            fields[name] = join(program.columns[name], layout, shapes, renderer.buffers)
+        elif name in shapes.blocks:
+            outputs = [renderer.buffers.empty(*block) for block in shapes.blocks[name]]
+            padding = layout.padding(outputs[0].dtype) if isinstance(layout.rule, Pad) else 0
+            renderer.fill(outputs, track, planar, padding)
+            fields[name] = list(_cut(outputs, shapes.batches))
+        elif track.as_given is not None and not planar:
+            fields[name] = join(track.as_given, layout, shapes, renderer.buffers)
+        else:
+            assert isinstance(layout.rule, Append)
+            arrays = _rows(track, planar, renderer, for_batch=True)
+            fields[name] = [arrays[batch] for batch in shapes.batches]
+    return fields
 
 
-def _dtype(track: Track, layout: Layout, batch: slice) -> np.dtype[np.generic]:
-    """The one dtype of a batch. Channels cannot be padded either."""
-    rows = np.arange(batch.start, batch.stop)
-    if track.framed and track.frames[batch].any():
-        rows = rows[track.frames[batch] > 0]
-    first = int(rows[0])
-    dtype = batch_dtype(track.name, track.dtype(first))
-    for row in rows[track.dtypes[rows] != track.dtypes[first]].tolist():
-        if batch_dtype(track.name, track.dtype(row)) != dtype:
-            raise layout.mismatch((first, row), (track.dtype(first), track.dtype(row)))
-    for row in rows[track.channels[rows] != track.channels[first]].tolist():
-        found = (f"{track.channels[first]} channels", f"{track.channels[row]} channels")
-        raise layout.mismatch((first, row), found)
-    return dtype
+def _cut(outputs: list[Array], batches: Sequence[slice]) -> Iterator[Array]:
+    """Each batch's rows, from arrays that hold whole batches end to end."""
+    remaining, start, stop = iter(outputs), 0, 0
+    for batch in batches:
+        if batch.stop > stop:
+            output = next(remaining)
+            start, stop = stop, stop + len(output)
+        yield output[batch.start - start : batch.stop - start]
+
+
+def samples(program: Program, renderer: Renderer) -> list[Sample]:
+    """The rows as dicts, with arrays that belong to nobody else."""
+    values = {
+        name: _rows(program.tracks[name], program.planar(name), renderer)
+        if name in program.tracks
+        else [_unshared(value) for value in rows_of(program.columns[name])]
+        for name in program.names
+    }
+    return [{name: rows[row] for name, rows in values.items()} for row in range(program.rows)]
+
+
+def restarted(program: Program, renderer: Renderer) -> Program:
+    """The same pictures with their instructions carried out, so that rows can share pixels."""
+    tracks = dict(program.tracks)
+    for name, track in program.tracks.items():
+        if track.decoded is None or track.instructions or track.kind.per_box:
+            unconverted = track.copy()
+            unconverted.stored = None
+            column = _column(unconverted, False, renderer)
+            fresh = open_track(name, column, renderer.executor, track.kind)
+            assert fresh is not None
+            fresh.stored = track.stored
+            tracks[name] = fresh
+    return replace(program, tracks=tracks)
+
+
+def as_columns(program: Program, kinds: Collection[Kind], renderer: Renderer) -> Program:
+    """The program with its pictures of these kinds made into plain columns, for NumPy."""
+    made = {
+        name: _column(track, program.planar(name), renderer)
+        for name, track in program.tracks.items()
+        if track.kind in kinds
+    }
+    tracks = {name: track for name, track in program.tracks.items() if name not in made}
+    return replace(program, tracks=tracks, columns={**program.columns, **made})
+
+
+def _rows(track: Track, planar: bool, renderer: Renderer, for_batch: bool = False) -> list[Array]:
+    """An array of its own for each row."""
+    dtypes = [track.dtype(row) for row in range(len(track.size))]
+    if for_batch:
+        dtypes = list(map(track.kind.batch_dtype, dtypes))
+    arrays = list(map(np.empty, track.shapes(planar).tolist(), dtypes))
+    renderer.fill([array[None] for array in arrays], track, planar)
+    return arrays
+
+
+def _column(track: Track, planar: bool, renderer: Renderer) -> Column:
+    """All rows: in one array if they are alike, and else in a list."""
+    if track.as_given is not None and not planar:
+        return track.as_given
+    if not track.is_uniform():
+        return _rows(track, planar, renderer)
+    shapes = track.shapes(planar)
+    output = renderer.buffers.empty((len(shapes), *shapes[0].tolist()), track.dtype(0))
+    renderer.fill([output], track, planar)
+    return output
+
+
+def _unshared(value: Any) -> Any:
+    """A copy of anything that a function could change in place, and with it the source."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) is list:
+        return [_unshared(item) for item in value]
+    if type(value) is dict:
+        return {key: _unshared(item) for key, item in value.items()}
+    return value

@@ -1,283 +1,262 @@
-"""Taking a step's columns through the stages of a plan."""
+"""A list of ops, checked and grouped into the stages that every step runs."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from batchfeed.codecs.clips import Clips
-from batchfeed.core import geometry
-from batchfeed.core.columns import Columns, rows_of
-from batchfeed.core.draws import Draws
-from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.fields import COLOURED, MEASURES, PICTURES, SPATIAL, kind_of
-from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import Track, spatial_axes
-from batchfeed.core.types import Flags, Floats, Integers, Sample
-from batchfeed.engine.plan import Entry, Plan, Stage
-from batchfeed.engine.render import Renderer
-from batchfeed.ops.base import Selection
-from batchfeed.order.schedule import Rows
-from batchfeed.sources.samples import as_columns, as_sample
-
-# From this many views on, one whole decode is cheaper than a window for each.
-_VIEWS_THAT_SHARE = 3
+from batchfeed.core.kinds import BOXES, LABEL, MASK, Kind, Kinds
+from batchfeed.ops.base import Geometric, Op, Selection
+from batchfeed.ops.containers import Choice, Views
+from batchfeed.ops.functions import Function, Plain
+from batchfeed.ops.transforms import wrapped
+from batchfeed.ops.values import Normalize
+from batchfeed.sources.base import FieldNames
 
 
-class Passage:
-    """One pass of some rows through a plan. It ends with the last stage planned, not rendered.
+class Condition(NamedTuple):
+    """That `choice`, whose draws have `tag`, sent a row down `branch`."""
 
-    Attributes:
-        scene: The current stage's scene.
-        names: The fields, in the order that the source and the ops gave them.
+    tag: str
+    choice: Choice
+    branch: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An op, a function or Views, with the conditions of the containers that it came in.
+
+    `tag` keys its draws. It is the class's name and which of that class this is, so that adding
+    an op of another class leaves its draws alone.
     """
 
-    scene: Scene
-    names: list[str]
+    tag: str
+    op: Any
+    conditions: tuple[Condition, ...] = ()
+    views: Mapping[str, Stages] = field(default_factory=dict)
 
-    def __init__(self, rows: Rows, renderer: Renderer, wanted: Iterable[str], draws: Draws) -> None:
-        self._rows = rows
-        self._renderer = renderer
-        self._wanted = frozenset(name for name in wanted if kind_of(name) in MEASURES)
-        self._draws = draws
-        self._measured: Columns = {}
-        self.unpadded: list[str] = []  # deferred fields that were made for each row's own size
-        self._selected: set[str] = set()  # the tags of ops that have run already
 
-    @classmethod
-    def of(
-        cls, plan: Plan, rows: Rows, columns: Columns, renderer: Renderer, keys: Collection[str]
-    ) -> Passage:
-        self = cls(rows, renderer, keys, rows.draws())
-        tracked = "transform" in map(kind_of, self._wanted)
-        columns = self._loaded(plan, self._select(plan, columns), keys)
-        self._open(columns, geometry.identity(len(rows)) if tracked else None)
-        if "original_size" in self._wanted:
-            self._measured["original_size"] = self.sizes()
-        self._run(plan)
-        return self
+class Work(Enum):
+    """What a stage does."""
 
-    def _select(self, plan: Plan, columns: Columns) -> Columns:
-        for entry in plan.stages[0].ops:
-            if isinstance(entry.op, Selection):
-                try:
-                    columns = entry.op.select(columns, self._draws.of(entry.tag))
-                except ValueError as cause:
-                    raise ValueError(f"{type(entry.op).__name__}: {cause}") from cause
-                self._selected.add(entry.tag)
-        return columns
+    OPS = auto()  # plans ops, which fuse into one native job
+    FUNCTIONS = auto()  # calls users' functions on finished samples
+    VIEWS = auto()  # runs other stages once for each view
 
-    def _loaded(self, plan: Plan, columns: Columns, keys: Collection[str]) -> Columns:
-        """Decode the clips, except those that nobody will see and that set no size."""
-        named = set(map(kind_of, keys)) & set(map(kind_of, columns)) & PICTURES
-        needed = named if named and plan.fields is not None else PICTURES
-        return {
-            name: column.load(self._renderer.executor) if isinstance(column, Clips) else column
-            for name, column in columns.items()
-            if kind_of(name) in needed or not isinstance(column, Clips)
-        }
 
-    def _open(self, columns: Columns, transform: Floats | None, after: Scene | None = None) -> None:
-        self.names = list(columns)
-        normalized = after.normalized if after else {}
-        tracks = {}
-        for name, column in columns.items():
-            is_picture = kind_of(name) in PICTURES and name not in normalized
-            if is_picture and (track := self._renderer.open(name, column)):
-                tracks[name] = track
-        self._begin({n: c for n, c in columns.items() if n not in tracks}, tracks, transform, after)
+@dataclass(frozen=True)
+class Stage:
+    """Entries that run together. Only the first may need pixels that are finished."""
 
-    def _begin(
-        self,
-        columns: Columns,
-        tracks: dict[str, Track],
-        transform: Floats | None,
-        after: Scene | None,
-    ) -> None:
-        rows = self._rows
-        self.scene = Scene(columns, tracks, transform, rows.partners, self._renderer, len(rows))
-        if after is not None:
-            self.scene.normalized, self.scene.resized = dict(after.normalized), after.resized
-
-    def _run(self, plan: Plan) -> None:
-        for stage in plan.stages:
-            for entry in stage.ops:
-                if entry.tag not in self._selected:
-                    (self._branch if entry.views else self._plan)(entry)
-            self.scene.finish()
-            late = [name for deferred in self.scene.deferred for name in deferred.names]
-            present = dict.fromkeys([*self.scene.tracks, *self.scene.columns, *late])
-            self.names = [n for n in dict.fromkeys([*self.names, *present]) if n in present]
-            if stage.functions:
-                self._run_functions(stage)
-
-    def _chosen(self, entry: Entry) -> Flags | None:
-        """The rows that meet all of an entry's conditions."""
-        chosen = None
-        for tag, choice, branch in entry.conditions:
-            meets = choice.choose(self._draws.of(tag), self._rows.epoch) == branch
-            chosen = meets if chosen is None else chosen & meets
-        return chosen
-
-    def _plan(self, entry: Entry) -> None:
-        name, chosen = type(entry.op).__name__, self._chosen(entry)
-        if entry.op.changes & COLOURED:
-            self._reopen_normalized()
-        try:
-            with nullcontext() if chosen is None else self.scene.only(chosen):
-                entry.op.plan(self.scene, self._draws.of(entry.tag))
-        except RowFaults as faults:
-            # A FormatError blames the sample; anything else, the op.
-            if not all(isinstance(cause, FormatError) for cause in faults.causes.values()):
-                faults.op = faults.op or name
-            raise
-        except ValueError as cause:
-            raise ValueError(f"{name}: {cause}") from cause
-
-    def _reopen_normalized(self) -> None:
-        """Normalised images stay plain columns after a function, until an op needs them."""
-        scene = self.scene
-        for name in [name for name in scene.normalized if name in scene.columns]:
-            column, planar = scene.columns[name], scene.normalized[name]
-            if planar and all(np.ndim(pixels) >= 3 for pixels in rows_of(column)):
-                column = [np.moveaxis(pixels, -3, -1) for pixels in rows_of(column)]
-            if track := self._renderer.open(name, column):
-                track.planar = planar
-                scene.tracks[name] = track
-                del scene.columns[name]
-
-    def _branch(self, entry: Entry) -> None:
-        """Run each view on a copy of the scene, and take its spatial fields under its name."""
-        scene = self.scene
-        scene.finish()
-        if len(entry.views) >= _VIEWS_THAT_SHARE:
-            for name in list(scene.tracks):
-                scene.share(name)
-        common = {name: c for name, c in scene.columns.items() if kind_of(name) not in SPATIAL}
-        self._begin(common, {}, None, scene)
-        self.scene.normalized.clear()
-        added: list[str] = []
-        for view, plan in entry.views.items():
-            suffix = f".{view}"
-            wanted = [name.removesuffix(suffix) for name in self._wanted if name.endswith(suffix)]
-            draws = self._draws.of(entry.tag).of(view)
-            child = Passage(self._rows, self._renderer, wanted, draws)
-            tracks = {name: track.copy() for name, track in scene.tracks.items()}
-            child._begin(dict(scene.columns), tracks, scene.transform, scene)
-            child.names = self.names
-            child._run(plan)
-            added += self._adopt(child, suffix)
-        self.names = [*added, *self.names]
-
-    def _adopt(self, child: Passage, suffix: str) -> list[str]:
-        scene, theirs = self.scene, child.scene
-        self._measured |= {name + suffix: column for name, column in child.measured().items()}
-        child.resolve()
-        scene.resized |= theirs.resized
-        scene.normalized |= {name + suffix: planar for name, planar in theirs.normalized.items()}
-        names = [n for n in child.names if kind_of(n) in SPATIAL or n not in scene.columns]
-        for name in names:
-            if name in theirs.tracks:
-                scene.tracks[name + suffix] = theirs.tracks[name]
-                theirs.tracks[name].name += suffix
-            else:
-                scene.columns[name + suffix] = theirs.columns[name]
-        return [name + suffix for name in names]
-
-    def resolve(self) -> None:
-        """Make the deferred fields, for each row at its own size."""
-        for names, make in self.scene.deferred:
-            self.unpadded += names
-            sizes = self.sizes().tolist()
-            made = [make(slice(row, row + 1), tuple(size)) for row, size in enumerate(sizes)]
-            self.scene.columns |= {name: [fields[name][0] for fields in made] for name in names}
-        self.scene.deferred = []
-
-    def samples(self, names: Iterable[str]) -> list[Sample]:
-        """The rows as dicts, rendered, with arrays that belong to nobody else."""
-        self.resolve()
-        tracks, columns = self.scene.tracks, self.scene.columns
-        values = {
-            name: self._renderer.rows(tracks[name])
-            if name in tracks
-            else [_unshared(value) for value in rows_of(columns[name])]
-            for name in names
-        }
-        return [
-            {name: rows[row] for name, rows in values.items()} for row in range(len(self._rows))
-        ]
-
-    def _run_functions(self, stage: Stage) -> None:
-        sizes, before = self._sizes_if_known(), self.scene
-        samples = self.samples(self.names)
-        steps = [(e.op, self._draws.of(e.tag), self._chosen(e)) for e in stage.functions]
-        running = [stage.functions[0].op] * len(samples)
-
-        def run(row: int) -> Sample:
-            sample = samples[row]
-            for function, draws, chosen in steps:
-                if chosen is None or chosen[row]:
-                    running[row] = function
-                    sample = as_sample(function.run(sample, partial(draws.generator, row)))
-            return sample
-
-        try:
-            results = self._renderer.executor.map(run, len(samples))
-        except RowFaults as faults:
-            faults.op = running[next(iter(faults.causes))].describe()
-            raise
-        self._open(as_columns(results), before.transform, before)
-        if sizes is not None and (after := self._sizes_if_known()) is not None:
-            changed = (sizes != after).any(axis=1)
-            self.scene.resized |= bool(changed.any())
-            if before.transform is not None:  # only the function knows what it did
-                self.scene.transform = np.where(changed[:, None, None], np.nan, before.transform)
-
-    def axes_of(self, name: str) -> tuple[int, int]:
-        """The axes of a picture's height and width."""
-        return spatial_axes(name, self.scene.normalized.get(name, False))
+    work: Work
+    entries: tuple[Entry, ...]
 
     @property
-    def lead(self) -> str | None:
-        """The picture field that sets the size."""
-        pictures = [name for name in self.names if kind_of(name) in PICTURES]
-        return min(pictures, key=lambda n: (n != "image", kind_of(n) not in COLOURED), default=None)
+    def ops(self) -> tuple[Entry, ...]:
+        return self.entries if self.work is not Work.FUNCTIONS else ()
 
-    def _sizes_if_known(self) -> Integers | None:
-        if (name := self.lead) is None:
-            return None
-        if name in self.scene.tracks:
-            return self.scene.tracks[name].size
-        first = self.axes_of(name)[0]
-        sizes = [np.shape(value)[first : first + 2] for value in rows_of(self.scene.columns[name])]
-        return np.array(sizes) if all(len(size) == 2 for size in sizes) else None
+    @cached_property
+    def changes(self) -> frozenset[Kind]:
+        """The kinds of field that its ops change."""
+        return frozenset(kind for e in self.entries for kind in getattr(e.op, "changes", ()))
 
-    def sizes(self) -> Integers:
-        """Each row's height and width."""
-        if (sizes := self._sizes_if_known()) is None:
-            raise ValueError(f"a size is asked for, but there is no image among {self.names}")
-        return sizes.copy()
-
-    def measured(self) -> Columns:
-        """The sizes and the transform, as far as they were asked for."""
-        columns = dict(self._measured)
-        if "image_size" in self._wanted:
-            columns["image_size"] = self.sizes()
-        if "transform" in self._wanted and self.scene.transform is not None:
-            columns["transform"] = self.scene.transform.astype(np.float32)
-        return columns
+    @cached_property
+    def mover(self) -> Any:
+        """The first op or function that moves pixels, if there is one."""
+        return next((entry.op for entry in self.entries if moves(entry.op)), None)
 
 
-def _unshared(value: Any) -> Any:
-    """A copy of anything that a function could change in place, and with it the source."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if type(value) is list:
-        return [_unshared(item) for item in value]
-    if type(value) is dict:
-        return {key: _unshared(item) for key, item in value.items()}
-    return value
+def moves(op: Any) -> bool:
+    """Whether annotations must follow what `op` does to an image."""
+    if isinstance(op, Op):
+        return isinstance(op, Geometric) or op.partners > 0
+    return bool(getattr(op, "moves", False))
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What a list of ops comes to.
+
+    Attributes:
+        stages: In order.
+        selections: The ops that choose frames, and so run before any picture is opened.
+        fields: What to read from the source.
+        skipped: The ops that change nothing that `keys` names.
+        kinds: The kinds of the fields.
+    """
+
+    stages: tuple[Stage, ...]
+    selections: tuple[Entry, ...]
+    fields: FieldNames
+    skipped: tuple[Op, ...]
+    kinds: Kinds
+
+    @classmethod
+    def of(cls, ops: Any, keys: Sequence[str] | None = None, kinds: Kinds | None = None) -> Stages:
+        kinds = kinds or Kinds()
+        entries = list(_entries(ops, Counter(), ()))
+        _check_order(entries)
+        live, skipped, fields = _needed(entries, keys, kinds)
+        early = next((i for i, e in enumerate(live) if _work(e) is Work.FUNCTIONS), len(live))
+        selections = tuple(entry for entry in live[:early] if isinstance(entry.op, Selection))
+        rest = [entry for entry in live if not any(entry is chosen for chosen in selections)]
+        result = cls(_grouped(rest), selections, fields, tuple(skipped), kinds)
+        if any(getattr(entry.op, "binary_masks", False) for entry in result.entries()):
+            return replace(result, kinds=replace(kinds, ignore=0))
+        return result
+
+    def entries(self) -> Iterator[Entry]:
+        """All of them in order, those of views included."""
+        yield from self.selections
+        for stage in self.stages:
+            for entry in stage.entries:
+                yield entry
+                for view in entry.views.values():
+                    yield from view.entries()
+
+    @cached_property
+    def runs_python(self) -> bool:
+        return any(isinstance(entry.op, Function) for entry in self.entries())
+
+    @cached_property
+    def mixes(self) -> list[int]:
+        """The number of partners of each op that has some."""
+        return [count for entry in self.entries() if (count := getattr(entry.op, "partners", 0))]
+
+    def for_detectors(self) -> Stages:
+        """These stages, ending in images as torchvision's detectors take them."""
+        ops = [entry.op for entry in self.entries() if isinstance(entry.op, Op)]
+        if final := next((op for op in ops if op.ends_boxes), None):
+            name = type(final).__name__
+            raise ValueError(f"torchvision's detectors take plain boxes; remove {name}")
+        layouts = {op.layout for op in ops if isinstance(op, Normalize)}
+        if "HWC" in layouts:
+            raise ValueError("torchvision's detectors take (C, H, W); give Normalize that layout")
+        # The detectors normalise for themselves, so a recipe's own mean and deviation must go.
+        entries = [
+            replace(e, op=e.op.plain()) if isinstance(e.op, Op) and hasattr(e.op, "plain") else e
+            for stage in self.stages
+            for e in stage.entries
+        ]
+        entries += [] if layouts else [Entry("Normalize#0", Normalize())]
+        return replace(self, stages=_grouped(entries))
+
+
+def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) -> Iterator[Entry]:
+    """Recipes may be nested in the list, and one op may stand for a list."""
+    ops = wrapped(ops)
+    if isinstance(ops, type):
+        name = ops.__name__
+        raise TypeError(f"{name} is a class; an op is made by calling it: {name}(...)")
+    if getattr(ops, "__module__", "").startswith("batchfeed.recipes"):
+        raise TypeError(f"{ops.__name__} is a recipe; call it to get its ops: {ops.__name__}()")
+    if not isinstance(ops, (Op, Function, Choice, Views)):
+        if callable(ops):
+            ops = Plain(ops)
+        elif isinstance(ops, Iterable) and not isinstance(ops, (str, bytes, dict, set)):
+            for op in ops:
+                yield from _entries(op, seen, conditions)
+            return
+        else:
+            raise TypeError(f"an op is one of bf.ops or a function, not {ops!r}")
+
+    name = type(ops).__name__
+    tag = f"{name}#{seen[name]}"
+    seen[name] += 1
+    if isinstance(ops, Choice):
+        for number, branch in enumerate(ops.branches):
+            yield from _entries(branch, seen, (*conditions, Condition(tag, ops, number)))
+    elif conditions and not getattr(ops, "conditional", isinstance(ops, Function)):
+        outer = type(conditions[-1].choice).__name__
+        raise ValueError(f"{name} must apply to all samples alike, so it cannot be in {outer}")
+    elif isinstance(ops, Views):
+        views = {view: Stages.of(own) for view, own in ops.views}
+        if late := [entry.op for view in views.values() for entry in view.selections]:
+            raise ValueError(
+                f"{type(late[0]).__name__}: it chooses what is decoded, so move it before "
+                "functions and Views"
+            )
+        yield Entry(tag, ops, views=views)
+    else:
+        yield Entry(tag, ops, conditions)
+
+
+def _check_order(entries: Iterable[Entry], limits: dict[str, str] | None = None) -> None:
+    """`limits` gathers what can no longer be done, and the op that is the reason."""
+    limits = {} if limits is None else limits
+    for entry in entries:
+        op, name = entry.op, type(entry.op).__name__
+        if isinstance(op, Op):
+            does = {
+                "pixels": not op.follows_normalize,
+                "boxes": BOXES in op.reads,
+                "geometry": isinstance(op, Geometric),
+            }
+            for action in limits.keys() & {action for action in does if does[action]}:
+                raise ValueError(f"{name} cannot follow {limits[action]}; move it before")
+            if isinstance(op, Normalize):
+                limits["pixels"] = name
+            if op.ends_boxes:
+                limits["boxes"] = name
+        if entry.views:
+            before = dict(limits)
+            for view in entry.views.values():
+                _check_order(view.entries(), own := dict(before))
+                limits |= own
+            limits["geometry"] = "Views"
+
+
+def _needed(
+    entries: list[Entry], keys: Sequence[str] | None, kinds: Kinds
+) -> tuple[list[Entry], list[Op], FieldNames]:
+    """Works back from `keys` to the entries that matter, the other ops, and the fields to read."""
+    fields = None if keys is None else frozenset(keys)
+    if fields is not None and any(kinds[name].measure for name in fields):
+        fields |= kinds.names_for(Geometric.reads)
+    live: list[Entry] = []
+    skipped: list[Op] = []
+    for entry in reversed(entries):
+        if isinstance(entry.op, Function) or any(v.runs_python for v in entry.views.values()):
+            fields = None
+        elif fields is not None and entry.views:  # what is to be read for `image.a` is `image`
+            fields |= {name.removesuffix(f".{view}") for name in fields for view in entry.views}
+            fields |= kinds.names_for(Geometric.reads)
+        elif fields is not None:
+            if not entry.op.changes & _titles(fields, kinds):
+                skipped.insert(0, entry.op)
+                continue
+            fields |= kinds.names_for(entry.op.reads)
+        live.insert(0, entry)
+    return live, skipped, fields
+
+
+def _titles(fields: Iterable[str], kinds: Kinds) -> set[Kind | str]:
+    """The kinds and the names under which an op may say that it changes these fields."""
+    found = {kinds[name] for name in fields}
+    if LABEL in found and any(kind.picture for kind in found):
+        found.add(MASK)  # the label may turn out to be the picture's mask
+    return {*found, *fields, *(name.partition(".")[0] for name in fields)}
+
+
+def _work(entry: Entry) -> Work:
+    if isinstance(entry.op, Function):
+        return Work.FUNCTIONS
+    return Work.VIEWS if entry.views else Work.OPS
+
+
+def _grouped(entries: Iterable[Entry]) -> tuple[Stage, ...]:
+    stages: list[Stage] = []
+    for entry in entries:
+        work = _work(entry)
+        begins = work is Work.VIEWS or (
+            work is Work.OPS and (entry.op.partners or entry.op.in_numpy)
+        )
+        if begins or not stages or stages[-1].work is not work:
+            stages.append(Stage(work, (entry,)))
+        else:
+            stages[-1] = Stage(work, (*stages[-1].entries, entry))
+    return tuple(stages)

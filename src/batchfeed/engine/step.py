@@ -8,16 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from batchfeed import _native
+import numpy as np
+
+import batchfeed._native as _native
 from batchfeed.codecs import entry_points
 from batchfeed.core.draws import derive
-from batchfeed.core.errors import RowFaults, SampleError
+from batchfeed.core.errors import SampleError
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Flags
-from batchfeed.engine.attempt import Attempt
+from batchfeed.core.retry import retry
+from batchfeed.core.types import Integers
+from batchfeed.engine.batches import make_batches
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.layout import Mismatch
 from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.read import read
 from batchfeed.engine.render import Renderer
 from batchfeed.order.schedule import Cursor, Rows
 
@@ -53,41 +57,67 @@ def run_steps(
     renderer = Renderer(executor, buffers, pipeline.reduced_decode, entry_points.stored())
     start = time.thread_time()
     results: list[Result] = []
-    failure, mixes = None, pipeline.plan.mixes
+    failure = None
     try:
         try:
-            results = _replacing(pipeline, pipeline.schedule.rows(steps, mixes), renderer)
+            results = _run(pipeline, steps, renderer)
         except Exception:
             if len(steps) == 1:
                 raise
         # An error belongs to its own step, and the steps before it are still due.
         for step in steps[len(results) :]:
-            results += _replacing(pipeline, pipeline.schedule.rows([step], mixes), renderer)
+            results += _run(pipeline, [step], renderer)
     except Exception as error:
         failure = error
     return Outcome(results, failure, executor.seconds(time.thread_time() - start))
 
 
-def _replacing(pipeline: Pipeline, rows: Rows, renderer: Renderer) -> list[Result]:
-    """Run the rows, and again with substitutes as long as some are unreadable."""
-    padding = ~rows.valid
+def run_row(
+    pipeline: Pipeline, steps: Sequence[Cursor], row: int, executor: Executor, buffers: Buffers
+) -> None:
+    """Run one row of the steps alone, with the draws that it has there, to see if it fails."""
+    mixes = pipeline.stages.mixes
+    rows = pipeline.schedule.rows(steps, mixes)
+    columns = {n: getattr(rows, n)[[row]] for n in ("index", "epoch", "offset", "valid", "step")}
+    itself = {count: np.zeros((1, count), np.int64) for count in mixes}
+    rows = replace(rows, **columns, batches=[slice(0, 1)], partners=itself)
+    renderer = Renderer(executor, buffers, pipeline.reduced_decode)
+    make_batches(pipeline, read(pipeline, rows, executor), rows, renderer)
+
+
+def _run(pipeline: Pipeline, steps: Sequence[Cursor], renderer: Renderer) -> list[Result]:
+    """Run the steps, and again with substitutes as long as some samples are unreadable."""
+    rows = pipeline.schedule.rows(steps, pipeline.stages.mixes)
     errors: dict[int, list[SampleError]] = {}
-    while True:
-        attempt = Attempt(pipeline, rows, renderer)
+    names: Any = None  # the samples' `key` column, once it has been read
+
+    def key(row: int, index: int) -> str | None:
+        return pipeline.source.key(index) if names is None else str(names[row])
+
+    def work(indices: Integers) -> list[Any]:
+        nonlocal names
+        names, current = None, rows
+        if errors:
+            valid = rows.valid & ~np.isin(np.arange(len(rows)), list(errors))
+            current = replace(rows, index=indices, valid=valid)
+        fields = read(pipeline, current, renderer.executor)
+        names = fields.columns.get("key")
         try:
-            return _results(pipeline, rows, attempt.batches(), padding, errors)
+            return make_batches(pipeline, fields, current, renderer)
         except Mismatch as mismatch:
-            raise mismatch.error([attempt.describe(row) for row in mismatch.rows]) from None
-        except RowFaults as faults:
-            rows = replace(rows, index=rows.index.copy(), valid=rows.valid.copy())
-            for row in faults.causes:
-                error = faults.error(row, attempt.key(row), int(rows.index[row]))
-                if not (pipeline.replaces and faults.replaceable):
-                    raise error from error.__cause__
-                _forget_frames(error)
-                errors.setdefault(row, []).append(error)
-                rows.index[row] = _substitute(pipeline, rows, row, errors[row])
-                rows.valid[row] = False
+            both = [key(r, int(indices[r])) or f"sample {indices[r]}" for r in mismatch.rows]
+            raise mismatch.error(both) from None
+
+    def substitute(indices: Integers, failed: dict[int, SampleError]) -> Integers:
+        indices = indices.copy()
+        for row, error in failed.items():
+            _forget_frames(error)
+            errors.setdefault(row, []).append(error)
+            indices[row] = _substitute(pipeline, rows, row, errors[row])
+        return indices
+
+    batches = retry(work, rows.index, key, substitute if pipeline.replaces else None)
+    return _results(pipeline, rows, batches, errors)
 
 
 def _substitute(pipeline: Pipeline, rows: Rows, row: int, errors: list[SampleError]) -> int:
@@ -103,10 +133,10 @@ def _results(
     pipeline: Pipeline,
     rows: Rows,
     batches: list[Any],
-    padding: Flags,
     errors: dict[int, list[SampleError]],
 ) -> list[Result]:
     splits, results = pipeline.schedule.splits, []
+    padding = ~rows.valid
     pads, failed = padding.any(), sorted(errors)
     for first in range(0, len(batches), splits):
         start, stop = rows.batches[first].start, rows.batches[first + splits - 1].stop

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from batchfeed.core import seeding
 from batchfeed.core.columns import Columns
 from batchfeed.core.executor import Executor
-from batchfeed.core.tensors import is_torch
+from batchfeed.core.kinds import KeypointPairs
 from batchfeed.core.types import Integers, Sample
-from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.sources import turns
+from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.huggingface import HuggingFace, is_plain_dataset
-from batchfeed.sources.samples import as_columns, as_sample
+from batchfeed.sources.samples import as_columns, named, plain
 
 
 def as_source(value: Any, for_ops: bool = False) -> Source:
-    """`for_ops` says that native ops are to work on its images."""
+    """A built-in source as it is, and any other data set wrapped."""
     # A subclass with its own __getitem__ expects that to be called.
     if isinstance(value, Source) and type(value).__getitem__ is Source.__getitem__:
         return value
@@ -29,19 +33,22 @@ def as_source(value: Any, for_ops: bool = False) -> Source:
         raise TypeError("a dict is not a source; use bf.sources.Arrays(**fields)")
     if not (hasattr(value, "__len__") and hasattr(value, "__getitem__")):
         raise TypeError(f"a source needs __len__ and __getitem__; got {type(value).__name__}")
-    return Adapter(value, for_ops)
+    return Adapter(value)
 
 
-def _has_planar_tensor(item: Any) -> bool:
-    image: Any = item[0] if isinstance(item, (tuple, list)) else item
-    image = image.get("image", ()) if isinstance(image, Mapping) else image
-    return is_torch(image) and image.ndim == 3 and image.shape[0] <= 4 < image.shape[2]
+def _wants_mask(fields: FieldNames) -> bool:
+    return fields is not None and "mask" in fields
 
 
 class Adapter(Source):
-    def __init__(self, dataset: Any, for_ops: bool = False) -> None:
+    """A user's data set. Its `__getitem__` runs in turn, unless it is known to be safe on threads.
+
+    What it draws from global generators depends on the row's place in the stream alone.
+    """
+
+    def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self._for_ops = for_ops
+        seeding.install()
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -49,18 +56,26 @@ class Adapter(Source):
     def __repr__(self) -> str:
         return f"{type(self.dataset).__name__}({len(self)} samples)"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
-        numbers = indices.tolist()
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+        numbers, dataset, kinds = indices.tolist(), self.dataset, executor.kinds
+        get = partial(turns.item, dataset, executor.lane) if self.serial else dataset.__getitem__
+        seeds = None if type(dataset) in (list, tuple) else executor.seeds
+
+        def seed(row: int) -> int:
+            assert seeds is not None
+            keys = seeds()  # a source around this one may have regrouped the rows
+            return int(keys[row]) if len(keys) == len(numbers) else int(keys[0]) ^ numbers[row]
 
         def fetch(row: int) -> Sample:
-            sample = as_sample(item := self.dataset[numbers[row]])
-            if self._for_ops and _has_planar_tensor(item):
-                raise TypeError(
-                    "its image is a (C, H, W) tensor, but ops take (H, W, C); take ToTensor or "
-                    "the 'torch' format off the data set, and end the ops with bf.ops.Normalize"
-                )
-            # The key stays, to name the sample if a later stage fails on it.
-            return {n: value for n, value in sample.items() if n == "key" or wants(fields, n)}
+            with nullcontext() if seeds is None else seeding.seeded(partial(seed, row)):
+                values = named(item := get(numbers[row]))
+            # A pair's second value may be its mask, and the key names the sample in later errors.
+            kept = {"key", "label"} if values is not item and _wants_mask(fields) else {"key"}
+            return {
+                name: plain(value, kinds[name])
+                for name, value in values.items()
+                if name in kept or wants(fields, name)
+            }
 
         return as_columns(executor.map(fetch, len(numbers)))
 
@@ -74,6 +89,25 @@ class Adapter(Source):
     @property
     def runs_python(self) -> bool:
         return True
+
+    @property
+    def serial(self) -> bool:
+        return not turns.is_thread_safe(self.dataset)
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        found: dict[str, str] = {}
+        for dataset in (*turns.leaves(self.dataset), self.dataset):
+            kinds = getattr(dataset, "kinds", None)
+            # A data set may have an attribute of this name that means something else.
+            if isinstance(kinds, Mapping) and all(isinstance(k, str) for k in kinds.values()):
+                found |= kinds
+        return found
+
+    @property
+    def keypoint_pairs(self) -> KeypointPairs | None:
+        datasets = (self.dataset, *turns.leaves(self.dataset))
+        return next((d.keypoint_pairs for d in datasets if hasattr(d, "keypoint_pairs")), None)
 
     @property
     def classes(self) -> list[str]:

@@ -9,9 +9,10 @@ import numpy as np
 from batchfeed.codecs.pictures import open_track
 from batchfeed.core.columns import Column, Columns, take
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import PLAIN, default_kind
 from batchfeed.core.types import Integers
-from batchfeed.sources.base import Fields, Source, wants
-from batchfeed.sources.samples import as_columns, plain
+from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.samples import as_columns, is_pillow, plain
 
 
 class Arrays(Source):
@@ -36,8 +37,12 @@ class Arrays(Source):
     def __repr__(self) -> str:
         return f"Arrays({len(self)} samples of {', '.join(self._columns)})"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
-        return {n: take(column, indices) for n, column in self._columns.items() if wants(fields, n)}
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+        columns = {n: take(c, indices) for n, c in self._columns.items() if wants(fields, n)}
+        for name, column in columns.items():
+            if isinstance(column, list) and any(map(is_pillow, column)):
+                columns[name] = [plain(value, executor.kinds[name]) for value in column]
+        return columns
 
     def key(self, index: int) -> str | None:
         return str(self._columns["key"][index]) if "key" in self._columns else None
@@ -73,4 +78,8 @@ def _column(name: str, values: Any) -> Column:
         if array.dtype.kind in "biufc":
             return array
         values = array.tolist()
-    return as_columns([{name: plain(name, value)} for value in values]).get(name, [])
+    kind = default_kind(name)
+    if kind == PLAIN and any(is_pillow(value) for value in values):
+        # How a palette is read depends on the kind, which may be declared later.
+        return [value.copy() if is_pillow(value) else value for value in values]
+    return as_columns([{name: plain(value, kind)} for value in values]).get(name, [])

@@ -11,9 +11,9 @@ import numpy as np
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.columns import Columns
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import kind_of
+from batchfeed.core.kinds import IMAGE, default_kind
 from batchfeed.core.types import Integers, Sample
-from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.samples import as_columns, as_sample
 from batchfeed.storage.files import read_bytes
 
@@ -39,7 +39,7 @@ class HuggingFace(Source):
         self.dataset = self._undecoded = dataset
         self._modes: dict[str, str] = {}
         for name, feature in dataset.features.items():
-            if isinstance(feature, image) and kind_of(name) == "image":
+            if isinstance(feature, image) and default_kind(name) == IMAGE:
                 mode = getattr(feature, "mode", None)
                 if mode in _MODES:
                     self._modes[name] = _MODES[mode]
@@ -51,7 +51,7 @@ class HuggingFace(Source):
     def __repr__(self) -> str:
         return f"datasets.Dataset({len(self)} samples)"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         numbers = indices.tolist()
 
         def fetch(row: int) -> Sample:
@@ -61,7 +61,8 @@ class HuggingFace(Source):
                     name: self._image(numbers[row], name, value) if name in self._modes else value
                     for name, value in items
                     if name == "key" or wants(fields, name)
-                }
+                },
+                executor.kinds,
             )
 
         return as_columns(executor.map(fetch, len(numbers)))
@@ -72,10 +73,7 @@ class HuggingFace(Source):
         data = stored["bytes"]
         if data is None and not os.path.isabs(stored["path"] or ""):
             return self.dataset[index][name]  # perhaps inside an archive, or on the Hub
-        # Unlike batchfeed's own sources, `datasets` turns images upright.
-        return Encoded(
-            read_bytes(stored["path"]) if data is None else data, self._modes[name], exif=True
-        )
+        return Encoded(read_bytes(stored["path"]) if data is None else data, self._modes[name])
 
     @property
     def runs_python(self) -> bool:

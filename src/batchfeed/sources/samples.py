@@ -12,47 +12,50 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core.columns import Column, Columns, numeric
 from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.fields import ANNOTATIONS, PICTURES, kind_of
+from batchfeed.core.kinds import IMAGE, LABEL, Kind, Kinds
 from batchfeed.core.types import Sample
+
+_BY_NAME = Kinds()
 
 
 def is_image(value: Any) -> bool:
-    return isinstance(value, Encoded) or hasattr(value, "__array__") or _is_pillow(value)
+    return isinstance(value, Encoded) or hasattr(value, "__array__") or is_pillow(value)
 
 
-def _is_pillow(value: Any) -> bool:
+def is_pillow(value: Any) -> bool:
     pillow = sys.modules.get("PIL.Image")
     return isinstance(value, getattr(pillow, "Image", ()))
 
 
-def as_sample(value: Any) -> Sample:
-    """A dict of plain values, from a dict, an (image, label) pair or a lone image."""
+def named(value: Any) -> Mapping[str, Any]:
+    """The fields of a dict, an (image, label) pair or a lone image, with values as they are."""
     if isinstance(value, Mapping):
-        fields = value.items()
-    elif isinstance(value, (tuple, list)) and len(value) in (1, 2):
-        fields = dict(zip(("image", "label"), value, strict=False)).items()
-    elif is_image(value):
-        fields = {"image": value}.items()
-    else:
-        found = f"{len(value)} values" if isinstance(value, tuple) else type(value).__name__
-        raise TypeError(f"a sample is a dict, an (image, label) pair or an image, not {found}")
-    return {name: plain(name, field) for name, field in fields}
+        for name in value:
+            if not isinstance(name, str):
+                raise TypeError(f"a field's name must be a string, not {name!r}")
+        return value
+    if isinstance(value, (tuple, list)) and len(value) in (1, 2):
+        return dict(zip(("image", "label"), value, strict=False))
+    if is_image(value):
+        return {"image": value}
+    found = f"{len(value)} values" if isinstance(value, tuple) else type(value).__name__
+    raise TypeError(f"a sample is a dict, an (image, label) pair or an image, not {found}")
 
 
-def plain(name: str, value: Any) -> Any:
+def as_sample(value: Any, kinds: Kinds = _BY_NAME) -> Sample:
+    """A dict of plain values, from anything that `named` takes."""
+    return {name: plain(field, kinds[name]) for name, field in named(value).items()}
+
+
+def plain(value: Any, kind: Kind) -> Any:
     """One field's value, with tensors and Pillow images turned into arrays."""
-    if not isinstance(name, str):
-        raise TypeError(f"a field's name must be a string, not {name!r}")
-    kind = kind_of(name)
-    if _is_pillow(value):
-        is_map = kind in ("mask", "label")
-        pixels = from_pillow(value, "index" if is_map else "unchanged")
-        return np.atleast_3d(pixels) if kind == "image" else pixels
-    if kind in PICTURES and isinstance(value, (bytes, bytearray, memoryview)):
+    if is_pillow(value):
+        pixels = from_pillow(value, "index" if kind.class_map or kind == LABEL else "unchanged")
+        return np.atleast_3d(pixels) if kind == IMAGE else pixels
+    if isinstance(value, (bytes, bytearray, memoryview)) and kind.picture:
         return Encoded(value)
-    if kind in ANNOTATIONS and (array := numeric(value)) is not None:
-        dtype, empty = ANNOTATIONS[kind]
-        return np.zeros(empty, dtype) if array.shape == (0,) else array
+    if kind.empty is not None and (array := numeric(value)) is not None:
+        return np.zeros(kind.empty, kind.dtype) if array.shape == (0,) else array
     if hasattr(value, "dtype") and not isinstance(value, (np.ndarray, np.generic)):
         return np.asarray(value)
     return value

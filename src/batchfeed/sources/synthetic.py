@@ -7,22 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns
 from batchfeed.core.draws import derive
 from batchfeed.core.executor import Executor
-from batchfeed.core.fields import COLOURED, kind_of
+from batchfeed.core.kinds import BOXES, KEYPOINTS, MASKS, RELATIONS, default_kind
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.sources.base import FieldNames, Source, wants
 
 _POOL_VALUES = 1 << 20  # of each field; larger sets repeat their samples
-_CLASSES = ("label", "labels", "mask")
-_DTYPES = {
-    **dict.fromkeys((*COLOURED, "mask", "masks"), "uint8"),
-    **dict.fromkeys(("label", "labels", "relations"), "int64"),
-    **dict.fromkeys(("difficult", "crowd"), "bool"),
-}
 
 
 class Synthetic(Source):
@@ -47,21 +41,21 @@ class Synthetic(Source):
         self._pools = {name: self._pool(name, *form) for name, form in self._forms.items()}
 
     def _pool(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        kind, size = kind_of(name), math.prod(shape)
+        kind, size = default_kind(name), math.prod(shape)
         rows = max(min(self._length, _POOL_VALUES // max(size, 1)), 1)
         keys = derive(self._seed, f"synthetic {name}", np.arange(rows))
         values: Array = _native.uniform(keys, 0, size).reshape(rows, *shape)
-        if kind == "boxes" and shape[-1:] == (4,):
+        if kind == BOXES and shape[-1:] == (4,):
             values = (values + np.array([0, 0, 1.5, 1.5])) * 0.4 * self._extent()[[0, 1, 0, 1]]
-        elif kind == "keypoints" and shape[-1:] == (3,):
+        elif kind == KEYPOINTS and shape[-1:] == (3,):
             values = values * [*self._extent(), 0] + [0, 0, 2]
-        elif kind == "relations":
+        elif kind == RELATIONS:
             values *= self._forms.get("boxes", ((1,),))[0][0]
-        elif dtype.kind == "b" or kind == "masks":
+        elif dtype.kind == "b" or kind == MASKS:
             values = values < 0.5
         elif dtype.kind in "iu":
             limit = min(int(np.iinfo(dtype).max) + 1, 1 << 16)
-            if kind in _CLASSES:
+            if kind.classes:
                 limit = min(self._num_classes, int(np.iinfo(dtype).max))
             values *= limit
         return values.astype(dtype)
@@ -76,7 +70,7 @@ class Synthetic(Source):
     def __repr__(self) -> str:
         return f"Synthetic({len(self)} samples of {', '.join(self._pools)})"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         pools = self._pools.items()
         return {name: pool[indices % len(pool)] for name, pool in pools if wants(fields, name)}
 
@@ -99,7 +93,7 @@ class Synthetic(Source):
 
 
 def _form(name: str, value: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    dtype = _DTYPES.get(kind_of(name), "float32")
+    dtype = default_kind(name).dtype
     if isinstance(value, (tuple, list)) and len(value) == 2 and isinstance(value[0], (tuple, list)):
         value, dtype = value
     if not isinstance(value, (tuple, list)):

@@ -1,0 +1,122 @@
+"""From rows to batches, if no sample fails: the stages in order, and the form that users get."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from batchfeed.collate import Torchvision
+from batchfeed.core.columns import Column
+from batchfeed.core.errors import RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import EXTRAS, LABEL, MASK, default_kind
+from batchfeed.core.program import Program
+from batchfeed.core.seeding import seeded
+from batchfeed.core.types import Sample
+from batchfeed.engine import render
+from batchfeed.engine.flow import run_stages
+from batchfeed.engine.layout import lay_out, length_fields
+from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.read import Fields
+from batchfeed.engine.render import Renderer
+from batchfeed.order.schedule import Rows
+
+
+def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Renderer) -> list[Any]:
+    """One batch for each of `rows.batches`: a dict, a tuple, or what `collate` returns."""
+    keys, rules = pipeline.keys, pipeline.rules
+    delivered = keys and (*keys, *(n.replace("mask", "label", 1) for n in keys if "mask" in n))
+    program = run_stages(pipeline.stages, fields, rows, renderer, delivered, pipeline.measures)
+    program = _with_extras(pipeline, program, rows)
+    if callable(pipeline.collate):
+        return _collated_by(pipeline.collate, pipeline, program, rows, renderer)
+
+    aliases = mask_aliases(program)
+    if aliases:
+        rules = {aliases.get(name, name): rule for name, rule in rules.items()}
+    lengths = [title for name, title in length_fields(rules).items() if name in program.names]
+    names = list(dict.fromkeys([*program.names, *aliases, *lengths]))
+    _check_names("collate" if keys is None else "keys", keys or rules, names, pipeline, rows)
+    wanted = [aliases.get(name, name) for name in keys or names]
+    shapes = lay_out(program, wanted, rules, rows.batches, pipeline.schedule.splits)
+    values = render.render(program, shapes, renderer)
+    batches = zip(*(values[name] for name in wanted), strict=True)
+    return list(batches) if keys else [dict(zip(names, batch, strict=True)) for batch in batches]
+
+
+def mask_aliases(program: Program) -> dict[str, str]:
+    """A `label` that is a mask also goes by the name `mask`, unless that is taken."""
+    return {
+        alias: name
+        for name in program.names
+        if default_kind(name) == LABEL
+        and program.kinds[name] == MASK
+        and (alias := name.replace("label", "mask", 1)) not in program.names
+    }
+
+
+def _with_extras(pipeline: Pipeline, program: Program, rows: Rows) -> Program:
+    extras: dict[str, Column] = dict(program.measured)
+    if "im_scale" in program.names and "transform" not in (pipeline.keys or ()):
+        extras.pop("transform", None)  # that field already leads back to the original
+    if "index" in (pipeline.keys or ()):
+        extras["index"] = rows.index
+    if pipeline.marks_valid:
+        if "valid" in program.names:
+            raise ValueError("the loader marks padded rows in 'valid'; rename the samples' own")
+        extras["valid"] = rows.valid
+    if not extras:
+        return program
+    names = tuple(dict.fromkeys([*program.names, *extras]))
+    return replace(program, names=names, columns={**program.columns, **extras})
+
+
+def _collated_by(
+    collate: Callable[[list[Sample]], Any],
+    pipeline: Pipeline,
+    program: Program,
+    rows: Rows,
+    renderer: Renderer,
+) -> list[Any]:
+    samples = render.samples(program.with_deferred(), renderer)
+    seeds = rows.draws().of("collate").keys
+
+    def call(number: int) -> Any:
+        batch = rows.batches[number]
+        if isinstance(collate, Torchvision):
+            return collate(samples[batch], program.kinds)
+        with seeded(lambda: int(seeds()[batch.start])):
+            return collate(samples[batch])
+
+    try:
+        results = renderer.executor.map(call, len(rows.batches))
+    except RowFaults as faults:
+        cause = next(iter(faults.causes.values()))
+        raise cause from cause.__cause__
+    if pipeline.keys is None or not isinstance(results[0], Mapping):
+        return results
+    _check_names("keys", pipeline.keys, list(results[0]), pipeline, rows)
+    return [tuple(result[name] for name in pipeline.keys) for result in results]
+
+
+def _check_names(
+    option: str, wanted: Iterable[str], names: Collection[str], pipeline: Pipeline, rows: Rows
+) -> None:
+    if not (missing := [name for name in wanted if name not in names]):
+        return
+    views = {view for entry in pipeline.stages.entries() for view in entry.views}
+    renamed = [name for name in names if name.rpartition(".")[0] in missing]
+    if renamed := [name for name in renamed if name.rpartition(".")[2] in views]:
+        raise ValueError(
+            f"{option} names {missing}, but the ops make several views, each with fields of its "
+            f"own; name some of {renamed} instead"
+        )
+    if pipeline.stages.fields is not None:  # the others were not read
+        stored = pipeline.source.read(rows.index[:1], None, Executor())
+        kinds = pipeline.stages.kinds
+        names = dict.fromkeys([*names, *(n for n in stored if not (views and kinds[n].spatial))])
+    raise ValueError(
+        f"{option} names {missing}, but the samples have {list(names)}, and the loader can add "
+        f"{sorted(EXTRAS)} through `keys`"
+    )
