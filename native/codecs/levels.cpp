@@ -128,23 +128,30 @@ int background_for(const Image& image, bool premultiplied) {
   return visible ? 0 : 255;
 }
 
+template <int kColours, bool kPremultiplied>
+void blend_row(const uint8_t* __restrict from, size_t width, uint16_t background,
+               uint8_t* __restrict to) {
+  for (size_t x = 0; x < width; ++x, from += kColours + 1, to += kColours) {
+    const uint16_t alpha = from[kColours], rest = background * (255 - alpha) + 127;
+    for (int c = 0; c < kColours; ++c) {
+      to[c] = kPremultiplied ? std::min(from[c] + rest / 255, 255)
+                             : static_cast<uint16_t>(from[c] * alpha + rest) / 255;
+    }
+  }
+}
+
 template <int kColours>
 void lay_over_background(const Image& image, bool premultiplied) {
-  const int background = background_for<kColours>(image, premultiplied), width = image.width;
+  const uint16_t background = background_for<kColours>(image, premultiplied);
+  const size_t width = image.width;
+  std::vector<uint8_t> blended(width * kColours);
   for (int y = 0; y < image.height; ++y) {
-    uint8_t* to = image.row(y);
-    const uint8_t* from = to;
-    for (int x = 0; x < width; ++x, from += kColours + 1, to += kColours) {
-      uint8_t pixel[kColours + 1];
-      std::memcpy(pixel, from, sizeof pixel);
-      if (const unsigned alpha = pixel[kColours]; alpha < 255) {
-        const unsigned weight = premultiplied ? 255 : alpha, rest = background * (255 - alpha);
-        for (int c = 0; c < kColours; ++c) {
-          pixel[c] = std::min((pixel[c] * weight + rest + 127) / 255, 255U);
-        }
-      }
-      std::memcpy(to, pixel, kColours);
+    if (premultiplied) {
+      blend_row<kColours, true>(image.row(y), width, background, blended.data());
+    } else {
+      cpu::vectorised<blend_row<kColours, false>>(image.row(y), width, background, blended.data());
     }
+    std::memcpy(image.row(y), blended.data(), blended.size());
   }
 }
 

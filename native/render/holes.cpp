@@ -1,21 +1,34 @@
 #include "render/holes.h"
 
+#include "cpu/cpu.h"
+
 namespace batchfeed {
 namespace {
 
-// 1 for each pixel that is a hole. In several channels, zeros are a colour or a direction.
+// In several channels, zeros are a colour or a direction.
+bool is_hole(float value, size_t channels) {
+  return !(std::abs(value) < INFINITY) || (value == 0 && channels == 1);
+}
+
+int count_holes(const float* values, size_t count, size_t channels) {
+  int holes = 0;
+  for (size_t i = 0; i < count; ++i) holes += is_hole(values[i], channels);
+  return holes;
+}
+
+// 1 for each pixel that is a hole; empty if there is none.
 std::vector<float> holes_of(const Image& image) {
   const size_t channels = image.channels, width = image.width;
-  std::vector<float> holes(image.height * width), values(width * channels);
+  std::vector<float> holes, values(width * channels);
   for (int y = 0; y < image.height; ++y) {
     convert(image.row(y), image.dtype, values.data(), DType::f32, values.size());
+    if (cpu::vectorised<count_holes>(values.data(), values.size(), channels) == 0) continue;
+    holes.resize(image.height * width);
     float* row = &holes[y * width];
-    if (channels == 1) {
-      for (size_t x = 0; x < width; ++x) row[x] = values[x] == 0 || !std::isfinite(values[x]);
-      continue;
-    }
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (!std::isfinite(values[i])) row[i / channels] = 1;
+    for (size_t c = 0; c < channels; ++c) {
+      for (size_t x = 0; x < width; ++x) {
+        row[x] = is_hole(values[x * channels + c], channels) ? 1 : row[x];
+      }
     }
   }
   return holes;
@@ -49,9 +62,9 @@ bool may_have_holes(const Canvas& canvas) {
 
 void resample_around_holes(Canvas& canvas, bool has_outside, const Resample& resample) {
   const Image from = canvas.pixels();
-  const std::vector<float> holes = holes_of(from);
-  const bool has_holes = std::find(holes.begin(), holes.end(), 1.0F) != holes.end();
-  if (!has_holes && !(has_outside && from.channels == 1)) return resample(canvas, false, 0);
+  std::vector<float> holes = holes_of(from);
+  if (holes.empty() && !(has_outside && from.channels == 1)) return resample(canvas, false, 0);
+  holes.resize(static_cast<size_t>(from.height) * from.width);
 
   Scratch first, second;
   const Image reach = resampled({from.height, from.width, 1, DType::f32}, holes.data(), resample,
