@@ -25,7 +25,6 @@ LAYERS = [
     "order samplers collate",
     "detection rle",
     "codecs",
-    "formats",
     "storage",
     "core",
     "_native",

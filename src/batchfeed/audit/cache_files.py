@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from batchfeed.formats.tfrecord import starts_with_record
+from batchfeed.sources.records.tfrecord import starts_with_record
 
 _KIND = re.compile(r"[a-z]+(-[a-z]+)*-[0-9]+")
 _ENTRY = re.compile(r"[0-9a-f]{32}")

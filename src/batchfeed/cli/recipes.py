@@ -14,7 +14,7 @@ import numpy as np
 import batchfeed.recipes as built_in
 from batchfeed.audit.summary import example
 from batchfeed.core.types import Sample
-from batchfeed.engine.plan import Plan
+from batchfeed.engine.stages import Stages
 from batchfeed.sources.base import Source
 
 _NAMES = [name for name in built_in.__all__ if callable(getattr(built_in, name))]
@@ -59,7 +59,7 @@ def chosen(arguments: argparse.Namespace, source: Source) -> tuple[str, Any]:
     positional, named = _arguments(text, call or "()")
     try:
         ops = found(*positional, **named) if callable(found) else found
-        Plan.of(ops, None)
+        Stages.of(ops)
     except Exception as error:  # it may be the user's code
         raise ValueError(f"--recipe {text}: {_told(error)}") from error
     return text, ops

@@ -11,7 +11,7 @@ from batchfeed.audit.summary import form_of
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, show, table
 from batchfeed.core.progress import progress
-from batchfeed.engine.plan import Plan
+from batchfeed.engine.stages import Stages
 from batchfeed.loader import Loader
 from batchfeed.ops.functions import Function
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.step_ms:
                 time.sleep(arguments.step_ms / 1000)
     stats = loader.stats()
-    entries = Plan.of(ops, None).entries()
+    entries = Stages.of(ops).entries()
     functions = [entry.op.describe() for entry in entries if isinstance(entry.op, Function)]
     timed = since(stats, warm)
     is_steady = stats["batches"] >= 2 * _WARM_UP and any(timed["stage_seconds"].values())

@@ -39,11 +39,6 @@ def record() -> Limit:
     return _limit("BATCHFEED_MAX_RECORD", 1 << 30, "bytes")
 
 
-def nesting() -> Limit:
-    """Of lists, objects or elements inside each other."""
-    return _limit("BATCHFEED_MAX_NESTING", 100, "levels")
-
-
 def unpacked() -> Limit:
     """Of what one compressed file becomes in memory."""
     return _limit("BATCHFEED_MAX_UNPACKED", 1 << 30, "bytes")
@@ -52,7 +47,3 @@ def unpacked() -> Limit:
 def extracted() -> Limit:
     """Of what one archive becomes on the disk."""
     return _limit("BATCHFEED_MAX_EXTRACTED", 1 << 42, "bytes")
-
-
-# The reason to give for a RecursionError, which a limit on nesting that is set high lets through.
-BEYOND_PYTHON = "it is nested more deeply than Python's recursion limit allows"

@@ -1,1 +1,0 @@
-"""From bytes to values, for each file format. Nothing here knows of samples or loaders."""
