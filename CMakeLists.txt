@@ -75,8 +75,8 @@ endif()
 # Only its header is used, so the module does not depend on the library.
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 if(XXHASH_INCLUDE_DIR)
-  target_include_directories(core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-  target_compile_definitions(core PRIVATE BATCHFEED_XXHASH)
+  # By its full path, as its folder may hold other versions of the codecs' headers.
+  target_compile_definitions(core PRIVATE BATCHFEED_XXHASH="${XXHASH_INCLUDE_DIR}/xxhash.h")
 else()
   message(WARNING "Building without xxHash: caches will recognise files by the C++ library's slower hash.")
 endif()

@@ -5,7 +5,7 @@
 
 #ifdef BATCHFEED_XXHASH
 #define XXH_INLINE_ALL
-#include <xxhash.h>
+#include BATCHFEED_XXHASH
 #else
 #include <string_view>
 #endif

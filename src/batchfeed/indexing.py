@@ -12,7 +12,7 @@ from batchfeed.codecs import entry_points
 from batchfeed.core import checks
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
-from batchfeed.engine.files import encoded_images
+from batchfeed.engine.read import encoded_images
 from batchfeed.sources.adapter import as_source
 from batchfeed.workers.cpus import default_workers
 

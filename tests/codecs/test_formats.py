@@ -135,7 +135,13 @@ def test_heic_photos_among_jpegs_are_read(tmp_path, monkeypatch):
         list(bf.Loader(source, on_error="replace"))
 
 
-def test_a_pgm_mask_keeps_its_class_numbers():
-    data = b"P5 # classes\n3 1\n20\n" + bytes([0, 7, 20])
+def test_deep_inks_are_not_taken_for_colours():
+    data = tiff(noise(4, 4, 4, dtype=np.uint16), photometric="separated")
+    with pytest.raises(bf.FormatError, match=r"SEPARATED.*mode='unchanged'"):
+        np.asarray(bf.Encoded(data))
+
+
+@pytest.mark.parametrize("data", [b"P5 # classes\n3 1\n20\n\0\7\24", b"P2 3 1 20\n0 7 # a\n20"])
+def test_a_pgm_mask_keeps_its_class_numbers(data):
     assert decoded(data, "index").tolist() == [[0, 7, 20]]
     assert np.array_equal(decoded(data), pillow(data))

@@ -3,6 +3,7 @@
 import av
 import numpy as np
 import pytest
+from support.images import distance, noise, on_white
 from support.videos import moving, sequential, write_video
 
 import batchfeed as bf
@@ -168,3 +169,29 @@ def test_a_slanted_video_is_refused(tmp_path):
     path = write_video(tmp_path / "a.mov", moving(3), turn=30)
     with pytest.raises(bf.FormatError, match="slant; rotate=False"):
         video.VideoFile(str(path), Decoding())
+
+
+def one_frame(path, frame, codec, **settings):
+    """The decode of a video of that one frame."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25, width=16, height=16, pix_fmt=frame.format.name)
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+            setattr(frame, name, value)
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return video.VideoFile(str(path), Decoding()).decode(np.arange(1))[0]
+
+
+def test_transparent_frames_lie_on_white(tmp_path):
+    rgba = noise(16, 16, 4)
+    frame = av.VideoFrame.from_ndarray(rgba, "rgba")
+    assert np.array_equal(one_frame(tmp_path / "a.mov", frame, "png"), on_white(rgba))
+
+
+def test_ten_bit_frames_have_the_colours_that_they_declare(tmp_path):
+    """Pure red, as BT.709 codes it in 10 bits."""
+    frame = av.VideoFrame(16, 16, "yuv444p10le")
+    for plane, level in zip(frame.planes, (250, 409, 960), strict=True):
+        plane.update(np.full(plane.buffer_size // 2, level, "<u2").tobytes())
+    pixels = one_frame(tmp_path / "a.mkv", frame, "ffv1", colorspace=1, color_range=1)
+    assert distance(pixels[8, 8], [255, 0, 0]) <= 2

@@ -1,4 +1,4 @@
-"""`bf.Cache`."""
+"""`bf.Cache`: decoded images in memory, and remote bytes on disk."""
 
 from __future__ import annotations
 
@@ -42,13 +42,12 @@ class Pixels:
         self._hits = self._misses = 0
 
     def decoded(self, data: bytes, decoding: Decoding, decode: Callable[[], Array]) -> Array:
+        """The kept pixels of this file, or else `decode()`, which is kept if there is room."""
         key = (hashlib.blake2b(data, digest_size=16).digest(), decoding)
         with self._lock:
             pixels = self._others.get(key)
-            self._hits, self._misses = (
-                self._hits + (pixels is not None),
-                self._misses + (pixels is None),
-            )
+            self._hits += pixels is not None
+            self._misses += pixels is None
         if pixels is None:
             pixels = decode()
             with self._lock:
@@ -62,7 +61,7 @@ class Pixels:
 
 
 class Cache:
-    """Room for a loader to avoid work: `Loader(cache=Cache(memory="8GB"))`. It changes no byte.
+    """Keeps decoded images and remote files: `Loader(cache=Cache())`. Batches stay the same.
 
     Loaders may share one. Sizes are bytes, or text such as "8GB" (10**9) or "8GiB" (2**30).
     With neither size, there are 8GB of memory and 200GB of disk, taken as they are needed. Naming
@@ -100,14 +99,14 @@ class Cache:
 
     @property
     def pixels(self) -> Pixels | None:
-        """A forked process starts anew, as it may have inherited a lock that is held."""
+        """This process's decoded images. A fork gets its own, as it may inherit a held lock."""
         if not self.memory:
             return None
         pid = os.getpid()
         return self._pixels.get(pid) or self._pixels.setdefault(pid, Pixels(self.memory))
 
     def attach(self, executor: Executor) -> None:
-        executor.pixel_cache, executor.disk_cache = executor.caches = self.pixels, self._disk
+        executor.caches = self.pixels, self._disk
 
     def stats(self) -> dict[str, int]:
         """This process's memory cache: `bytes` in use, `hits` and `misses`."""

@@ -94,7 +94,7 @@ def palette_of(image: Image) -> Array:
     colours = np.zeros(768, np.int64)
     palette = image.getpalette() or []
     colours[: len(palette)] = palette
-    return colours.reshape(256, 3) @ np.array([1 << 16, 1 << 8, 1])
+    return np.asarray(colours.reshape(256, 3) @ [1 << 16, 1 << 8, 1])
 
 
 def is_black_and_white(grey: Image) -> bool:

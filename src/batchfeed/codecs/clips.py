@@ -23,7 +23,7 @@ FLOW_BOUND = 20.0  # of the tools that store flow as pictures, such as denseflow
 
 
 class Footage(ABC):
-    """All the frames of one video, of which any can be decoded."""
+    """One video, of which any frames can be decoded."""
 
     length: int
     name: str | None = None  # for errors
@@ -34,6 +34,8 @@ class Footage(ABC):
 
 
 class Decoded(Footage):
+    """A video that is an array already."""
+
     def __init__(self, frames: Array) -> None:
         self._frames = frames
         self.length = len(frames)
@@ -95,9 +97,11 @@ class Span:
 
 
 class Clip(NamedTuple):
+    """Some frames of a video, not yet decoded."""
+
     footage: Footage
     span: Span = Span()
-    numbers: Integers | None = None  # all, until it is placed
+    numbers: Integers | None = None  # of the frames; None means all
 
     def decode(self) -> Array:
         if self.numbers is None:
@@ -166,7 +170,7 @@ def placed(columns: dict[str, Clips], positions: Sequence[float], **changes: int
 
 
 def shared_length(lengths: dict[str, int]) -> int:
-    """Flow lies between frames, so one field may be a frame longer than another."""
+    """The number of frames that all fields have. Flow may be one frame shorter than its video."""
     if max(lengths.values()) - min(lengths.values()) > 1:
         counts = " but ".join(f"{count} frames of {name!r}" for name, count in lengths.items())
         raise FormatError(f"its fields do not run side by side: it has {counts}")

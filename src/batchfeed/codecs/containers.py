@@ -1,4 +1,4 @@
-"""The length that a video container claims. Demuxers take a file that was cut off as it is."""
+"""Noticing a video file that was cut off, which FFmpeg would take for a shorter video."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def check_whole(file: BinaryIO) -> None:
 
 
 def _length_of_part(head: bytes) -> int | None:
-    """Of a top-level part, with its header. None if it is unknown, or left open by a recorder."""
+    """The length of the top-level part that starts with `head`, or None if it states none."""
     if head[4:8] in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"sidx", b"uuid"):
         length = int.from_bytes(head[:4], "big")
         length = int.from_bytes(head[8:16], "big") if length == 1 else length

@@ -139,7 +139,7 @@ def _shown(stored: Stored, decoding: Decoding) -> Array:
             "form; read it with mode='unchanged'"
         )
     channels = 3 if decoding.mode == "rgb" else 1
-    if (pixels.dtype, pixels.shape[2], white) == (np.uint8, channels, 0):
+    if pixels.dtype == np.uint8 and pixels.shape[2] == channels and not white:
         return pixels
     shown = np.empty((*pixels.shape[:2], channels), np.uint8)
     for _, cause, _ in _native.show(

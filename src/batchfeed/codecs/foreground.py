@@ -25,7 +25,7 @@ def foreground(image: Image) -> Array | None:
 
 
 def _above_ringing(image: Image) -> Array:
-    """Compression ripples around every edge, and the edge itself lies at half the height."""
+    """The pixels above half the brightest level. JPEG leaves faint ripples around each edge."""
     # Brightness is stored at full resolution, and colour mostly is not.
     levels = np.asarray(image.convert("L"))
     darkest, brightest = int(levels.min()), int(levels.max())

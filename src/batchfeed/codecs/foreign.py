@@ -43,7 +43,7 @@ UNREADABLE = (
 # Pillow knows more, but some of those formats run other programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_PNM_HEADER = re.compile(rb"P([56])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,10})" * 3 + rb"\s")
+_PNM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,10})" * 3 + rb"\s")
 _ORIENTATION = 0x0112
 
 
@@ -238,16 +238,20 @@ def _open_npy(data: bytes) -> _Header:
 
 
 def _open_pnm(data: bytes, numbers: re.Match[bytes]) -> _Header:
-    """Binary PGM and PPM. Pillow would rescale their values, and narrow deep colours."""
+    """PGM and PPM. Pillow would rescale their values, and narrow deep colours."""
     kind, width, height, white = map(int, numbers.groups())
     if not 0 < white < 1 << 16:
         raise FormatError(f"the header claims values up to {white}")
-    shape = (height, width, 1 if kind == 5 else 3)
+    shape = (height, width, 1 if kind in (2, 5) else 3)
 
     def load() -> Stored:
-        dtype = "u1" if white < 256 else ">u2"
-        values = np.frombuffer(data, dtype, math.prod(shape), numbers.end())
-        pixels = values.astype(values.dtype.newbyteorder("="), copy=False).reshape(shape)
+        dtype = np.dtype("u1" if white < 256 else "u2")
+        count, start = math.prod(shape), numbers.end()
+        if kind < 5:  # as text
+            values = np.array(re.sub(rb"#.*", b"", data[start:]).split()[:count], dtype)
+        else:
+            values = np.frombuffer(data, dtype.newbyteorder(">"), count, start)
+        pixels = values.astype(dtype, copy=False).reshape(shape)
         return Stored(pixels, white=0 if white in (255, 65535) else white)
 
     return _Header(height, width, load, deep=white == 65535)
@@ -297,6 +301,9 @@ def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
         if by_pillow and stored.shape == page.shape:
             pixels = from_pillow(pillow_image(data), decoding.mode)
             return Stored(_as_stored(pixels, orientation), white=white)
+        if page.photometric in (3, 5, 8) and decoding.mode in PHOTO_MODES:
+            space = page.photometric.name
+            raise FormatError(f"its colours ({space}) cannot be made RGB; use mode='unchanged'")
         is_plain = page.compression in (1, 8, 32773, 32946) and page.predictor <= 2
         if not is_plain or page.bitspersample % 8:
             _imagecodecs("this TIFF's compression")

@@ -18,7 +18,7 @@ import numpy as np
 
 from batchfeed.codecs.clips import Footage
 from batchfeed.codecs.containers import check_whole
-from batchfeed.codecs.decoding import Decoding, upright
+from batchfeed.codecs.decoding import Decoding, Stored, in_mode, upright
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array, Integers
@@ -127,7 +127,7 @@ def _orientation(frame: Any) -> int:
     across, down, rest = (c, b, a) if transposed else (a, d, b)
     if abs(rest) > abs(b if transposed else a) / 57:  # over a degree
         return 0
-    return ((1, 2), (4, 3))[down < 0][across < 0] + 4 * transposed
+    return int(((1, 2), (4, 3))[down < 0][across < 0] + 4 * transposed)
 
 
 def _order_by_time(stream: Any, table: Integers) -> Integers | None:
@@ -176,12 +176,13 @@ class VideoFile(Footage):
         self._orientation = orientation if decoding.exif else 1
         if not self._orientation:
             raise FormatError("it is to be shown at a slant; rotate=False gives the stored frames")
-        self._gray = decoding.mode == "gray"
+        self._decoding = decoding
         self.name, self.length = path, len(self._packets)
         self.size = (width, height) if self._orientation > 4 else (height, width)
 
     def decode(self, numbers: Integers) -> Array:
-        pixels = np.empty((len(numbers), *self.size, 1 if self._gray else 3), np.uint8)
+        form, channels = ("gray", 1) if self._decoding.mode == "gray" else ("rgb24", 3)
+        pixels = np.empty((len(numbers), *self.size, channels), np.uint8)
         converter = pyav().video.reformatter.VideoReformatter()
         missing = dict(zip(numbers.tolist(), pixels, strict=True))
 
@@ -191,8 +192,10 @@ class VideoFile(Footage):
             if (frame.height, frame.width) != self._stored:
                 sizes = f"{frame.width}x{frame.height}", "{1}x{0}".format(*self._stored)
                 raise FormatError(f"frame {number} is {sizes[0]}, but the first is {sizes[1]}")
-            plain = converter.reformat(frame, format="gray" if self._gray else "rgb24", threads=1)
-            missing.pop(number)[...] = upright(np.atleast_3d(plain.to_ndarray()), self._orientation)
+            has_alpha = any(part.is_alpha for part in frame.format.components)
+            plain = converter.reformat(frame, format="rgba" if has_alpha else form, threads=1)
+            shown = in_mode(Stored(plain.to_ndarray()), self._decoding)
+            missing.pop(number)[...] = upright(shown, self._orientation)
 
         # Not every format can seek. What a seek fails to give is decoded the long way.
         with suppress(FormatError), _opened(self.name) as stream:
