@@ -48,12 +48,15 @@ def check(
     prints = [np.zeros((0, 5), np.int64)]
     said: list[str] = []
     for number, part in enumerate(parts):
-        own = _on_opening(part)
+        own: list[Finding] = []
+        met: set[Fault] = set()
         work = partial(examine, part.opened.source)
         with diverted(said.append):
             for examined in in_parallel(work, part.indices, workers, part.name or "samples"):
                 own += examined.findings
+                met.update(examined.faults)
                 prints.append(np.insert(examined.prints, 0, number, axis=1))
+        own[:0] = _on_opening(part, met)
         for finding in own:
             finding.split = part.name
         findings += own
@@ -93,15 +96,15 @@ def _from_fault(fault: Fault, key: str | None = None) -> Finding:
     return Finding(fault.kind, str(fault), [key or fault.file], fault.sample)
 
 
-def _on_opening(part: Part) -> list[Finding]:
-    """A source's faults or, if it lists none, its warnings, which would only sum those up."""
+def _on_opening(part: Part, met: set[Fault]) -> list[Finding]:
+    """A source's faults, but for those `met` in reading it. Its warnings only sum its faults up."""
     source, checked = part.opened.source, set(part.indices.tolist())
     if not (faults := getattr(source, "faults", ())):
         return [Finding("warning", text) for text in part.opened.warnings]
     return [
         _from_fault(fault, None if fault.sample is None else name_of(source, fault.sample))
         for fault in faults
-        if fault.sample is None or fault.sample in checked
+        if fault not in met and (fault.sample is None or fault.sample in checked)
     ]
 
 

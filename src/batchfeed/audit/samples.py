@@ -10,7 +10,7 @@ import numpy as np
 
 from batchfeed.audit.findings import Finding
 from batchfeed.audit.reading import visit_samples
-from batchfeed.core.errors import FormatError, SampleError
+from batchfeed.core.errors import Fault, FormatError, SampleError
 from batchfeed.core.kinds import BOXES, LABEL, LABELS, Kind, Kinds
 from batchfeed.core.types import Array, Integers, Sample
 from batchfeed.sources.base import Source
@@ -24,6 +24,7 @@ class Examined:
 
     findings: list[Finding]
     prints: Integers
+    faults: list[Fault]  # those that the errors among the findings stand for
 
 
 def name_of(source: Source, index: int) -> str:
@@ -50,9 +51,11 @@ def examine(source: Source, indices: Integers) -> Examined:
             name = name_of(source, index)
             findings.append(Finding(kind, f"{name}: {text}", [name], index))
 
-    findings += map(_from_error, visit_samples(source, indices, None, visit))
+    errors = visit_samples(source, indices, None, visit)
+    findings += map(_from_error, errors)
     findings.sort(key=lambda finding: finding.index or 0)
-    return Examined(findings, np.array(prints, np.int64).reshape(-1, 4))
+    faults = [fault for error in errors for fault in getattr(error.__cause__, "faults", ())]
+    return Examined(findings, np.array(prints, np.int64).reshape(-1, 4), faults)
 
 
 def _from_error(error: SampleError) -> Finding:
