@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, cast
 
@@ -23,9 +23,10 @@ from batchfeed.storage.scanning import Entries
 _PICTURES = tuple(extension for extension in EXTENSIONS if extension != ".npy")
 _DECODED = ("cls", "txt", "json", "npy")
 _NAMES = {"cls": "label", "seg": "mask", "segmentation": "mask"}
-_ABOUT_THE_SET = re.compile(  # a text that belongs to no sample
-    r"(.*/)?(read_?me|licen[cs]e|citation|(dataset_|shard_?)?(info|index|meta(data)?|manifest|stats)"
-    r"|sizes|class(es|_?names))\.(txt|md|json|ya?ml|cff)",
+_LITTER = re.compile(r"/\.|/__MACOSX/|^/__[^/]*(?<=__)(?:/|$)")  # in "/" and a member's name
+_ABOUT_THE_SET = re.compile(  # such a text is no sample, though one of the last three may list them
+    r"(?:.*/)?(?:read_?me|licen[cs]e|citation|(?:dataset_)?info|stats|sizes|class(?:es|_?names)"
+    r"|(meta(?:data)?|manifest|index))\.(?:txt|md|json|ya?ml|cff)",
     re.IGNORECASE,
 )
 _ANNOTATIONS = re.compile(r"\.(xml|jsonl?|csv|tsv|mat)$|(label|annot).*\.txt$", re.IGNORECASE)
@@ -59,17 +60,17 @@ def _split(name: str) -> tuple[str, str]:
     return name[:dot], extension.decode(errors="surrogateescape")
 
 
-def _members(file: Entries, root: str) -> Iterator[tuple[int, str]]:
+def _members(file: Entries, root: str) -> list[tuple[int, str]]:
     """The number and name of each entry that counts. A damaged one has no name."""
-    names = file.names.decode(errors="surrogateescape").split("\0")[:-1]
-    for number, name in enumerate(names):
-        top = name.partition("/")[0]
-        is_litter = "/." in f"/{name}" or "/__MACOSX/" in f"/{name}" or top[:2] == top[-2:] == "__"
-        if not _is_image(name) and _ABOUT_THE_SET.fullmatch(name):
-            neighbours = names[max(number - 1, 0) : number + 2]
-            is_litter |= [_split(one)[0] for one in neighbours].count(_split(name)[0]) == 1
-        if not name or (name.startswith(root) and not is_litter):
-            yield number, name
+    text = file.names.decode(errors="surrogateescape")
+    members = list(enumerate(text.split("\0")[:-1]))
+    if root or "__" in text or "/." in text or "\0." in f"\0{text}":
+        members = [
+            (number, name)
+            for number, name in members
+            if not name or (name.startswith(root) and not _LITTER.search(f"/{name}"))
+        ]
+    return members
 
 
 def _is_image(name: str) -> bool:
@@ -92,15 +93,11 @@ def arrange(layout: str, root: str, files: list[Entries]) -> Facts:
         is_lone = is_guessed and all(field_of(one) == "image" for one in facts["extensions"])
         names = [n for n in top.folders if not (word_in(n) or IMAGE_FOLDER.search(n))]
         facts["classes"] = names if is_lone else []
-    is_all = layout != "folders" and not root
-    notes = (
-        (
-            f.path,
-            f.comment.decode(errors="replace"),
-            len(f.offsets) if is_all and not f.damage else None,
-        )
-        for f in files
-    )
+    notes = []
+    for file in files:
+        is_all = layout == "webdataset" and not (root or file.damage)
+        count = len(file.offsets) if is_all else None
+        notes.append((file.path, file.comment.decode(errors="replace"), count))
     return facts | {"layout": layout, "unread": unread, "note": note.summary(notes)}
 
 
@@ -153,12 +150,13 @@ def _guess(files: list[Entries], root: str, top: _Folder) -> tuple[str, list[str
         names = [name for _, name in _members(file, root) if name]
         pictures = [name for name in names if _is_image(name)]
         others = [name for name in names if not _is_image(name)]
-        stems = {_split(name)[0] for name in pictures}
-        images += len(stems)
-        paired = [name for name in others if _split(name)[0] in stems]
-        companions += len({_split(name)[0] for name in paired})
-        unread += [*paired[:4], *filter(_ANNOTATIONS.search, others)][:8]
-        extensions.update(_split(name)[1] for name in pictures)
+        parts = list(map(_split, pictures))
+        stems = {stem for stem, _ in parts}
+        paired = list({stem: n for n in others if (stem := _split(n)[0]) in stems}.values())
+        images, companions = images + len(stems), companions + len(paired)
+        if 2 * len(paired) <= len(stems):
+            unread += [*paired[:4], *filter(_may_annotate, others)][:8]
+        extensions.update(extension for _, extension in parts)
     if not images or 2 * companions > images or any(file.comment[:1] == b"{" for file in files):
         return "webdataset", []
     # In names like cat.17.jpg the part after the first dot is no field.
@@ -169,12 +167,14 @@ def _guess(files: list[Entries], root: str, top: _Folder) -> tuple[str, list[str
         return "webdataset", []
     if any(map(IMAGE_FOLDER.search, top.folders)):
         unread += [top.path + name for name in filter(MASK_FOLDER.fullmatch, top.folders)]
-    is_flat = len(top.folders) + len(top.files) == 1 and not any(
-        top.below(n).folders for n in top.folders
-    )
-    if is_flat and all("." not in ending for ending in extensions):
+    if len(top.folders) + len(top.files) == 1 and all("." not in ending for ending in extensions):
         return "webdataset", [] if companions else unread[:8]
     return "folders", list(dict.fromkeys(unread))[:8]
+
+
+def _may_annotate(name: str) -> bool:
+    about = _ABOUT_THE_SET.fullmatch(name)
+    return bool(about[1] if about else _ANNOTATIONS.search(name))
 
 
 def _keep(file: Entries, runs: list[tuple[int, int]]) -> None:
@@ -194,12 +194,14 @@ def _as_webdataset(files: list[Entries], root: str) -> Facts:
     for file in files:
         runs: list[tuple[int, int]] = []
         current = None
-        for number, name in _members(file, root):
-            stem, extension = _split(name)
+        members = _members(file, root)
+        parts = [_split(name) for _, name in members]
+        sizes = Counter(stem for stem, _ in parts)
+        for (number, name), (stem, extension) in zip(members, parts, strict=True):
             if not name:
                 runs.append((number, number))
                 current = None
-            elif extension:
+            elif extension and (sizes[stem] > 1 or not _ABOUT_THE_SET.fullmatch(name)):
                 extensions[extension] += 1
                 samples += stem != current
                 runs.append((runs.pop()[0] if stem == current else number, number))
