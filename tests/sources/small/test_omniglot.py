@@ -88,10 +88,10 @@ def test_bad_drawings_are_named(tmp_path):
 
     victim = folder / NAMES[3]
     victim.write_bytes(victim.read_bytes()[:50])
-    with pytest.raises(bf.FormatError, match=f"cannot decode .*{NAMES[3]}"):
+    with pytest.raises(bf.FormatError, match=f"{NAMES[3]}: "):
         Omniglot(tmp_path)
     Image.new("1", (5, 5)).save(victim)
-    with pytest.raises(bf.FormatError, match=rf"{NAMES[3]} is \(5, 5\)"):
+    with pytest.raises(bf.FormatError, match=rf"{NAMES[3]}: it is 5x5"):
         Omniglot(tmp_path)
     victim.rename(folder / "loose.png")
     with pytest.raises(bf.FormatError, match=r"loose\.png does not lie in folders"):

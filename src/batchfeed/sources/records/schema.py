@@ -116,7 +116,8 @@ class Schema:
             for name in verbatim
         }
         self._decodings = decodings
-        self._states_size = all(survey.first_of(name.text) for name in _STATED_SIZE)
+        is_stated = all(survey.first_of(name.text) for name in _STATED_SIZE)
+        self._size_orients = is_stated and "image" in self.files and decodings["image"].exif
         self._label_offset = label_offset
 
     def runs_python(self, names: tuple[str, ...]) -> bool:
@@ -131,7 +132,7 @@ class Schema:
         wanted = [stored for stored, _ in verbatim.values()]
         wanted += [FeatureName(note.FEATURE)] * strict
         is_scaled = any(field.feature.normalized for field in fields)
-        is_sized = is_scaled or (self._states_size and "image" in names and "image" in self.files)
+        is_sized = is_scaled or (self._size_orients and "image" in names)
         wanted += _STATED_SIZE * is_sized
         if is_scaled and "image" in self._fields and "image" not in names:
             fields.append(self._fields["image"])

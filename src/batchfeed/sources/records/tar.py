@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import logging
 import math
@@ -176,7 +177,7 @@ class Tar(RecordSource):
 
 
 def _label(data: bytes) -> np.int64:
-    return np.int64(int(data.decode("utf-8-sig")))
+    return np.int64(int(data.removeprefix(codecs.BOM_UTF8)))
 
 
 def _array(data: bytes) -> Any:

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchfeed.codecs.encoded import Encoded
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
@@ -89,21 +91,11 @@ class Omniglot(SmallSet):
     def _drawings(self, path: str, files: dict[str, bytes]) -> Content:
         found = sorted((name.split("/"), data) for name, data in files.items())
         keys = [os.path.join(path, *parts) for parts, _ in found]
-        images = np.zeros((0, 0, 0), np.uint8)
-        for row, (parts, data) in enumerate(found):
+        for key, (parts, _) in zip(keys, found, strict=True):
             if len(parts) < 3:
-                raise FormatError(f"{keys[row]} does not lie in folders alphabet/character")
-            try:
-                pixels = np.asarray(Encoded(data, "gray"))[..., 0]
-            except FormatError as error:
-                raise FormatError(f"cannot decode {keys[row]}: {error}") from error
-            if row == 0:
-                images = np.empty((len(found), *pixels.shape), np.uint8)
-            if pixels.shape != images.shape[1:]:
-                raise FormatError(
-                    f"{keys[row]} is {pixels.shape}, but {keys[0]} {images.shape[1:]}"
-                )
-            images[row] = pixels
+                raise FormatError(f"{key} does not lie in folders alphabet/character")
+        drawings = EncodedColumn(_native.Blobs([data for _, data in found]), Decoding("gray"))
+        images = drawings.stacked(keys)[..., 0]
         own = self._class_of_each(files)
         classes = list(dict.fromkeys(own))
         # The published splits share no class. Those of a set that was split anew may.
