@@ -25,7 +25,7 @@ from batchfeed.core.kinds import BOXES, LABEL, LABELS, MASK, MASKS, default_kind
 from batchfeed.core.types import Array, Sample
 from batchfeed.sources.records import note
 from batchfeed.sources.records.feature import Feature
-from batchfeed.sources.records.layouts import CORNERS
+from batchfeed.sources.records.layouts import CORNERS, SIGNATURES, file_type
 
 Stored = tuple[dict[str, Any], dict[str, Any]]  # what to write, and the form of each field
 
@@ -45,24 +45,11 @@ _FEATURES = {
     "object.text": "image/object/class/text",
 }
 _SIDES = ("height", "width", "depth")  # the features that shape an image without a file
-_SIGNATURES = {
-    "jpg": rb"\xff\xd8",
-    "png": rb"\x89PNG",
-    "gif": rb"GIF8",
-    "bmp": rb"BM",
-    "webp": rb"RIFF....WEBP",
-    "tif": rb"II[*+]\0|MM\0[*+]",
-    "avif": rb"....ftyp",
-    "jp2": rb"....jP  |\xff\x4f",
-    "pnm": rb"P[1-7]\s",
-    "npy": rb"\x93NUMPY",
-}
 
 
 def _file_type(image: Encoded) -> str:
-    for extension, signature in _SIGNATURES.items():
-        if re.match(signature, image.data, re.DOTALL):
-            return extension
+    if extension := file_type(image.data):
+        return extension
     raise FormatError("its image is in no known format" if image.data else "its image is empty")
 
 
@@ -172,13 +159,13 @@ def as_members(sample: Sample) -> Stored:
     for name, value in sample.items():
         ending, data = _member_of(name, value)
         is_bare = ending == name or (name, ending) == ("label", "cls")
-        is_bare |= name == "image" and ending in _SIGNATURES and ending != "npy"
+        is_bare |= name == "image" and ending in SIGNATURES and ending != "npy"
         stem = "" if is_bare else re.sub(r"[^a-z0-9_.-]", "_", name.lower()) + "."
         if stem + ending in members:
             raise FormatError(f"two of its fields would be stored as .{stem}{ending}")
         members[stem + ending] = data
         # Pictures may differ in format.
-        is_picture = ending in _SIGNATURES and ending != "npy"
+        is_picture = ending in SIGNATURES and ending != "npy"
         forms[name] = stem + ("png" if is_picture else ending)
     return members, forms
 

@@ -150,9 +150,10 @@ def test_bare_pixels_without_a_size_are_taken_as_square(tmp_path, shape):
     [
         scenery(32, 32).transpose(2, 0, 1),
         scenery(28, 28)[..., 0] / np.float32(255),
+        scenery(32, 32) / np.float32(255),
         scenery(90, 160),
     ],
-    ids=["planes", "floats", "wide"],
+    ids=["planes", "floats", "colour floats", "wide"],
 )
 def test_other_bytes_that_would_fill_a_square_need_a_schema(tmp_path, pixels):
     with pytest.raises(bf.FormatError, match="schema="):

@@ -24,7 +24,7 @@ from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
 _LOG = logging.getLogger("batchfeed")
-_VERSION = 2  # of the cached arrays, and of the facts that the formats keep in them
+_VERSION = 3  # of the cached arrays, and of the facts that the formats keep in them
 _LONG_SPAN = 64 << 20
 _NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
 

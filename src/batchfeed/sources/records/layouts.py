@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,7 +41,24 @@ _OBJECTS = {
     "object.weight": (("weight",), "float32"),
 }
 _CLIPS = {"video": "image/encoded", "flow": "FORWARD_FLOW/image/encoded"}
-_SIGNATURES = ("\xff\xd8\xff", "\x89PNG", "GIF8", "RIFF", "II*\0", "MM\0*", "BM")
+SIGNATURES = {
+    "jpg": rb"\xff\xd8",
+    "png": rb"\x89PNG",
+    "gif": rb"GIF8",
+    "bmp": rb"BM",
+    "webp": rb"RIFF....WEBP",
+    "tif": rb"II[*+]\0|MM\0[*+]",
+    "avif": rb"....ftypavi[fs]",
+    "heic": rb"....ftyp",
+    "jp2": rb"....jP  |\xff\x4f",
+    "pnm": rb"P[1-7]\s",
+    "npy": rb"\x93NUMPY",
+}
+
+
+def file_type(data: bytes) -> str:
+    """The usual extension of an image file that starts so, or "" if none does."""
+    return next((name for name, start in SIGNATURES.items() if re.match(start, data, re.S)), "")
 
 
 class SeenFeature(NamedTuple):
@@ -52,7 +70,7 @@ class SeenFeature(NamedTuple):
     single: bool  # whether each step that has a kind has one value
     total: int  # values
     first: int  # the first integer, or the length of the first bytes
-    head: str  # the start of the first bytes, as Latin-1
+    file_type: str  # of the first bytes
     fractions: bool  # whether it holds floats that are mostly no larger than fractions
     square: tuple[int, ...]  # the shape of its bytes, if they could be a square of pixels
 
@@ -92,18 +110,18 @@ def _notes(index: RecordIndex) -> Iterator[tuple[str, str, int | None]]:
 def _summary(name: FeatureName, values: FeatureValues) -> SeenFeature:
     votes = np.bincount(values.kinds, minlength=len(KINDS))
     kind = int(votes[1:].argmax() + 1) if votes[1:].any() else 0
-    first, head = 0, ""
+    first, extension = 0, ""
     if kind == BYTES and len(values.blobs):
         data = values.blobs[int((values.blobs.lengths() > 0).argmax())]
-        first, head = len(data), data[:16].decode("latin-1")
+        first, extension = len(data), file_type(data)
     elif kind == INT64 and len(values.integers):
         first = int(values.integers[0])
     single = bool(kind and (values.counts[values.kinds > 0] == 1).all())
     fractions = kind == FLOAT and are_fractions(values.floats)
-    is_bare = name.text in _IMAGES[1:] and not head.startswith(_SIGNATURES)
+    is_bare = name.text in _IMAGES[1:] and not extension
     square = _square([values.blobs[i] for i in range(min(len(values.blobs), 64) * is_bare)])
     return SeenFeature(
-        *name, kind, single, int(values.counts.sum()), first, head, fractions, square
+        *name, kind, single, int(values.counts.sum()), first, extension, fractions, square
     )
 
 
@@ -119,14 +137,19 @@ def _square(images: list[bytes]) -> tuple[int, ...]:
     side, _, channels = shapes[0]
     values = np.frombuffer(b"".join(images)[: 1 << 19], np.uint8).astype(np.int16)
 
-    def unlikeness(row: int) -> float:
-        """Of bytes that lie `row` apart, against those that lie a little nearer or further."""
-        left, own, right = (abs(values[n:] - values[:-n]).mean() for n in (row - 12, row, row + 12))
-        return float((own + 1) / ((left + right) / 2 + 1))
+    def gap(apart: int) -> float:
+        """The mean difference between bytes that lie so far apart."""
+        return float(abs(values[apart:] - values[:-apart]).mean() + 1)
+
+    def dip(row: int) -> float:
+        return gap(row) / (gap(row - 12) + gap(row + 12))
 
     rows = [n for n in range(max(side // 2, 16), 8 * side) if size % n == 0 and side >= 16]
-    is_other = rows and min(map(unlikeness, rows)) < 0.85 * unlikeness(side * channels)
-    return () if is_other else shapes[0]
+    if rows and (
+        gap(4) < 0.85 * gap(channels) or min(map(dip, rows)) < 0.85 * dip(side * channels)
+    ):
+        return ()
+    return shapes[0]
 
 
 class Survey(dict[str, SeenFeature]):
@@ -196,7 +219,7 @@ def _image(survey: Survey, name: str) -> Feature | None:
     height = survey.first_of("height", "image/height", "rows", kind=INT64)
     width = survey.first_of("width", "image/width", "cols", kind=INT64)
     depth = survey.first_of("depth", "channels", "image/channels", kind=INT64)
-    is_file = seen.head.startswith(_SIGNATURES) or name == "image/encoded"
+    is_file = seen.file_type or name == "image/encoded"
     if height and width:
         pixels = survey[height].first * survey[width].first
         if pixels and depth and seen.first == pixels * survey[depth].first:

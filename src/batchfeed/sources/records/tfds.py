@@ -85,9 +85,7 @@ class TFDS(Examples):
             if schema == "auto" and fields:
                 schema = {name: _feature(leaf, name, mode) for name, leaf in fields.items()}
             # TensorFlow never turns a photo, so boxes belong to its stored pixels.
-            has_photos = any(
-                seen.head.startswith("\xff\xd8") for seen in Survey(index.facts).values()
-            )
+            has_photos = any(seen.file_type == "jpg" for seen in Survey(index.facts).values())
             usual = {"exif": not (has_photos and "boxes" in fields)}
             decodings = Decodings(mode, exif, max_pixels, binary, usual)
             super().__init__(index, schema, columns, label_offset, decodings, rows)
