@@ -17,6 +17,8 @@ from batchfeed.core.kinds import MASK, MASKS, Kind, default_kind
 from batchfeed.core.tracks import Track, with_all_axes
 from batchfeed.core.types import Array
 
+_SMALL_BYTES = 1 << 14
+
 
 def open_track(
     name: str, column: Column, executor: Executor, kind: Kind | None = None
@@ -34,14 +36,26 @@ def _open(name: str, kind: Kind, column: Column, executor: Executor) -> Track | 
     if isinstance(column, EncodedColumn):
         with naming_field(name, column.names):
             open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
-        return Track(name, pictures, flat=kind == MASK, files=column.names, kind=kind)
-    if isinstance(column, np.ndarray):
-        if not _is_picture(column[0], kind):
+        return Track(name, kind, pictures, flat=kind == MASK, files=column.names)
+    if (stack := _stacked(column)) is not None:
+        if not _is_picture(stack[0], kind):
             return None
-        pictures.put_pixels(0, _borrowable(column, kind))
-        stored = "bfloat16" if _is_bfloat16(column) else None
-        return Track(name, pictures, _is_flat(column[0], kind), column, stored=stored, kind=kind)
+        pictures.put_pixels(0, _borrowable(stack, kind))
+        stored = "bfloat16" if _is_bfloat16(stack) else None
+        return Track(name, kind, pictures, _is_flat(stack[0], kind), column, stored=stored)
     return _open_rows(name, kind, rows_of(column), pictures, executor)
+
+
+def _stacked(column: Column) -> Array | None:
+    """The rows as one array. Small ones that are alike are quicker copied than opened singly."""
+    if not isinstance(column, list):
+        return column if isinstance(column, np.ndarray) else None
+    first = column[0] if column else None
+    if type(first) is not np.ndarray or not 0 < first.nbytes <= _SMALL_BYTES:
+        return None
+    form = (first.shape, first.dtype)
+    is_alike = all(type(row) is np.ndarray and (row.shape, row.dtype) == form for row in column)
+    return np.array(column) if is_alike else None
 
 
 def _open_rows(
@@ -72,7 +86,7 @@ def _open_rows(
     if encoded:
         with naming_field(name):
             open_encoded(pictures, encoded, executor)
-    return Track(name, pictures, flat, None if encoded else rows, stored=stored, kind=kind)
+    return Track(name, kind, pictures, flat, None if encoded else rows, stored=stored)
 
 
 def _for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
@@ -83,7 +97,7 @@ def _for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
 
 
 def _is_flat(pixels: Array, kind: Kind) -> bool:
-    return pixels.ndim == 2 + (kind.framed)
+    return pixels.ndim == 2 + kind.framed
 
 
 def _is_picture(pixels: Array, kind: Kind) -> bool:

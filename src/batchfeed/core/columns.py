@@ -132,7 +132,11 @@ def shapes_of(column: Column) -> Integers:
 def take(column: Column, rows: Integers) -> Column:
     if isinstance(column, list):
         return [column[row] for row in rows.tolist()]
-    return column.take(rows) if isinstance(column, Packed) else column[rows]
+    if isinstance(column, Packed):
+        return column.take(rows)
+    # NumPy's `take` is quicker than indexing, but would first copy a strided array whole.
+    is_dense = type(column) is np.ndarray and column.flags.c_contiguous and column.flags.aligned
+    return column.take(rows, axis=0) if is_dense else column[rows]
 
 
 def concat(parts: Sequence[Column]) -> Column:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -61,16 +62,16 @@ class Kind:
     dtype: str = "float32"
     empty: tuple[int, ...] | None = None
 
-    @property
+    @cached_property
     def picture(self) -> bool:
         """Whether it is made of pixels."""
         return self.motion in _PIXELS
 
-    @property
+    @cached_property
     def class_map(self) -> bool:
         return self.motion is Motion.NEAREST
 
-    @property
+    @cached_property
     def coordinates(self) -> bool:
         return self.motion in _COORDINATES
 
@@ -146,6 +147,7 @@ SPATIAL = PICTURES | RAGGED | MEASURES
 EXTRAS = frozenset({"index", "valid", *(kind.name for kind in MEASURES)})
 
 
+@lru_cache(maxsize=1024)
 def default_kind(name: str) -> Kind:
     """The kind that the part of a field's name before its first dot spells, or PLAIN."""
     return _BY_NAME.get(name.partition(".")[0], PLAIN)
@@ -177,7 +179,9 @@ class Kinds:
         return cls(own | _checked("kinds", declared), getattr(source, "keypoint_pairs", None))
 
     def __getitem__(self, name: str) -> Kind:
-        stem = name if self.declared or self.inferred else ""
+        if not (self.declared or self.inferred):
+            return default_kind(name)
+        stem = name
         while stem:
             if stem in self.inferred:
                 return self.inferred[stem]

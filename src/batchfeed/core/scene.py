@@ -12,7 +12,7 @@ import numpy as np
 from batchfeed.core import checks, geometry, objects
 from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import FormatError, refuse
-from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction
+from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction, in_order
 from batchfeed.core.kinds import IGNORE, MASK, KeypointPairs, Kind, Motion
 from batchfeed.core.program import Deferred, Program
 from batchfeed.core.tracks import FLOATS, Track
@@ -191,10 +191,10 @@ class Scene:
         if self.active is None or self.active.any():
             track.instructions.append(Instruction.of(name, *parameters, active=self.active))
 
-    def recolour(self, name: str, *parameters: float | Array) -> None:
-        """Add an instruction to every image."""
+    def recolour(self, name: str, *parameters: float | Array, **named: float | Array) -> None:
+        """Add an instruction to every image, with its parameters in order or by name."""
         for image in self.images:
-            self.emit(image, name, *parameters)
+            self.emit(image, name, *parameters, *(in_order(name, named) if named else ()))
 
     def update(self, old: Array, new: float | Array) -> Array:
         """A copy of `old` with the active rows set to those of `new`."""

@@ -13,32 +13,32 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Column, Ragged, rows_of
 from batchfeed.core.fields import FRAMED, kind_of
 from batchfeed.core.instructions import Instruction
-from batchfeed.core.kinds import Kind, default_kind
+from batchfeed.core.kinds import Kind
 from batchfeed.core.types import Array, Integers
 
 # The native core knows a dtype by its position here.
-DTYPES = tuple(
-    map(np.dtype, ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "?"])
-)
+DTYPES = tuple(map(np.dtype, _native.DTYPES))
 FLOAT32 = DTYPES.index(np.dtype("f4"))
 FLOATS = [number for number, dtype in enumerate(DTYPES) if dtype.kind == "f"]
 
 
 @dataclass
 class Track:
-    """The shape arrays describe each row as it will be after `instructions`."""
+    """One picture field of many rows.
+
+    `frames`, `size`, `channels` and `dtypes` describe each row as it will be after `instructions`.
+    """
 
     name: str
+    kind: Kind
     pictures: _native.Pictures
     flat: bool  # the field has no axis of channels
     decoded: Column | None = None  # the field as it came, if it needed no decoding
     files: Sequence[str] = ()  # for errors
     instructions: list[Instruction] = field(default_factory=list)
     stored: str | None = None  # the dtype that users get, if it is not the rows' own
-    kind: Kind = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        self.kind = self.kind or default_kind(self.name)
         table = self.pictures.shapes()
         self.frames: Integers = table[:, 0]
         self.size: Integers = table[:, 1:3]
@@ -48,8 +48,9 @@ class Track:
     @property
     def as_given(self) -> Array | None:
         """The one array that the rows came in, if they need no work."""
-        is_ready = isinstance(self.decoded, np.ndarray) and not (self.instructions or self.stored)
-        return self.decoded if is_ready else None  # type: ignore[return-value]
+        if self.instructions or self.stored or not isinstance(self.decoded, np.ndarray):
+            return None
+        return self.decoded
 
     @property
     def white(self) -> Integers:
@@ -104,7 +105,7 @@ def bfloat16() -> np.dtype[Any]:
 
 def with_all_axes(rows: Array, kind: Kind) -> Array:
     """A view of a stack of rows with the five axes that the native core expects."""
-    rows = rows if getattr(kind, "framed", kind in FRAMED) else rows[:, None]
+    rows = rows if kind.framed else rows[:, None]
     return rows[..., None] if rows.ndim == 4 else rows
 
 

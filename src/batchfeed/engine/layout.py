@@ -177,7 +177,9 @@ def _blocks(
         shape, dtype = layout.shape(shapes, slice(0, 1)), track.kind.batch_dtype(track.dtype(0))
         starts = [batch.start for batch in batches[::splits]]
         stops = [*starts[1:], len(shapes)]
-        return [Block((b - a, *shape), dtype) for a, b in zip(starts, stops, strict=True)]
+        counts = [stop - start for start, stop in zip(starts, stops, strict=True)]
+        blocks = {count: Block((count, *shape), dtype) for count in set(counts)}
+        return [blocks[count] for count in counts]
     return [
         Block((span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span))
         for span in (*batches, *borrowed)

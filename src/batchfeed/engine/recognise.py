@@ -12,7 +12,7 @@ import numpy as np
 
 from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded
-from batchfeed.core.columns import Column, Packed, Ragged, numeric
+from batchfeed.core.columns import Column, Packed, numeric
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.kinds import LABEL, MASK, TARGET, Kind, Kinds
 from batchfeed.core.program import Program
@@ -48,10 +48,9 @@ def kind_by_shape(name: str, column: Column, kinds: Kinds, sizes: Sequence[Integ
     may_be_map = kind == LABEL and not kinds.is_declared(name)
     if not (may_be_map or name in kinds.inferred or (kind.picture and not kind.framed)):
         return kind
-    if isinstance(column, np.ndarray) and column.ndim < 3:
-        return kinds.stated(name)
-    first = _first(column)
-    if isinstance(first, Encoded):
+    if isinstance(column, Packed) and not may_be_map:
+        return kind
+    if isinstance(first := _first(column), Encoded):
         return MASK if may_be_map and first.decoding.mode in MAP_MODES else kind
     if getattr(first, "ndim", 0) not in (2, 3):
         return kinds.stated(name)
@@ -73,9 +72,7 @@ def _kind_of_map(pixels: Any, framed: bool) -> Kind:
 
 
 def _first(column: Column) -> Any:
-    """A row that stands for the column. Packed files are not copied out for that."""
-    if isinstance(column, Packed) and not isinstance(column, Ragged):
-        return Encoded(b"", getattr(getattr(column, "decoding", None), "mode", "rgb"))
+    """The first row that is not None."""
     if isinstance(column, list):
         return next((value for value in column if value is not None), None)
     return column[0]

@@ -83,7 +83,8 @@ def _cut(outputs: list[Array], batches: Sequence[slice]) -> Iterator[Array]:
         if batch.stop > stop:
             output = next(remaining)
             start, stop = stop, stop + len(output)
-        yield output[batch.start - start : batch.stop - start]
+        is_whole = batch.start == start and batch.stop == stop
+        yield output if is_whole else output[batch.start - start : batch.stop - start]
 
 
 def samples(program: Program, renderer: Renderer) -> list[Sample]:

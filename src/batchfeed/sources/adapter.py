@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import KeypointPairs
 from batchfeed.core.types import Integers, Sample
 from batchfeed.sources import turns
-from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.huggingface import HuggingFace, is_plain_dataset
 from batchfeed.sources.samples import as_columns, named, plain
 
@@ -36,8 +36,10 @@ def as_source(value: Any, for_ops: bool = False) -> Source:
     return Adapter(value)
 
 
-def _wants_mask(fields: FieldNames) -> bool:
-    return fields is not None and "mask" in fields
+def _kept(names: Collection[str], fields: frozenset[str]) -> list[str]:
+    """The key stays, to name the sample in later errors. A `label` may be the wanted mask."""
+    unasked = ("key", "label") if "mask" in fields and "mask" not in names else ("key",)
+    return [name for name in names if name in fields or name in unasked]
 
 
 class Adapter(Source):
@@ -58,7 +60,7 @@ class Adapter(Source):
 
     def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         numbers, dataset, kinds = indices.tolist(), self.dataset, executor.kinds
-        get = partial(turns.item, dataset, executor.lane) if self.serial else dataset.__getitem__
+        get = turns.in_turn(dataset, executor.lane) if self.serial else lambda i: named(dataset[i])
         seeds = None if type(dataset) in (list, tuple) else executor.seeds
 
         def seed(row: int) -> int:
@@ -68,14 +70,9 @@ class Adapter(Source):
 
         def fetch(row: int) -> Sample:
             with nullcontext() if seeds is None else seeding.seeded(partial(seed, row)):
-                values = named(item := get(numbers[row]))
-            # A pair's second value may be its mask, and the key names the sample in later errors.
-            kept = {"key", "label"} if values is not item and _wants_mask(fields) else {"key"}
-            return {
-                name: plain(value, kinds[name])
-                for name, value in values.items()
-                if name in kept or wants(fields, name)
-            }
+                values = get(numbers[row])
+            kept = values if fields is None else _kept(values, fields)
+            return {name: plain(values[name], kinds[name]) for name in kept}
 
         return as_columns(executor.map(fetch, len(numbers)))
 

@@ -15,6 +15,7 @@ from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.kinds import IMAGE, LABEL, Kind, Kinds
 from batchfeed.core.types import Sample
 
+SIMPLE_TYPES = frozenset({np.ndarray, int, float, bool, str, Encoded})  # they need no conversion
 _BY_NAME = Kinds()
 
 
@@ -29,13 +30,13 @@ def is_pillow(value: Any) -> bool:
 
 def named(value: Any) -> Mapping[str, Any]:
     """The fields of a dict, an (image, label) pair or a lone image, with values as they are."""
+    if isinstance(value, (tuple, list)) and len(value) in (1, 2):
+        return dict(zip(("image", "label"), value, strict=False))
     if isinstance(value, Mapping):
         for name in value:
             if not isinstance(name, str):
                 raise TypeError(f"a field's name must be a string, not {name!r}")
         return value
-    if isinstance(value, (tuple, list)) and len(value) in (1, 2):
-        return dict(zip(("image", "label"), value, strict=False))
     if is_image(value):
         return {"image": value}
     found = f"{len(value)} values" if isinstance(value, tuple) else type(value).__name__
@@ -49,6 +50,8 @@ def as_sample(value: Any, kinds: Kinds = _BY_NAME) -> Sample:
 
 def plain(value: Any, kind: Kind) -> Any:
     """One field's value, with tensors and Pillow images turned into arrays."""
+    if type(value) in SIMPLE_TYPES and kind.empty is None:
+        return value
     if is_pillow(value):
         pixels = from_pillow(value, "index" if kind.class_map or kind == LABEL else "unchanged")
         return np.atleast_3d(pixels) if kind == IMAGE else pixels

@@ -12,13 +12,13 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.sources.samples import is_pillow
+from batchfeed.sources.samples import SIMPLE_TYPES, is_pillow, named
 
 _POLL_SECONDS = 0.1  # between looks at whether a waiting step has been cancelled
 _FORK_SECONDS = 5  # that a fork waits for the sample at hand
@@ -28,24 +28,23 @@ _lock = threading.RLock()
 _in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def item(dataset: Any, lane: _native.Lane, index: int) -> Any:
-    """`dataset[index]`, while no other thread is in any data set that takes turns."""
-    lock = _lock
-    while not lock.acquire(timeout=_POLL_SECONDS):
-        if lane.cancelled:
-            raise _native.Cancelled
-    try:
-        if id(dataset) not in _in_use:
-            with contextlib.suppress(TypeError):  # it takes no weak references
-                _in_use[id(dataset)] = dataset
-        value = dataset[index]
-        if isinstance(value, Mapping):
-            return {name: _detached(field) for name, field in value.items()}
-        return (
-            tuple(map(_detached, value)) if isinstance(value, (tuple, list)) else _detached(value)
-        )
-    finally:
-        lock.release()
+def in_turn(dataset: Any, lane: _native.Lane) -> Callable[[int], Mapping[str, Any]]:
+    """A function that gives a sample's fields while no other thread is in any data set."""
+    with contextlib.suppress(TypeError):  # it takes no weak references
+        _in_use[id(dataset)] = dataset
+
+    def fields(index: int) -> Mapping[str, Any]:
+        lock = _lock
+        while not lock.acquire(timeout=_POLL_SECONDS):
+            if lane.cancelled:
+                raise _native.Cancelled
+        try:
+            values = named(dataset[index]).items()
+            return {n: v if type(v) in SIMPLE_TYPES else _detached(v) for n, v in values}
+        finally:
+            lock.release()
+
+    return fields
 
 
 def _detached(value: Any) -> Any:
