@@ -6,9 +6,13 @@ A fresh 40 MB array costs milliseconds of page faults, and as many again to give
 from __future__ import annotations
 
 import math
+import sys
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
+from operator import not_
 from typing import Any
 
 import numpy as np
@@ -16,11 +20,12 @@ import numpy as np
 from batchfeed.core.types import Array
 
 ALIGNMENT = 64  # JAX copies an array that has less
-_SMALLEST = 1 << 16  # below this, malloc reuses memory well enough
-_SPECIAL = 1 << 18  # below this, shared or pinned memory is not worth its price
+_SMALLEST = 1 << 18  # below this, malloc reuses the memory of single arrays well enough
 _LARGE_BITS = 22  # sizes of this many bits, 2 MiB and more, belong to steps that run alone
+_FORMS = 8  # the shapes for which grouped steps' arrays are kept
 
 Allocate = Callable[[int], Array]  # gives that many bytes
+Form = tuple[tuple[int, ...], np.dtype[Any]]  # an array's shape and dtype
 
 
 class _Lease:
@@ -54,63 +59,82 @@ def _on_the_heap(size: int) -> Array:
     return np.empty(size, np.uint8)
 
 
-class Buffers:
-    """Keeps up to `spare` unused blocks. It takes no lock, as a lease may end anywhere.
+def _holders(pairs: list[tuple[Array, Array]]) -> list[int]:
+    """How many references each block has. Every view of it, and every tensor, makes one."""
+    return [sys.getrefcount(block) for block, _ in pairs]
 
-    It keeps more of the small ones, since small steps run in groups that need many at once.
-    """
+
+def _fresh(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """A block, and the array in it."""
+    size = math.prod(shape) * dtype.itemsize
+    block = _on_the_heap(size + ALIGNMENT)
+    start = -address_of(block) % ALIGNMENT
+    return block, block[start : start + size].view(dtype).reshape(shape)
+
+
+_UNUSED = _holders([_fresh((1,), np.dtype(np.uint8))])[0]
+
+
+class Buffers:
+    """Keeps up to `spare` unused blocks, and more of the small ones that grouped steps need."""
 
     def __init__(self, spare: int = 0, allocate: Allocate | None = None) -> None:
         self._spare = spare
-        self._allocate = allocate or _on_the_heap
-        # Blocks with their aligned addresses, by their allocator and their size's number of bits.
-        self._shelves: dict[tuple[Allocate, int], deque[tuple[Array, int]]] = {}
+        self._allocate = allocate
+        # By their sizes' number of bits. They take no lock, as a lease may end anywhere.
+        self._shelves: dict[int, deque[Array]] = {}
+        # Those of `several`, in use or not, in the order in which they were last handed out.
+        self._small: dict[Form, list[tuple[Array, Array]]] = {}
+        self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST:
             return np.empty(shape, dtype)
-        allocate = self._allocate if size >= _SPECIAL else _on_the_heap
-        return np.ndarray(shape, dtype, self._take(size, allocate))
+        return self.take(size).view(dtype).reshape(shape)
 
-    def copy(self, array: Array) -> Array:
-        if array.nbytes < _SMALLEST or array.dtype.hasobject:
-            return array.copy()
-        result = self.empty(array.shape, array.dtype)
-        result[...] = array
-        return result
+    def several(self, forms: Sequence[Form]) -> list[Array]:
+        """An array for each (shape, dtype). Many that are alike cost far less than a lease each."""
+        shape, dtype = form = forms[len(forms) // 2]
+        size, count = math.prod(shape) * dtype.itemsize, forms.count(form)
+        is_small = size < (_SMALLEST if self._allocate else 1 << _LARGE_BITS - 1)
+        if count < 4 or not is_small:
+            return [self.empty(*other) for other in forms]
+        with self._lock:
+            known = self._small.pop(form, [])
+            unused = [holders == _UNUSED for holders in _holders(known)]
+            free = list(compress(known, unused))
+            taken = free[-count:] + [_fresh(shape, dtype) for _ in range(count - len(free))]
+            arrays = iter([array[...] for _, array in taken])
+            known = [*compress(known, map(not_, unused)), *free[:-count], *taken]
+            self._small[form] = known[max(len(known) - self._spare * count, 0) :]
+            if len(self._small) > _FORMS:
+                del self._small[next(iter(self._small))]
+        return [next(arrays) if other == form else self.empty(*other) for other in forms]
 
     def take(self, size: int) -> Array:
-        """`size` aligned bytes from the allocator, however few."""
-        return self._take(size, self._allocate)
+        """`size` aligned bytes of a block, however few."""
+        bits = min(size.bit_length(), _LARGE_BITS)
+        count = self._spare << min(_LARGE_BITS - bits, 3)
+        block = self._block(self._shelves.setdefault(bits, deque(maxlen=count)), size + ALIGNMENT)
+        address = address_of(block)
+        return leased(address + -address % ALIGNMENT, size, partial(self._give_back, bits, block))
 
-    def _take(self, size: int, allocate: Allocate) -> Array:
-        place = (allocate, min(size.bit_length(), _LARGE_BITS))
-        if (shelf := self._shelves.get(place)) is None:
-            count = self._spare << min(_LARGE_BITS - place[1], 5)
-            shelf = self._shelves.setdefault(place, deque(maxlen=count))
-        entry = _fitting(shelf, size + ALIGNMENT)
-        if entry is None:
-            address = address_of(block := allocate(size + ALIGNMENT))
-            entry = (block, address + -address % ALIGNMENT)
-        return leased(entry[1], size, partial(self._give_back, place, entry))
+    def _block(self, shelf: deque[Array], size: int) -> Array:
+        for _ in range(len(shelf)):
+            try:
+                block = shelf.pop()
+            except IndexError:  # another thread was quicker
+                break
+            if size <= len(block) <= 2 * size:
+                return block
+            shelf.appendleft(block)
+        return (self._allocate or _on_the_heap)(size)
 
-    def _give_back(self, place: tuple[Allocate, int], entry: tuple[Array, int]) -> None:
-        if (shelf := self._shelves.get(place)) is not None:
-            shelf.append(entry)
+    def _give_back(self, bits: int, block: Array) -> None:
+        if (shelf := self._shelves.get(bits)) is not None:
+            shelf.append(block)
 
     def release(self) -> None:
         """Free the spare blocks, and those in use when their time comes."""
-        self._spare, self._shelves = 0, {}
-
-
-def _fitting(shelf: deque[tuple[Array, int]], size: int) -> tuple[Array, int] | None:
-    for _ in range(len(shelf)):
-        try:
-            entry = shelf.pop()
-        except IndexError:  # another thread was quicker
-            break
-        if size <= len(entry[0]) <= 2 * size:
-            return entry
-        shelf.appendleft(entry)
-    return None
+        self._spare, self._shelves, self._small = 0, {}, {}

@@ -12,6 +12,8 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.layout import FieldLayout, Shapes
 
+_TINY_BYTES = 1 << 16
+
 
 def join(column: Column, layout: FieldLayout, shapes: Shapes, buffers: Buffers) -> list[Any]:
     """The column's part of each batch."""
@@ -22,12 +24,21 @@ def join(column: Column, layout: FieldLayout, shapes: Shapes, buffers: Buffers) 
             if len(batches) == shapes.splits:
                 return [column[batch] for batch in batches]
             # A view would keep the memory of all these steps alive.
-            return [buffers.copy(column[batch]) for batch in batches]
+            return _copies([column[batch] for batch in batches], buffers)
     if isinstance(column, Ragged) and not appends:
         row_shapes = shapes_of(column)
         return [_join_ragged(column, row_shapes, layout, batch) for batch in batches]
     rows = rows_of(column)
     return [_join_rows(rows, layout, batch, buffers) for batch in batches]
+
+
+def _copies(parts: list[Array], buffers: Buffers) -> list[Array]:
+    if parts[0].nbytes < _TINY_BYTES or parts[0].dtype.hasobject:
+        return [part.copy() for part in parts]
+    copies = buffers.several([(part.shape, part.dtype) for part in parts])
+    for copy, part in zip(copies, parts, strict=True):
+        copy[...] = part
+    return copies
 
 
 def _join_ragged(column: Ragged, shapes: Integers, layout: FieldLayout, batch: slice) -> Array:

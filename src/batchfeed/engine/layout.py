@@ -15,6 +15,7 @@ from batchfeed.core.kinds import Kind
 from batchfeed.core.program import Program
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Integers
+from batchfeed.engine.buffers import Form
 
 
 class Mismatch(Exception):
@@ -93,13 +94,6 @@ class FieldLayout(NamedTuple):
         return value
 
 
-class Block(NamedTuple):
-    """One array to render into."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-
 @dataclass(frozen=True)
 class Shapes:
     """Where a program's rows go.
@@ -116,7 +110,7 @@ class Shapes:
     batches: Sequence[slice]
     splits: int
     layouts: Mapping[str, FieldLayout]
-    blocks: Mapping[str, Sequence[Block]]
+    blocks: Mapping[str, Sequence[Form]]
     made: Mapping[str, list[Any]]
 
 
@@ -169,7 +163,7 @@ def _row_shapes(program: Program, name: str) -> Integers:
 
 def _blocks(
     track: Track, planar: bool, layout: FieldLayout, batches: Sequence[slice], splits: int
-) -> list[Block]:
+) -> list[Form]:
     shapes = track.shapes(planar)
     # Rows after the last batch were only borrowed for mixing. Nobody will look at their arrays.
     borrowed = [slice(row, row + 1) for row in range(batches[-1].stop, len(shapes))]
@@ -178,10 +172,10 @@ def _blocks(
         starts = [batch.start for batch in batches[::splits]]
         stops = [*starts[1:], len(shapes)]
         counts = [stop - start for start, stop in zip(starts, stops, strict=True)]
-        blocks = {count: Block((count, *shape), dtype) for count in set(counts)}
+        blocks = {count: ((count, *shape), dtype) for count in set(counts)}
         return [blocks[count] for count in counts]
     return [
-        Block((span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span))
+        ((span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span))
         for span in (*batches, *borrowed)
     ]
 

@@ -63,7 +63,7 @@ def render(program: Program, shapes: Shapes, renderer: Renderer) -> dict[str, li
         if track is None:
             fields[name] = join(program.columns[name], layout, shapes, renderer.buffers)
         elif name in shapes.blocks:
-            outputs = [renderer.buffers.empty(*block) for block in shapes.blocks[name]]
+            outputs = renderer.buffers.several(shapes.blocks[name])
             padding = layout.padding(outputs[0].dtype) if isinstance(layout.rule, Pad) else 0
             renderer.fill(outputs, track, planar, padding)
             fields[name] = list(_cut(outputs, shapes.batches))
