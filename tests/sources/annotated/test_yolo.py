@@ -73,6 +73,15 @@ def test_a_missing_split_does_not_become_another(tmp_path, val):
     assert names(YOLO(tmp_path)) == ["a.jpg"]
 
 
+def test_a_lone_test_split_is_not_the_default(tmp_path):
+    picture(one_image(tmp_path) / "eval/curve.jpg")
+    assert names(YOLO(tmp_path)) == ["a.jpg"]
+    picture(tmp_path / "test/images/b.jpg")
+    with pytest.raises(FileNotFoundError, match=r"No split 'train' \(it has test\)"):
+        YOLO(tmp_path)
+    assert YOLO(tmp_path, "test")[0]["boxes"].shape == (0, 4)
+
+
 def test_folders_of_any_name_with_labels_beside_their_images(tmp_path):
     for name in ("north/a", "south/images/b"):
         picture(tmp_path / f"{name}.jpg")

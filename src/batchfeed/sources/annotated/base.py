@@ -166,8 +166,11 @@ class Annotated(FileSource):
 
     def _box_faults(self, name: str) -> list[Fault]:
         kind, what = _BOX_FAULTS[name]
-        places = ((self._where(index), n) for index, n in getattr(self.report, name).tolist())
-        return [Fault(file, f"object {n + 1} {what}", place, kind) for (file, place), n in places]
+        faults = []
+        for index, number in getattr(self.report, name).tolist():
+            file, place = self._where(index)
+            faults.append(Fault(file, f"object {number + 1} {what}", place, kind, index))
+        return faults
 
     def _leave_out(self, paths: Sequence[str], lacking: str) -> None:
         """Note files that are no part of any sample, because they have no `lacking`."""
@@ -192,7 +195,8 @@ class Annotated(FileSource):
         paths = self._files.paths(indices)
         columns: Columns = {}
         if wants(fields, "image"):
-            columns["image"] = self._images(indices, paths, executor)
+            with self.reading():
+                columns["image"] = self._images(indices, paths, executor)
         columns |= self.annotations(indices, fields, executor)
         if wants(fields, "key"):
             columns["key"] = paths
@@ -285,14 +289,14 @@ class Annotated(FileSource):
     @cached_property
     def sizes(self) -> Integers:
         """Height and width of each image, as its annotation states or else its header."""
-        sizes = self._sizes.copy()
-        unknown = np.flatnonzero(sizes[:, 0] == 0)
-        sizes[unknown] = measure(self._files.paths(unknown), self._files.decoding)
-        for index in np.flatnonzero(sizes[:, 0] == 0)[:, None]:
-            with self.naming_faults(index):  # says what is wrong with the file
-                sizes[index] = self._images(index, self._files.paths(index), Executor()).sizes(
-                    Executor()
-                )
+        sizes, executor = self._sizes.copy(), Executor()
+        with self.reading():
+            unknown = np.flatnonzero(sizes[:, 0] == 0)
+            sizes[unknown] = measure(self._files.paths(unknown), self._files.decoding)
+            for index in np.flatnonzero(sizes[:, 0] == 0)[:, None]:
+                with self.naming_faults(index):  # says what is wrong with the file
+                    images = self._images(index, self._files.paths(index), executor)
+                    sizes[index] = images.sizes(executor)
         return sizes
 
 

@@ -24,6 +24,7 @@ from batchfeed.sources.format import LIKELY, NO, Options, build
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.tables.rows import Row, read_rows
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
@@ -85,32 +86,36 @@ class BoxTable(Annotated):
         mode: str = "rgb",
         exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
-        self._path = path = store.absolute(table)
-        reading = encoding, class_column
-        arrays = _parsed(path, *reading)
-        self._lines, offsets = arrays["first_lines"], arrays["offsets"]
-        self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
-        own = values.unpack(arrays["classes"])
-        labels = labels_of(own, self.classes)[arrays["kinds"]]
-        if not skip_unknown and (labels == UNKNOWN).any():
-            line, name = arrays["lines"][labels.argmin()], own[arrays["kinds"][labels.argmin()]]
-            raise unknown_class(path, f"line {line}", name, self.classes)
-        boxes, are_fractions = _corners(path, arrays, box_format)
+        with self.opening(storage_options):
+            self._path = path = store.absolute(table)
+            reading = encoding, class_column
+            arrays = _parsed(path, *reading)
+            self._lines, offsets = arrays["first_lines"], arrays["offsets"]
+            self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
+            own = values.unpack(arrays["classes"])
+            labels = labels_of(own, self.classes)[arrays["kinds"]]
+            if not skip_unknown and (labels == UNKNOWN).any():
+                line, name = arrays["lines"][labels.argmin()], own[arrays["kinds"][labels.argmin()]]
+                raise unknown_class(path, f"line {line}", name, self.classes)
+            boxes, are_fractions = _corners(path, arrays, box_format)
 
-        folder, names = find_images(path, images, values.unpack(arrays["names"]))
-        super().__init__(ImageFiles(folder, names, settings.decoding), settings, arrays["sizes"])
-        if are_fractions:
-            boxes *= np.repeat(
-                np.maximum(self._sizes, 1)[:, [1, 0, 1, 0]], np.diff(offsets), axis=0
+            folder, names = find_images(path, images, values.unpack(arrays["names"]))
+            super().__init__(
+                ImageFiles(folder, names, settings.decoding), settings, arrays["sizes"]
             )
-        columns: Columns = {"boxes": Ragged(boxes, offsets), "labels": Ragged(labels, offsets)}
-        if "crowd" in arrays:
-            columns["crowd"] = Ragged(arrays["crowd"], offsets)
-        if (np.diff(offsets) == 1).all() and (labels != UNKNOWN).all():
-            columns["label"] = self.labels = labels
-        self._set_objects(columns)
+            if are_fractions:
+                boxes *= np.repeat(
+                    np.maximum(self._sizes, 1)[:, [1, 0, 1, 0]], np.diff(offsets), axis=0
+                )
+            columns: Columns = {"boxes": Ragged(boxes, offsets), "labels": Ragged(labels, offsets)}
+            if "crowd" in arrays:
+                columns["crowd"] = Ragged(arrays["crowd"], offsets)
+            if (np.diff(offsets) == 1).all() and (labels != UNKNOWN).all():
+                columns["label"] = self.labels = labels
+            self._set_objects(columns)
 
     def _where(self, index: int) -> tuple[str, str]:
         return self._path, f"line {self._lines[index]}"

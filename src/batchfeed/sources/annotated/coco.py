@@ -25,12 +25,13 @@ from batchfeed.sources.annotated.outlines import OutlineBuilder, Outlines
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
 from batchfeed.sources.annotated.values import member
 from batchfeed.sources.base import FieldNames, Source, wants
-from batchfeed.sources.classes import UNKNOWN, across_splits, checked_classes, labels_of
+from batchfeed.sources.classes import UNKNOWN, checked_classes, joined, labels_of
 from batchfeed.sources.documents import read_json
 from batchfeed.sources.format import LIKELY, NO, Options, build
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import open_binary, version_of
@@ -78,56 +79,56 @@ class COCO(Annotated):
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks)
-        self._path = path = store.absolute(annotations)
-        if store.isdir(path):
-            raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
-        arrays = _parsed(path)
-        offsets = arrays["offsets"]
-        self.keypoint_names = values.unpack(arrays["keypoint_names"])
-        self.keypoint_pairs: list[tuple[int, int]] | None = []
-        if "keypoints" in arrays:
-            is_known = arrays["skeletons"][0] == 1
-            self.keypoint_pairs = mirrored_pairs(self.keypoint_names) if is_known else None
-        self.image_ids: Integers | list[str] = (
-            arrays["image_ids"].copy()
-            if "image_ids" in arrays
-            else values.unpack(arrays["image_names"])
-        )
-        columns: Columns = {
-            name: Ragged(arrays[name], offsets)
-            for name in ("boxes", "crowd", "keypoints")
-            if name in arrays
-        }
-        self._captions = None
-        if "captions" in arrays:
-            if classes is not None:
-                raise ValueError(f"classes is given, but {path} holds captions")
-            rows = Ragged(np.arange(offsets[-1]), offsets)
-            self._captions = rows, Strings(values.unpack(arrays["captions"]))
-        labels = self._number_classes(arrays, classes, skip_unknown)
-        if "boxes" in arrays:
-            columns = {"boxes": columns["boxes"], "labels": Ragged(labels, offsets), **columns}
+        with self.opening(storage_options):
+            self._path = path = store.absolute(annotations)
+            if store.isdir(path):
+                raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
+            arrays = _parsed(path)
+            offsets = arrays["offsets"]
+            self.keypoint_names = values.unpack(arrays["keypoint_names"])
+            self.keypoint_pairs: list[tuple[int, int]] | None = []
+            if "keypoints" in arrays:
+                is_known = arrays["skeletons"][0] == 1
+                self.keypoint_pairs = mirrored_pairs(self.keypoint_names) if is_known else None
+            self.image_ids: Integers | list[str] = (
+                arrays["image_ids"].copy()
+                if "image_ids" in arrays
+                else values.unpack(arrays["image_names"])
+            )
+            columns: Columns = {
+                name: Ragged(arrays[name], offsets)
+                for name in ("boxes", "crowd", "keypoints")
+                if name in arrays
+            }
+            self._captions = None
+            if "captions" in arrays:
+                if classes is not None:
+                    raise ValueError(f"classes is given, but {path} holds captions")
+                rows = Ragged(np.arange(offsets[-1]), offsets)
+                self._captions = rows, Strings(values.unpack(arrays["captions"]))
+            labels = self._number_classes(arrays, classes, skip_unknown)
+            if "boxes" in arrays:
+                columns = {"boxes": columns["boxes"], "labels": Ragged(labels, offsets), **columns}
 
-        folder, names = find_images(path, images, values.unpack(arrays["names"]))
-        if any(name.startswith(os.sep) for name in names):
-            files = settings.files_at([os.path.join(folder, name) for name in names])
-        else:
-            files = ImageFiles(folder, names, settings.decoding)
-        super().__init__(files, settings, arrays["sizes"])
-        outlines = Outlines(arrays) if "vertices" in arrays else None
-        self._set_objects({**columns, "image_id": self.image_ids}, outlines, arrays["order"])
+            folder, names = find_images(path, images, values.unpack(arrays["names"]))
+            if any(name.startswith(os.sep) for name in names):
+                files = settings.files_at([os.path.join(folder, name) for name in names])
+            else:
+                files = ImageFiles(folder, names, settings.decoding)
+            super().__init__(files, settings, arrays["sizes"])
+            outlines = Outlines(arrays) if "vertices" in arrays else None
+            self._set_objects({**columns, "image_id": self.image_ids}, outlines, arrays["order"])
 
     def _number_classes(
         self, arrays: Mapping[str, Array], classes: Sequence[str] | None, skip_unknown: bool
     ) -> Integers:
         """Set the classes and their ids, and return the label of each object."""
         own, kinds = values.unpack(arrays["classes"]), arrays["kinds"]
-        splits = [
-            own if path == self._path else _classes_in(path) for path in sibling_splits(self._path)
-        ]
-        self.classes = across_splits(own, splits)
+        paths = sibling_splits(self._path)
+        self.classes = joined(own if path == self._path else _classes_in(path) for path in paths)
         if classes is not None:
             known, self.classes = self.classes, checked_classes(classes)
             if (found := labels_of(self.classes, known)).min(initial=0) == UNKNOWN:

@@ -25,6 +25,7 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import find_split, in_order, role_of
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.files import read_bytes
 from batchfeed.storage.listing import Path
@@ -57,43 +58,47 @@ class StanfordDogs(FilePerImage):
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_invalid=skip_invalid)
-        folder = Listing.of(store.absolute(root))
-        files, lists = _annotation_files(folder), _lists(folder)
-        images = _part(folder, "Images")
-        name = find_split("train" if split is None else split, list(lists))
-        if name is None and split is not None:
-            raise store.not_found(f"No {split}_list.mat or {split}.txt in", folder.path)
-        rows, numbers = _listed(lists[name], files) if name else (np.arange(len(files.names)), {})
-        index = per_image.files_under(images.path if images else folder.join("Images"))
-        part = Selection(AnnotationFiles(files, XML), rows, index)
+        with self.opening(storage_options):
+            folder = Listing.of(store.absolute(root))
+            files, lists = _annotation_files(folder), _lists(folder)
+            images = _part(folder, "Images")
+            name = find_split("train" if split is None else split, list(lists))
+            if name is None and split is not None:
+                raise store.not_found(f"No {split}_list.mat or {split}.txt in", folder.path)
+            rows, numbers = (
+                _listed(lists[name], files) if name else (np.arange(len(files.names)), {})
+            )
+            index = per_image.files_under(images.path if images else folder.join("Images"))
+            part = Selection(AnnotationFiles(files, XML), rows, index)
 
-        kinds = part.column("kinds")
-        folders = [os.path.dirname(name) for name in files.names]
-        has_folders = all(map(_BREED_FOLDER.fullmatch, set(folders)))
-        if breeds is None:
-            breeds = has_folders and not folder.file("train.txt", "test.txt")
-        self.labels: Integers = np.zeros(len(rows), np.int64)
-        if not checks.flag("breeds", breeds):
-            self.classes, labels = ["dog"], np.zeros_like(kinds.values)
-        elif has_folders:
-            if 0 < len(numbers) < len(set(folders)):  # the other lists number the other breeds
-                for other in filter(role_of, lists):
-                    numbers |= _listed(lists[other], files)[1]
-            order = sorted(set(folders), key=lambda name: (numbers.get(name, np.inf), name))
-            self.classes = [name.partition("-")[2] for name in order]
-            self.labels = labels_of(folders, order)[rows]
-            labels = self.labels[kinds.owners]
-        else:
-            self.classes = distinct(part.parsed.names)
-            labels = part.labels(self.classes, skip_unknown=False).values
-            self.labels = np.where(kinds.lengths, np.append(labels, -1)[kinds.offsets[:-1]], -1)
+            kinds = part.column("kinds")
+            folders = [os.path.dirname(name) for name in files.names]
+            has_folders = all(map(_BREED_FOLDER.fullmatch, set(folders)))
+            if breeds is None:
+                breeds = has_folders and not folder.file("train.txt", "test.txt")
+            self.labels: Integers = np.zeros(len(rows), np.int64)
+            if not checks.flag("breeds", breeds):
+                self.classes, labels = ["dog"], np.zeros_like(kinds.values)
+            elif has_folders:
+                if 0 < len(numbers) < len(set(folders)):  # the other lists number the other breeds
+                    for other in filter(role_of, lists):
+                        numbers |= _listed(lists[other], files)[1]
+                order = sorted(set(folders), key=lambda name: (numbers.get(name, np.inf), name))
+                self.classes = [name.partition("-")[2] for name in order]
+                self.labels = labels_of(folders, order)[rows]
+                labels = self.labels[kinds.owners]
+            else:
+                self.classes = distinct(part.parsed.names)
+                labels = part.labels(self.classes, skip_unknown=False).values
+                self.labels = np.where(kinds.lengths, np.append(labels, -1)[kinds.offsets[:-1]], -1)
 
-        columns: Columns = {"label": self.labels, "labels": Ragged(labels, kinds.offsets)}
-        self._open_parts([part], settings, columns | flag_columns([part]), first_pixel=0)
-        if name is None:
-            self._leave_out_unannotated(part)
+            columns: Columns = {"label": self.labels, "labels": Ragged(labels, kinds.offsets)}
+            self._open_parts([part], settings, columns | flag_columns([part]), first_pixel=0)
+            if name is None:
+                self._leave_out_unannotated(part)
 
 
 class StanfordDogsFormat(Format):

@@ -18,6 +18,7 @@ from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.documents import read_json
 from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
@@ -54,20 +55,24 @@ class Labelme(FilePerImage):
         mode: str = "rgb",
         exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks)
-        tree = Tree(Listing.of(store.absolute(root)), _JSON, encoding)
-        if not tree.files.names:
-            raise store.not_found("No JSON files in", tree.folder.path)
-        (rows,) = trees.chosen_rows([(tree, split, tree.files)], "JSON file")
-        part = Selection(tree.parsed, rows, tree.images)
-        if classes is None:
-            related = tree.siblings()
-            classes = trees.listed_object_classes(related) or trees.found_classes(related)
-        self.classes = checked_classes(classes)
-        self._open_parts([part], settings, {"labels": part.labels(self.classes, skip_unknown)}, 0)
-        if not tree.lists(split):
-            self._leave_out_unannotated(part)
+        with self.opening(storage_options):
+            tree = Tree(Listing.of(store.absolute(root)), _JSON, encoding)
+            if not tree.files.names:
+                raise store.not_found("No JSON files in", tree.folder.path)
+            (rows,) = trees.chosen_rows([(tree, split, tree.files)], "JSON file")
+            part = Selection(tree.parsed, rows, tree.images)
+            if classes is None:
+                related = tree.siblings()
+                classes = trees.listed_object_classes(related) or trees.found_classes(related)
+            self.classes = checked_classes(classes)
+            self._open_parts(
+                [part], settings, {"labels": part.labels(self.classes, skip_unknown)}, 0
+            )
+            if not tree.lists(split):
+                self._leave_out_unannotated(part)
 
 
 class LabelmeFormat(Format):

@@ -29,6 +29,7 @@ from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import in_order
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of
@@ -65,34 +66,36 @@ class Relations(Annotated):
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, skip_invalid=skip_invalid)
-        folder = Listing.of(store.absolute(root))
-        self.classes = _read_names(folder, "objects.json")
-        self.predicates = _read_names(folder, "predicates.json")
-        if (split := RelationsFormat().choose_split(folder, split, {})) is None:
-            raise store.not_found("No rel_annotations_<split>.json in", folder.path)
-        path, counts = _split_files(folder)[split], (len(self.classes), len(self.predicates))
-        version = [version_of(path), counts]
-        arrays = derived("relations-1", path, version, lambda: read_relations(path, *counts))
-        names = values.unpack(arrays["names"])
-        self._path, self._names = path, Strings(names)
+        with self.opening(storage_options):
+            folder = Listing.of(store.absolute(root))
+            self.classes = _read_names(folder, "objects.json")
+            self.predicates = _read_names(folder, "predicates.json")
+            if (split := RelationsFormat().choose_split(folder, split, {})) is None:
+                raise store.not_found("No rel_annotations_<split>.json in", folder.path)
+            path, counts = _split_files(folder)[split], (len(self.classes), len(self.predicates))
+            version = [version_of(path), counts]
+            arrays = derived("relations-1", path, version, lambda: read_relations(path, *counts))
+            names = values.unpack(arrays["names"])
+            self._path, self._names = path, Strings(names)
 
-        places = [files_under(place) for place in _image_folders(folder, split, images)]
-        found = [_find(name, places) for name in names]
-        paths = [
-            path or os.path.join(places[0].root, name)
-            for path, name in zip(found, names, strict=True)
-        ]
-        sizes, missing = np.zeros((len(names), 2), np.int64), np.array([not p for p in found])
-        super().__init__(settings.files_at(paths), settings, sizes, missing)
-        self._set_objects(
-            {
-                "boxes": Ragged(arrays["boxes"], arrays["offsets"]),
-                "labels": Ragged(arrays["labels"], arrays["offsets"]),
-                "relations": Ragged(arrays["relations"], arrays["relation_offsets"]),
-            }
-        )
+            places = [files_under(place) for place in _image_folders(folder, split, images)]
+            found = [_find(name, places) for name in names]
+            paths = [
+                path or os.path.join(places[0].root, name)
+                for path, name in zip(found, names, strict=True)
+            ]
+            sizes, missing = np.zeros((len(names), 2), np.int64), np.array([not p for p in found])
+            super().__init__(settings.files_at(paths), settings, sizes, missing)
+            self._set_objects(
+                {
+                    "boxes": Ragged(arrays["boxes"], arrays["offsets"]),
+                    "labels": Ragged(arrays["labels"], arrays["offsets"]),
+                    "relations": Ragged(arrays["relations"], arrays["relation_offsets"]),
+                }
+            )
 
     def _where(self, index: int) -> tuple[str, str]:
         return self._path, repr(self._names.take(np.array([index]))[0])

@@ -29,6 +29,7 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import in_order
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
@@ -91,6 +92,7 @@ class VOC(FilePerImage):
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
         self.task = checks.choice("task", task, ("detection", "segmentation"))
@@ -99,21 +101,22 @@ class VOC(FilePerImage):
         if split is not None and splits is not None:
             raise ValueError("give `split` or `splits`, not both")
         names = None if classes is None else checked_classes(classes)
-        devkit = _Devkit(Listing.of(store.absolute(root)), task, mask_folder, encoding)
-        chosen = devkit.choose(split if splits is None else splits)
-        rows = trees.chosen_rows(chosen, "XML file" if task == "detection" else "mask")
-        self._mask_files: MaskFiles | None = None
-        if task == "segmentation":
-            self._open_masks(devkit, chosen, rows, names, settings)
-            return
-        pairs = zip(chosen, rows, strict=True)
-        parts = [Selection(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
-        self.classes = devkit.object_classes(chosen) if names is None else names
-        labels = concat([part.labels(self.classes, skip_unknown) for part in parts])
-        self._open_parts(parts, settings, {"labels": labels, **trees.flag_columns(parts)}, 1)
-        for (tree, name, _), part in zip(chosen, parts, strict=True):
-            if not tree.lists(name):
-                self._leave_out_unannotated(part)
+        with self.opening(storage_options):
+            devkit = _Devkit(Listing.of(store.absolute(root)), task, mask_folder, encoding)
+            chosen = devkit.choose(split if splits is None else splits)
+            rows = trees.chosen_rows(chosen, "XML file" if task == "detection" else "mask")
+            self._mask_files: MaskFiles | None = None
+            if task == "segmentation":
+                self._open_masks(devkit, chosen, rows, names, settings)
+                return
+            pairs = zip(chosen, rows, strict=True)
+            parts = [Selection(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
+            self.classes = devkit.object_classes(chosen) if names is None else names
+            labels = concat([part.labels(self.classes, skip_unknown) for part in parts])
+            self._open_parts(parts, settings, {"labels": labels, **trees.flag_columns(parts)}, 1)
+            for (tree, name, _), part in zip(chosen, parts, strict=True):
+                if not tree.lists(name):
+                    self._leave_out_unannotated(part)
 
     def _open_masks(
         self,

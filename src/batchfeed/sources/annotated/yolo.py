@@ -29,10 +29,11 @@ from batchfeed.sources.annotated.yolo_layout import (
     label_files,
 )
 from batchfeed.sources.base import FieldNames, Source
-from batchfeed.sources.classes import across_splits, checked_classes, labels_of
+from batchfeed.sources.classes import checked_classes, joined, labels_of
 from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import find_split, role_of, sibling_splits
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
@@ -51,7 +52,7 @@ class YOLO(Annotated):
     Args:
         root: The data set's folder, or its YAML file.
         split: An entry of the YAML file, a folder (`images/<split>` or `<split>/images`), or a list
-            `<split>.txt`. By default "train", or the only split, or everything if there is none.
+            `<split>.txt`. By default "train", or everything if there are no splits.
         classes: The name of each label. By default those of the YAML file, `classes.txt` or
             `obj.names`; else the numbers up to the highest in any split.
         masks: As for `COCO`.
@@ -73,35 +74,23 @@ class YOLO(Annotated):
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(mode, exif, max_pixels, skip_invalid=skip_invalid, masks=masks)
-        layout = Layout(store.absolute(root), encoding)
-        own = _Split(layout, split)
-        spare = own.spare_labels()
-        self._origins = Strings(path or "" for path in own.label_files)
-        self.keypoint_pairs = layout.config.keypoint_pairs
-        arrays = own.parsed()
-        labels = Ragged(arrays["labels"], arrays["offsets"])
-        names = layout.classes() if classes is None else checked_classes(classes)
-        listed = own.class_names() if names is None else names
-        if listed is not None and (labels.values >= len(listed)).any():
-            rows = np.flatnonzero(labels.values >= len(listed))
-            cause = (
-                f"the class {{}} is unknown: there are {len(listed)} class names, numbered from 0"
-            )
-            found = zip(
-                labels.owners[rows], labels.values[rows], arrays["lines"][rows], strict=True
-            )
-            raise FormatError.of(
-                *(Fault(self.origin(i), cause.format(k), f"line {n}", "label") for i, k, n in found)
-            )
-        self.classes = own.classes_of_set() if names is None else names
-        if listed is not None and self.classes[: len(listed)] != listed:
-            labels = Ragged(labels_of(listed, self.classes)[labels.values], labels.offsets)
-        sizes = np.zeros((len(own.images), 2), np.int64)
-        super().__init__(settings.files_at(own.images), settings, sizes)
-        self._set_objects(*_in_pixels(arrays, labels, self._sizes))
-        self._leave_out(spare, "image")
+        with self.opening(storage_options):
+            layout = Layout(store.absolute(root), encoding)
+            own = _Split(layout, split)
+            spare = own.spare_labels()
+            self._origins = Strings(path or "" for path in own.label_files)
+            self.keypoint_pairs = layout.config.keypoint_pairs
+            arrays = own.parsed()
+            names = layout.classes() if classes is None else checked_classes(classes)
+            self.classes = own.classes_of_set() if names is None else names
+            labels = own.labels(arrays, own.class_names() if names is None else names, self.classes)
+            sizes = np.zeros((len(own.images), 2), np.int64)
+            super().__init__(settings.files_at(own.images), settings, sizes)
+            self._set_objects(*_in_pixels(arrays, labels, self._sizes))
+            self._leave_out(spare, "image")
 
     def _where(self, index: int) -> tuple[str, str]:
         return super()._where(index)[0] or "a sample without a label file", ""
@@ -127,6 +116,26 @@ class _Split:
         version = [paths, shape, versions(list(filter(None, paths)))]
         subject = [self.images[0], self.images[-1]]
         return derived("yolo-2", subject, version, lambda: read_labels(paths, shape))
+
+    def labels(
+        self, arrays: Mapping[str, Array], names: list[str] | None, classes: list[str]
+    ) -> Ragged:
+        """The labels among `classes`, of objects whose files number them by `names`."""
+        labels = Ragged(arrays["labels"], arrays["offsets"])
+        if names is None:
+            return labels
+        faults, owners = [], labels.owners
+        for row in np.flatnonzero(labels.values >= len(names)).tolist():
+            file, line = str(self.label_files[owners[row]]), arrays["lines"][row]
+            cause = (
+                f"the class {labels.values[row]} is unknown: there are {len(names)} names, from 0"
+            )
+            faults.append(Fault(file, cause, f"line {line}", "label"))
+        if faults:
+            raise FormatError.of(*faults)
+        if classes[: len(names)] == names:
+            return labels
+        return Ragged(labels_of(names, classes)[labels.values], labels.offsets)
 
     def spare_labels(self) -> list[str]:
         """The label files without an image. Images that have lost theirs must not pass as empty."""
@@ -167,7 +176,7 @@ class _Split:
                 place = (layout, one) if names else (Layout(one, layout.encoding), None)
                 splits.append(self if one == own else _Split(*place))
         if (listed := self.class_names()) is not None:
-            return across_splits(listed, [split.class_names() or [] for split in splits])
+            return joined([*(split.class_names() or [] for split in splits), listed])
         highest = -1
         for split in {self, *splits}:
             with suppress(FormatError):

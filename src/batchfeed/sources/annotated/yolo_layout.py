@@ -125,7 +125,9 @@ class Layout:
         return None
 
     def splits(self) -> list[str]:
-        folders = [*self.root.folders, *(self.root.inside("images") or self.root).folders]
+        folders = list(filter(role_of, self.root.folders))
+        if images := self.root.inside("images"):  # then an `eval` beside it may hold results
+            folders = [n for n in folders if self.root.child(n).folder("images")] + images.folders
         names = [*self.config.paths, *folders, *map(stem, self.root.having(".txt"))]
         roles = {role_of(name): name for name in reversed(names)}
         return in_order(name for role, name in roles.items() if role)
@@ -133,7 +135,8 @@ class Layout:
     def images(self, split: str | None) -> tuple[list[str], bool]:
         """The images of a split, and whether they are all that their folders hold."""
         splits = self.splits()
-        name = split or (splits[0] if len(splits) == 1 else "train")
+        is_only = len(splits) == 1 and role_of(splits[0]) != "test"
+        name = split or (splits[0] if is_only else "train")
         entries = self._entries(name)
         if not entries and split is None and not splits:
             entries = [self.root.folder("images", "obj_train_data", "obj") or self.root.path]
