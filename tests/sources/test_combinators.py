@@ -74,8 +74,45 @@ def test_concat_of_files_and_arrays(photos):
     )
     with pytest.raises(bf.SampleError, match=r"lacks \['image'\]"):
         bf.Loader(Concat([numbers(1), joined]), batch_size=2).peek()
-    with pytest.warns(bf.LoaderWarning, match="different classes"):
-        Concat([ImageFolder(photos), ImageFolder(photos, ["cat"])])
+
+
+def named(classes, **fields):
+    source = Arrays(**fields)
+    source.classes = classes
+    return source
+
+
+def test_concat_joins_classes_by_name(photos):
+    joined = Concat([ImageFolder(photos, ["cat", "bee"]), ImageFolder(photos)])
+    assert joined.classes == ["cat", "bee", "ant"]
+    folders = [sample["key"].split("/")[-2] for sample in joined]
+    for found in (joined.labels, labels(bf.Loader(joined, RECIPE, batch_size=35))[0]):
+        assert [joined.classes[label] for label in found] == folders
+
+
+def test_concat_renumbers_objects_and_scores():
+    lists = (["a", "b"], ["c", "A"])
+    objects = Concat([named(names, labels=[np.array([0, 1, -1])]) for names in lists])
+    assert [sample["labels"].tolist() for sample in objects] == [[0, 1, -1], [2, 0, -1]]
+    scores = Concat([named(names, label=np.float32([[0.25, 1]])) for names in lists])
+    assert [sample["label"].tolist() for sample in scores] == [[0.25, 1, 0], [1, 0, 0.25]]
+
+
+def test_concat_does_not_guess_the_names_of_numbers():
+    parts = [named(["cat", "dog"], label=[1]), named(["0", "1"], label=[1])]
+    with pytest.raises(ValueError, match="only numbered"):
+        Concat(parts)
+    assert Concat(parts, ["0", "1", "cat", "dog"]).labels.tolist() == [3, 1]
+
+
+def test_kinds_and_keypoint_pairs_are_passed_on():
+    source, other = numbers(2), numbers(2)
+    source.kinds, source.keypoint_pairs = {"depth": "target"}, [(0, 1)]
+    joined = Concat([Subset(source, [0]), source])
+    assert (joined.kinds, joined.keypoint_pairs) == ({"depth": "target"}, [(0, 1)])
+    other.kinds = {"depth": "plain"}
+    with pytest.raises(ValueError, match="'depth' is 'target' in one source"):
+        _ = Concat([source, other]).kinds
 
 
 def test_errors_keep_their_place_through_combinators():
@@ -126,8 +163,7 @@ def test_parts_of_coco_can_still_export_results(tmp_path):
     assert part.image_ids.tolist() == [30, 10]
     assert joined.image_ids.tolist() == [30, 10, 10, 20, 30]
 
-    with pytest.warns(bf.LoaderWarning, match="different classes"):
-        mixed = Concat([source, COCO(*arguments, classes=["cat", "ant", "dog"])])
+    mixed = Concat([source, COCO(*arguments, classes=["cat", "ant", "dog"])])
     for name in ("category_ids", "label_of_category"):
         with pytest.raises(AttributeError, match=f"differ in their {name}"):
             getattr(mixed, name)

@@ -87,8 +87,30 @@ def test_classes_set_the_labels(photos):
 def test_images_outside_class_folders_are_reported(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"bf\.sources\.Images"):
         ImageFolder(tree(tmp_path, "loose.png"))
-    with pytest.warns(bf.LoaderWarning, match="1 images lie directly in"):
+    with pytest.warns(bf.LoaderWarning, match="1 files lie directly in"):
         ImageFolder(tree(tmp_path, "a/x.png"))
+    with pytest.raises(bf.FormatError, match=r"more than any of its folders holds.*glob"):
+        bf.open(tree(tmp_path, "1.png", "2.png", "3.png"))
+
+
+def test_a_split_has_the_labels_of_the_training_split(tmp_path):
+    tree(tmp_path, "Train/b/1.png", "Train/c/1.png", "Train/d/1.png", "test/unknown/1.png")
+    tree(tmp_path, "eval/a/1.png", "eval/d/1.png")
+    for source in (ImageFolder(tmp_path / "eval"), bf.open(tmp_path, split="val")):
+        assert (source.classes, source.labels.tolist()) == (["b", "c", "d", "a"], [3, 2])
+    assert ImageFolder(tmp_path / "Train").labels.tolist() == [0, 1, 2]
+    with pytest.raises(bf.FormatError, match="splits Train, eval, test, not classes"):
+        ImageFolder(tmp_path)
+
+
+def test_a_train_among_vehicles_is_a_class(tmp_path):
+    assert bf.open(tree(tmp_path, "bus/1.png", "train/1.png")).classes == ["bus", "train"]
+
+
+def test_pictures_that_cannot_be_decoded_are_not_passed_over(tmp_path):
+    assert len(ImageFolder(tree(tmp_path, "a/1.jpg", "a/1.CR2", "a/1.HEIC"))) == 1
+    with pytest.raises(bf.FormatError, match=r"2\.CR2: batchfeed cannot decode"):
+        ImageFolder(tree(tmp_path, "a/2.CR2"))
 
 
 def test_a_relative_path_survives_a_change_of_directory(photos, monkeypatch):
@@ -147,7 +169,7 @@ def test_open_looks(tmp_path, photos):
     assert np.asarray(bf.open(photos, mode="gray")[0]["image"]).shape == (40, 45, 1)
     with pytest.raises(bf.FormatError, match=r"1 folder \(docs\) and 1 file \(a.pdf\)"):
         bf.open(tree(tmp_path / "odd", "a.pdf", "docs/b.doc"))
-    with pytest.raises(bf.FormatError, match=r"splits train, val, not classes; .*/train"):
+    with pytest.raises(bf.FormatError, match=r"splits train, val; choose one"):
         bf.open(tree(tmp_path / "whole", "train/a/x.png", "val/a/y.png"))
 
 
@@ -177,7 +199,7 @@ def test_open_picks_a_split_of_images_and_masks(tmp_path):
         ),
     )
     assert names(bf.open(tmp_path, split="val", binary=True), tmp_path) == ["images/val/val.png"]
-    with pytest.raises(FileNotFoundError, match="No split 'test', only train, val"):
+    with pytest.raises(FileNotFoundError, match=r"No split 'test' \(it has train, val"):
         bf.open(tmp_path, split="test")
 
 
@@ -191,6 +213,6 @@ def test_an_empty_path_is_not_the_working_folder(photos, monkeypatch):
 @pytest.mark.parametrize("name", ["labels.json", "annotations/instances_train.json"])
 def test_a_failed_export_does_not_pass_for_class_folders(tmp_path, name):
     tree(tmp_path, "images/a.png", name)
-    (tmp_path / name).write_text("")
-    with pytest.warns(bf.LoaderWarning, match="no annotations were recognised in .*'images'"):
-        assert "images" in bf.open(tmp_path).classes
+    (tmp_path / name).write_text('{"im')
+    with pytest.raises(bf.FormatError, match=name.partition("/")[0]):
+        bf.open(tmp_path)

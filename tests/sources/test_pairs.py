@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 from support.images import encode, scenery
 from support.streams import frozen
 
@@ -55,6 +55,7 @@ def only_mask(root, name, picture, binary, **options):
         (["i/a.jpg", "i/a_1.jpg"], ["m/a_mask.png", "m/a_1_mask.png"], ("i", "m"), {}),
         (["i/a.1.jpg", "i/a.2.jpg"], ["m/a.1-GT.png", "m/a.2.png"], ("i", "m"), {}),
         (["i/a.jpg", "i/b.jpg"], ["m/a_L.png", "m/b_L.png"], ("i", "m"), {}),
+        (["i/B.JPG", "i/a.jpg"], ["m/b.png", "m/a.png"], ("i", "m"), {}),
         (["i/x/a.jpg", "i/y/a.jpg"], ["m/x/a.png", "m/y/a.png"], ("i", "m"), {}),
         (["i/x/a.jpg", "i/y/b.jpg"], ["m/a.png", "m/b.png"], ("i", "m"), {}),
         (["d/a.jpg", "d/b.jpg"], ["d/a_mask.png", "d/b_mask.png"], ("d", "d"), {}),
@@ -102,8 +103,10 @@ def test_a_match_must_be_unique(tmp_path, images, masks, message):
 
 def test_unmatched_files_are_reported(tmp_path):
     write(tmp_path, ["i/a.jpg", "i/b.jpg"], ["m/b.png", "m/c.png", "m/.b.png"])
+    with pytest.raises(bf.FormatError, match=r"without a mask: 1 .*a\.jpg.*missing='skip'"):
+        Pairs(tmp_path / "i", tmp_path / "m")
     with pytest.warns(bf.LoaderWarning, match=r"without a mask: 1 .*a\.jpg.*image: 1 .*c\.png"):
-        source = Pairs(tmp_path / "i", tmp_path / "m")
+        source = Pairs(tmp_path / "i", tmp_path / "m", missing="skip")
     assert pairing(source, tmp_path) == {"i/b.jpg": 1}
     assert source.unmatched == [str(tmp_path / "i/a.jpg"), str(tmp_path / "m/c.png")]
 
@@ -154,18 +157,133 @@ def test_a_jpeg_of_zeros_and_ones_is_refused(tmp_path):
         only_mask(tmp_path, "a.jpg", DISC, True, quality=100)
 
 
-@pytest.mark.parametrize(
-    ("name", "picture", "message"),
-    [
-        ("a.png", DISC * 255, "only 0 and 255"),
-        ("a.png", DISC.astype(np.uint16) * 65535, "only 0 and 65535"),
-        ("a.jpg", DISC * 255, "JPEGs"),
-    ],
-)
-def test_black_and_white_masks_warn_unless_binary_is_given(tmp_path, name, picture, message):
-    with pytest.warns(bf.LoaderWarning, match=f"{message}.*binary=True"):
-        only_mask(tmp_path, name, picture, None)
-    assert only_mask(tmp_path, name, picture, False).max() == picture.max()
+BLACK_AND_WHITE = {
+    name: TWO_CLASSES[name]
+    for name in (
+        "grey.png",
+        "ones.png",
+        "bits.png",
+        "colour.png",
+        "grey.gif",
+        "grey.tif",
+        "grey.jpg",
+    )
+} | {
+    "deep.png": DISC.astype(np.uint16) * 65535,
+    "rgb.png": np.dstack([DISC * 255] * 3),
+    "ramp.png": paletted(DISC * 255, np.arange(256).repeat(3)),
+    "reversed.png": TWO_CLASSES["reversed.png"],
+    "resized.png": np.asarray(Image.fromarray(DISC * 255).filter(ImageFilter.GaussianBlur(0.6))),
+}
+
+
+@pytest.mark.parametrize("name", BLACK_AND_WHITE)
+def test_black_and_white_masks_have_two_classes(tmp_path, name):
+    assert np.array_equal(only_mask(tmp_path, "a" + name[-4:], BLACK_AND_WHITE[name], None), DISC)
+
+
+def test_binary_false_keeps_white(tmp_path):
+    assert np.array_equal(only_mask(tmp_path, "a.png", DISC * 255, False), DISC * 255)
+
+
+@pytest.mark.parametrize("levels", [[0, 1], [0, 128, 255]])
+def test_jpegs_of_other_levels_need_a_choice(tmp_path, levels):
+    with pytest.raises(bf.FormatError, match=r"masks.*JPEGs.*binary=True"):
+        only_mask(
+            tmp_path, "a.jpg", np.uint8(levels)[COLUMNS * len(levels) // 32], None, quality=100
+        )
+
+
+def masked(root, masks, extension="png"):
+    for number, mask in enumerate(masks):
+        save(root / f"images/{number:04}.bmp", np.zeros((24, 32), np.uint8))
+        save(root / f"masks/{number:04}.{extension}", mask)
+    return root / "images", root / "masks"
+
+
+def masks_of(source):
+    return bf.Loader(source, batch_size=len(source), keys=("mask",)).peek()[0]
+
+
+def test_an_all_white_gif_is_all_foreground(tmp_path):
+    masks = [DISC, np.ones_like(DISC), np.zeros_like(DISC)]
+    assert np.array_equal(
+        masks_of(Pairs(*masked(tmp_path, [m * 255 for m in masks], "gif"))), masks
+    )
+
+
+def test_one_mask_with_classes_decides_for_all_splits(tmp_path):
+    masked(tmp_path / "train", [DISC * 255] * 37 + [DISC * 3] + [DISC * 255] * 9)
+    val = masked(tmp_path / "val", [DISC * 255] * 2)
+    assert np.array_equal(masks_of(Pairs(*val))[0], DISC * 255)
+    assert np.array_equal(masks_of(bf.open(tmp_path, split="train"))[0], DISC * 255)
+
+
+@pytest.mark.parametrize("extension", ["png", "gif", "jpg"])
+def test_a_mask_that_contradicts_the_set_is_an_error(tmp_path, extension):
+    source = Pairs(*masked(tmp_path, [DISC * 255] * 2, extension))
+    save(tmp_path / f"masks/0001.{extension}", DISC * 100)
+    with pytest.raises(bf.SampleError, match=rf"0001\.{extension}.*two classes.*binary=False"):
+        masks_of(source)
+
+
+COLOURS = {"cat": (50, 110, 30), "traffic light": (0, 0, 0), "2 dogs": (170, 110, 30)}
+LEGENDS = {
+    "labelmap.txt": ("# label:color_rgb:parts:actions\n", "{}:{},{},{}::\n"),
+    "class_dict.csv": ("\ufeffname;r;g;b\r\n", '"{}"; {}; {}; {}\r\n'),
+    "label_colors.txt": ("", "{1} {2} {3}\t\t{0}\n"),
+}
+
+
+@pytest.mark.parametrize("form", ["rgb", "palette", "labels"])
+@pytest.mark.parametrize("legend", [*LEGENDS, None])
+def test_colours_become_classes(tmp_path, legend, form):
+    classes, colours = np.uint8(COLUMNS % 3), np.uint8(list(COLOURS.values()))
+    forms = {"rgb": colours[classes], "palette": paletted(2 - classes, colours[::-1])}
+    folders = masked(tmp_path, [forms.get(form, classes)])
+    if legend:
+        header, line = LEGENDS[legend]
+        lines = [line.format(name, *colour) for name, colour in COLOURS.items()]
+        (tmp_path / legend).write_bytes((header + "".join(lines)).encode())
+    source = Pairs(*folders, palette=None if legend else COLOURS)
+    assert source.classes == list(COLOURS)
+    assert np.array_equal(masks_of(source)[0], classes)
+
+
+def test_a_colour_outside_the_palette_is_placed(tmp_path):
+    mask = np.zeros((24, 32, 3), np.uint8)
+    mask[5, 7] = 9, 8, 7
+    source = Pairs(*masked(tmp_path, [mask]), palette=list(COLOURS.values()))
+    with pytest.raises(bf.SampleError, match=r"0000\.png.*\(9, 8, 7\) at row 5, column 7"):
+        masks_of(source)
+
+
+def test_remap_renumbers_some_classes(tmp_path):
+    source = Pairs(*masked(tmp_path, [np.uint8(COLUMNS % 3)]), remap={0: 255, 2: 0})
+    assert masks_of(source)[0, 0, :3].tolist() == [255, 1, 0]
+
+
+def test_concat_renumbers_masks(tmp_path):
+    folders = masked(tmp_path, [np.uint8([0, 1, 2, 255])[COLUMNS % 4]])
+    orders = (list(COLOURS), ["2 dogs", "owl", "cat"])
+    parts = [Pairs(*folders, palette=dict(zip(o, COLOURS.values(), strict=True))) for o in orders]
+    arrays = bf.sources.Arrays(mask=masks_of(parts[0]))
+    arrays.classes = orders[1]
+    masks = masks_of(bf.sources.Concat([*parts, arrays]))
+    assert masks[:, 0, :4].tolist() == [[0, 1, 2, 255], [2, 3, 0, 255], [2, 3, 0, 255]]
+
+
+@pytest.mark.parametrize("drawn_upright", [True, False])
+def test_a_mask_decides_whether_its_photo_is_turned(tmp_path, drawn_upright):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(tmp_path / "i/a.png", stored := scenery(24, 32), exif=exif)
+    save(tmp_path / "m/a.png", DISC.T.copy() if drawn_upright else DISC)
+    source = Pairs(tmp_path / "i", tmp_path / "m")
+    expected = np.rot90(stored, -1) if drawn_upright else stored
+    for keys in (("image",), ("image", "mask")):
+        assert np.array_equal(bf.Loader(source, keys=keys).peek()[0][0], expected)
+    assert tuple(source.sizes[0]) == expected.shape[:2]
 
 
 @pytest.mark.parametrize("ops", [[], [bf.ops.Resize((8, 8))]])
@@ -216,7 +334,7 @@ def test_open_recognises_pairs(tmp_path, images, masks):
     [
         (["mask/1.jpg", "no_mask/1.jpg"], "ImageFolder"),
         (["face/1.jpg", "face_mask/1.jpg"], "ImageFolder"),
-        (["a.jpg", "a_mask.jpg", "b.jpg", "c.jpg"], "Images"),
+        (["a.jpg", "face_mask.jpg", "b.jpg", "c.jpg"], "Images"),
     ],
 )
 def test_open_leaves_plain_images_alone(tmp_path, names, kind):
@@ -227,7 +345,7 @@ def test_open_leaves_plain_images_alone(tmp_path, names, kind):
 def test_open_does_not_mix_splits(tmp_path):
     images = ["images/train/a.jpg", "images/val/b.jpg"]
     write(tmp_path, images, ["masks/train/a.png", "masks/val/b.png"])
-    with pytest.raises(bf.FormatError, match=r"Pairs\(.*images/train.*masks/train"):
+    with pytest.raises(bf.FormatError, match="splits train, val; choose one"):
         bf.open(tmp_path)
 
 
@@ -238,9 +356,7 @@ def test_carvana(data):
 
 
 def test_tgs_salt(data):
-    with pytest.warns(bf.LoaderWarning, match="65535"):
-        bf.open(data / "tgs_salt/train")
-    (batch,) = bf.Loader(bf.open(data / "tgs_salt/train", binary=True), batch_size=12)
+    (batch,) = bf.Loader(bf.open(data / "tgs_salt/train"), batch_size=12)
     counts = dict(zip(batch["key"], batch["mask"].sum(axis=(1, 2)).tolist(), strict=True))
     assert counts[str(data / "tgs_salt/train/images/a266a2a9df.png")] == 5151
     assert list(counts.values()).count(0) == 4

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
-from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.codecs.foreign import EXTENSIONS, UNREADABLE
 from batchfeed.core.columns import Columns
-from batchfeed.core.errors import FormatError, warn
+from batchfeed.core.errors import Fault, FormatError, warn
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
-from batchfeed.sources.base import Fields, Source, wants
+from batchfeed.sources.base import FieldNames, wants
+from batchfeed.sources.classes import across_splits, checked_classes, labels_of
 from batchfeed.sources.image_files import ImageFiles
-from batchfeed.sources.look import Look, Opener, are_splits
-from batchfeed.sources.stored import StoredSource
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import some, stem
+from batchfeed.sources.splits import sibling_splits, split_folders
+from batchfeed.sources.stored import StorageOptions, StoredSource
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
 _HEADER_READERS = 8  # threads that mostly wait for the disk
-_IMAGE_FOLDERS = ("images", "jpegimages")
-_ANNOTATION_FOLDERS = ("annotations", "labels")
-_ANNOTATION_FILES = (".json", ".xml", ".csv", ".yaml")
+_ORIGINALS = (*UNREADABLE, ".heic", ".heif", ".hif")  # cameras save these beside their JPEGs
+_PICTURES = (*EXTENSIONS, *UNREADABLE)
 
 
 class FileSource(StoredSource):
@@ -41,17 +42,18 @@ class FileSource(StoredSource):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} files in {self._files.root})"
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         paths = self._files.paths(indices)
         columns: Columns = {}
-        if wants(fields, "image"):
-            columns["image"] = self._files.read(paths, executor)
-        columns |= self.annotations(indices, fields, executor)
+        with self.reading():
+            if wants(fields, "image"):
+                columns["image"] = self._files.read(paths, executor)
+            columns |= self.annotations(indices, fields, executor)
         if wants(fields, "key"):
             columns["key"] = paths
         return columns
 
-    def annotations(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         """The other fields, as `read` gives them."""
         return {}
 
@@ -62,8 +64,11 @@ class FileSource(StoredSource):
     def sizes(self) -> Integers:
         """Height and width of each image. The first use reads every file's header."""
         executor = Executor(_native.Lane(_native.Pool(_HEADER_READERS), 0))
-        with self.naming_faults(np.arange(len(self))):
-            return self._files.sizes(executor)
+        with self.reading(), self.naming_faults(np.arange(len(self))):
+            return self._measure(executor)
+
+    def _measure(self, executor: Executor) -> Integers:
+        return self._files.sizes(executor)
 
 
 class ImageFolder(FileSource):
@@ -71,12 +76,13 @@ class ImageFolder(FileSource):
 
     Args:
         root: The folder that holds the class folders.
-        classes: The folder names, in the order of their labels; by default all, sorted. Other
-            folders are left out, and a class may have no folder, so a validation set can take
-            the training set's classes.
+        classes: The folder names, in the order of their labels. Other folders are left out, and
+            a class may have no folder. By default all, sorted; beside other splits, as `val` is
+            beside `train`, those of the training split and then those that only others have.
         mode: "rgb", "gray", or "unchanged" for the file's own depth and bands.
-        exif: Whether to turn images as their EXIF orientation says.
+        exif: Whether to turn images upright, as their orientation tag says.
         max_pixels: A header that claims more is refused.
+        storage_options: For fsspec's file system, with an address such as `s3://bucket/train`.
     """
 
     def __init__(
@@ -85,45 +91,81 @@ class ImageFolder(FileSource):
         classes: Sequence[str] | None = None,
         *,
         mode: str = "rgb",
-        exif: bool = False,
+        exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         decoding = Decoding(mode, exif, max_pixels)
-        root = listing.absolute(root)
-        folders, files = listing.scan(root)
-        self.classes = folders if classes is None else class_names(classes)
-        label_of = {name: label for label, name in enumerate(self.classes)}
-        folders = [folder for folder in folders if folder in label_of]
-        counts = [0] * len(folders)
-        listing.look_into(os.path.join(root, folder) for folder in folders)
+        with self.opening(storage_options):
+            top = Listing.of(listing.absolute(root))
+            self.classes, label_of = folder_labels(top, top.folders, classes)
+            listing.look_into(map(top.join, label_of))
+            counts = []
 
-        def names() -> Iterator[str]:
-            for place, folder in enumerate(folders):
-                for name in listing.walk(os.path.join(root, folder), EXTENSIONS):
-                    counts[place] += 1
-                    yield folder + os.sep + name
+            def names() -> Iterator[str]:
+                for folder in label_of:
+                    counts.append(len(found := images_under(top.join(folder))))
+                    yield from (folder + os.sep + name for name in found)
 
-        super().__init__(ImageFiles(root, names(), decoding))
-        loose = sum(listing.has_extension(name, EXTENSIONS) for name in files)
+            super().__init__(ImageFiles(top.path, names(), decoding))
+        loose = top.having(*EXTENSIONS)
         if not len(self):
-            hint = f" ({loose} lie directly in it: use bf.sources.Images)" if loose else ""
-            raise listing.not_found(f"No images in class folders{hint}", root)
-        if loose:
-            warn(f"{loose} images lie directly in {root}, in no class folder, and are left out")
-        self.labels: Integers = np.repeat([label_of[folder] for folder in folders], counts)
+            hint = f" ({len(loose)} lie directly in it: use bf.sources.Images)" if loose else ""
+            raise listing.not_found(f"No images in class folders{hint}", top.path)
+        self.faults = strays(top.path, loose, max(counts) if classes is None else len(loose))
+        self.labels: Integers = np.repeat(list(label_of.values()), counts)
 
-    def annotations(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         return {"label": self.labels[indices]} if wants(fields, "label") else {}
 
 
-def class_names(classes: Sequence[str]) -> list[str]:
-    names = list(classes) if isinstance(classes, Iterable) else [classes]
-    if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"classes must be a list of names, not {classes!r}")
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"classes names {repeated!r} more than once")
-    return names
+def folder_labels(
+    top: Listing,
+    folders: list[str],
+    classes: Sequence[str] | None,
+    is_class: Callable[[str], object] = bool,
+) -> tuple[list[str], dict[str, int]]:
+    """The classes of a set of class folders, and the label of each of `folders` that has one.
+
+    `is_class` says, given its path, whether a folder of another split counts.
+    """
+    if classes is not None:
+        labels = {name: label for label, name in enumerate(checked_classes(classes))}
+        return list(labels), {name: labels[name] for name in folders if name in labels}
+    if splits := split_folders(top):
+        raise FormatError(
+            f"{top.path} holds the splits {', '.join(splits)}, not classes; open one of them, "
+            f"such as {top.join(splits[0])}, or name them in `classes` if they are classes"
+        )
+
+    def classes_of(split: str) -> list[str]:
+        if split == top.path:
+            return folders
+        names = listing.scan(split)[0] if listing.isdir(split) else []
+        return [name for name in names if name in own or is_class(os.path.join(split, name))]
+
+    own = set(folders)
+    names = across_splits(folders, list(map(classes_of, sibling_splits(top.path))))
+    return names, dict(zip(folders, labels_of(folders, names).tolist(), strict=True))
+
+
+def strays(root: str, loose: list[str], largest: int) -> list[Fault]:
+    """Report the files that lie beside the folders of classes, such as a cover picture.
+
+    If there are more than the `largest` class has, they may be the data set, and that is an error.
+    """
+    cause = "it lies in no class folder, and is left out"
+    faults = [Fault(os.path.join(root, name), cause, kind="unmatched") for name in loose]
+    where = f"{len(loose)} files lie directly in {root} ({some(loose)})"
+    if len(loose) > max(largest, 3):
+        raise FormatError(
+            f"{where}, which is more than any of its folders holds; open them with a glob such as "
+            f"{os.path.join(root, '*')}, or name the folders in `classes` to leave them out",
+            faults=faults,
+        )
+    if loose:
+        warn(f"{where}, in no class folder, and are left out")
+    return faults
 
 
 class Images(FileSource):
@@ -133,7 +175,7 @@ class Images(FileSource):
         pattern: A folder, for all images under it; a glob, where `**` stands for any depth; a
             file; or a list of these, which keeps its order. A glob that ends in `*` takes only
             the files with an image's extension.
-        mode, exif, max_pixels: As for `ImageFolder`.
+        mode, exif, max_pixels, storage_options: As for `ImageFolder`.
     """
 
     def __init__(
@@ -141,29 +183,31 @@ class Images(FileSource):
         pattern: Path | Iterable[Path],
         *,
         mode: str = "rgb",
-        exif: bool = False,
+        exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         decoding = Decoding(mode, exif, max_pixels)
         patterns = [pattern] if isinstance(pattern, (str, os.PathLike)) else list(pattern)
         if not patterns:
             raise ValueError("Images needs at least one path")
-        found = [find_images(one) for one in patterns]
-        root = listing.commonpath([folder for folder, _ in found])
-        skipped = len(os.path.join(root, ""))
-        names = (os.path.join(folder, "")[skipped:] + n for folder, names in found for n in names)
-        super().__init__(ImageFiles(root, names, decoding))
+        with self.opening(storage_options):
+            found = [find_images(one) for one in patterns]
+            root = listing.commonpath([folder for folder, _ in found])
+            start = len(os.path.join(root, ""))
+            names = (os.path.join(top, "")[start:] + n for top, names in found for n in names)
+            super().__init__(ImageFiles(root, names, decoding))
 
 
 def find_images(pattern: Path) -> tuple[str, list[str]]:
-    """A folder, and names relative to it."""
+    """The images that a folder, a glob or a file stands for: a folder, and names relative to it."""
     folder = listing.absolute(pattern)
     if listing.isdir(folder):
-        names = list(listing.walk(folder, EXTENSIONS))
+        names = images_under(folder)
     else:
         names = listing.match(pattern)
         if folder.endswith("*"):
-            names = [name for name in names if listing.has_extension(name, EXTENSIONS)]
+            names = _each_photo_once("", [n for n in names if n.lower().endswith(_PICTURES)])
         folder = listing.commonpath([os.path.dirname(name) for name in names] or [folder])
         skipped = len(os.path.join(folder, ""))
         names = [name[skipped:] for name in names]
@@ -172,41 +216,32 @@ def find_images(pattern: Path) -> tuple[str, list[str]]:
     return folder, names
 
 
-def _holds_images(folder: str) -> bool:
-    return next(listing.walk(folder, EXTENSIONS), None) is not None
+def images_under(folder: str) -> list[str]:
+    """The images at any depth, relative to the folder."""
+    return _each_photo_once(folder, list(listing.walk(folder, _PICTURES)))
 
 
-def _class_folders(look: Look, options: dict[str, Any]) -> Source | None:
-    if not any(_holds_images(os.path.join(look.path, name)) for name in look.folders):
-        return None
-    if "classes" not in options and are_splits(look.folders):
-        example = os.path.join(look.path, look.folders[0])
-        raise FormatError(
-            f"{look.path} holds the splits {', '.join(look.folders)}, not classes; "
-            f"open one of them, such as {example}"
+def _each_photo_once(folder: str, names: list[str]) -> list[str]:
+    """Leave out an original that lies beside its JPEG, and refuse others that cannot be read."""
+    tails = {tail.lower() for tail in {name[-5:] for name in names}}
+    if not any(tail.endswith(_ORIGINALS) for tail in tails):
+        return names
+    originals = {name for name in names if name.lower().endswith(_ORIGINALS)}
+    copied = {stem(name) for name in names if name not in originals}
+    names = [name for name in names if name not in originals or stem(name) not in copied]
+    if lost := [os.path.join(folder, n) for n in names if n.lower().endswith(UNREADABLE)]:
+        raise FormatError.of(
+            *(Fault(path, "batchfeed cannot decode this format") for path in lost),
+            remedy="save such pictures as PNG, TIFF or JPEG, or move them out of the data set",
         )
-    if "classes" not in options:
-        _warn_of_unread_annotations(look)
-    return ImageFolder(look.path, **options)
+    return names
 
 
-def _warn_of_unread_annotations(look: Look) -> None:
-    """A data set whose annotations are damaged or unknown looks like one class called images."""
-    if not (pictures := [name for name in look.folders if name.lower() in _IMAGE_FOLDERS]):
-        return
-    unread = [name for name in look.files if listing.has_extension(name, _ANNOTATION_FILES)]
-    unread += [name for name in look.folders if name.lower() in _ANNOTATION_FOLDERS]
-    if unread:
-        warn(
-            f"no annotations were recognised in {os.path.join(look.path, unread[0])}, so "
-            f"{pictures[0]!r} is taken for a class; a source such as bf.sources.COCO says why"
-        )
+def bare(name: str) -> str:
+    """A file's name without its folders and its extension."""
+    return name.rpartition(os.sep)[2].rpartition(".")[0]
 
 
-def _loose_images(look: Look, options: dict[str, Any]) -> Source | None:
-    if any(listing.has_extension(name, EXTENSIONS) for name in look.files):
-        return Images(look.path, **options)
-    return None
-
-
-OPENERS: tuple[Opener, ...] = (_class_folders, _loose_images)
+def holds(folder: str, extensions: tuple[str, ...]) -> bool:
+    """Whether such a file lies at any depth. Unlike a walk, this stops at the first."""
+    return any(one.having(*extensions) for one in Listing.of(folder).survey(each=64, most=1024))

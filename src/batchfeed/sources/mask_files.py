@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Columns
-from batchfeed.core.errors import FormatError, RowFaults, as_rows, refuse
+from batchfeed.core.errors import FormatError, RowFaults, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.mask_values import Legend, mask_decoding, renumbered
+from batchfeed.storage.files import read_files
 
 
 class MaskFiles:
@@ -22,70 +24,111 @@ class MaskFiles:
 
     Args:
         root, names: As for `ImageFiles`.
-        decoding: That of the images, whose `exif` and `max_pixels` hold for the masks too.
-        binary: Whether all foreground becomes 1.
+        decoding, binary, legend: As for `mask_decoding`.
+        whole_set: The paths of the masks of all splits, if there are more than `names`.
+        remap: Pairs of a class and the class that it becomes.
     """
 
     def __init__(
-        self, root: str, names: Iterable[str], decoding: Decoding, binary: bool = False
+        self,
+        root: str,
+        names: Iterable[str],
+        decoding: Decoding,
+        binary: bool | None = None,
+        legend: Legend | None = None,
+        whole_set: Sequence[str] = (),
+        remap: tuple[tuple[int, int], ...] = (),
     ) -> None:
-        self.files = ImageFiles(
-            root, names, replace(decoding, mode="binary" if binary else "index")
-        )
+        self.files = ImageFiles(root, names, decoding)
+
+        def read(picks: Integers) -> Iterator[bytes]:
+            paths = [whole_set[pick] for pick in picks] if whole_set else self.files.paths(picks)
+            return _readable(paths, decoding)
+
+        try:
+            chosen = mask_decoding(read, len(whole_set) or len(self), decoding, binary, legend)
+        except FormatError as error:
+            raise FormatError(f"{root}: {error}") from None
+        self.files.decoding = renumbered(chosen, remap) if remap else chosen
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def read(self, indices: Integers, executor: Executor) -> EncodedColumn:
-        """The masks, still encoded. A fault is reported under the image's key, so it names them."""
+    def add_to(
+        self, columns: Columns, indices: Integers, executor: Executor, wanted: bool = True
+    ) -> None:
+        """Read the masks into `columns["mask"]`, and refuse those of another size than their image.
+
+        `columns` is what `FileSource.read` gave for the same `indices`. An image whose mask fits
+        only its stored pixels stays unturned, also if the masks are not `wanted`.
+        """
+        if not wanted:
+            if isinstance(images := columns.get("image"), EncodedColumn):
+                columns["image"] = self._fitting(images, indices, executor)
+            return
         paths = self.files.paths(indices)
         try:
             masks = self.files.read(paths, executor)
+            masks.names = paths
+            sizes = masks.sizes(executor)
         except RowFaults as faults:
             raise _naming(faults, paths) from None
-        return EncodedColumn(masks.blobs, masks.decoding, names=paths)
-
-    def add_to(
-        self, columns: Columns, indices: Integers, executor: Executor, name: str = "mask"
-    ) -> None:
-        """Read the masks into `columns[name]`, and refuse those of another size than their image.
-
-        `columns` is what `FileSource.read` gave for the same `indices`.
-        """
-        columns[name] = masks = self.read(indices, executor)
-        try:
-            sizes = header_sizes(masks, executor)
-        except RowFaults as faults:
-            raise _naming(faults, self.files.paths(indices)) from None
-        images = columns.get("image")
-        if not isinstance(images, EncodedColumn):
+        columns["mask"] = masks
+        if not isinstance(images := columns.get("image"), EncodedColumn):
             return
-        wanted = header_sizes(images, executor)
+        if (sizes == images.sizes(executor)).all():
+            return
+        columns["image"] = images = images.fitting(sizes, executor)
+        columns["mask"] = masks = masks.fitting(fitted := images.sizes(executor), executor)
+        sizes = masks.sizes(executor)
 
         def cause(row: int) -> FormatError:
-            (height, width), path = sizes[row], self.files.paths(indices[[row]])[0]
             return FormatError(
-                f"it is {wanted[row, 1]}x{wanted[row, 0]} pixels, "
-                f"but its mask {path} is {width}x{height}"
+                f"it is {fitted[row, 1]}x{fitted[row, 0]} pixels, "
+                f"but its mask {paths[row]} is {sizes[row, 1]}x{sizes[row, 0]}",
+                kind="size",
             )
 
-        refuse((sizes != wanted).any(axis=1), cause)
+        refuse((sizes != fitted).any(axis=1), cause)
+
+    def _fitting(
+        self, images: EncodedColumn, indices: Integers, executor: Executor
+    ) -> EncodedColumn:
+        """Only the masks of photos on their side are looked at."""
+        stored = images.with_decoding(replace(images.decoding, exif=False))
+        recorded = np.zeros((len(images), 2), np.int64)
+        turned = (images.sizes(executor, False) != stored.sizes(executor, False)).any(axis=1)
+        recorded[turned] = self.files.sizes(executor, indices[turned], strict=False)
+        return images.fitting(recorded, executor)
+
+    def sizes_of(self, images: ImageFiles, executor: Executor) -> Integers:
+        """Height and width of all the images, as `add_to` leaves them."""
+        sizes = images.sizes(executor)
+        if images.decoding.exif:
+            own = self.files.sizes(executor, strict=False)
+            rows = np.flatnonzero((own != sizes).any(axis=1))
+            rows = rows[(as_stored(images).sizes(executor, rows) == own[rows]).all(axis=1)]
+            sizes[rows] = own[rows]
+        return sizes
 
 
-def header_sizes(files: EncodedColumn, executor: Executor) -> Integers:
-    """Height and width of each file. Only formats that the native core lacks run any Python."""
-    sizes = files.native_sizes()
-    unknown = np.flatnonzero(sizes[:, 0] == 0)
+def as_stored(files: ImageFiles) -> ImageFiles:
+    """The same files, with their orientation tags ignored."""
+    stored = copy.copy(files)
+    stored.decoding = replace(files.decoding, exif=False)
+    return stored
 
-    def size(place: int) -> tuple[int, int]:
-        if not (data := files.blobs[int(unknown[place])]):
-            raise FormatError("it is empty")
-        return foreign.size_of(data, files.decoding)
 
-    if len(unknown):
-        with as_rows(unknown):
-            sizes[unknown] = executor.map(size, len(unknown))
-    return sizes
+def _readable(paths: list[str], decoding: Decoding) -> Iterator[bytes]:
+    """The files, without those that are missing. These are reported when their turn comes."""
+    try:
+        blobs = read_files(paths, Executor(), decoding.max_bytes)
+    except RowFaults as faults:
+        if not faults.replaceable:
+            raise next(iter(faults.causes.values())) from None
+        rest = [path for row, path in enumerate(paths) if row not in faults.causes]
+        return _readable(rest, decoding) if rest else iter(())
+    return map(blobs.__getitem__, range(len(paths)))
 
 
 def _naming(faults: RowFaults, paths: list[str]) -> RowFaults:

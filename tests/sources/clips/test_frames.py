@@ -89,3 +89,13 @@ def test_real_flow(data):
     (batch,) = bf.Loader(bf.open(folder), video_train(112))
     assert (batch["flow"].shape, batch["flow"].dtype) == ((1, 16, 112, 112, 2), np.float32)
     assert batch["frame_valid"].sum() == 5
+
+
+def test_a_split_has_the_labels_of_the_training_split(tmp_path):
+    for name in ("train/jump/a", "train/run/b", "val/run/c"):
+        write_frames(tmp_path / name, FRAMES[:2])
+    (tmp_path / "train/empty").mkdir()
+    for source in (Frames(tmp_path / "val", 2), bf.open(tmp_path, split="val", frames=2)):
+        assert (source.classes, source.labels.tolist()) == (["jump", "run"], [1])
+    with pytest.raises(bf.FormatError, match="splits train, val, not classes"):
+        Frames(tmp_path, 2)

@@ -94,11 +94,11 @@ def test_a_bad_file_is_named_or_replaced(tmp_path, content, cause):
 def test_grey_rotation_and_the_limit_on_pixels(tmp_path):
     path = write_video(tmp_path / "phone.mp4", moving(3), turn=90)
     whole = sequential(path)
-    assert np.array_equal(Videos(path, 3)[0]["video"], whole)
-    upright = Videos(path, 3, rotate=True)
+    assert np.array_equal(Videos(path, 3, exif=False)[0]["video"], whole)
+    upright = Videos(path, 3)
     assert np.array_equal(upright[0]["video"][1], Image.fromarray(whole[1]).rotate(90, expand=True))
     assert upright.sizes.tolist() == [[64, 48]]
-    grey = Videos(path, 3, mode="gray")[0]["video"]
+    grey = Videos(path, 3, mode="gray", rotate=False)[0]["video"]
     assert np.array_equal(grey, sequential(path, "gray")[..., None])
     with pytest.raises(bf.SampleError, match="max_pixels"):
         Videos(path, 3, max_pixels=100)[0]
@@ -124,7 +124,7 @@ def test_open(root, tmp_path):
     assert len(bf.open(root / "run/d.mp4", frames=5, stride=2)[0]["video"]) == 5
     (tmp_path / "train").symlink_to(root)
     with pytest.raises(bf.FormatError, match="holds the splits train"):
-        bf.open(tmp_path)
+        Videos(tmp_path, 2)
 
 
 def test_open_leaves_images_with_a_stray_video_alone(photos, tmp_path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -14,15 +14,17 @@ import numpy as np
 from batchfeed.codecs.clips import KINDS, MARKS, Clip, Clips, Footage, Span, placed, shared_length
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns, Strings
-from batchfeed.core.errors import RowFaults, warn
+from batchfeed.core.errors import Fault, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
+from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import Fields, wants
-from batchfeed.sources.files import class_names
+from batchfeed.sources.base import FieldNames, wants
+from batchfeed.sources.files import folder_labels, strays
+from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StoredSource
-from batchfeed.storage import listing, remote, urls
-from batchfeed.storage.access import Access
+from batchfeed.storage import listing, stores, urls
+from batchfeed.storage.remote.store import RemoteStore
 
 _MEASURERS = 8  # threads that mostly wait for the disk
 
@@ -34,15 +36,15 @@ def span_of(frames: int, stride: int, pad: str) -> Span:
 class _Remote(Footage):
     """Footage in an object store. It is decoded after `read` has returned, on other threads."""
 
-    def __init__(self, footage: Footage, view: Access, step: Executor | None) -> None:
+    def __init__(self, footage: Footage, store: RemoteStore, step: Executor | None) -> None:
         self.name, self.length = footage.name, footage.length
-        self._footage, self._view, self._step = footage, view, step
+        self._footage, self._store, self._step = footage, store, step
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Remote, (self._footage, self._view, None)
+        return _Remote, (self._footage, self._store, None)
 
     def decode(self, numbers: Integers) -> Array:
-        with remote.on_behalf(self._view, self._step):
+        with stores.using(self._store, self._step):
             return self._footage.decode(numbers)
 
 
@@ -62,18 +64,24 @@ class ClipSource(StoredSource):
     ) -> None:
         self._root, self._span = root, span
         filed = [name for name in names if labelled and os.sep in name]
+        self.faults: list[Fault] = []
         if filed or classes is not None:
-            if filed and (loose := len(names) - len(filed)):
-                warn(f"{loose} videos lie directly in {root}, in no class folder, and are left out")
             folders = [name.partition(os.sep)[0] for name in filed]
-            self.classes = sorted(set(folders)) if classes is None else class_names(classes)
-            label_of = {name: label for label, name in enumerate(self.classes)}
+            counts = Counter(folders)
+            top = Listing.of(root)
+            self.classes, label_of = folder_labels(top, sorted(counts), classes, self._holds_videos)
+            if filed:
+                loose = [name for name in names if os.sep not in name]
+                self.faults = strays(root, loose, len(loose) if classes else max(counts.values()))
             labels = np.array([label_of.get(folder, -1) for folder in folders], np.int64)
             names = [name for name, label in zip(filed, labels, strict=True) if label >= 0]
             if not names:
                 raise listing.not_found("No videos in the folders of these classes", root)
             self.labels: Integers = labels[labels >= 0]
         self._names = Strings(names)
+
+    @abstractmethod
+    def _holds_videos(self, folder: str) -> bool: ...
 
     @abstractmethod
     def _footage(self, path: str) -> dict[str, Footage]:
@@ -96,7 +104,7 @@ class ClipSource(StoredSource):
         name = self._names.take(np.array([index]))[0]
         return os.path.join(self._root, name) if name else self._root
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         paths = list(map(self.key, indices.tolist()))
         columns: Columns = {}
         if any(wants(fields, name) for name in (*KINDS, *MARKS)):
@@ -111,8 +119,8 @@ class ClipSource(StoredSource):
     def _fields_of(self, path: str, step: Executor) -> Mapping[str, Footage]:
         if not urls.is_url(path):
             return self._footage(path)
-        with remote.on_behalf(self._access, step):
-            return {n: _Remote(one, self._access, step) for n, one in self._footage(path).items()}
+        with stores.using(self.store, step):
+            return {n: _Remote(one, self.store, step) for n, one in self._footage(path).items()}
 
     @cached_property
     def lengths(self) -> Integers:
@@ -128,7 +136,7 @@ class ClipSource(StoredSource):
 
     def _measured(self, measure: Callable[[str], Any]) -> Integers:
         def one(index: int) -> Any:
-            with self.naming_faults(np.array([index])), self._access.applied():
+            with self.naming_faults(np.array([index])), self.reading():
                 try:
                     return measure(self.key(index))
                 except Exception as cause:
@@ -136,9 +144,8 @@ class ClipSource(StoredSource):
                 finally:
                     advance(1)
 
-        with progress(len(self), "Opening videos") as advance:
-            pool = ThreadPoolExecutor(_MEASURERS)
-            try:
-                return np.array(list(pool.map(one, range(len(self)))), np.int64)
-            finally:
-                pool.shutdown(cancel_futures=True)
+        with (
+            progress(len(self), "Opening videos") as advance,
+            ThreadPool("batchfeed-videos", _MEASURERS) as pool,
+        ):
+            return np.array(list(pool.map(one, range(len(self)))), np.int64)

@@ -8,28 +8,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from batchfeed.codecs.clips import FLOW_BOUND, Footage, as_flow, stacked
+import batchfeed._native as _native
+from batchfeed.codecs.clips import FLOW_BOUND, Footage, as_flow
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import checks
-from batchfeed.core.errors import FormatError, RowFaults, warn
+from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.clips.base import ClipSource, span_of
 from batchfeed.sources.clips.frame_files import frames_of, roles_of
+from batchfeed.sources.files import holds, strays
 from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
 
 class _Pictures(Footage):
-    def __init__(self, folder: str, names: list[str], decoding: Decoding) -> None:
+    def __init__(self, folder: str, names: list[str], decoding: Decoding, depth: SetDepth) -> None:
         self.name, self.length = folder, len(names)
-        self._folder, self._names, self._decoding = folder, names, decoding
+        self._folder, self._names, self._decoding, self._depth = folder, names, decoding, depth
 
     def decode(self, numbers: Integers) -> Array:
         names = [self._names[number] for number in numbers.tolist()]
-        files = ImageFiles(self._folder, names, self._decoding)
+        files = ImageFiles(self._folder, names, self._decoding, self._depth)
         paths = files.paths(np.arange(len(names)))
         try:
             encoded = files.read(paths, Executor())
@@ -38,14 +43,16 @@ class _Pictures(Footage):
             if isinstance(cause, OSError):
                 raise OSError(cause.errno, cause.strerror, paths[row]) from None
             raise FormatError(f"{names[row]}: {cause}") from None
-        return stacked(encoded, names)
+        return encoded.stacked(names)
 
 
 class _Flow(_Pictures):
     """`names` are all the x, then all the y."""
 
-    def __init__(self, folder: str, names: list[str], decoding: Decoding, bound: float) -> None:
-        super().__init__(folder, names, replace(decoding, mode="gray"))
+    def __init__(
+        self, folder: str, names: list[str], decoding: Decoding, depth: SetDepth, bound: float
+    ) -> None:
+        super().__init__(folder, names, replace(decoding, mode="gray"), depth)
         self.length, self._bound = len(names) // 2, bound
 
     def decode(self, numbers: Integers) -> Array:
@@ -76,7 +83,7 @@ class Frames(ClipSource):
         root: One video's folder, a folder of those, or a folder of class folders that hold them.
         frames, stride, pad: As for `Videos`.
         bound: The displacement that the grey level 255 stands for; 0 stands for its negative.
-        classes, mode, max_pixels: As for `ImageFolder`.
+        classes, mode, exif, max_pixels, storage_options: As for `ImageFolder`.
     """
 
     def __init__(
@@ -89,23 +96,43 @@ class Frames(ClipSource):
         bound: float = FLOW_BOUND,
         classes: Sequence[str] | None = None,
         mode: str = "rgb",
+        exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         span = span_of(frames, stride, pad)
-        self._decoding = Decoding(mode, False, max_pixels)
+        self._decoding = Decoding(mode, exif, max_pixels)
+        self._depth = SetDepth(self._sample)
         self._bound = checks.number("bound", bound)
         if self._bound <= 0:
             raise ValueError(f"bound must be positive, not {bound}")
-        root = listing.absolute(root)
-        names = sorted(_folders_with_images(root))
-        if not names:
-            raise listing.not_found("No folders of frames", root)
-        if len(names) > 1 and "" in names:
-            warn(f"images lie directly in {root}, in no video's folder, and are left out")
-            names.remove("")
-        super().__init__(root, names, span, classes)
-        first = roles_of(self.key(0))
+        with self.opening(storage_options):
+            root = listing.absolute(root)
+            names = sorted(_folders_with_images(root))
+            if not names:
+                raise listing.not_found("No folders of frames", root)
+            loose = []
+            if len(names) > 1 and "" in names:
+                names.remove("")
+                loose = Listing.of(root).having(*EXTENSIONS)
+            super().__init__(root, names, span, classes)
+            most = len(listing.scan(self.key(0))[1]) if loose and classes is None else len(loose)
+            self.faults += strays(root, loose, most)
+            first = roles_of(self.key(0))
         self._fields = ["video"] * ("video" in first) + ["flow"] * bool(first.keys() - {"video"})
+
+    def _sample(self, executor: Executor) -> Iterator[_native.Blobs]:
+        """The middle frame of videos from all over the set."""
+        paths = []
+        for folder in map(self.key, spread(len(self))):
+            names = Listing.of(folder).having(*EXTENSIONS)
+            paths += [os.path.join(folder, name) for name in names[len(names) // 2 :][:1]]
+        return ImageFiles("", paths, self._decoding).sample(executor)
+
+    def _holds_videos(self, folder: str) -> bool:
+        return any(
+            holds(os.path.join(folder, name), EXTENSIONS) for name in listing.scan(folder)[0]
+        )
 
     @property
     def clip_decoder(self) -> str:
@@ -115,9 +142,11 @@ class Frames(ClipSource):
         roles = frames_of(path)
         fields: dict[str, Footage] = {}
         if "video" in roles:
-            fields["video"] = _Pictures(path, roles["video"], self._decoding)
+            fields["video"] = _Pictures(path, roles["video"], self._decoding, self._depth)
         if "x" in roles:
-            fields["flow"] = _Flow(path, roles["x"] + roles["y"], self._decoding, self._bound)
+            fields["flow"] = _Flow(
+                path, roles["x"] + roles["y"], self._decoding, self._depth, self._bound
+            )
         if list(fields) != self._fields:
             raise FormatError(f"it has {list(fields)}, but {self.key(0)} has {self._fields}")
         return fields

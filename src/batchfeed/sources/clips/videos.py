@@ -10,7 +10,9 @@ from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.codecs.video import EXTENSIONS, VideoFile, pyav
 from batchfeed.core import checks
 from batchfeed.sources.clips.base import ClipSource, span_of
-from batchfeed.sources.look import Look
+from batchfeed.sources.files import holds
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
@@ -28,8 +30,8 @@ class Videos(ClipSource):
         pad: What lies beyond the end of a video that is too short: its "last" frame, a "loop"
             back to its first, or an "error".
         mode: "rgb" or "gray".
-        rotate: Whether to turn frames as the file's display matrix says, as players do.
-        classes, max_pixels: As for `ImageFolder`.
+        rotate, exif: Frames are turned as players show them, unless either is False.
+        classes, max_pixels, storage_options: As for `ImageFolder`.
     """
 
     def __init__(
@@ -41,24 +43,29 @@ class Videos(ClipSource):
         pad: str = "last",
         classes: Sequence[str] | None = None,
         mode: str = "rgb",
-        rotate: bool = False,
+        rotate: bool = True,
+        exif: bool = True,
         max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
     ) -> None:
         span = span_of(frames, stride, pad)
         mode = checks.choice("mode", mode, ("rgb", "gray"))
-        self._decoding = Decoding(mode, checks.flag("rotate", rotate), max_pixels)
+        self._decoding = Decoding(mode, checks.flag("rotate", rotate) and exif, max_pixels)
         pyav()
-        look = Look.at(root)
-        if look.is_folder:
-            folder, names = look.path, list(listing.walk(look.path, EXTENSIONS))
-        else:
-            folder = listing.commonpath(list(map(os.path.dirname, look.files)))
-            names = [listing.relpath(path, folder) for path in look.files]
-            if look.path.endswith("*"):
-                names = [name for name in names if listing.has_extension(name, EXTENSIONS)]
-        if not names:
-            raise listing.not_found(f"No videos among {look}", root)
-        super().__init__(folder, names, span, classes, look.is_folder)
+        with self.opening(storage_options):
+            top = Listing.at(root)
+            if top.is_folder:
+                folder, names = top.path, list(listing.walk(top.path, EXTENSIONS))
+            else:
+                folder = listing.commonpath(list(map(os.path.dirname, top.files)))
+                paths = top.having(*EXTENSIONS) if top.path.endswith("*") else top.files
+                names = [listing.relpath(path, folder) for path in paths]
+            if not names:
+                raise listing.not_found(f"No videos among {top}", root)
+            super().__init__(folder, names, span, classes, top.is_folder)
+
+    def _holds_videos(self, folder: str) -> bool:
+        return holds(folder, EXTENSIONS)
 
     @property
     def clip_decoder(self) -> str:

@@ -1,10 +1,7 @@
-"""Images with masks, and images that a table lists."""
+"""Images with masks in files of their own."""
 
-from batchfeed.sources.look import Opener
-from batchfeed.sources.segmentation import openers
+from batchfeed.sources.folders import FORMATS
 from batchfeed.sources.segmentation.pairs import Pairs
-from batchfeed.sources.segmentation.table import Table
+from batchfeed.sources.tables.table import Table
 
-OPENERS: tuple[Opener, ...] = (openers.paired_folders, openers.paired_files, openers.table)
-
-__all__ = ["Pairs", "Table"]
+__all__ = ["FORMATS", "Pairs", "Table"]

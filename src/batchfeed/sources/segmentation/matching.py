@@ -10,20 +10,23 @@ from functools import partial
 from typing import NamedTuple
 
 from batchfeed.core.errors import FormatError
-from batchfeed.sources.segmentation.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
+from batchfeed.sources.files import bare
+from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, folded, some
 
 _Key = Callable[[str], str]
 
 
-class Listing(NamedTuple):
+class FileList(NamedTuple):
+    """Names that are relative to `root`."""
+
     root: str
     names: list[str]
 
     def path(self, name: str) -> str:
         return os.path.join(self.root, name)
 
-    def where(self, keep: Callable[[str], object]) -> Listing:
-        return Listing(self.root, [name for name in self.names if keep(name)])
+    def where(self, keep: Callable[[str], object]) -> FileList:
+        return FileList(self.root, [name for name in self.names if keep(name)])
 
 
 class Matches(NamedTuple):
@@ -33,13 +36,13 @@ class Matches(NamedTuple):
     lone_masks: list[str]
 
 
-def match(images: Listing, masks: Listing, suffix: str | None, image_suffix: str) -> Matches:
+def match(images: FileList, masks: FileList, suffix: str | None, image_suffix: str) -> Matches:
     """Pair files of one stem: in equal subfolders or, if that finds nothing, wherever they lie."""
-    images = images.where(lambda name: stem(name).endswith(image_suffix))
-    masks = masks.where(lambda name: stem(name).endswith(suffix or ""))
+    images = images.where(lambda name: bare(name).endswith(image_suffix))
+    masks = masks.where(lambda name: bare(name).endswith(suffix or ""))
     images, masks = _apart(images, masks, suffix, image_suffix)
     pairs: dict[str, str] = {}
-    for key in (_stem_in_folders, stem):
+    for key in (_stem_in_folders, bare):
         owners: dict[str, list[str]] = {}
         for name in images.names:
             owners.setdefault(key(name).removesuffix(image_suffix), []).append(name)
@@ -49,6 +52,12 @@ def match(images: Listing, masks: Listing, suffix: str | None, image_suffix: str
             pairs = pair(found)
         if pairs:
             break
+    # What is left may differ only in its case, as IMG_1.JPG and img_1.png do.
+    used = set(pairs.values())
+    spare = {_loosely(name, suffix): name for name in masks.names if name not in used}
+    for name in images.names if spare else ():
+        if name not in pairs and (mask := spare.pop(_loosely(name, image_suffix), None)):
+            pairs[name] = mask
     paired, used = [name for name in images.names if name in pairs], set(pairs.values())
     return Matches(
         paired,
@@ -58,9 +67,14 @@ def match(images: Listing, masks: Listing, suffix: str | None, image_suffix: str
     )
 
 
+def _loosely(name: str, suffix: str | None) -> str:
+    key = _stem_in_folders(name)
+    return folded(MASK_SUFFIX.sub("", key) if suffix is None else key.removesuffix(suffix))
+
+
 def _apart(
-    images: Listing, masks: Listing, suffix: str | None, image_suffix: str
-) -> tuple[Listing, Listing]:
+    images: FileList, masks: FileList, suffix: str | None, image_suffix: str
+) -> tuple[FileList, FileList]:
     """Give each file that is in both listings to one of them."""
     shared = set(map(images.path, images.names)).intersection(map(masks.path, masks.names))
     if not shared:
@@ -70,7 +84,7 @@ def _apart(
     elif len(shared) == len(images.names) < len(masks.names) or (image_suffix and not suffix):
         are_masks = set()
     else:
-        are_masks = {path for path in shared if suffix or MASK_SUFFIX.search(stem(path))}
+        are_masks = {path for path in shared if suffix or MASK_SUFFIX.search(bare(path))}
     are_images = shared - are_masks
     return (
         images.where(lambda name: images.path(name) not in are_masks),
@@ -83,11 +97,11 @@ def _stem_in_folders(name: str) -> str:
     folders = name.split(os.sep)[:-1]
     roles = (IMAGE_FOLDER.fullmatch(folder) or MASK_FOLDER.fullmatch(folder) for folder in folders)
     kept = (role[1] if role else folder for folder, role in zip(folders, roles, strict=True))
-    return os.sep.join([*filter(None, kept), stem(name)])
+    return os.sep.join([*filter(None, kept), bare(name)])
 
 
 def _pair(
-    images: Listing, masks: Listing, key: _Key, owners: dict[str, list[str]], suffix: str | None
+    images: FileList, masks: FileList, key: _Key, owners: dict[str, list[str]], suffix: str | None
 ) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for mask in masks.names:
@@ -112,7 +126,7 @@ def _pair(
     return pairs
 
 
-def _own_suffix(masks: Listing, key: _Key, owners: dict[str, list[str]]) -> str | None:
+def _own_suffix(masks: FileList, key: _Key, owners: dict[str, list[str]]) -> str | None:
     """What the masks add to their images' stems, if it is none of the usual words."""
     counts: Counter[str] = Counter()
     for name in map(key, masks.names):

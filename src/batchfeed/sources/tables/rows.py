@@ -42,6 +42,8 @@ def read_rows(path: str, encoding: str | None = None, limit: int | None = None) 
             lines[0], delimiter = "\n", declared[1]
         else:
             delimiter = max(_DELIMITERS, key=lambda candidate: _fit(lines, candidate))
+            if path.lower().endswith(".txt") and _fit(lines, delimiter) == (0, 0):
+                delimiter = " "  # as in a list of "path label"
         return list(islice(_rows(lines, delimiter, path), limit))
 
 

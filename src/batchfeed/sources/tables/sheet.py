@@ -2,69 +2,134 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.core.errors import FormatError
-from batchfeed.sources.segmentation.lookup import Lookup
-from batchfeed.sources.segmentation.names import some
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.sources.documents import parse_json
+from batchfeed.sources.names import some
+from batchfeed.sources.splits import role_of
+from batchfeed.sources.tables.lookup import ImageLookup
 from batchfeed.sources.tables.rows import Row, read_rows, whole_number
+from batchfeed.sources.tables.text import read_text
 from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.
 _IMAGE = re.compile(r"(?:image|img|file|picture|photo)?(?:id|name|path|file|filename)?|fname")
 _LABEL = re.compile(r"(?:label|class|category|target)(?:s|es|id|name|index)?")
-_MASK = re.compile(r"(?:mask)?rle(?:mask)?|mask|encodedpixels|segmentation")
-_REMARK = re.compile(r"(?:note|remark|comment)s?")
+_MASK = re.compile(
+    r"(?:mask)?rle(?:mask)?|mask(?:s|path|file|name|filename)?|encodedpixels|segmentation"
+)
+_REMARK = re.compile(r"(?:note|remark|comment)s?|width|height")
+CAPTION = re.compile(r"(?:text|caption|prompt)s?")
+SPLIT = re.compile(r"split|(?:sub|data)?set|usage|phase|partition")
 
 _RUNS = re.compile(r"[0-9]+ +[0-9]+(?: +[0-9]+ +[0-9]+)*")
 _SAMPLED = 200  # rows that a guess looks at
 NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 
-Choice = str | int | None  # a column's name or position; None guesses, and False is no column
+# A column's name or position. None guesses, and False is no column.
+Choice: TypeAlias = str | int | None
+LIST_MARK = "\x1f"  # follows each item of a cell that was a list
 
 
 def _word(header: str) -> str:
     return re.sub(r"[\W_]+", "", header).lower()
 
 
-def lists_images(path: str, root: str) -> bool:
-    """Whether a file is clearly about the images in `root`, and no log that lies beside them."""
-    try:
-        cells = [cell for row in read_rows(path)[:_SAMPLED] for cell in row.cells]
-    except FormatError:
-        return False
+def rows_in(path: str, encoding: str | None = None, limit: int | None = None) -> list[Row]:
+    """The rows of delimited text, or of JSON Lines, whose keys become the header."""
+    if not path.lower().endswith(".jsonl"):
+        return read_rows(path, encoding, limit)
+    records: dict[int, Any] = {}
+    for line, text in enumerate(read_text(path, encoding).split("\n")[:limit], 1):
+        try:
+            if text.strip():
+                records[line] = {**parse_json(text)}
+        except (ValueError, TypeError):
+            raise FormatError.of(Fault(path, "expected a JSON object", f"line {line}")) from None
+    header = list(dict.fromkeys(name for record in records.values() for name in record))
+    rows = [Row(line, [_cell(one.get(name)) for name in header]) for line, one in records.items()]
+    return [Row(0, header), *rows]
+
+
+def rows_of_frame(frame: Any) -> list[Row]:
+    """The header and the rows of a data frame, or of a dict of columns."""
+    if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
+        raise TypeError(f"expected a path, a data frame or a dict of columns, not {frame!r:.80}")
+    names = list(
+        frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
+    )
+    columns = [map(_cell, np.asarray(frame[name], object)) for name in names]
+    rows = [Row(row, list(cells)) for row, cells in enumerate(zip(*columns, strict=True))]
+    return [Row(-1, list(map(str, names))), *rows]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, (list, tuple, np.ndarray)):
+        return "".join(_cell(item) + LIST_MARK for item in value)
+    if isinstance(value, dict):
+        return json.dumps(value, default=str)
+    text = str(value).strip()
+    return "" if not isinstance(value, str) and text in ("None", "nan", "<NA>", "NaT") else text
+
+
+def lists_images(rows: list[Row], root: str) -> bool:
+    """Whether rows are clearly about the images in `root`, and no log that lies beside them."""
+    cells = [cell for row in rows for cell in row.cells]
     if not any(_word(cell) and _IMAGE.fullmatch(_word(cell)) for cell in cells[:50]):
         cells = [cell for cell in cells if listing.has_extension(cell, EXTENSIONS)]
-    return bool(cells) and any(map(Lookup(root).find, cells))
+    if any(
+        listing.isfile(f"{root}/{c}") for c in cells[:50] if listing.has_extension(c, EXTENSIONS)
+    ):
+        return True
+    return bool(cells) and any(map(ImageLookup(root).find, cells))
+
+
+def cells_under(rows: list[Row], header: re.Pattern[str] | str) -> list[str]:
+    """The cells below the first header that fits, in rows whose header has not been found."""
+    kind = re.compile(re.escape(_word(header))) if isinstance(header, str) else header
+    for place, row in enumerate(rows[:_SAMPLED]):
+        for column, name in enumerate(row.cells):
+            if kind.fullmatch(_word(name)):
+                below = (one.cells for one in rows[place + 1 :] if one.cells != row.cells)
+                return [cells[column] for cells in below if column < len(cells)]
+    return []
 
 
 class Sheet:
     """The rows of a table of images, below any titles and the header.
 
-    `named` are headers that the caller expects.
+    Args:
+        path: The file, or None for a data frame, whose first row is its header.
+        rows: All its rows.
+        lookup: The images that the rows may name.
+        named: Headers that the caller expects.
     """
 
-    def __init__(self, path: str, lookup: Lookup, named: Iterable[Choice] = ()) -> None:
-        self.path = path
+    def __init__(
+        self, path: str | None, rows: list[Row], lookup: ImageLookup, named: Iterable[Choice] = ()
+    ) -> None:
+        self.path, self.unit = (path, "line") if path else ("the data frame", "row")
         self._lookup = lookup
         self._named = {_word(name) for name in named if isinstance(name, str)}
-        rows = read_rows(path)
-        place = self._find_header(rows)
+        place = 0 if rows and rows[0].line < 1 else self._find_header(rows)
         self.header = [] if place is None else rows[place].cells
         body = rows if place is None else rows[place + 1 :]
         # Files that were joined end to end repeat their header.
         self.rows = [row for row in body if row.cells != self.header]
         if not self.rows:
-            raise FormatError(f"{path} has no rows of data")
+            raise FormatError.of(Fault(self.path, "it has no rows of data"))
         self.width = len(self.header) or max(len(row.cells) for row in self.rows)
-        for row in self.rows:
+        for number, row in enumerate(self.rows):
             if len(row.cells) > self.width:
-                raise FormatError(
-                    f"{path}, line {row.line}: {len(row.cells)} cells, but the header has "
-                    f"{self.width} ({some(self.header)})"
-                )
+                has = f"the header has {self.width} ({some(self.header)})"
+                raise FormatError.of(self.fault(number, f"{len(row.cells)} cells, but {has}"))
             row.cells.extend([""] * (self.width - len(row.cells)))
         self._sample = self.rows[:: -(-len(self.rows) // _SAMPLED)]
 
@@ -101,8 +166,16 @@ class Sheet:
     def cells(self, column: int) -> list[str]:
         return [row.cells[column] for row in self.rows]
 
-    def at(self, row: int) -> str:
-        return f"{self.path}, line {self.rows[row].line}"
+    def fault(self, row: int, cause: str, kind: str = "unreadable") -> Fault:
+        return Fault(self.path, cause, f"{self.unit} {self.rows[row].line}", kind)
+
+    def called(self, kind: re.Pattern[str]) -> list[int]:
+        """The columns with such a header."""
+        return self._called(kind, list(range(self.width)))
+
+    def split_column(self) -> int | None:
+        """The one that says "train", "val" or "test" for each row."""
+        return next((c for c in self.called(SPLIT) if any(map(role_of, self.cells(c)))), None)
 
     def roles(
         self, image: Choice, label: Choice, mask: Choice
@@ -110,7 +183,7 @@ class Sheet:
         """The columns of the images, the labels and the masks."""
         chosen = {"image": image, "label": label, "mask": mask}
         given = {
-            option: self._position(option, choice)
+            option: self.position(option, choice)
             for option, choice in chosen.items()
             if choice is not None and (choice is not False or option == "image")
         }
@@ -122,10 +195,11 @@ class Sheet:
         if image is None:
             given["image"] = self._image_column(free)
         free = [column for column in free if column != given["image"]]
-        runs = [c for c in range(self.width) if c not in given.values() and self._holds_runs(c)]
+        runs = [c for c in range(self.width) if c not in given.values() and self._holds_masks(c)]
         if mask is None and runs:
             given["mask"] = self._one("mask", self._called(_MASK, runs) or runs)
-        free = [c for c in free if c not in runs and not self._called(_REMARK, [c])]
+        asides = [*runs, *self.called(_REMARK), *self.called(CAPTION), self.split_column()]
+        free = [column for column in free if column not in asides]
         if label is None:
             labels = self._called(_LABEL, free)
             if not labels and not runs and "mask" not in given:
@@ -134,7 +208,7 @@ class Sheet:
                 given["label"] = self._one("label", labels)
         return given["image"], given.get("label"), given.get("mask")
 
-    def _position(self, option: str, choice: str | int) -> int:
+    def position(self, option: str, choice: str | int) -> int:
         if isinstance(choice, bool) or not isinstance(choice, (str, int)):
             raise TypeError(f"{option} must be a column's name or position, not {choice!r}")
         if isinstance(choice, int):
@@ -158,6 +232,7 @@ class Sheet:
         if len(columns) > 1:
             names = [self.name(column) for column in columns]
             neither = f", or {option}=False for none" * (option != "image")
+            neither = ", a list of them for several numbers" * (option == "label") + neither
             raise ValueError(
                 f"{self.path} has several columns that could be the {option} ({some(names)}); "
                 f"pass one, as in {option}={names[0]}{neither}"
@@ -169,25 +244,27 @@ class Sheet:
         columns = [column for column in free if any(found[column])]
         if not columns:
             raise FileNotFoundError(
-                f"no column of {self.path} (line {self.rows[0].line}: "
+                f"no column of {self.path} ({self.unit} {self.rows[0].line}: "
                 f"{some([cell[:40] for cell in self.rows[0].cells])}) names the images in "
                 f"{self._lookup.root} ({some(self._lookup.names)})"
             )
         # Row numbers and labels can be the stems of numbered files by chance.
         spelled = [c for c in columns if listing.has_extension(self.rows[0].cells[c], EXTENSIONS)]
         columns = spelled or columns
+        columns = [c for c in columns if c not in self.called(_MASK)] or columns
         columns = self._called(_IMAGE, columns) or columns
         return self._one(
             "image", [c for c in columns if found[c] != found[columns[0]] or c == columns[0]]
         )
 
-    def _holds_runs(self, column: int) -> bool:
+    def _holds_masks(self, column: int) -> bool:
         if self._called(_LABEL, [column]):
             return False
         cells = [cell for cell in self.cells(column) if cell.lower() not in NOTHING][:20]
         if self._called(_MASK, [column]):  # "mask" may also say whether a face wears one
             return (
                 not cells
+                or listing.has_extension(cells[0], EXTENSIONS)
                 or any(re.match(r"[0-9]+\s+[0-9]", cell) for cell in cells)
                 or ("rle" in _word(self.header[column]) or "pixels" in _word(self.header[column]))
             )

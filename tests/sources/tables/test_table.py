@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -93,7 +94,7 @@ def test_columns_are_named_where_several_fit(tmp_path):
         ("id,label\na,1\nb,N/A\n", "line 3: the label 'N/A' is not a whole number"),
         ("id;label\na;1,000\n", "line 2: the label '1,000' is not a whole number"),
         ("id,target\na,1\nb,16 0\n", "line 3: the label '16 0' is not a whole number"),
-        ("id,y\na,a_m.png\n", "Pairs reads mask files"),
+        ("id,y\na,a_m.png\n", "give a column of masks as `mask`"),
         ("id,label\na,1\nb,1,2\n", "line 3: 3 cells, but the header has 2"),
         ('id,label\na,"1\nb,2\n', "line 2: a cell's quotation marks"),
         ("id,label\n", "no rows"),
@@ -127,11 +128,113 @@ def test_an_id_must_fit_one_file(tmp_path):
         table(tmp_path, "id\ntest/a.png\n", [])
 
 
-def test_doubtful_labels_warn(tmp_path):
-    with pytest.warns(bf.LoaderWarning, match="'cat' and 'Cat' are taken as two classes"):
-        table(tmp_path, "id,label\na,Cat\nb,cat\n")
-    with pytest.warns(bf.LoaderWarning, match="another label in line 2"):
-        assert len(table(tmp_path, "id,label\na,cat\na,dog\n")) == 2
+def test_labels_that_differ_in_their_case_need_a_choice(tmp_path):
+    text = "id,label\na,Cat\nb,cat\n"
+    with pytest.raises(bf.FormatError, match=r"line 3: the label 'cat' is almost 'Cat'.*`classes`"):
+        table(tmp_path, text)
+    assert table(tmp_path, text, classes=["dog", "cat"]).labels.tolist() == [1, 1]
+    assert table(tmp_path, text, classes=["cat", "Cat"]).labels.tolist() == [1, 0]
+
+
+def test_an_image_with_two_labels_needs_a_choice(tmp_path):
+    text = "id,label\na,cat\nb,dog\na,dog\n"
+    with pytest.raises(bf.FormatError, match=r"line 4: a.jpg has another label in line 2.*tags="):
+        table(tmp_path, text)
+    assert table(tmp_path, text, tags="|").labels.tolist() == [[1, 1], [0, 1]]
+    assert stems(table(tmp_path, "id,label\na,cat\na,cat\n")) == ["a", "a"]
+
+
+@pytest.mark.parametrize("mark", [" ", "|", ","])
+def test_tags_give_a_multi_hot_label(tmp_path, mark):
+    text = "id;labels\na;rust scab\nb;rot\nc;rot rust\n".replace(" ", mark)
+    with pytest.raises(bf.FormatError, match=re.escape(f"tags={mark!r}") + ".*tags=False"):
+        table(tmp_path, text)
+    assert len(table(tmp_path, text, tags=False).classes) == 3
+    source = table(tmp_path, text, tags=mark)
+    (batch,) = bf.Loader(source, batch_size=3)
+    assert (source.classes, batch["label"].dtype) == (["rot", "rust", "scab"], np.float32)
+    assert batch["label"].tolist() == [[0, 1, 1], [1, 0, 0], [1, 1, 0]]
+
+
+def test_numbered_tags_keep_their_numbers_and_a_row_may_have_none(tmp_path):
+    source = table(tmp_path, "id,target\na,3 0\nb,\nc,1\n", tags=" ")
+    assert source.labels.tolist() == [[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["golden retriever", "labrador retriever", "pug"],
+        ["dog", "hot dog", "not hot dog"],
+        ["mask", "no mask", "bad mask"],
+        ["apple", "apple pie", "red apple"],
+        ['"tench, Tinca tinca"', "tiger", "tiger shark"],
+    ],
+)
+def test_names_of_several_words_are_classes(tmp_path, names):
+    text = "id,label\n" + "".join(map("{},{}\n".format, "abc", names))
+    assert table(tmp_path, text).classes == sorted(name.strip('"') for name in names)
+
+
+def test_several_columns_give_numbers(tmp_path):
+    text = "id;age;ill\na;1,5;True\nb;-2e1;0\n"
+    source = table(tmp_path, text, label=["ill", "age"])
+    assert (source.labels.tolist(), source.classes) == ([[1, 1.5], [0, -20]], ["ill", "age"])
+    with pytest.raises(bf.FormatError, match="line 2: '1,500' under 'age' is not a plain number"):
+        table(tmp_path, text.replace("1,5", "1,500"), label=["age"])
+
+
+@pytest.mark.parametrize("library", [None, "pandas", "pyarrow"])
+def test_a_data_frame_is_a_table(tmp_path, library):
+    expected = labelled(table(tmp_path, PLAIN))
+    frame = {"id": list("bac"), "breed": ["collie", "bichón", "collie"], "note": [None, "x", None]}
+    if library:
+        module = pytest.importorskip(library)
+        frame = (module.DataFrame if library == "pandas" else module.table)(frame)
+    source = Table(frame, tmp_path / "train")
+    assert (labelled(source), source.column("note")) == (expected, ["", "x", ""])
+    with pytest.raises(TypeError, match="needs `root`"):
+        Table(frame)
+
+
+def test_a_data_frame_with_lists_or_gaps(tmp_path):
+    table(tmp_path, PLAIN)
+    source = Table({"id": ["a", "b"], "label": [["x y", "z"], []]}, tmp_path)
+    assert (source.classes, source.labels.tolist()) == (["x y", "z"], [[1, 1], [0, 0]])
+    with pytest.raises(bf.FormatError, match="data frame, row 1: there is no label"):
+        Table({"id": ["a", "b"], "label": [1.0, np.nan]}, tmp_path)
+
+
+@pytest.mark.parametrize("header", ["id,label\n", ""])
+@pytest.mark.parametrize("names", [["ant", "bee", "cat"], ["0", "1", "2"]])
+def test_the_tables_of_a_set_share_their_labels(tmp_path, header, names):
+    train = header + "".join(map("{},{}\n".format, "abc", names))
+    (tmp_path / "val.csv").write_text(f"{header}c,{names[1]}\n")
+    (tmp_path / "test.csv").write_text("id\na\n")
+    assert table(tmp_path, train).classes == names
+    val = Table(tmp_path / "val.csv", tmp_path / "train")
+    assert (val.classes, val.labels.tolist()) == (names, [1])
+
+
+def test_a_mask_that_excel_cut_off_is_refused(tmp_path):
+    runs = " ".join(f"{start} 1" for start in range(100001, 160000, 2))
+    cut = "id,rle\na," + ("7 1 11 1 " + runs)[:32767] + "\n"
+    with pytest.raises(bf.FormatError, match="line 2: the mask has 32767 characters"):
+        table(tmp_path, cut, order="rows")
+
+
+@pytest.mark.parametrize("drawn_upright", [True, False])
+def test_runs_fit_a_photo_on_its_side(tmp_path, drawn_upright):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "train").mkdir()
+    Image.new("RGB", (70, 40)).save(tmp_path / "train/a.jpg", exif=exif)
+    mask = np.zeros((70, 40) if drawn_upright else (40, 70), np.uint8)
+    mask[5:30, 8:20] = 1
+    source = table(tmp_path, f"id,rle\na,{bf.rle.encode(mask, 'rows')}\n", [], order="rows")
+    assert np.array_equal(source[0]["mask"], mask)
+    (((images,),), sizes) = bf.Loader(source, keys=("image",)), source.sizes
+    assert images.shape[1:3] == tuple(sizes[0]) == mask.shape
 
 
 def test_masks_in_both_orders_and_joined_by_image(tmp_path):
@@ -219,10 +322,11 @@ def test_a_failed_formula_does_not_turn_numbers_into_names(tmp_path, cell):
         table(tmp_path, f"id,label\na,2\nb,{cell}\nc,10\n")
 
 
-def test_a_word_among_numbers_is_pointed_out(tmp_path):
-    with pytest.warns(bf.LoaderWarning, match="line 3: the label 'about 3' is no number"):
-        source = table(tmp_path, "id,label\na,2\nb,about 3\nc,10\n")
-    assert labelled(source) == [("a", "2"), ("b", "about 3"), ("c", "10")]
+def test_a_word_among_numbers_needs_a_choice(tmp_path):
+    text = "id,label\na,2\nb,about 3\nc,10\n"
+    with pytest.raises(bf.FormatError, match="line 3: the label 'about 3' is no number"):
+        table(tmp_path, text)
+    assert table(tmp_path, text, classes=["about 3", "2", "10"]).labels.tolist() == [1, 0, 2]
 
 
 @pytest.mark.parametrize("classes", [None, ["bicho\u0301n", "collie"]])

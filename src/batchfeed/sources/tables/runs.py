@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
 from batchfeed import rle
-from batchfeed.core.errors import FormatError, warn
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.segmentation.sheet import NOTHING
+from batchfeed.sources.tables.sheet import NOTHING, Sheet
 
 _EXCEL_CELL = 32767  # characters
 _SLACK = 4  # pixels by which an outline moves from one line to the next
 
 
-def read_runs(cell: str, at: Callable[[], str]) -> Integers:
-    """One cell's runs, as `rle.parse` gives them."""
-    if len(cell) == _EXCEL_CELL:
-        warn(f"{at()}: the mask has {_EXCEL_CELL} characters, so Excel has probably cut it off")
-    try:
-        return rle.parse("" if len(cell) < 5 and cell.lower() in NOTHING else cell)
-    except FormatError as cause:
-        raise FormatError(f"{at()}: {cause}") from None
+def read_runs(sheet: Sheet, column: int) -> list[Integers]:
+    """Each row's runs, as `rle.parse` gives them."""
+    cells, runs = sheet.cells(column), []
+    # A longer cell shows that nothing was cut, and a cut one may have ended in a space.
+    if (longest := max(map(len, cells))) in (_EXCEL_CELL - 1, _EXCEL_CELL):
+        cause = f"the mask has {_EXCEL_CELL} characters, where Excel cuts a cell off"
+        cut = [sheet.fault(i, cause) for i, cell in enumerate(cells) if len(cell) == longest]
+        raise FormatError.of(*cut, remedy="use the file as it was before Excel saved it")
+    faults: list[Fault] = []
+    for row, cell in enumerate(cells):
+        try:
+            runs.append(rle.parse("" if len(cell) < 5 and cell.lower() in NOTHING else cell))
+        except FormatError as cause:
+            faults.append(sheet.fault(row, str(cause)))
+    if faults:
+        raise FormatError.of(*faults)
+    return runs
 
 
 def united(parts: list[Integers]) -> Integers:
@@ -37,14 +46,14 @@ def united(parts: list[Integers]) -> Integers:
     return np.stack([starts[np.r_[True, gaps]], ends[np.r_[gaps, True]]], axis=1)
 
 
-def evident_order(masks: Iterable[tuple[Array, int, int]]) -> str | None:
-    """The order that the (runs, height, width) of some masks show beyond doubt, if any.
+def evident_order(masks: Iterable[tuple[Array, Integers]]) -> str | None:
+    """The order that the runs and sizes of some masks show beyond doubt, if any.
 
     An outline goes on in the next line, so most runs have another that starts about one line
     later. That gives the line's length, which says nothing if the picture is nearly square.
     """
     total, continued = 0, dict.fromkeys(rle.ORDERS, 0)
-    for runs, height, width in masks:
+    for runs, (height, width) in masks:
         if abs(height - width) <= 2 * _SLACK:
             continue
         starts = runs[:, 0]

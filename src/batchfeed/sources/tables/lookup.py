@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import os
-import unicodedata
 from functools import cached_property
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.sources.segmentation.names import MASK_FOLDER, stem
+from batchfeed.sources.files import bare
+from batchfeed.sources.names import MASK_FOLDER, folded
 from batchfeed.sources.tables.rows import whole_number
 from batchfeed.storage import listing
 
 
-def _folded(text: str) -> str:
-    """Windows ignores case, and macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", text).lower()
-
-
-class Lookup:
+class ImageLookup:
     """The images under `root`. A cell may leave out their folders and their extension."""
 
     def __init__(self, root: str) -> None:
@@ -29,7 +24,7 @@ class Lookup:
     def _by_stem(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for name in self.names:
-            found.setdefault(_folded(stem(name)), []).append(name)
+            found.setdefault(folded(bare(name)), []).append(name)
         return found
 
     @cached_property
@@ -56,20 +51,20 @@ class Lookup:
             found = self._by_number.get(number, [])
         if len(found) > 1:
             found = [name for name in found if path in (name, name.rpartition(".")[0])] or found
-            found = [name for name in found if stem(name) in path] or found  # in the same case
+            found = [name for name in found if bare(name) in path] or found  # in the same case
             found = [name for name in found if not _is_among_masks(name)] or found
         return found
 
     def _ending_in(self, path: str) -> list[str]:
         has_extension = listing.has_extension(path, EXTENSIONS)
-        tail = _folded(path)
-        names = self._by_stem.get(stem(tail) if has_extension else os.path.basename(tail), [])
+        tail = folded(path)
+        names = self._by_stem.get(bare(tail) if has_extension else os.path.basename(tail), [])
         if not has_extension and os.sep not in tail:
             return names
 
         def fits(name: str) -> bool:
             whole = os.path.join(self.root, name if has_extension else name.rpartition(".")[0])
-            return _folded(whole).endswith(os.sep + tail)
+            return folded(whole).endswith(os.sep + tail)
 
         return list(filter(fits, names))
 

@@ -1,0 +1,120 @@
+"""Recognising images with masks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.core.errors import FormatError
+from batchfeed.sources.base import Source
+from batchfeed.sources.folders.lists import listed, split_lists
+from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some
+from batchfeed.sources.segmentation.pairs import Pairs
+from batchfeed.sources.splits import find_split, in_order, role_of, split_folders
+
+_SURENESS = 0.8 * LIKELY  # formats that read annotation files go first
+
+# Folders of images and of masks whose names do not show that they belong together.
+_KNOWN: tuple[tuple[str, str, dict[str, Any]], ...] = (
+    ("leftImg8bit", "gtFine", {"image_suffix": "_leftImg8bit", "suffix": "_gtFine_labelIds"}),
+    ("leftImg8bit", "gtCoarse", {"image_suffix": "_leftImg8bit", "suffix": "_gtCoarse_labelIds"}),
+    ("JPEGImages", "Annotations", {}),  # DAVIS and YouTube-VOS
+    ("img_dir", "ann_dir", {}),  # MMSegmentation
+    ("701_StillsRaw_full", "LabeledApproved_full", {}),  # CamVid
+)
+
+
+class FolderPair(NamedTuple):
+    images: Listing
+    masks: Listing
+    split: str | None
+    options: dict[str, Any]
+
+
+class PairedFolders(Format):
+    """A folder of images and one of masks, as `images` and `masks`, or `train` and `train_masks`.
+
+    Splits are several such pairs, folders inside both, or lists such as train.txt.
+    """
+
+    default_splits = ()
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        return _SURENESS if _pairs(listing) else NO
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return in_order({one.split for one in _pairs(listing) if one.split} or split_lists(listing))
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        pairs = _pairs(listing)
+        first, *others = [pair for pair in pairs if pair.split == split] or pairs
+        if others:
+            raise FormatError(
+                f"{listing.path} holds several sets of masks "
+                f"({some([pair.masks.path for pair in (first, *others)])}); "
+                f"open one, as in bf.sources.Pairs{first.images.path, first.masks.path}"
+            )
+        source = build(Pairs, first.images.path, first.masks.path, **{**first.options, **options})
+        return source if split == first.split else listed(source, split_lists(listing)[str(split)])
+
+
+def _pairs(top: Listing) -> list[FolderPair]:
+    pairs: list[FolderPair] = []
+    for images, masks, options in _KNOWN:
+        if not pairs and (photos := top.inside(images)) and (maps := top.inside(masks)):
+            pairs.append(
+                FolderPair(
+                    photos.inside("480p") or photos, maps.inside("480p") or maps, None, options
+                )
+            )
+    for masks in () if pairs else top.folders:
+        if role := MASK_FOLDER.fullmatch(
+            masks.replace("annot", "_annotations", masks.endswith("annot"))
+        ):
+            split = role[1] if role[1] and role_of(role[1]) else None
+            pairs += [
+                FolderPair(top.child(images), top.child(masks), split, {})
+                for images in top.folders
+                if _holds_images_of(images, role[1], role[0])
+            ]
+    pairs = [one for one in pairs if any(f.having(*EXTENSIONS) for f in one.masks.survey(most=12))]
+    if len(pairs) != 1 or pairs[0].split:
+        return pairs
+    photos, maps, _, options = pairs[0]
+    names = {split: find_split(split, photos.folders) for split in split_folders(maps)}
+    return [
+        FolderPair(photos.child(name), maps.child(split), split, options)
+        for split, name in names.items()
+        if name
+    ] or pairs
+
+
+def _holds_images_of(folder: str, prefix: str | None, masks: str) -> bool:
+    if role := IMAGE_FOLDER.fullmatch(folder):
+        return (role[1] or "").lower() == (prefix or "").lower()
+    # face and face_mask are classes.
+    return folder == prefix and (masks.endswith("s") or role_of(folder) is not None)
+
+
+class PairedFiles(Format):
+    """A folder in which most images have a mask beside them, as a.jpg has a_mask.png."""
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        return NO if self._image_suffix(listing) is None else _SURENESS
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        options = {"image_suffix": self._image_suffix(listing), **options}
+        return build(Pairs, listing.path, listing.path, **options)
+
+    def _image_suffix(self, listing: Listing) -> str | None:
+        if not listing.is_folder or listing.folders:
+            return None
+        stems = [name.rpartition(".")[0] for name in listing.having(*EXTENSIONS)[:3000]]
+        owners = {name[: found.start()] for name in stems if (found := MASK_SUFFIX.search(name))}
+        for suffix in ("", "_sat", "_img", "_image"):
+            if 3 * len({owner + suffix for owner in owners}.intersection(stems)) > len(stems):
+                return suffix
+        return None

@@ -1,0 +1,92 @@
+"""Images and videos without annotations: loose, or in a folder for each class."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from batchfeed.codecs import video
+from batchfeed.codecs.foreign import EXTENSIONS, UNREADABLE
+from batchfeed.core.errors import FormatError
+from batchfeed.sources.base import Source
+from batchfeed.sources.clips import Frames, Videos
+from batchfeed.sources.combinators import Subset
+from batchfeed.sources.files import ImageFolder, Images, holds
+from batchfeed.sources.format import FALLBACK, NO, Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import some
+from batchfeed.sources.splits import find_split, split_folders
+
+_FRAMES = 16  # in a clip, unless the options say otherwise
+_FLOW_NAME = re.compile(r"(?:flow_([xy])_\d+|([xy])_\d{5})\.\w+")
+
+
+class LooseImages(Format):
+    """Image files, or a folder of them."""
+
+    reads_annotations = False
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        return FALLBACK if listing.having(*EXTENSIONS, *UNREADABLE) else NO
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(Images, listing.path, **options)
+
+
+class ClassFolders(Format):
+    """A folder for each class. Its splits may lie inside it, as cat/train and cat/test do."""
+
+    reads_annotations = False
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        folders = map(listing.join, listing.folders)
+        return FALLBACK if any(holds(one, (*EXTENSIONS, *UNREADABLE)) for one in folders) else NO
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        first, last = (split_folders(listing.child(listing.folders[end])) for end in (0, -1))
+        return first if len(first) > 1 and last else ()
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        only = listing.child(listing.folders[0])
+        if len(listing.folders) == 1 < len(only.folders) and "classes" not in options:
+            raise FormatError(
+                f"{listing.path} holds one folder, which holds {some(only.folders)}; open "
+                f"{only.path}, or pass classes={listing.folders} if all its images are one class"
+            )
+        source = build(ImageFolder, listing.path, **options)
+        if split is None:
+            return source
+        start = len(os.path.join(listing.path, ""))
+        folders = [str(source.key(i))[start:].split(os.sep)[1] for i in range(len(source))]
+        wanted = {name for name in set(folders) if find_split(split, [name])}
+        return Subset(source, [name in wanted for name in folders])
+
+
+class ClipFolders(Format):
+    """Video files, and folders of frames. RGB frames look like images, so only `frames` tells."""
+
+    reads_annotations = False
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        return NO if self._source(listing, options) is None else 1.5 * FALLBACK
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        source = self._source(listing, options) or Videos
+        return build(source, listing.path, **{"frames": _FRAMES, **options})
+
+    def _source(self, listing: Listing, options: Options) -> type[Videos | Frames] | None:
+        """Judge by the first folder of videos or images. A lone demo beside folders is no set."""
+        for one in listing.survey(each=3, most=16):
+            videos, images = len(one.having(*video.EXTENSIONS)), one.having(*EXTENSIONS)
+            if videos > 1 or ((videos or images) and not one.folders):
+                break
+        else:
+            videos, images = len(listing.having(*video.EXTENSIONS)), listing.having(*EXTENSIONS)
+        if videos and ("frames" in options or videos >= len(images)):
+            return Videos
+        flows = (_FLOW_NAME.fullmatch(name) for name in images if name[0] in "fxy")
+        has_flow = len({found[1] or found[2] for found in flows if found}) == 2
+        return (
+            Frames if images and listing.is_folder and ("frames" in options or has_flow) else None
+        )
