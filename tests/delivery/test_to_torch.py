@@ -1,6 +1,9 @@
 """Tensors on the CPU, and staging on devices that need no GPU."""
 
+import collections
+import dataclasses
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -111,3 +114,37 @@ def test_one_batch_is_staged_ahead_on_another_thread(torch, monkeypatch):
 def test_a_wrong_device_is_refused_at_once(torch, options, error, words):
     with pytest.raises(error, match=words):
         bf.Loader(numbers(4), **{"output": "torch"} | options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    label: object
+
+
+class Movable:
+    def __init__(self, label):
+        self.label = label
+
+    def to(self, device):
+        return Movable(pytest.importorskip("torch").as_tensor(self.label, device=device))
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        collections.OrderedDict,
+        collections.UserDict,
+        lambda **items: collections.defaultdict(list, items),
+        lambda **items: types.MappingProxyType(items),
+        types.SimpleNamespace,
+        Frozen,
+        Movable,
+    ],
+)
+def test_any_container_from_a_collate_function_goes_to_the_device(container):
+    def collate(samples):
+        return container(label=np.array([sample["label"] for sample in samples]))
+
+    batch = bf.Loader([{"label": 1}], collate=collate, output="torch", device="meta").peek()
+    assert type(batch) is type(container(label=0))
+    assert (batch["label"] if hasattr(batch, "keys") else batch.label).device.type == "meta"

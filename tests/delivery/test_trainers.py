@@ -1,8 +1,13 @@
 """Loaders as they are, in Lightning and Keras."""
 
 import json
+import os
+import subprocess
+import sys
 
+import numpy as np
 import pytest
+from support.offline import OFFLINE
 from support.streams import labels, numbers, python
 
 import batchfeed as bf
@@ -57,6 +62,111 @@ def test_lightning_resumes_in_mid_epoch_and_at_its_end(tmp_path):
     assert whole == [[step // 4, batch] for step, batch in enumerate(stream)]
     assert validated == [*range(6), *[*range(8)] * 3]  # the sanity check stops after two batches
     assert resumed == {name: whole[steps:] for name, steps in done.items()}
+
+
+FIT = """
+import json, os, sys, lightning, numpy as np, torch, batchfeed as bf
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen, self.rates = torch.nn.Parameter(torch.ones(1)), [], []
+    def training_step(self, batch):
+        self.seen.append([part[0].tolist() for part in (batch if type(batch) is list else [batch])])
+        return self.weight.sum()
+    def validation_step(self, batch):
+        self.rates.append(self.trainer.optimizers[0].param_groups[0]["lr"])
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), 1)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+def loader(count, batch_size, **options):
+    source = bf.sources.Arrays(label=np.arange(count))
+    return bf.Loader(source, batch_size=batch_size, shuffle=True, keys=("label",), **options)
+
+def fit(train, resume=None, callbacks=(), **options):
+    trainer = lightning.Trainer(
+        max_epochs=4, accelerator="cpu", logger=False, enable_progress_bar=False,
+        enable_model_summary=False, enable_checkpointing=bool(callbacks), callbacks=list(callbacks),
+        num_sanity_val_steps=0, **options,
+    )
+    trainer.fit(model := Model(), train, loader(2, 2), ckpt_path=resume)
+    return model
+"""
+
+UNEVEN = """
+def run(name, make, resumes):
+    folder = f"{sys.argv[1]}/{name}"
+    by_step = ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+    by_epoch = ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
+    validated = ModelCheckpoint(folder, "val", monitor="step", save_on_train_epoch_end=False)
+    whole = fit(make(), callbacks=[by_step, by_epoch, validated])
+    return whole.seen, whole.rates, {n: fit(make(), f"{folder}/{n}.ckpt").seen for n in resumes}
+
+two = run("two", lambda: [loader(32, 4), loader(8, 4)], ["epoch=1", "step=11", "step=12"])
+names = ["epoch=0", "epoch=1", "step=1", "step=2", "step=4", "step=5", "val"]
+rolled = run("rolled", lambda: loader(11, 4, last_batch="rollover"), names)
+print(json.dumps([two, rolled]))
+"""
+
+
+def stream(count, **options):
+    return labels(bf.Loader(numbers(count), shuffle=True, **{"batch_size": 4} | options))
+
+
+@pytest.fixture(scope="module")
+def uneven_fits(tmp_path_factory):
+    pytest.importorskip("lightning")
+    return json.loads(python(FIT + UNEVEN, tmp_path_factory.mktemp("fits")).splitlines()[-1])
+
+
+def test_lightning_gets_fresh_batches_from_the_shorter_of_two_loaders(uneven_fits):
+    seen, _, resumed = uneven_fits[0]
+    assert seen == list(map(list, zip(stream(32, epochs=4), stream(8, epochs=16), strict=True)))
+    assert resumed == {"epoch=1": seen[16:], "step=11": seen[11:], "step=12": seen[12:]}
+
+
+def test_lightning_takes_every_row_of_epochs_that_roll_over(uneven_fits):
+    seen, rates, resumed = uneven_fits[1]
+    assert seen == [[batch] for batch in stream(11, epochs=4, last_batch="rollover")]
+    assert np.size(seen) == 44
+    assert rates == [0.5, 0.25, 0.125, 0.0625]  # each epoch is validated and steps the scheduler
+    done = {"epoch=0": 2, "epoch=1": 5, "step=1": 1, "step=2": 2, "step=4": 4, "step=5": 5}
+    assert resumed == {name: seen[steps:] for name, steps in (done | {"val": 2}).items()}
+
+
+DDP = """
+from lightning.pytorch.strategies import DDPStrategy
+
+# The ranks meet through a file, as PyTorch's TCP store would listen on every interface.
+class ThroughFile(DDPStrategy):
+    def setup_distributed(self):
+        self.set_world_ranks()
+        torch.distributed.init_process_group(
+            "gloo", f"file://{sys.argv[1]}/ranks", rank=self.global_rank, world_size=2
+        )
+
+train = loader(13, 2)
+assert len(train) == 7
+model = fit(train, devices=2, strategy=ThroughFile())
+with open(f"{sys.argv[1]}/{model.global_rank}.json", "w") as file:
+    json.dump(model.seen, file)
+torch.distributed.barrier()
+"""
+
+
+def test_lightnings_ranks_share_the_rows_though_the_length_was_asked_first(tmp_path):
+    pytest.importorskip("lightning")
+    (tmp_path / "job.py").write_text(FIT + DDP)
+    command = [sys.executable, tmp_path / "job.py", tmp_path]
+    done = subprocess.run(command, env=os.environ | OFFLINE, capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    assert list(map(len, ranks)) == [16, 16]
+    for first in range(0, 16, 4):
+        rows = [row for seen in ranks for (batch,) in seen[first : first + 4] for row in batch]
+        assert sorted(rows) == list(range(13))
 
 
 KERAS = """

@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -43,7 +44,57 @@ def test_a_new_loop_skips_the_rest_of_a_broken_epoch(make):
     assert place(loader) == (0, 2)
     assert loader.peek()["label"].tolist() == unbroken[3]
     assert labels(loader) == unbroken[3:]
-    assert loader.epoch == 2
+
+
+@pytest.mark.parametrize("looks", [1, 3])
+@pytest.mark.parametrize("options", [{}, {"batch_size": 6}, {"last_batch": "rollover"}])
+def test_looking_at_a_batch_uses_up_no_epoch(make, looks, options):
+    loader, epochs = make(shuffle=True, **options), []
+    assert loader.epoch == 0
+    for _ in range(min(looks, len(loader))):
+        next(iter(loader))
+    while loader.epoch < 2:
+        epochs.append([(loader.epoch, batch["label"]) for batch in loader])
+    assert [sorted(np.concatenate([b for _, b in one])) for one in epochs] == [[*range(6)]] * 2
+    assert len(loader) == 1 or [one[0][0] for one in epochs] == [0, 1]
+    resumed = make(shuffle=True, **options)
+    resumed.load_state_dict(loader.state_dict())
+    assert (resumed.epoch, labels(resumed)) == (2, labels(loader))
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_loops_that_always_break_get_fresh_batches_and_end(make, steps):
+    loader, firsts = make(100, batch_size=10, shuffle=True), []
+    while loader.epoch < 3:
+        firsts.append(labels(itertools.islice(loader, steps))[0])
+    unbroken = labels(make(100, batch_size=10, shuffle=True, epochs=len(firsts)))
+    assert 3 <= len(firsts) <= 5 and firsts == unbroken[::10]
+
+
+def test_a_look_on_one_rank_leaves_the_ranks_in_step(make):
+    first, second = (make(40, shuffle=True, shard=(rank, 2)) for rank in range(2))
+    next(iter(first))
+    assert sorted(np.ravel(labels(first) + labels(second))) == list(range(40))
+    assert first.state_dict() == second.state_dict()
+
+
+def test_set_epoch_begins_a_broken_epoch_anew(make):
+    loader, seen = make(shuffle=True), []
+    next(iter(loader))
+    for epoch in range(3):
+        loader.set_epoch(epoch)
+        seen += labels(loader)
+    assert seen == labels(make(shuffle=True, epochs=3))
+
+
+def test_a_trainer_does_not_rewind_a_loader_that_it_cycles(make):
+    loader, seen = make(shuffle=True), []
+    for epoch in range(3):
+        loader.sampler.set_epoch(epoch)
+        seen += labels(loader) + labels(loader)
+    assert seen == labels(make(shuffle=True, epochs=6))
+    loader.sampler.set_epoch(1)  # it goes back to a checkpoint
+    assert labels(loader) == seen[3:6]
 
 
 def test_a_loaded_state_is_continued_once(make):
@@ -157,6 +208,17 @@ def test_a_state_of_format_version_1_opens(make):
     assert labels(loader) == [[5, 6, 0], [1, 2, 3], [4, 5, 6]]
 
 
+def test_a_state_of_format_version_2_opens(make):
+    state = {"version": 2, "seed": 0, "length": 7, "order": "sequential", "epoch": 2, "offset": 3}
+    state |= {"carry": 0, "looks": 1, "grid_size": 0, "grid_head": 0}
+    checksum = zlib.crc32(np.arange(7, dtype="<i8"))
+    state["data"] = f"label={checksum:08x} many.label={checksum:08x}"
+    loader = make(7, batch_size=3)
+    loader.load_state_dict(state)
+    assert loader.state_dict() == state
+    assert (loader.epoch, labels(loader)) == (1, [[3, 4, 5], [6]])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -171,7 +233,8 @@ def test_the_state_of_another_stream_is_refused(make, options, message):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"version": 99}, {"epoch": -1}, {"offset": 6}, {"offset": "2"}, {"carry": 1}]
+    "damage",
+    [{"version": 99}, {"epoch": -1}, {"offset": 6}, {"offset": "2"}, {"carry": 1}, {"looks": 1}],
 )
 def test_a_damaged_state_is_refused_and_changes_nothing(make, damage):
     loader = make()

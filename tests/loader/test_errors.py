@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 import pytest
-from support.images import encode, scenery, write_folder
+from support.images import encode, noise, scenery, write_folder
 from support.streams import frozen
 
 import batchfeed as bf
@@ -171,3 +171,11 @@ def test_a_users_source_can_have_bad_samples_but_passing_faults_always_raise(wor
             run(error)
     with pytest.raises(SystemExit):
         run(SystemExit())
+
+
+def test_an_unmarked_replacement_is_refused_only_in_the_sources_order():
+    source = [{"image": noise(2, 2), "label": 0}] * 4 + [{"image": bf.Encoded(b"x"), "label": 1}]
+    options = {"keys": ("image", "label"), "on_error": "replace"}
+    with pytest.raises(ValueError, match="add 'valid' to keys"):
+        list(bf.Loader(source, **options))
+    assert len(list(bf.Loader(source, shuffle=True, **options))) == 5

@@ -19,9 +19,10 @@ def loader(count, **options):
     return bf.Loader(numbers(count), **{"workers": 0} | options)
 
 
-@pytest.mark.filterwarnings("ignore:last_batch='discard' leaves no batch")
 @pytest.mark.parametrize(
-    "case", RECORDED, ids=lambda c: "{n}-{batch_size}-{last_batch}".format(**c)
+    "case",
+    [c for c in RECORDED if c["epochs"][-1]["batches"]],
+    ids=lambda c: "{n}-{batch_size}-{last_batch}".format(**c),
 )
 def test_tails_and_lengths_equal_gluons(case):
     stream = loader(case["n"], batch_size=case["batch_size"], last_batch=case["last_batch"])
@@ -54,17 +55,55 @@ def test_valid_is_present_exactly_when_a_row_can_be_invalid():
     assert list(loader(8, batch_size=3, shard=(0, 2), last_batch="discard").peek()) == ["label"]
 
 
-def test_a_tuple_that_hides_padding_warns_once():
-    with pytest.warns(bf.LoaderWarning, match="add 'valid' to keys") as warned:
-        list(loader(5, batch_size=2, last_batch="pad", keys=("label",), epochs=3))
-    assert [warning.filename for warning in warned] == [__file__]
+def only_labels(samples):
+    return (np.array([sample["label"] for sample in samples]),)
 
 
-def test_discarding_everything_is_not_silent():
-    with pytest.warns(bf.LoaderWarning, match="leaves no batch"):
-        assert list(loader(2, batch_size=3, last_batch="discard")) == []
+@pytest.mark.parametrize("hiding", [{"keys": ("label",)}, {"collate": only_labels}])
+@pytest.mark.parametrize(("world", "splits"), [(2, 1), (3, 1), (5, 1), (1, 2), (2, 2)])
+def test_batches_without_valid_hold_each_sample_once(hiding, world, splits):
+    options = {"batch_size": 2 * splits, "shuffle": True, "splits": splits, "epochs": 2} | hiding
+    for count in range(world * splits, 6 * world * splits):
+        loaders = [loader(count, shard=(rank, world), **options) for rank in range(world)]
+        ranks = list(map(list, loaders))
+        assert {len(steps) for steps in ranks} == {2 * len(loaders[0])}
+        batches = [values for steps in ranks for step in steps for (values,) in step]
+        assert {len(values) for values in batches} <= {1, 2}
+        assert np.bincount(np.concatenate(batches)).tolist() == [2] * count
+
+
+def test_a_spread_tail_resumes_at_every_step():
+    options = {"batch_size": 3, "shard": (1, 4), "keys": ("label",), "epochs": None}
+    unbroken = loader(25, **options)
+    steps = [(unbroken.state_dict(), batch) for batch in itertools.islice(unbroken, 5)]
+    assert [batch[0].tolist() for _, batch in steps[:3]] == [[1, 5, 9], [13, 17], [22]]
+    for (state, _), (_, following) in itertools.pairwise(steps):
+        resumed = loader(25, **options)
+        resumed.load_state_dict(state)
+        assert frozen(next(iter(resumed))) == frozen(following)
+
+
+@pytest.mark.parametrize("hiding", [{"keys": ("label",)}, {"collate": only_labels}])
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (9, {"batch_size": 2, "last_batch": "pad"}),
+        (9, {"batch_size": 1, "shard": (0, 2)}),
+        (3, {"batch_size": 8, "shard": (0, 4)}),
+    ],
+)
+def test_padding_that_cannot_be_marked_is_refused_before_the_first_batch(hiding, count, options):
+    with pytest.raises(ValueError, match=r"add 'valid' to keys.*'discard'"):
+        next(iter(loader(count, **options, **hiding)))
+    assert list(loader(8, **options, **hiding))
+    assert list(loader(count, **options, collate=list))
+    assert list(loader(count, **options, collate=only_labels, keys=("label", "valid")))
+
+
+@pytest.mark.parametrize("epochs", [1, None])
+def test_discarding_everything_is_refused(epochs):
     with pytest.raises(ValueError, match="leaves no batch"):
-        next(iter(loader(2, batch_size=3, last_batch="discard", epochs=None)))
+        list(loader(2, batch_size=3, last_batch="discard", epochs=epochs))
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -134,3 +134,43 @@ def test_closing_from_another_thread_wakes_the_consumer():
         next(iter(loader))
     release.set()
     closer.join()
+
+
+@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
+@pytest.mark.parametrize("op", ["lambda s: sys.exit(3)", "lambda s: 1 / 0"])
+def test_an_error_ends_the_workers_without_the_collector(photos, workers, op):
+    program = f"""
+import gc, threading
+gc.disable()
+loader = make({op}, workers={workers})
+try:
+    list(loader)
+except (SystemExit, bf.SampleError):
+    del loader
+while threading.active_count() > 1:
+    time.sleep(0.01)
+try:
+    os.waitpid(-1, os.WNOHANG)
+except ChildProcessError:
+    print("no child")
+"""
+    assert python(LOADER + program, photos) == "no child\n"
+
+
+def test_a_batch_in_shared_memory_stays_as_it_was_in_a_forked_child(photos):
+    program = """
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)
+ops = bf.recipes.imagenet_train(224)
+batches = iter(bf.Loader(bf.open(sys.argv[1]), ops, epochs=None, workers=bf.Processes(1)))
+batch = next(batches)
+before, (signal, go) = batch["image"].copy(), os.pipe()
+if not (child := os.fork()):
+    os.read(signal, 1)
+    os._exit(int((batch["image"] != before).any()))
+for _ in range(30):
+    batch = next(batches)
+os.write(go, b".")
+print(os.waitpid(child, 0)[1])
+"""
+    assert python(LOADER + program, photos) == "0\n"

@@ -13,8 +13,9 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.loader import Loader
 from batchfeed.order.samplers import Shuffled
-from batchfeed.sources.base import Fields, Source
+from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.records import TFRecord
+from batchfeed.storage import stores
 from batchfeed.storage.listing import Path
 from batchfeed.storage.shard_names import shard_paths
 from batchfeed.workers.cpus import default_workers
@@ -60,7 +61,8 @@ class RecordInput:
             raise ValueError(
                 f"compression_type must be None, ZLIB or GZIP, not {compression_type!r}"
             )
-        records = TFRecord(list(dict.fromkeys(shard_paths(file_pattern))), "raw")
+        with stores.opening():  # keeps the passwords that `shard_paths` splits off
+            records = TFRecord(list(dict.fromkeys(shard_paths(file_pattern))), "raw")
         if not len(records):
             raise ValueError(f"the files of {file_pattern!r} hold no record")
         shift = int(shift_ratio * len(records)) if 0 <= shift_ratio < 1 else 0
@@ -102,7 +104,7 @@ class _Epochs(Source):
         epochs, positions = np.divmod(places, len(self._records))
         return self._order.indices(epochs, (positions - self._shift) % len(self._records))
 
-    def read(self, indices: Integers, fields: Fields, executor: Executor) -> Columns:
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         return self._records.read(self._indices(indices), fields, executor)
 
     def key(self, index: int) -> str | None:

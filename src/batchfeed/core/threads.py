@@ -37,8 +37,8 @@ class ThreadPool:
 
         A closed pool returns a cancelled future.
         """
-        future: Future[T] = Future()
-        call = partial(contextvars.copy_context().run, function, *arguments)
+        future: Future[Any] = Future()
+        call: Callable[[], Any] = partial(contextvars.copy_context().run, function, *arguments)
         with self._changed:
             heapq.heappush(self._queue, (priority, next(self._numbers), future, call))
             if self._closed:

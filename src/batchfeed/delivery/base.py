@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import dataclasses
+import operator
+from collections import deque
+from collections.abc import Callable, Mapping, MutableMapping
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from batchfeed.engine.buffers import Allocate
 
@@ -27,15 +34,45 @@ class Output:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """`function` on all that is not a dict, a list or a tuple. Lists of strings stay as is."""
-    if type(value) is dict:
-        return {name: map_leaves(function, item) for name, item in value.items()}
-    if not isinstance(value, (list, tuple)):
+    """A copy of nested mappings, sequences and dataclasses, with `function` applied to the rest.
+
+    Containers keep their class. Lists of strings stay as they are.
+    """
+    if isinstance(value, np.ndarray):  # the usual case first
         return function(value)
-    if all(map(str.__instancecheck__, value)):
+    if isinstance(value, (list, tuple, deque)):
+        if all(map(str.__instancecheck__, value)):
+            return value
+        items = [map_leaves(function, item) for item in value]
+        return getattr(value, "_make", type(value))(items)  # a named tuple has _make
+    if (parts := _named_parts(value)) is None:
+        return function(value)
+    mapped = {name: map_leaves(function, item) for name, item in parts.items()}
+    if type(value) is dict:
+        return mapped
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        return type(value)(mapped)  # type: ignore[call-arg]
+    result = copy.copy(value)
+    put: Any = operator.setitem if isinstance(value, Mapping) else object.__setattr__
+    for name, item in mapped.items():
+        put(result, name, item)
+    return result
+
+
+def has_key(name: str, value: Any) -> bool:
+    """Whether `value`, or any container within it, has an item or attribute of that name."""
+    if isinstance(value, (list, tuple, deque)):
+        return name in getattr(value, "_fields", ()) or any(has_key(name, part) for part in value)
+    parts = _named_parts(value) or {}
+    return name in parts or any(has_key(name, part) for part in parts.values())
+
+
+def _named_parts(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
         return value
-    items = [map_leaves(function, item) for item in value]
-    return getattr(value, "_make", type(value))(items)  # a named tuple has _make
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return vars(value) if isinstance(value, SimpleNamespace) else None
 
 
 def is_numeric(array: Any) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,38 @@ from batchfeed.engine.buffers import Buffers, address_of
 
 _SPARE = 8  # unused blocks for batches that were not made in pinned memory
 _SMALLEST = 1 << 16  # the driver itself stages a smaller copy, at no cost worth saving
+_THREAD_LOCAL = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+
+
+@cache
+def _exchange_capture_mode() -> Callable[[Any], object]:
+    """The driver's cuThreadExchangeStreamCaptureMode, which PyTorch does not expose."""
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+    except OSError:  # ROCm
+        return bool
+
+
+@contextmanager
+def _beside_graph_capture() -> Iterator[None]:
+    """Lets this thread allocate and wait while another one captures a CUDA graph.
+
+    In the default mode, CUDA forbids those calls on every thread, and they spoil the capture.
+    """
+    mode = ctypes.c_int(_THREAD_LOCAL)
+    _exchange_capture_mode()(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _exchange_capture_mode()(ctypes.byref(mode))
 
 
 class Copier:
-    """A block of `Buffers` is reused when nothing refers to it, and `copying` refers to the source
-    of every copy until the copy's stream has passed an event behind it."""
+    """Owns the pinned memory and the side streams.
+
+    A pinned block is reused when nothing refers to it, so `copying` keeps a reference to the source
+    of every copy until the copy has ended.
+    """
 
     def __init__(self, devices: list[Any]) -> None:
         self._first = devices[0]
@@ -28,7 +57,8 @@ class Copier:
         self._buffers = Buffers(_SPARE, self.allocate)
 
     def allocate(self, size: int) -> Array:
-        with torch.cuda.device(self._first):  # or a new thread would open a context on device 0
+        # Without a device, a new thread would open a context on device 0.
+        with _beside_graph_capture(), torch.cuda.device(self._first):
             block: Array = torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
         self._pinned[range(address_of(block), address_of(block) + size)] = block
         return block
@@ -43,15 +73,16 @@ class Copier:
             with torch.cuda.device(device), torch.cuda.stream(self._streams[device]):
                 return sources[-1].to(device, non_blocking=True)
 
-        try:
-            yield copy
-        finally:
-            for device, stream in self._streams.items():
-                with torch.cuda.device(device):
-                    event = torch.cuda.Event(blocking=True)  # sleeps, where the default spins
-                    event.record(stream)
-                    event.synchronize()
-            sources.clear()
+        with _beside_graph_capture():
+            try:
+                yield copy
+            finally:
+                for device, stream in self._streams.items():
+                    with torch.cuda.device(device):
+                        event = torch.cuda.Event(blocking=True)  # sleeps, where the default spins
+                        event.record(stream)
+                        event.synchronize()
+                sources.clear()
 
     def _in_pinned_memory(self, tensor: Any) -> Any:
         if not tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _SMALLEST:

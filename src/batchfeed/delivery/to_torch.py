@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,18 @@ def as_tensor(value: Any) -> Any:
     if value.dtype.kind == "V":
         return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(value)
+
+
+def _move(copy: Any, device: Any, done: dict[int, tuple[Any, Any]], value: Any) -> Any:
+    """`value` on the device. An array that a batch holds twice is copied once."""
+    if id(value) not in done:
+        moved = as_tensor(value)
+        if isinstance(moved, torch.Tensor) and device.type == "cuda":
+            moved = copy(moved, device)
+        elif callable(getattr(moved, "to", None)):  # a tensor, or a user's class of batches
+            moved = moved.to(device)
+        done[id(value)] = value, moved
+    return done[id(value)][1]
 
 
 class TorchOutput(Output):
@@ -51,22 +64,11 @@ class TorchOutput(Output):
         return device
 
     def stage(self, batches: list[Any]) -> list[Any]:
-        batches = [map_leaves(as_tensor, batch) for batch in batches]
         if not self.stages:
-            return batches
-        if self._copier is None:
-            return self._moved(batches, None)
-        with self._copier.copying() as copy:
-            return self._moved(batches, copy)
-
-    def _moved(self, batches: list[Any], copy: Any) -> list[Any]:
-        def move(device: Any, value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            return copy(value, device) if device.type == "cuda" else value.to(device)
-
-        pairs = zip(self._devices, batches, strict=True)
-        return [map_leaves(partial(move, device), batch) for device, batch in pairs]
+            return [map_leaves(as_tensor, batch) for batch in batches]
+        with nullcontext() if self._copier is None else self._copier.copying() as copy:
+            pairs = zip(self._devices, batches, strict=True)
+            return [map_leaves(partial(_move, copy, device, {}), batch) for device, batch in pairs]
 
     def hand_over(self, batches: list[Any]) -> list[Any]:
         if self._copier is not None:

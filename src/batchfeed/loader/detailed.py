@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from batchfeed.core.fields import MEASURES
-from batchfeed.loader.loader import Loader
+from batchfeed.core.kinds import MEASURES
+from batchfeed.loader.feed import Feed
+from batchfeed.loader.loader import Loader, feed_of
 
 
 class Detailed:
@@ -17,11 +19,12 @@ class Detailed:
 
     Every batch has `index` and `valid` and, if `field` holds pictures, the sizes and the
     transform. The loader's cursor, statistics and errors move as in a loop over it. What a
-    collate function returns is passed on as it is.
+    collate function returns is passed on as it is. Without `shard`, every sample comes on any rank,
+    since results are often written by one rank alone.
     """
 
     def __init__(self, loader: Loader, field: str) -> None:
-        self._loader = loader
+        self._feed = feed_of(loader)
         self._field = field
         self.splits = loader.splits
         if loader.keys is not None and field not in loader.keys:
@@ -29,42 +32,39 @@ class Detailed:
 
     def rows(self) -> int | None:
         """How many the loop will give, padding aside, where that is simple to tell."""
-        loader, schedule = self._loader, self._loader._schedule
-        if loader._epochs != 1 or schedule.last_batch == "rollover":
+        position = self._feed.position
+        with position.whole_by_default():
+            schedule, start = position.schedule(), position.next_start()
+        if position.epochs != 1 or schedule.last_batch == "rollover":
             return None
-        start = loader._fresh_start()
         end = start.offset + schedule.steps_left(start) * schedule.global_batch
         return len(
             range(start.offset + schedule.rank, min(end, schedule.order.length), schedule.world)
         )
 
     def __iter__(self) -> Generator[list[Any], None, None]:
-        loader = self._loader
-        if callable(loader._collate) or loader._schedule.is_empty:
-            for step in loader:
-                yield self._named(step, loader.keys)
-            return
-        keys = self._keys()
-        with copy.copy(loader) as twin:
-            twin._keys, twin._stats = keys, loader._stats
-            for step in twin:
-                loader._cursor, loader._resumes = twin._cursor, False
-                yield self._named(step, keys)
+        keys = self._feed.pipeline.keys
+        with self._feed.position.whole_by_default():
+            if not callable(self._feed.pipeline.collate):
+                keys = self._all_keys(keys)
+            with closing(self._with_keys(keys)) as feed:
+                for batches in feed:
+                    yield [_named(batch, keys) for batch in batches]
 
-    def _named(self, step: Any, keys: tuple[str, ...] | None) -> list[Any]:
-        batches = step if self.splits else [step]
-        return [
-            dict(zip(keys, batch, strict=True))
-            if keys is not None and isinstance(batch, tuple) and len(batch) == len(keys)
-            else batch
-            for batch in batches
-        ]
+    def _with_keys(self, keys: tuple[str, ...] | None) -> Feed:
+        """A feed that shares the loader's position and statistics."""
+        return replace(self._feed, pipeline=replace(self._feed.pipeline, keys=keys), as_lists=True)
 
-    def _keys(self) -> tuple[str, ...]:
+    def _all_keys(self, keys: tuple[str, ...] | None) -> tuple[str, ...]:
         """Only a batch shows what the fields are, since functions among the ops can add any."""
-        with copy.copy(self._loader) as scout:
-            scout._warned_of_hidden_rows = True
-            batch = self._named(scout.peek(), scout.keys)[0]
+        keys = keys and (*keys, "valid")
+        with closing(self._with_keys(keys)) as feed:
+            batch = _named(feed.peek()[0], keys)
         is_picture = self._field in batch and np.ndim(batch[self._field][0]) >= 2
-        measures = sorted(MEASURES) if is_picture else []
+        measures = sorted(kind.name for kind in MEASURES) if is_picture else []
         return tuple(dict.fromkeys([*batch, "index", "valid", *measures]))
+
+
+def _named(batch: Any, keys: tuple[str, ...] | None) -> Any:
+    is_fields = keys is not None and isinstance(batch, tuple) and len(batch) == len(keys)
+    return dict(zip(keys or (), batch, strict=True)) if is_fields else batch

@@ -8,13 +8,11 @@ from typing import Any
 from batchfeed.codecs.cache import Cache
 from batchfeed.collate import Rule
 from batchfeed.core import checks
-from batchfeed.core.errors import warn
 from batchfeed.engine.pipeline import Collate
-from batchfeed.order.ranks import job_shard
+from batchfeed.loader.position import Shard
 from batchfeed.order.samplers import Order, Sequential, Shuffled
 from batchfeed.samplers import Sampler
 
-Shard = tuple[int, int] | str | None
 _RULES = "batchfeed.collate"  # its classes must be called first, unlike `list`
 
 
@@ -36,20 +34,6 @@ def checked_shard(shard: Any) -> Shard:
     rank, world = checks.several("shard, as (rank, world),", shard, (2,))
     world = checks.integer("the world size in shard", world, 1)
     return checks.integer("the rank in shard", rank, 0, world - 1), world
-
-
-def resolved_shard(shard: Shard) -> tuple[int, int]:
-    if isinstance(shard, tuple):
-        return shard
-    rank, world = job_shard()
-    if shard == "auto":
-        return rank, world
-    if world > 1:
-        warn(
-            f"this is rank {rank} of {world}, but without `shard` every rank reads every sample; "
-            "pass shard='auto', or shard=(0, 1) if that is meant"
-        )
-    return 0, 1
 
 
 def checked_cache(cache: Any) -> Cache | None:

@@ -1,16 +1,21 @@
-"""Keeping the workers ahead of the cursor."""
+"""Keeping the workers, and the copies to a device, ahead of the cursor."""
 
 from __future__ import annotations
 
+import os
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
-from batchfeed.delivery.staging import Stager
+from batchfeed.core.threads import ThreadPool
+from batchfeed.delivery.base import Output
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Outcome, Result
 from batchfeed.loader.stats import Stats
-from batchfeed.order.schedule import Cursor
-from batchfeed.workers.base import Ticket, Workers
+from batchfeed.order.schedule import Cursor, Schedule
+from batchfeed.workers.base import JOIN_SECONDS, Ticket
+from batchfeed.workers.options import WorkerChoice
+from batchfeed.workers.starting import start_workers
 
 # Tiny steps are submitted in groups, which share the fixed cost of planning. These bound a group.
 _TINY_BYTES = 2 << 20
@@ -21,29 +26,41 @@ _STAGED = 2  # tickets on the device: the one that is due, and the next
 
 
 class Prefetcher:
-    """Holds the steps from the cursor on, across epochs, as long as the cursor follows them."""
+    """Holds the steps from the cursor on, across epochs, as long as the cursor follows them.
+
+    It does not refer to its loader, so a loader that is dropped is collected, and closes this.
+    """
 
     def __init__(
-        self, pipeline: Pipeline, workers: Workers, stager: Stager | None, stats: Stats
+        self, pipeline: Pipeline, workers: WorkerChoice, prefetch: int, output: Output, stats: Stats
     ) -> None:
+        self._pid = os.getpid()
         self._schedule = pipeline.schedule
         self._may_group = not pipeline.runs_python
-        self._workers = workers
-        self._stager = stager
-        self._staged = 0  # how many of the first tickets are in its hands
+        self._workers = start_workers(workers, pipeline, prefetch, output.allocate)
+        self._output = output
+        self._stager = ThreadPool("batchfeed-stager", 1)
+        self._staged = 0  # how many of the first tickets it has been given
         self._stats = stats
         self._group = 1
         self._tickets: deque[Ticket] = deque()
         self._ready: deque[Result | Exception] = deque()
         self._steps: deque[Cursor] = deque()  # of the ready results, and then of the tickets
-        self._in_doubt = False
+        self._interrupted = False
         self._unsubmitted = Cursor(0)
 
+    def serves(self, schedule: Schedule) -> bool:
+        """Whether its workers follow that schedule, and belong to this process."""
+        if schedule is not self._schedule and schedule == self._schedule:
+            self._schedule = schedule  # so that the next steps need not compare them
+        return schedule is self._schedule and self._pid == os.getpid()
+
     def take(self, step: Cursor) -> Result:
-        follows = not self._in_doubt and self._steps and step == self._steps[0]
-        self._in_doubt = True  # and so the queue stays after an error, or Ctrl-C
+        """A step's result. The work done ahead is thrown away unless this step was the next."""
+        follows = not self._interrupted and self._steps and step == self._steps[0]
+        self._interrupted = True  # and so it stays after Ctrl-C
         if not follows:
-            self.clear()
+            self._clear()
             self._unsubmitted = step
         if not self._ready:
             while len(self._tickets) < self._workers.in_flight:
@@ -52,20 +69,31 @@ class Prefetcher:
             self._tickets.popleft()
         result = self._ready.popleft()
         if isinstance(result, Exception):
-            self.clear()
             raise result
         self._steps.popleft()
-        self._in_doubt = False
+        self._interrupted = False
         return result
 
     def peek(self, step: Cursor) -> Result:
         """A step's result, made anew, so that changing it cannot touch the stream."""
-        outcome = self._here(self._workers.submit([step]))
+        outcome = self._staged_outcome(self._workers.submit([step]))
         if outcome.failure is not None:
             raise outcome.failure
         return outcome.results[0]
 
-    def clear(self) -> None:
+    def hand_over(self, batches: list[Any]) -> list[Any]:
+        """A result's batches as the framework's arrays. Call it on the user's thread."""
+        output = self._output
+        return output.hand_over(batches if output.stages else output.stage(batches))
+
+    def close(self) -> None:
+        self._workers.close()
+        if os.getpid() == self._pid:  # a fork has no threads, and their locks may be held for ever
+            self._clear()
+            self._stager.close(JOIN_SECONDS)
+        self._output.close()
+
+    def _clear(self) -> None:
         while self._tickets:
             self._tickets.pop().cancel()
         self._ready.clear()
@@ -74,15 +102,26 @@ class Prefetcher:
 
     def _oldest(self) -> Outcome:
         tickets = self._tickets
-        if self._stager is None or self._workers.in_flight == 1:
-            return self._here(tickets[0])
+        if not self._output.stages or self._workers.in_flight == 1:
+            return self._staged_outcome(tickets[0])
         for number in range(self._staged, _STAGED):
-            tickets[number] = self._stager.ahead(tickets[number])
+            future = self._stager.submit(self._staged_outcome, tickets[number])
+            tickets[number] = Ticket.of(future, tickets[number].cancel)
         self._staged = _STAGED - 1
         return tickets[0].wait()
 
-    def _here(self, ticket: Ticket) -> Outcome:
-        return ticket.wait() if self._stager is None else self._stager.staged(ticket.wait())
+    def _staged_outcome(self, ticket: Ticket) -> Outcome:
+        """Wait for the steps, and put them on their devices. An error belongs to its own step."""
+        outcome = ticket.wait()
+        if not self._output.stages:
+            return outcome
+        results = []
+        for result in outcome.results:
+            try:
+                results.append(replace(result, batches=self._output.stage(result.batches)))
+            except Exception as error:
+                return replace(outcome, results=results, failure=error)
+        return replace(outcome, results=results)
 
     def _submit(self) -> None:
         steps = []

@@ -1,4 +1,4 @@
-"""The saved form of a cursor. docs/resume.md describes it."""
+"""The saved form of a loader's position. docs/resume.md describes it."""
 
 from __future__ import annotations
 
@@ -6,29 +6,33 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchfeed.core.errors import StateError
-from batchfeed.order.buckets import Grid
-from batchfeed.order.schedule import Cursor
+from batchfeed.order.samplers import Bookmark, Grid
 
-VERSION = 1
+VERSION = 2
 
 
-def save(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
-    """`identity` holds what must be equal for the cursor to mean the same place."""
+def save(identity: Mapping[str, Any], data: str, place: Bookmark, looks: int) -> dict[str, Any]:
+    """`identity` and `data` must be the same for the place to mean the same samples."""
     return {
         "version": VERSION,
         **identity,
-        "epoch": cursor.epoch,
-        "offset": max(cursor.offset, 0),
-        "carry": max(-cursor.offset, 0),
+        "data": data,
+        "epoch": place.epoch,
+        "offset": max(place.offset, 0),
+        "carry": max(-place.offset, 0),
+        "looks": looks,
+        "grid_size": place.grid.size,
+        "grid_head": place.grid.head,
     }
 
 
-def load(state: Any, identity: Mapping[str, Any], epoch_length: int) -> Cursor:
+def load(state: Any, identity: Mapping[str, Any], epoch_length: int) -> tuple[str, Bookmark, int]:
+    """The `data`, `place` and `looks` that `save` was given, for a state of this `identity`."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateError(f"this is not the state_dict() of a batchfeed loader: {state!r:.200}")
-    if state["version"] != VERSION:
+    if state["version"] not in (1, VERSION):
         raise StateError(
-            f"the state has format version {state['version']!r}; this batchfeed reads {VERSION}"
+            f"the state has format version {state['version']!r}; this batchfeed reads 1 and 2"
         )
     differences = [
         f"{name} is {state.get(name)!r} in the state but {value!r} here"
@@ -37,23 +41,13 @@ def load(state: Any, identity: Mapping[str, Any], epoch_length: int) -> Cursor:
     ]
     if differences:
         raise StateError(f"the state belongs to another stream: {'; '.join(differences)}")
-    epoch, offset, carry = (_count(state, name) for name in ("epoch", "offset", "carry"))
-    if offset >= epoch_length or (offset and carry) or carry > epoch * epoch_length:
-        raise StateError(f"the state is damaged: epoch {epoch}, offset {offset}, carry {carry}")
-    return Cursor(epoch, offset - carry)
-
-
-def save_grid(grid: Grid | None) -> dict[str, int]:
-    """What a state holds besides, if the order depends on the global batch."""
-    size, head = grid or (0, 0)
-    return {"grid_size": size, "grid_head": head}
-
-
-def load_grid(state: Mapping[str, Any]) -> Grid | None:
-    size, head = _count(state, "grid_size"), _count(state, "grid_head")
-    if head >= max(size, 1):
-        raise StateError(f"the state is damaged: grid_size {size}, grid_head {head}")
-    return Grid(size, head) if size else None
+    state = {"looks": 0, "grid_size": 0, "grid_head": 0, **state}  # version 1 may lack these
+    names = ("epoch", "offset", "carry", "looks", "grid_size", "grid_head")
+    epoch, offset, carry, looks, size, head = counts = [_count(state, name) for name in names]
+    is_outside = offset >= epoch_length or carry > epoch * epoch_length or head >= max(size, 1)
+    if is_outside or (offset and carry) or looks > epoch:
+        raise StateError(f"the state is damaged: {dict(zip(names, counts, strict=True))}")
+    return str(state.get("data") or ""), Bookmark(epoch, offset - carry, Grid(size, head)), looks
 
 
 def _count(state: Mapping[str, Any], name: str) -> int:

@@ -8,34 +8,17 @@ state holds that epoch's `Grid`, and only later epochs are cut anew.
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, fields
-from typing import NamedTuple
 
 import numpy as np
 
 from batchfeed.core.types import Floats, Integers
-from batchfeed.order.samplers import Order, Shuffled
-from batchfeed.order.schedule import Cursor, Schedule
+from batchfeed.order.samplers import Bookmark, Grid, Order, Shuffled
 
 _REMEMBERED = 4  # buckets; steps that are worked on at once seldom span more
 
 
-class Grid(NamedTuple):
-    """An epoch's global batches begin at head, head + size, ... The head completes a carry."""
-
-    size: int
-    head: int = 0
-
-
-class Place(NamedTuple):
-    """A cursor, and the grid of the epoch that it has left partly delivered, if that matters."""
-
-    cursor: Cursor
-    grid: Grid | None = None
-
-
 class Bucketed(Order):
-    """Another order, sorted by key within each run of `mult` batches. Use it through `schedule`."""
+    """Another order, sorted by key within each run of `mult` batches. Use it once `fitted`."""
 
     def __init__(self, name: str, inner: Order, seed: int, keys: Floats, mult: int) -> None:
         super().__init__(inner.length)
@@ -44,36 +27,37 @@ class Bucketed(Order):
         self._seed = seed
         self._keys = keys
         self._mult = mult
-        self._size, self._rolls, self._resumed = 1, False, Place(Cursor(0))
+        self._size, self._rolls, self._origin = 1, False, Bookmark()
         self._recent: dict[tuple[int, int], Integers] = {}
 
-    def schedule(self, plain: Schedule, resumed: Place) -> Schedule:
-        """`plain` with this order cut to fit its batches, from `resumed` on."""
+    def fitted(self, global_batch: int, rolls_over: bool, origin: Bookmark) -> Order:
         order = copy.copy(self)
-        order._size, order._rolls = plain.global_batch, plain.last_batch == "rollover"
-        order._resumed, order._recent = resumed, {}
-        given = {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
-        given["order"] = order
-        return _InStep(**given)
+        order._size, order._rolls, order._origin = global_batch, rolls_over, origin
+        order._recent = {}
+        return order
 
-    def place(self, cursor: Cursor) -> Place:
-        epoch = self._begun(cursor)
-        return Place(cursor, None if epoch is None else self._grid(epoch))
+    def bookmark(self, epoch: int, offset: int) -> Bookmark:
+        begun = self._half_read(epoch, offset)
+        return Bookmark(epoch, offset, Grid() if begun is None else self._grid(begun))
 
-    def head(self, epoch: int) -> int:
-        """Under rollover, batches follow each other without a gap from the resumed cursor on."""
-        first, offset = self._resumed.cursor
+    def carry(self, epoch: int, global_batch: int) -> int:
+        return min(-self._head(epoch) % global_batch, epoch * self.length)
+
+    def _head(self, epoch: int) -> int:
+        """Under rollover, batches follow each other without a gap from the origin on."""
+        first, offset, _ = self._origin
         return ((first - epoch) * self.length + offset) % self._size if self._rolls else 0
 
-    def _begun(self, cursor: Cursor) -> int | None:
-        back, delivered = divmod(cursor.offset, self.length)
-        return cursor.epoch + back if delivered else None
+    def _half_read(self, epoch: int, offset: int) -> int | None:
+        """The epoch that this cursor has partly delivered, if any."""
+        back, delivered = divmod(offset, self.length)
+        return epoch + back if delivered else None
 
     def _grid(self, epoch: int) -> Grid:
-        cursor, grid = self._resumed
-        if grid is not None and epoch == self._begun(cursor):
+        first, offset, grid = self._origin
+        if grid.size and epoch == self._half_read(first, offset):
             return grid
-        return Grid(self._size, self.head(epoch))
+        return Grid(self._size, self._head(epoch))
 
     def indices(self, epochs: Integers, positions: Integers) -> Integers:
         result = np.empty_like(positions)
@@ -106,14 +90,3 @@ class Bucketed(Order):
         turns = Shuffled(whole + (rest > 0), self._seed, f"bucket at {start}").whole(epoch)
         firsts = turns * size - (turns > turns[-1]) * (size - rest) * (rest > 0)
         return np.asarray(members[(firsts[:, None] + np.arange(size)).reshape(-1)[: len(members)]])
-
-
-@dataclass(frozen=True)
-class _InStep(Schedule):
-    """Keeps batches on the order's grid when an epoch is broken off after a resume."""
-
-    order: Bucketed
-
-    def start(self, epoch: int) -> Cursor:
-        carry = -self.order.head(epoch) % self.global_batch
-        return Cursor(epoch, -min(carry, epoch * self.order.length))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 # Launchers' variables for rank and world size, innermost launcher first: torchrun may itself be
 # started by MPI or Slurm.
@@ -25,9 +27,9 @@ _LOCAL_SIZES = (
 )
 
 
-def job_shard() -> tuple[int, int]:
-    """(rank, world size), which is (0, 1) outside a job."""
-    return _from_torch() or _from_jax() or _from_environment() or (0, 1)
+def job_shard(uses_jax: bool = False) -> tuple[int, int]:
+    """(rank, world size), which is (0, 1) outside a job. `uses_jax` allows starting its backend."""
+    return _from_torch() or _from_jax() or _from_environment() or _from_pod(uses_jax) or (0, 1)
 
 
 def local_ranks() -> int:
@@ -49,17 +51,31 @@ def _from_torch() -> tuple[int, int] | None:
 
 
 def _from_jax() -> tuple[int, int] | None:
-    # Asking JAX for its process count would start its backend, too early for some programs.
     jax = sys.modules.get("jax")
     if jax is None or not getattr(jax.distributed, "is_initialized", bool)():
         return None
     return jax.process_index(), jax.process_count()
 
 
+def _from_pod(uses_jax: bool) -> tuple[int, int] | None:
+    """Only JAX's backend knows the hosts of a TPU pod, or of any job before JAX 0.5.1.
+
+    Asking starts that backend, which takes devices, so it is not done without such a reason.
+    """
+    if (jax := sys.modules.get("jax")) is None:
+        return None
+    if uses_jax or not hasattr(jax.distributed, "is_initialized") or find_spec("libtpu"):
+        return jax.process_index(), jax.process_count()
+    return None
+
+
 def _from_environment() -> tuple[int, int] | None:
     for rank_name, world_name in _RANKS:
         rank, world = os.environ.get(rank_name), os.environ.get(world_name)
-        if not rank or not world or (world_name == "SLURM_NTASKS" and _is_batch_script()):
+        if not rank or not world:
+            continue
+        is_hydras = rank_name == "PMI_RANK" and "MPI_LOCALNRANKS" in os.environ
+        if rank_name in ("SLURM_PROCID", "PMI_RANK") and not is_hydras and _is_slurms_only_task():
             continue
         if not (rank.isdigit() and world.isdigit() and int(rank) < int(world)):
             raise ValueError(f"{rank_name}={rank} and {world_name}={world} do not name a rank")
@@ -67,7 +83,16 @@ def _from_environment() -> tuple[int, int] | None:
     return None
 
 
-def _is_batch_script() -> bool:
-    """Slurm's batch script sees the job's task count, but is the only process that runs."""
+def _is_slurms_only_task() -> bool:
+    """A batch script and the shell of `srun --pty` see the job's task count, but run alone."""
     env = os.environ
-    return "SLURM_JOB_ID" in env and "SLURM_STEP_ID" not in env and env["SLURM_PROCID"] == "0"
+    if env.get("SLURM_PROCID") != "0":
+        return False
+    if "SLURM_PTY_PORT" not in env and env.get("SLURM_JOB_NAME") != "bash":
+        return "SLURM_JOB_ID" in env and "SLURM_STEP_ID" not in env
+    # An srun typed into that shell inherits its variables, but its task is no bare shell.
+    try:
+        command = Path("/proc", env["SLURM_TASK_PID"], "cmdline").read_bytes().split(b"\0")
+    except (KeyError, OSError):
+        return True
+    return command[0].endswith(b"sh") and all(word[:1] in b"-" for word in command[1:])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.draws import derive
 from batchfeed.core.types import Floats, Integers

@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.core.draws import derive
 from batchfeed.core.types import Integers
 
 
+class Grid(NamedTuple):
+    """Where an epoch's global batches begin: at head, head + size, ... A size of 0 is no grid."""
+
+    size: int = 0
+    head: int = 0
+
+
+class Bookmark(NamedTuple):
+    """A cursor's epoch and offset, and the grid that its half-read epoch was sorted for."""
+
+    epoch: int = 0
+    offset: int = 0
+    grid: Grid = Grid()
+
+
 class Order(ABC):
-    """A pure function from (epoch, position) to a sample's index."""
+    """A pure function from (epoch, position) to a sample's index.
+
+    Only an order that depends on the size of the global batch overrides more than `indices`.
+    """
 
     name: str  # identifies the order in a saved state
 
@@ -21,6 +40,18 @@ class Order(ABC):
 
     @abstractmethod
     def indices(self, epochs: Integers, positions: Integers) -> Integers: ...
+
+    def fitted(self, global_batch: int, rolls_over: bool, origin: Bookmark) -> Order:
+        """This order for batches of that size, in a run that begins at `origin`."""
+        return self
+
+    def bookmark(self, epoch: int, offset: int) -> Bookmark:
+        """All that another run needs to go on from this cursor."""
+        return Bookmark(epoch, offset)
+
+    def carry(self, epoch: int, global_batch: int) -> int:
+        """How many samples of earlier epochs open this one, if tails roll over."""
+        return epoch * self.length % global_batch
 
 
 class Sequential(Order):

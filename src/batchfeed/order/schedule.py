@@ -63,6 +63,13 @@ def _partners(places: Integers, real: int, count: int) -> Integers:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The arithmetic of one rank's steps: where each begins, and which rows it has.
+
+    Attributes:
+        spreads: What "keep" does with a tail that is too short to give each rank and split a row.
+            If true, the step before it gives up some rows, where it can; otherwise it is padded.
+    """
+
     order: Order
     seed: int
     batch_size: int
@@ -70,6 +77,7 @@ class Schedule:
     rank: int = 0
     world: int = 1
     splits: int = 1
+    spreads: bool = False
     global_batch: int = field(init=False)
     _last_offset: int = field(init=False)  # at which a step can begin
 
@@ -91,11 +99,19 @@ class Schedule:
         """Whether no epoch has a step."""
         return self.last_batch == "discard" and self.order.length < self.global_batch
 
+    def check_not_empty(self) -> None:
+        if self.is_empty:
+            raise ValueError(
+                f"last_batch='discard' leaves no batch: an epoch has {self.order.length} samples, "
+                f"and a global batch {self.global_batch}; pass a smaller batch_size, or "
+                "last_batch='keep'"
+            )
+
     def start(self, epoch: int) -> Cursor:
         """Where `epoch` begins in an unbroken run."""
         if self.last_batch != "rollover":
             return Cursor(epoch)
-        return Cursor(epoch, -(epoch * self.order.length % self.global_batch))
+        return Cursor(epoch, -self.order.carry(epoch, self.global_batch))
 
     def steps_left(self, cursor: Cursor) -> int:
         """The steps from `cursor` to the end of its epoch."""
@@ -114,8 +130,19 @@ class Schedule:
         return cursor
 
     def after(self, step: Cursor) -> Cursor:
-        cursor = Cursor(step.epoch, step.offset + self.global_batch)
+        """The cursor once `step` has been delivered."""
+        cursor = Cursor(step.epoch, step.offset + self._real(step))
         return cursor if cursor.offset <= self._last_offset else self.next_epoch(cursor)
+
+    def padding(self, cursor: Cursor) -> int:
+        """The padding rows, of all ranks together, from `cursor` to the end of its epoch."""
+        if not self.pads:
+            return 0
+        ahead = max(self.steps_left(cursor) - 2, 0) * self.global_batch
+        step = Cursor(cursor.epoch, cursor.offset + ahead)
+        if self.steps_left(step) > 1:
+            step = self.after(step)
+        return step.offset + self._count(step) - self.order.length
 
     def rows(self, steps: Sequence[Cursor], mixes: Sequence[int] = ()) -> Rows:
         """This rank's rows of `steps`.
@@ -156,13 +183,20 @@ class Schedule:
 
     def _real(self, step: Cursor) -> int:
         """The rows of a global batch, without those that "keep" adds for the sake of the ranks."""
-        left = self.order.length - step.offset
-        return min(self.global_batch, left) if self.last_batch == "keep" else self.global_batch
+        size, left = self.global_batch, self.order.length - step.offset
+        if self.last_batch != "keep":
+            return size
+        fewest = self.world * self.splits
+        if self.spreads and size < left < size + fewest and left >= 2 * fewest:
+            return left - fewest
+        return min(size, left)
 
     def _count(self, step: Cursor) -> int:
+        """The rows of a global batch, padding included."""
         return max(self._real(step), self.world * self.splits)
 
     def _borrowed(self, step: Cursor, mixes: Sequence[int]) -> Integers:
+        """The places of other ranks' rows that this rank's rows are mixed with."""
         own = needed = np.arange(self.rank, self._count(step), self.world)
         for count in reversed(mixes):  # a partner may itself have been mixed
             needed = np.union1d(needed, _partners(needed, self._real(step), count))

@@ -22,10 +22,10 @@ from batchfeed.workers import cluster, parcels
 from batchfeed.workers.fleet import (
     LOG,
     Fleet,
-    Lost,
     Reply,
     Request,
     Worker,
+    WorkerLost,
     answer,
     packed,
     unloadable,
@@ -59,10 +59,10 @@ class BatchfeedWorker:
 
 class _Actor(Worker):
     def __init__(
-        self, options: dict[str, Any], briefing: tuple[Any, ...], buffers: Buffers, insists: bool
+        self, options: dict[str, Any], startup: tuple[Any, ...], buffers: Buffers, insists: bool
     ) -> None:
         self._options = options
-        self._briefing = briefing
+        self._startup = startup
         self._buffers = buffers
         self._insists = insists  # on running, even if the cluster has no CPU free
         self._lock = threading.RLock()
@@ -83,7 +83,7 @@ class _Actor(Worker):
             theirs = self._ask("version")
         if theirs != (ours := version("batchfeed")):
             raise Error(f"a Ray node has batchfeed {theirs}, but this machine has {ours}")
-        if (failure := parcels.unpack(*self._ask("load", *self._briefing))) is not None:
+        if (failure := parcels.unpack(*self._ask("load", *self._startup))) is not None:
             raise failure
 
     def _create(self, options: dict[str, Any]) -> None:
@@ -107,12 +107,12 @@ class _Actor(Worker):
             except errors.GetTimeoutError:
                 continue
             except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as cause:
-                raise Lost(" ".join(str(cause).split())[-600:]) from None
+                raise WorkerLost(" ".join(str(cause).split())[-600:]) from None
         return None
 
     def _ray(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if self._stopped:
-            raise Lost("it was stopped")
+            raise WorkerLost("it was stopped")
         if not ray.is_initialized():  # any call would start a new cluster
             raise Error("Ray was shut down while a loader was using it")
         return function(*arguments, **options)
@@ -131,21 +131,21 @@ class _Actor(Worker):
 
 class RayFleet(Fleet):
     def __init__(
-        self, pipeline: Pipeline, in_flight: int, kind: Ray, allocate: Allocate | None
+        self, pipeline: Pipeline, in_flight: int, choice: Ray, allocate: Allocate | None
     ) -> None:
         parcel = packed(pipeline)
         # On a cluster of our own, one loader's idle actors must not keep another's waiting.
-        cpus = 0 if cluster.connect(kind.address) else 1
-        self._options = {"num_cpus": cpus, **kind.options}
-        self._briefing: tuple[Any, ...] = (ray.put(parcel), os.getcwd(), list(map(str, sys.path)))
-        super().__init__(pipeline, in_flight, kind.n, allocate)
+        cpus = 0 if cluster.connect(choice.address) else 1
+        self._options = {"num_cpus": cpus, **choice.options}
+        self._startup: tuple[Any, ...] = (ray.put(parcel), os.getcwd(), list(map(str, sys.path)))
+        super().__init__(pipeline, in_flight, choice.n, allocate)
         atexit.register(self.close)  # before Ray's own handler takes the cluster away
 
-    def _worker(self, place: int) -> Worker:
-        insists = place == 0 and bool(self._options["num_cpus"])
-        return _Actor(self._options, self._briefing, self._buffers, insists)
+    def _new_worker(self, slot: int) -> Worker:
+        insists = slot == 0 and bool(self._options["num_cpus"])
+        return _Actor(self._options, self._startup, self._buffers, insists)
 
     def close(self) -> None:
         atexit.unregister(self.close)
         super().close()
-        self._briefing = ()
+        self._startup = ()

@@ -1,19 +1,23 @@
-"""The interface of workers, and the ones that are no workers at all."""
+"""The interface of workers, and its simplest form, which uses the calling thread."""
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future
 from typing import NamedTuple
 
+from batchfeed.core.errors import Error
 from batchfeed.core.executor import Executor
 from batchfeed.engine.buffers import Allocate, Buffers
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Outcome, run_steps
 from batchfeed.order.schedule import Cursor
 
-_JOIN_SECONDS = 0.5  # a user's function that is stuck must not hold up the exit
+JOIN_SECONDS = 0.25  # for each pool; a user's function that is stuck must not hold up the exit
+
+
+def closed_error() -> Error:
+    return Error("the loader is closed")
 
 
 class Ticket(NamedTuple):
@@ -21,6 +25,18 @@ class Ticket(NamedTuple):
 
     wait: Callable[[], Outcome]
     cancel: Callable[[], object]
+
+    @classmethod
+    def of(cls, future: Future[Outcome], interrupt: Callable[[], object] = bool) -> Ticket:
+        """The ticket for a pool's task. `interrupt` stops the task if it has begun."""
+
+        def wait() -> Outcome:
+            try:
+                return future.result()
+            except CancelledError:
+                raise closed_error() from None
+
+        return cls(wait, lambda: (future.cancel(), interrupt()))
 
 
 class Workers:
@@ -39,17 +55,3 @@ class Workers:
 
     def close(self) -> None:
         self._buffers.release()
-
-
-def start_threads(name: str, count: int, target: Callable[[], None]) -> list[threading.Thread]:
-    threads = [threading.Thread(target=target, name=name, daemon=True) for _ in range(count)]
-    for thread in threads:
-        thread.start()
-    return threads
-
-
-def join_threads(threads: Iterable[threading.Thread]) -> None:
-    deadline = time.monotonic() + _JOIN_SECONDS
-    for thread in threads:
-        if thread is not threading.current_thread():  # the collector may run on any thread
-            thread.join(max(deadline - time.monotonic(), 0))

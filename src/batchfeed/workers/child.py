@@ -8,12 +8,12 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import fleet, parcels, shared
-from batchfeed.workers.base import start_threads
 from batchfeed.workers.channel import receive, send
 
 _PR_SET_PDEATHSIG = 1
@@ -43,7 +43,7 @@ def _follow(parent: int) -> None:
 
     if sys.platform == "linux":  # unlike the thread, this needs no GIL
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    start_threads("batchfeed-watch", 1, watch)
+    threading.Thread(target=watch, name="batchfeed-watch", daemon=True).start()
 
 
 def _load(channel: socket.socket) -> Pipeline | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from unittest import mock
 
 import ray
 
+from batchfeed.core.errors import Error
 from batchfeed.workers.cpus import default_workers
 
 _OWN = "batchfeed-local"  # a resource that marks a cluster started here
@@ -22,20 +22,19 @@ _SETTINGS = {
 def connect(address: str | None) -> bool:
     """Whether the cluster is one that batchfeed started. It then lasts until the program ends."""
     if not ray.is_initialized():
-        from ray._private.services import get_ray_address_from_environment
-
-        # Unlike "auto", this does not find the private cluster of another rank.
-        address = address or get_ray_address_from_environment(None, None)
+        address = address or os.environ.get("RAY_ADDRESS") or None
         if address not in (None, "local"):
             ray.init(address)
         else:
-            with keeping_to_this_machine():
-                ray.init(
-                    "local",
-                    num_cpus=default_workers(),
-                    resources={_OWN: 1, "TPU": 0},  # for TPUs, Ray would ask the cloud about them
-                    include_dashboard=False,
-                )
+            resources = {_OWN: 1, "TPU": 0}  # for TPUs, Ray would ask the cloud about them
+            options = {"resources": resources, "include_dashboard": False}
+            try:
+                with keeping_to_this_machine():
+                    ray.init(address, num_cpus=default_workers(), **options)
+            except ValueError:  # Ray has found the cluster of `ray start`, whose CPUs are set
+                if address is not None:
+                    raise
+                ray.init("auto")
     return _OWN in ray.cluster_resources()
 
 
@@ -43,14 +42,26 @@ def connect(address: str | None) -> bool:
 def keeping_to_this_machine() -> Iterator[None]:
     """Nodes started in here listen on loopback, report no usage and probe no cloud.
 
-    Ray has no option for the last: even with the dashboard and usage statistics off, it starts
-    the dashboard's process, which calls the clouds' metadata addresses.
+    Ray has no public way to do either the first or the last. It reads the loopback setting only
+    when it is imported. And even with the dashboard and usage statistics off, it starts the
+    dashboard's process, which calls the clouds' metadata addresses. Hence two private names.
     """
-    from ray._private import node, ray_constants
+    try:
+        from ray._private import node, ray_constants
 
-    with (
-        mock.patch.dict(os.environ, _SETTINGS),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
-    ):
+        saved = ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server
+    except (ImportError, AttributeError):
+        raise Error(
+            f"batchfeed cannot keep Ray {ray.__version__} to this machine; start a cluster with "
+            "ray.init(), or give bf.Ray the address of one"
+        ) from None
+    earlier = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+    os.environ.update(_SETTINGS)
+    ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server = False, lambda *_, **__: None
+    try:
         yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER, node.Node.start_api_server = saved
+        for name in _SETTINGS:
+            del os.environ[name]
+        os.environ.update(earlier)

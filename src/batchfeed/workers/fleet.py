@@ -1,27 +1,25 @@
 """Workers in other processes, any of which may die at any time.
 
-Each has a thread here, which starts it, hands it one request at a time and replaces it. A step
-is a pure function, so whoever is free redoes the step of a worker that was lost.
+A step is a pure function, so whichever worker is free redoes the step of one that was lost.
 """
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import logging
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from batchfeed.core.errors import Error, SampleError
 from batchfeed.core.executor import STAGES, Executor
+from batchfeed.core.threads import ThreadPool
 from batchfeed.engine.attempt import Attempt
 from batchfeed.engine.buffers import Allocate, Buffers
 from batchfeed.engine.pipeline import Pipeline
@@ -29,7 +27,7 @@ from batchfeed.engine.render import Renderer
 from batchfeed.engine.step import Outcome, run_steps
 from batchfeed.order.schedule import Cursor, Rows
 from batchfeed.workers import parcels
-from batchfeed.workers.base import Ticket, Workers, join_threads, start_threads
+from batchfeed.workers.base import JOIN_SECONDS, Ticket, Workers, closed_error
 
 LOG = logging.getLogger("batchfeed")
 _SUSPICIOUS = 2  # deaths on one step, after which its samples are tried one by one
@@ -37,7 +35,7 @@ _CULPABLE = 3  # deaths in a row on one sample
 _HOPELESS = 6  # deaths on one step that no sample explains, or in a row while starting
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker has died. The message says how."""
 
 
@@ -50,7 +48,7 @@ Reply = Outcome | BaseException
 
 
 class Worker(ABC):
-    """One life of one process. `start` and `call` block, and may raise Lost."""
+    """One process, which is never restarted. `start` and `call` block, and may raise WorkerLost."""
 
     @abstractmethod
     def start(self) -> None: ...
@@ -110,18 +108,17 @@ def _alone(pipeline: Pipeline, steps: Sequence[Cursor], row: int) -> Rows:
     return rows
 
 
-# Yields requests, is sent their outcomes or how the worker was lost, and returns the outcome.
-_Script = Generator[Request, Outcome | Lost, Outcome]
+_Call = Callable[[Request], Outcome | WorkerLost]
 
 
-def _persisting(pipeline: Pipeline, steps: Sequence[Cursor]) -> _Script:
+def _run_despite_deaths(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> Outcome:
     for deaths in range(1, _HOPELESS + 1):
-        reply = yield Request(steps)
-        if not isinstance(reply, Lost):
+        reply = call(Request(steps))
+        if not isinstance(reply, WorkerLost):
             return reply
         if deaths == _SUSPICIOUS and len(steps) > 1:
-            return (yield from _one_by_one(pipeline, steps))
-        if deaths == _SUSPICIOUS and (culprit := (yield from _culprit(pipeline, steps))):
+            return _run_one_by_one(pipeline, steps, call)
+        if deaths == _SUSPICIOUS and (culprit := _find_culprit(pipeline, steps, call)):
             return Outcome([], culprit, {})
     message = (
         f"{_HOPELESS} workers died on the batch at epoch {steps[0].epoch}, sample offset "
@@ -131,27 +128,23 @@ def _persisting(pipeline: Pipeline, steps: Sequence[Cursor]) -> _Script:
     return Outcome([], Error(message), {})
 
 
-def _one_by_one(pipeline: Pipeline, steps: Sequence[Cursor]) -> _Script:
+def _run_one_by_one(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> Outcome:
     """A death belongs to its own step, and the steps before it are still due."""
-    whole = Outcome([], None, dict.fromkeys(STAGES, 0.0))
+    outcomes = []
     for step in steps:
-        outcome = yield from _persisting(pipeline, [step])
-        whole.results += outcome.results
-        whole.failure = outcome.failure
-        for stage, seconds in outcome.seconds.items():
-            whole.seconds[stage] += seconds
-        if whole.failure is not None:
+        outcomes.append(_run_despite_deaths(pipeline, [step], call))
+        if outcomes[-1].failure is not None:
             break
-    return whole
+    results = [result for outcome in outcomes for result in outcome.results]
+    seconds = {stage: sum(one.seconds.get(stage, 0.0) for one in outcomes) for stage in STAGES}
+    return Outcome(results, outcomes[-1].failure, seconds)
 
 
-def _culprit(
-    pipeline: Pipeline, steps: Sequence[Cursor]
-) -> Generator[Request, Outcome | Lost, SampleError | None]:
+def _find_culprit(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> SampleError | None:
     for row, index in enumerate(pipeline.schedule.rows(steps, pipeline.plan.mixes).index.tolist()):
         for _ in range(_CULPABLE):
-            reply = yield Request(steps, row)
-            if not isinstance(reply, Lost):
+            reply = call(Request(steps, row))
+            if not isinstance(reply, WorkerLost):
                 break
         else:
             key = pipeline.source.key(index)
@@ -160,32 +153,11 @@ def _culprit(
     return None
 
 
-@dataclass(order=True)
-class _Task:
-    number: int
-    script: _Script = field(compare=False)
-    request: Request = field(compare=False)
-    future: Future[Outcome] = field(compare=False, default_factory=Future)
-
-    def advance(self, reply: Reply) -> None:
-        try:
-            if isinstance(reply, Outcome | Lost):
-                self.request = self.script.send(reply)
-            else:
-                self.end(reply)
-        except StopIteration as done:
-            self.end(done.value)
-
-    def end(self, reply: Reply) -> None:
-        with suppress(InvalidStateError):  # it was cancelled, or the loader closed
-            if isinstance(reply, Outcome):
-                self.future.set_result(reply)
-            else:
-                self.future.set_exception(reply)
-
-
 class Fleet(Workers, ABC):
-    """Subclasses make the workers. They call this `__init__` last, as it starts them."""
+    """Keeps `count` workers alive, and lends the idle ones to steps, the oldest step first.
+
+    Subclasses make the workers. They call this `__init__` last, as it starts them.
+    """
 
     def __init__(
         self, pipeline: Pipeline, in_flight: int, count: int, allocate: Allocate | None = None
@@ -194,85 +166,83 @@ class Fleet(Workers, ABC):
         self._pid = os.getpid()
         self._numbers = itertools.count()
         self._changed = threading.Condition()
-        self._queue: list[_Task] = []  # a heap: a step that is redone keeps its turn
-        self._in_hand: dict[int, _Task] = {}
-        self._workers: dict[int, Worker] = {}
+        self._workers: dict[int, Worker] = {}  # by slot
+        self._idle: list[int] = []  # slots
+        self._waiting: set[int] = set()  # the numbers of the tickets that want a worker
         self._ended: BaseException | None = None
-        places = iter(range(count))
-        self._threads = start_threads("batchfeed-fleet", count, lambda: self._mind(next(places)))
+        self._callers = ThreadPool("batchfeed-fleet", count)
+        # These threads must last: Linux kills a worker process when the one that began it ends.
+        self._starters = ThreadPool("batchfeed-starter", count)
+        for slot in range(count):
+            self._starters.submit(self._fill, slot)
 
     @abstractmethod
-    def _worker(self, place: int) -> Worker:
+    def _new_worker(self, slot: int) -> Worker:
         """A worker that has not started."""
 
     def submit(self, steps: Sequence[Cursor]) -> Ticket:
-        script = _persisting(self._pipeline, steps)
-        task = _Task(next(self._numbers), script, next(script))
-        self._enqueue(task)
-        return Ticket(task.future.result, task.future.cancel)
+        call = partial(self._call, next(self._numbers))
+        return Ticket.of(self._callers.submit(_run_despite_deaths, self._pipeline, steps, call))
 
-    def _enqueue(self, task: _Task) -> None:
+    def _call(self, number: int, request: Request) -> Outcome | WorkerLost:
         with self._changed:
+            self._waiting.add(number)
+            self._changed.wait_for(
+                lambda: self._ended is not None or (self._idle and number == min(self._waiting))
+            )
+            self._waiting.remove(number)
             if self._ended is not None:
-                task.end(self._ended)
-            else:
-                heapq.heappush(self._queue, task)
-                self._changed.notify()
-
-    def _mind(self, place: int) -> None:
-        false_starts = 0
+                raise self._ended
+            slot = self._idle.pop(0)
+            worker = self._workers[slot]
+            self._changed.notify_all()
         try:
-            while worker := self._hire(place):
+            reply = worker.call(request)
+        except WorkerLost as lost:
+            self._bury(worker, lost)
+            self._starters.submit(self._fill, slot)
+            return WorkerLost(str(lost))
+        except BaseException as error:
+            self._end(error)
+            raise
+        self._set_idle(slot)
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def _fill(self, slot: int) -> None:
+        """Start a worker in an empty slot."""
+        try:
+            for tries in range(1, _HOPELESS + 1):
+                with self._changed:
+                    if self._ended is not None:
+                        return None
+                    worker = self._workers[slot] = self._new_worker(slot)
                 try:
-                    false_starts += 1
                     worker.start()
-                    false_starts = 0
-                    while self._serve(place, worker):  # no variable here keeps a batch alive
-                        pass
-                except Lost as lost:
-                    if false_starts == _HOPELESS:
+                    return self._set_idle(slot)
+                except WorkerLost as lost:
+                    if tries == _HOPELESS:
                         raise Error(f"workers keep dying while they start: {lost}") from None
-                    if self._ended is None:
-                        LOG.warning("a worker was lost (%s); another takes its place", lost)
-                finally:
-                    worker.stop()
+                    self._bury(worker, lost)
         except BaseException as error:
             self._end(error)
 
-    def _hire(self, place: int) -> Worker | None:
+    def _set_idle(self, slot: int) -> None:
         with self._changed:
-            if self._ended is not None:
-                return None
-            self._workers[place] = self._worker(place)
-            return self._workers[place]
+            self._idle.append(slot)
+            self._changed.notify_all()
 
-    def _serve(self, place: int, worker: Worker) -> bool:
-        with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._ended is not None)
-            if self._ended is not None:
-                return False
-            task = self._in_hand[place] = heapq.heappop(self._queue)
-        try:
-            if not task.future.done():
-                task.advance(worker.call(task.request))
-        except Lost as lost:
-            task.advance(Lost(str(lost)))
-            raise
-        finally:
-            if not task.future.done():
-                self._enqueue(task)
-            with self._changed:
-                del self._in_hand[place]
-        return True
+    def _bury(self, worker: Worker, lost: WorkerLost) -> None:
+        worker.stop()
+        if self._ended is None:
+            LOG.warning("a worker was lost (%s); another takes its place", lost)
 
     def _end(self, reason: BaseException) -> None:
-        """Every step that is waited for, now or later, raises `reason`."""
+        """Stop all workers. Every step that is waited for, now or later, raises `reason`."""
         with self._changed:
             if self._ended is None:
                 self._ended = reason
-            for task in (*self._queue, *self._in_hand.values()):
-                task.end(self._ended)
-            self._queue.clear()
             self._changed.notify_all()
             workers = list(self._workers.values())
         for worker in workers:
@@ -280,7 +250,8 @@ class Fleet(Workers, ABC):
 
     def close(self) -> None:
         if os.getpid() == self._pid:  # a fork's copy has no threads, and the workers are not its
-            self._end(Error("the loader is closed"))
-            join_threads(self._threads)
+            self._end(closed_error())
+            self._callers.close(JOIN_SECONDS)
+            self._starters.close(JOIN_SECONDS)
             self._workers.clear()
             super().close()

@@ -52,4 +52,16 @@ class Ray:
             raise TypeError(f"options must be a dict of actor options, not {self.options!r}")
 
 
-Kind: TypeAlias = int | Processes | Ray
+WorkerChoice: TypeAlias = int | Processes | Ray | None
+
+
+def checked_workers(workers: Any) -> WorkerChoice:
+    if isinstance(workers, Ray):
+        checks.optional_module("ray", "ray", "bf.Ray")
+    if workers is None or isinstance(workers, Processes | Ray):
+        return workers
+    if isinstance(workers, bool) or not hasattr(workers, "__index__"):
+        raise TypeError(
+            f"workers must be an integer (threads), bf.Processes(n) or bf.Ray(n), not {workers!r}"
+        )
+    return checks.integer("workers", workers, 0)

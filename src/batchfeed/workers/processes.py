@@ -22,7 +22,7 @@ from batchfeed.engine.buffers import address_of
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import parcels, shared
 from batchfeed.workers.channel import receive, send
-from batchfeed.workers.fleet import Fleet, Lost, Reply, Request, Worker, packed
+from batchfeed.workers.fleet import Fleet, Reply, Request, Worker, WorkerLost, packed
 
 _PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], batchfeed_worker = json.loads(sys.argv[1]); "
@@ -32,7 +32,7 @@ _PROGRAM = (
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
-class _Briefing:
+class _StartupData:
     """All that a worker starts from. The source's large arrays exist once for all workers."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -54,34 +54,34 @@ class _Briefing:
 
 
 class _Process(Worker):
-    def __init__(self, briefing: _Briefing) -> None:
-        self._briefing = briefing
+    def __init__(self, startup: _StartupData) -> None:
+        self._startup = startup
         self._borrower = shared.Borrower()
         self._lock = threading.RLock()  # the collector may close the loader on any thread
         self._stopped = False
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        briefing = self._briefing
+        startup = self._startup
         with self._lock:
             if self._stopped:
-                raise Lost("it was stopped")
+                raise WorkerLost("it was stopped")
             self._channel, theirs = socket.socketpair()
             weakref.finalize(self, self._channel.close).atexit = False
             with theirs:
                 for end in (self._channel, theirs):
                     end.setblocking(True)  # whatever socket.setdefaulttimeout says
-                arguments = json.dumps([*briefing.system, [theirs.fileno(), os.getpid()]])
+                arguments = json.dumps([*startup.system, [theirs.fileno(), os.getpid()]])
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _PROGRAM, arguments],
                     stdin=subprocess.DEVNULL,
                     pass_fds=[theirs.fileno()],
-                    cwd=briefing.folder,
-                    env=briefing.environment,
+                    cwd=startup.folder,
+                    env=startup.environment,
                     start_new_session=True,  # Ctrl-C is for the parent alone
                 )
         with self._noticing_death():
-            send(self._channel, briefing.message, briefing.descriptors)
+            send(self._channel, startup.message, startup.descriptors)
             with receive(self._channel) as (failure, _):
                 if failure is not None:
                     raise parcels.unpack(failure, [])
@@ -103,7 +103,7 @@ class _Process(Worker):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
             self.stop()
-            raise Lost(f"process {self._process.pid} {_fate(self._process.wait())}") from None
+            raise WorkerLost(f"process {self._process.pid} {_fate(self._process.wait())}") from None
 
     def stop(self) -> None:
         with self._lock:
@@ -127,12 +127,12 @@ def _fate(status: int) -> str:
 
 class ProcessFleet(Fleet):
     def __init__(self, pipeline: Pipeline, in_flight: int, count: int) -> None:
-        self._briefing = _Briefing(pipeline)
+        self._startup = _StartupData(pipeline)
         super().__init__(pipeline, in_flight, count)
 
-    def _worker(self, place: int) -> Worker:
-        return _Process(self._briefing)
+    def _new_worker(self, slot: int) -> Worker:
+        return _Process(self._startup)
 
     def close(self) -> None:
         super().close()
-        vars(self).pop("_briefing", None)  # frees the copy of the source's arrays
+        vars(self).pop("_startup", None)  # frees the copy of the source's arrays

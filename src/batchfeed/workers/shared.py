@@ -23,6 +23,15 @@ _LIBC.mmap.restype = ctypes.c_ssize_t
 _LIBC.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 _SPARE = 8  # unused blocks that a worker keeps
+_forks = 0  # rises just before and just after each fork of this process
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
 def create(size: int) -> int:
@@ -51,7 +60,7 @@ def mapped(descriptor: int, private: bool = False) -> Array:
     return leased(address, size, partial(_LIBC.munmap, address, size))
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where an array's bytes lie."""
 
     block: int
@@ -60,11 +69,18 @@ class Place(NamedTuple):
 
 
 class Loans(NamedTuple):
-    """A worker's word on its blocks, sent with each reply."""
+    """Where a reply's arrays lie, and which blocks the worker has made or freed since the last."""
 
-    places: dict[int, Place]  # by the number of the loan, in the order of the parcel's parts
+    places: dict[int, Location]  # by the number of the loan, in the order of the parcel's parts
     added: list[int]  # blocks, whose descriptors come with it
     dropped: list[int]
+
+
+class Returns(NamedTuple):
+    """The loans that have ended, sent with each request."""
+
+    loans: list[int]
+    forks: int  # changes whenever the loader's process forks
 
 
 class Lender:
@@ -77,6 +93,7 @@ class Lender:
         self._unsent: dict[int, int] = {}  # descriptors of blocks that were never lent
         self._dropped: list[int] = []
         self._lent: dict[int, Array] = {}
+        self._forks = 0
 
     def _allocate(self, size: int) -> Array:
         number, descriptor = next(self._numbers), create(size)
@@ -93,11 +110,11 @@ class Lender:
         else:
             self._dropped.append(number)
 
-    def _place(self, part: Array) -> Place | None:
+    def _place(self, part: Array) -> Location | None:
         address = address_of(part)
         for number, span in self._spans.copy().items():
             if address in span:
-                return Place(number, address - span.start, len(part))
+                return Location(number, address - span.start, len(part))
         return None
 
     def lend(self, parts: Sequence[Array]) -> tuple[Loans, list[int]]:
@@ -113,8 +130,12 @@ class Lender:
         descriptors = [self._unsent.pop(number) for number in added]
         return Loans(places, added, list(_drained(self._dropped))), descriptors
 
-    def take_back(self, loans: Sequence[int]) -> None:
-        for loan in loans:
+    def take_back(self, returns: Returns) -> None:
+        """A forked child may still read any block that was lent, so none of those is reused."""
+        if returns.forks != self._forks:
+            self.buffers.release()
+            self.buffers, self._forks = Buffers(_SPARE, self._allocate), returns.forks
+        for loan in returns.loans:
             del self._lent[loan]
 
 
@@ -136,9 +157,9 @@ class Borrower:
             parts.append(leased(address_of(block) + start, size, end))
         return parts
 
-    def returned(self) -> list[int]:
+    def returned(self) -> Returns:
         """The loans that have ended since the last call."""
-        return list(_drained(self._ended))
+        return Returns(list(_drained(self._ended)), _forks)
 
 
 def _end_loan(ended: list[int], loan: int, block: Array) -> None:

@@ -1,0 +1,124 @@
+"""From a position to the batches that the user gets."""
+
+from __future__ import annotations
+
+import time
+import weakref
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from batchfeed.delivery.base import Output, has_key
+from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.step import Result
+from batchfeed.loader.position import Position
+from batchfeed.loader.prefetch import Prefetcher
+from batchfeed.loader.stats import Stats
+from batchfeed.order.samplers import Sequential
+from batchfeed.order.schedule import Cursor, Schedule
+from batchfeed.workers.base import closed_error
+from batchfeed.workers.options import WorkerChoice
+
+
+@dataclass(eq=False)
+class Feed:
+    """Starts the workers when they are needed, and delivers their steps.
+
+    A copy made with `dataclasses.replace` has workers of its own.
+
+    Attributes:
+        pipeline: The stream. Its schedule is that of a single rank; `position` has the real one.
+    """
+
+    pipeline: Pipeline
+    position: Position
+    workers: WorkerChoice
+    prefetch: int
+    open_output: Callable[[], Output]
+    as_lists: bool  # false: a step is its only batch
+    stats: Stats = field(default_factory=Stats)
+    closed: bool = False
+
+    def __post_init__(self) -> None:
+        self._prefetcher: Prefetcher | None = None
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        position, checked = self.position, None
+        for schedule, step in position.steps():
+            asked = time.perf_counter()
+            prefetcher = self._started(schedule)
+            try:
+                result = prefetcher.take(step)
+                if schedule is not checked:
+                    self._check_padding(checked := schedule, step, result)
+                if result.errors:
+                    self._check_replaced(schedule, result)
+                batches = prefetcher.hand_over(result.batches)
+            except (Exception, SystemExit):
+                self._stop()  # the traceback may keep the loader alive for long
+                raise
+            position.advance(schedule)
+            self.stats.add_delivery(result, asked, time.perf_counter())
+            yield batches if self.as_lists else batches[0]
+
+    def peek(self) -> Any:
+        schedule = self.position.schedule()
+        schedule.check_not_empty()
+        step = schedule.first_step(self.position.upcoming())
+        prefetcher = self._started(schedule)
+        try:
+            result = prefetcher.peek(step)
+        except (Exception, SystemExit):
+            self._stop()
+            raise
+        if schedule.steps_left(step) == 1 and schedule.padding(step):
+            self._check_padding(schedule, step, result)
+        batches = prefetcher.hand_over(result.batches)
+        return batches if self.as_lists else batches[0]
+
+    def _shows_valid(self, result: Result) -> bool:
+        if self.pipeline.keys is not None:
+            return "valid" in self.pipeline.keys
+        return not callable(self.pipeline.collate) or has_key("valid", result.batches[0])
+
+    def _check_padding(self, schedule: Schedule, step: Cursor, result: Result) -> None:
+        """Refuse, on all ranks alike, a stream whose padding rows would pass for real ones."""
+        rows = schedule.padding(step) or schedule.padding(Cursor(0))
+        if rows and not self._shows_valid(result):
+            why = "last_batch='pad' fills the last batch"
+            if schedule.last_batch == "keep":
+                why = f"each of {schedule.world * schedule.splits} ranks or splits needs a row"
+            raise ValueError(
+                f"an epoch ends with {rows} repeated rows, because {why}, and these batches cannot "
+                "mark them; add 'valid' to keys and leave out the rows where it is false, or pass "
+                "last_batch='discard' or 'rollover'"
+            )
+
+    def _check_replaced(self, schedule: Schedule, result: Result) -> None:
+        """In a random order any sample is as good as another. In the source's order it is not."""
+        is_named = {"index", "key"} & set(self.pipeline.keys or ())
+        if isinstance(schedule.order, Sequential) and not (is_named or self._shows_valid(result)):
+            raise ValueError(
+                f"{result.errors[0]}; these batches cannot mark the row that replaces it, which "
+                "would be scored in its place; add 'valid' to keys, or pass shuffle=True"
+            ) from result.errors[0]
+        self.stats.add_errors(result, schedule.order.length // schedule.world)
+
+    def _started(self, schedule: Schedule) -> Prefetcher:
+        if self.closed:
+            raise closed_error()
+        if self._prefetcher is None or not self._prefetcher.serves(schedule):
+            self._stop()
+            pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
+            self._prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats)
+            self._finalizer = weakref.finalize(self, self._prefetcher.close)  # also runs at exit
+        return self._prefetcher
+
+    def _stop(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher = None
+            self._finalizer()
+
+    def close(self) -> None:
+        self.closed = True
+        self._stop()
