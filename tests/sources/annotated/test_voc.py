@@ -288,7 +288,7 @@ def test_segmentation(tmp_path):
     write(tmp_path / "ImageSets/Segmentation/val.txt", "c\n")
 
     source = bf.open(tmp_path, splits="train")
-    assert (source.classes[0], source.classes[15]) == ("background", "person")
+    assert source.classes == ["background", *map(str, range(1, 16))]
     assert source.sizes.tolist() == [[48, 64]] * 2
     (batch,) = bf.Loader(source, batch_size=2)
     assert set(batch) == {"image", "mask", "key"}
@@ -297,3 +297,63 @@ def test_segmentation(tmp_path):
     np.testing.assert_array_equal(chosen[1]["mask"], indices // 15)
     with pytest.raises(bf.SampleError, match=r"c\.jpg.*64x48.*c\.png is 64x47"):
         VOC(tmp_path, "val", task="segmentation")[0]
+
+
+def masks_in(root, **masks):
+    """The first mask is the split train, and the second val."""
+    for (name, mask), split in zip(masks.items(), ("train", "val"), strict=False):
+        picture(root / f"JPEGImages/{name}.jpg")
+        write(root / f"SegmentationClass/{name}.png", encode(mask, "PNG"))
+        write(root / f"ImageSets/Segmentation/{split}.txt", name)
+    return root
+
+
+def bands(*values):
+    """A mask of 64x48 with each value or colour in equally many rows."""
+    return np.repeat(np.uint8(values), 48 // len(values), axis=0)[:, None].repeat(64, axis=1)
+
+
+@pytest.mark.parametrize("ids", [("tile0", "tile1"), ("000001", "000002")])
+def test_home_made_masks_do_not_get_pascals_names(tmp_path, ids):
+    masks = dict(zip(ids, (bands(0, 1, 255), bands(0, 3)), strict=True))
+    masks_in(tmp_path / "VOCdevkit/VOC2007", **masks)
+    for split in ("train", "val"):
+        assert bf.open(tmp_path, split=split).classes == ["background", "1", "2", "3"]
+
+
+def test_pascals_own_masks_keep_its_names_and_its_ignored_pixels(tmp_path):
+    source = bf.open(masks_in(tmp_path / "VOC2012", **{"2007_000033": bands(0, 255)}))
+    assert source.classes == ["background", *RECORDED["classes"]]
+    np.testing.assert_array_equal(source[0]["mask"], bands(0, 255))
+
+
+@pytest.mark.parametrize(("other", "white"), [((0,), 1), ((0, 255), 1), ((0, 2), 255)])
+def test_masks_of_0_and_255_are_two_classes_if_all_splits_agree(tmp_path, other, white):
+    masks_in(tmp_path, a=bands(*other), b=bands(0, 255))
+    source = bf.open(tmp_path, split="val")
+    np.testing.assert_array_equal(source[0]["mask"], bands(0, white))
+    assert len(source.classes) == (2 if white == 1 else 3)
+    stored = bf.open(tmp_path, split="val", binary=False)
+    np.testing.assert_array_equal(stored[0]["mask"], bands(0, 255))
+
+
+@pytest.mark.parametrize("background", ["background:0,0,0::\n", ""])
+def test_colours_become_classes_by_the_label_map(tmp_path, background):
+    masks_in(tmp_path, a=bands((9, 80, 7), (0, 0, 0), (200, 1, 1)))
+    write(tmp_path / "labelmap.txt", f"# label:color\nfig:9,80,7::\n{background}pear:200,1,1::")
+    source = bf.open(tmp_path)
+    assert source.classes == ["background", "fig", "pear"]
+    np.testing.assert_array_equal(source[0]["mask"], bands(1, 0, 2))
+    chosen = bf.open(tmp_path, classes=["background", "pear", "fig"])
+    np.testing.assert_array_equal(chosen[0]["mask"], bands(2, 0, 1))
+
+
+@pytest.mark.parametrize("size", [(48, 64), (64, 48)])
+def test_a_mask_says_which_way_up_its_photo_was_labelled(tmp_path, size):
+    masks_in(tmp_path, a=np.full(size, 2, np.uint8))
+    picture(tmp_path / "JPEGImages/a.jpg", orientation=6)
+    source = bf.open(tmp_path)
+    assert source.sizes.tolist() == [list(size)]
+    for keys in (("image", "mask"), ("image",)):
+        (batch,) = bf.Loader(source, keys=keys)
+        assert {field.shape[1:3] for field in batch} == {size}

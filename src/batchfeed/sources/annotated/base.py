@@ -286,17 +286,10 @@ class Annotated(FileSource):
             columns = self.read(indices, frozenset({*self._columns, "captions", "key"}), Executor())
         return {name: column[0] for name, column in columns.items()}
 
-    @cached_property
-    def sizes(self) -> Integers:
-        """Height and width of each image, as its annotation states or else its header."""
-        sizes, executor = self._sizes.copy(), Executor()
-        with self.reading():
-            unknown = np.flatnonzero(sizes[:, 0] == 0)
-            sizes[unknown] = measure(self._files.paths(unknown), self._files.decoding)
-            for index in np.flatnonzero(sizes[:, 0] == 0)[:, None]:
-                with self.naming_faults(index):  # says what is wrong with the file
-                    images = self._images(index, self._files.paths(index), executor)
-                    sizes[index] = images.sizes(executor)
+    def _measure(self, executor: Executor) -> Integers:
+        sizes = self._sizes.copy()
+        with as_rows(unknown := np.flatnonzero(sizes[:, 0] == 0)):
+            sizes[unknown] = self._files.sizes(executor, unknown)
         return sizes
 
 

@@ -6,6 +6,7 @@ import numbers
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from batchfeed.core.columns import Columns, Strings, concat
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
-from batchfeed.sources.annotated import trees, values
+from batchfeed.sources.annotated import trees, values, voc_masks
 from batchfeed.sources.annotated.base import Annotated, Settings, relative
 from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, Selection
 from batchfeed.sources.annotated.trees import FilePerImage, Tree
@@ -71,6 +72,7 @@ class VOC(FilePerImage):
         skip_invalid: Leave out invalid boxes however many they are. Otherwise many are an error.
         mask_folder: The folder of the masks. By default SegmentationClass, and then
             SegmentationClassAug for the images that it lacks.
+        binary: For masks, as for `Pairs`.
         measure: Take sizes from the images' headers, not from the annotations.
         encoding: That of the lists of ids and of classes, as for `Table`.
         mode, exif, max_pixels: As for `ImageFolder`.
@@ -87,6 +89,7 @@ class VOC(FilePerImage):
         skip_unknown: bool = False,
         skip_invalid: bool = False,
         mask_folder: str | None = None,
+        binary: bool | None = None,
         measure: bool = False,
         encoding: str | None = None,
         mode: str = "rgb",
@@ -96,8 +99,8 @@ class VOC(FilePerImage):
     ) -> None:
         settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
         self.task = checks.choice("task", task, ("detection", "segmentation"))
-        if mask_folder is not None and task != "segmentation":
-            raise ValueError("mask_folder needs task='segmentation'")
+        if (mask_folder, binary) != (None, None) and task != "segmentation":
+            raise ValueError("mask_folder and binary need task='segmentation'")
         if split is not None and splits is not None:
             raise ValueError("give `split` or `splits`, not both")
         names = None if classes is None else checked_classes(classes)
@@ -107,7 +110,8 @@ class VOC(FilePerImage):
             rows = trees.chosen_rows(chosen, "XML file" if task == "detection" else "mask")
             self._mask_files: MaskFiles | None = None
             if task == "segmentation":
-                self._open_masks(devkit, chosen, rows, names, settings)
+                self._open_masks(chosen, rows, settings)
+                self._interpret_masks(devkit, chosen, names, binary)
                 return
             pairs = zip(chosen, rows, strict=True)
             parts = [Selection(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
@@ -118,14 +122,7 @@ class VOC(FilePerImage):
                 if not tree.lists(name):
                     self._leave_out_unannotated(part)
 
-    def _open_masks(
-        self,
-        devkit: _Devkit,
-        chosen: list[_Chosen],
-        rows: list[Integers],
-        classes: list[str] | None,
-        settings: Settings,
-    ) -> None:
+    def _open_masks(self, chosen: list[_Chosen], rows: list[Integers], settings: Settings) -> None:
         masks, paths, missing = [], [], []
         for (tree, _, files), own in zip(chosen, rows, strict=True):
             for row in own.tolist():
@@ -133,18 +130,48 @@ class VOC(FilePerImage):
                 masks.append(files.path(row))
                 paths.append(path or os.path.join(tree.images.root, name + ".jpg"))
                 missing.append(path is None)
-        listed = [name for name in chosen[0][0].listed_classes() if name != "__ignore__"]
-        if listed and listed[0].lower() not in trees.NOT_CLASSES:
-            listed.insert(0, "background")
-        self.classes = classes or listed or ["background", *PASCAL_CLASSES]
         self._origins = Strings(masks)
-        self._mask_files = MaskFiles(*relative(masks), settings.decoding)
         Annotated.__init__(self, settings.files_at(paths), settings, missing=np.array(missing))
+
+    def _interpret_masks(
+        self, devkit: _Devkit, chosen: list[_Chosen], classes: list[str] | None, binary: bool | None
+    ) -> None:
+        """Decide, for all splits alike, which classes the masks' values are."""
+        legend, names = voc_masks.legend_of(chosen[0][0], classes)
+        if "object" in (devkit.mask_folder or "").lower():  # its colours number the instances
+            legend = legend._replace(colours=[])
+        whole_set: list[str] = []
+        if binary is None and not names and all(_is_pascal(one[0], one[2]) for one in chosen):
+            binary, names = False, ["background", *PASCAL_CLASSES]
+        else:
+            indexes = map(devkit.files, devkit.related(chosen))
+            whole_set = [files.path(row) for files in indexes for row in range(len(files.names))]
+        root, own = relative(self._origins.take(np.arange(len(self))))
+        self._mask_files = MaskFiles(root, own, self._settings.decoding, binary, legend, whole_set)
+        self._all_masks = Strings(whole_set)
+        is_painted = legend.colours and self._mask_files.files.decoding.table is not None
+        if names := classes or (legend.names if is_painted else names):
+            self.classes = names
+
+    @cached_property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        """Set at opening, except for masks whose classes have no names: those are counted here."""
+        assert self._mask_files is not None
+        paths = self._all_masks.take(np.arange(len(self._all_masks)))
+        with self.reading():
+            highest = voc_masks.highest_class(paths, self._mask_files.files.decoding)
+        return ["background", *map(str, range(1, highest + 1))]
+
+    def _measure(self, executor: Executor) -> Integers:
+        if self._mask_files is None:
+            return super()._measure(executor)
+        return self._mask_files.sizes_of(self._files, executor)
 
     def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().read(indices, fields, executor)
-        if self._mask_files is not None and wants(fields, "mask"):
-            self._mask_files.add_to(columns, indices, executor)
+        if self._mask_files is not None:
+            with self.reading():
+                self._mask_files.add_to(columns, indices, executor, wants(fields, "mask"))
         return columns
 
 
