@@ -21,7 +21,7 @@ PAGES = {path.stem: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("doc
 # The pages that are run, with what prepares each. The others are only checked against the API.
 SET_UPS = {
     "README": pages.photos,
-    "architecture": dict,
+    "architecture": pages.photos,
     "command-line": dict,
     "concepts": pages.photos,
     "detection": pages.detection,

@@ -1,6 +1,6 @@
-"""Imports run one way, and `import batchfeed` loads nothing heavy."""
+"""`import batchfeed` loads nothing heavy, and is for users alone."""
 
-import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -8,52 +8,12 @@ from support.streams import python
 
 import batchfeed as bf
 
-SOURCE = Path(__file__).parents[1] / "src" / "batchfeed"
 
-# A module may import from its own line and from the lines below it.
-LAYERS = [
-    "__main__ cli",
-    "__init__",
-    "audit compat torch viz inference generative replay writers indexing",
-    "loader",
-    "delivery",
-    "workers",
-    "engine",
-    "recipes",
-    "ops",
-    "sources",
-    "order samplers collate",
-    "detection rle",
-    "codecs",
-    "storage",
-    "core",
-    "_native",
-]
-DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
-
-
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for package, part, *_ in (f"{name}.".split(".") for name in names):
-            if package == "batchfeed":
-                yield part if part in DEPTH else "__init__"
-
-
-def test_no_module_imports_from_a_layer_above_it():
-    paths = list(SOURCE.rglob("*.py"))
+def test_no_module_imports_from_the_package_itself():
+    paths = list(Path(bf.__file__).parent.rglob("*.py"))
+    front = re.compile(r"^\s*(from batchfeed import|import batchfeed(?![.\w]))", re.MULTILINE)
     assert len(paths) > 50
-    upward = [
-        f"{path.relative_to(SOURCE)} imports {part}"
-        for path in paths
-        for part in imported_parts(path)
-        if DEPTH[part] < DEPTH[path.relative_to(SOURCE).parts[0].removesuffix(".py")]
-    ]
-    assert upward == []
+    assert [str(path) for path in paths if front.search(path.read_text("utf-8"))] == []
 
 
 def test_names_are_imported_on_first_use():
@@ -64,7 +24,7 @@ def test_names_are_imported_on_first_use():
     assert python(program).split() == ["False", "True", "False"]
 
 
-@pytest.mark.parametrize("name", [*bf.__all__, "compat", "detection", "samplers", "viz", "writers"])
+@pytest.mark.parametrize("name", [*bf.__all__, "compat", "detection", "extend", "viz", "writers"])
 def test_any_name_can_be_the_first_one_used(name):
     assert (
         python(f"import batchfeed as bf; print(bf.{name}.__name__)").split(".")[-1].strip() == name

@@ -52,6 +52,7 @@ _MODULES = (
     "collate",
     "compat",
     "detection",
+    "extend",
     "generative",
     "inference",
     "ops",
