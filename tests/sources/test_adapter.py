@@ -46,7 +46,7 @@ def file(path):
 
 
 def is_right(batch):
-    return bool((batch["image"].T == batch["label"]).all())
+    return bool((batch["label"] == batch["image"].T).all())
 
 
 def test_data_sets_that_share_a_file_give_the_right_samples(path, file):
@@ -61,6 +61,35 @@ def test_data_sets_that_share_a_file_give_the_right_samples(path, file):
         assert all(is_right(a) and is_right(b) for a, b in zip(one, other, strict=True))
         assert "thread_safe = True" in one.explain()
         assert "thread_safe = True" in other.explain()
+
+
+def test_the_program_may_index_the_data_set_while_a_loader_prefetches(path, file):
+    dataset = Seeking(path, file)
+    with bf.Loader(dataset, batch_size=8, workers=2, epochs=2) as loader:
+        for batch in loader:
+            assert is_right(batch) and (dataset[40][0] == 40).all()
+
+
+def test_processes_each_open_the_file_for_themselves(path):
+    class Local:
+        file = None
+
+        def __len__(self):
+            return COUNT
+
+        def __getitem__(self, index):
+            self.file = self.file or open(path, "rb")  # noqa: SIM115
+            self.file.seek(index * 48)
+            image = np.frombuffer(self.file.read(48), np.uint8).reshape(4, 4, 3)
+            return {"image": image, "label": index, "draws": [random.random(), np.random.rand()]}
+
+    used = Local()
+    expected = draws(used, workers=2)
+    used.file.close()
+    with bf.Loader(Local(), batch_size=4, epochs=2, workers=bf.Processes(2)) as loader:
+        batches = list(loader)
+    assert all(map(is_right, batches))
+    assert np.array_equal(np.concatenate([batch["draws"] for batch in batches]), expected)
 
 
 def test_a_lazy_image_is_read_from_a_shared_archive_in_its_turn(tmp_path):

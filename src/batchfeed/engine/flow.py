@@ -78,7 +78,7 @@ def _through(
             program = program.with_deferred()
             samples = render.samples(program, renderer)
             samples = _call(stage, samples, program, rows, draws, renderer.executor)
-            program = _reopened(samples, program, renderer.executor)
+            program = _reopened(samples, program, stage, renderer.executor)
         else:
             program = _views(first, program, rows, draws, renderer, keys, measures)
     return plan.with_measures(program, measures)
@@ -123,17 +123,19 @@ def _call(
         raise
 
 
-def _reopened(samples: list[Sample], before: Program, executor: Executor) -> Program:
+def _reopened(samples: list[Sample], before: Program, stage: Stage, executor: Executor) -> Program:
     """A program that goes on from what functions returned."""
     fields = Fields(before.rows, as_columns(samples), before.kinds)
     program = plan.open_pictures(fields, executor, before)
     old, new = before.sizes_if_known(), program.sizes_if_known()
-    if old is None or new is None or not (changed := (old != new).any(axis=1)).any():
-        return program
+    changed = (
+        np.zeros(before.rows, bool) if old is None or new is None else (old != new).any(axis=1)
+    )
     transform = before.transform
     if transform is not None:  # only the function knows what it did
-        transform = np.where(changed[:, None, None], np.nan, transform)
-    return replace(program, resized=True, transform=transform)
+        unknown = changed | (stage.mover is not None)
+        transform = np.where(unknown[:, None, None], np.nan, transform)
+    return replace(program, resized=before.resized or bool(changed.any()), transform=transform)
 
 
 def _views(

@@ -7,12 +7,14 @@ Several data sets may share that file, so all of them take turns under one lock.
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,9 @@ _in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 def in_turn(dataset: Any, lane: _native.Lane) -> Callable[[int], Mapping[str, Any]]:
     """A function that gives a sample's fields while no other thread is in any data set."""
-    with contextlib.suppress(TypeError):  # it takes no weak references
-        _in_use[id(dataset)] = dataset
+    for leaf in leaves(dataset):
+        if id(leaf) not in _in_use and not _is_safe(leaf):
+            _watch(leaf)
 
     def fields(index: int) -> Mapping[str, Any]:
         lock = _lock
@@ -45,6 +48,28 @@ def in_turn(dataset: Any, lane: _native.Lane) -> Callable[[int], Mapping[str, An
             lock.release()
 
     return fields
+
+
+def _watch(dataset: Any) -> None:
+    """From here on, the data set takes turns with the program's own calls, and with forks."""
+    with contextlib.suppress(TypeError):  # it takes no weak references, or its class is built in
+        _in_use[id(dataset)] = dataset
+        if inspect.isfunction(method := inspect.getattr_static(type(dataset), "__getitem__")):
+            type(dataset).__getitem__ = _InTurn(method)
+
+
+class _InTurn:
+    """A `__getitem__` that makes the program's own `dataset[i]` wait for a prefetching loader."""
+
+    def __init__(self, method: Any) -> None:
+        self.__wrapped__ = method
+
+    def __call__(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
+        with _lock if id(dataset) in _in_use else contextlib.nullcontext():
+            return self.__wrapped__(dataset, *arguments, **options)
+
+    def __get__(self, dataset: Any, owner: type | None = None) -> Any:
+        return self if dataset is None else MethodType(self, dataset)
 
 
 def _detached(value: Any) -> Any:
@@ -119,8 +144,7 @@ def _open_files(holder: Any, depth: int = 3) -> Iterator[int]:
 
 def _before_fork() -> None:
     _forking.locked = bool(_in_use) and _lock.acquire(timeout=_FORK_SECONDS)
-    datasets = [leaf for dataset in list(_in_use.values()) for leaf in leaves(dataset)]
-    descriptors = {descriptor for dataset in datasets for descriptor in _open_files(dataset)}
+    descriptors = {d for dataset in list(_in_use.values()) for d in _open_files(dataset)}
     _forking.positions = {d: os.lseek(d, 0, os.SEEK_CUR) for d in descriptors}
 
 
