@@ -1,5 +1,7 @@
 """Users' own data sets: shared files, and draws from global generators."""
 
+# ruff: noqa: NPY002
+
 import io
 import os
 import random
