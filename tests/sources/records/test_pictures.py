@@ -87,3 +87,38 @@ def test_the_depth_of_a_set_is_found_and_survives_writing(tmp_path, format):
     write_shards(bf.sources.Subset(TFRecord(path), [1]), tmp_path / "dark", format)
     image = bf.open(tmp_path / "dark")[0]["image"]
     assert (image.data, np.asarray(image).max()) == (files[1], 10)
+
+
+def classes_in(source):
+    return [np.unique(batch["mask"]).tolist() for batch in bf.Loader(source)]
+
+
+def halves(first, second):
+    return np.repeat(np.uint8([first, second]), 256).reshape(32, 16)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_what_255_means_is_decided_for_the_set_and_survives_writing(tmp_path, format):
+    two = [halves(0, 255), halves(0, 0)]
+    assert classes_in(with_masks(tmp_path, format, two, binary=False)) == [[0, 255], [0]]
+    source = with_masks(tmp_path, format, two)
+    write_shards(source, tmp_path / "two", format)
+    assert classes_in(source) == classes_in(bf.open(tmp_path / "two")) == [[0, 1], [0]]
+
+    source = with_masks(tmp_path, format, [*two, halves(3, 255)])
+    assert classes_in(source) == [[0, 255], [0], [3, 255]]
+    write_shards(bf.sources.Subset(source, [0, 1]), tmp_path / "part", format)
+    assert classes_in(bf.open(tmp_path / "part")) == [[0, 255], [0]]
+
+
+def test_the_masks_of_objects_are_zeros_and_ones(tmp_path):
+    record = {"image/encoded": PHOTO, "image/object/mask": encode(halves(0, 255).T.copy(), "PNG")}
+    (sample,) = TFRecord(write_examples(tmp_path / "a", [record | dict.fromkeys(CORNERS, 0.5)]))
+    assert np.array_equal(sample["masks"], [halves(0, 1).T])
+    assert np.array_equal(sample["image"], STORED)
+
+
+def test_masks_that_cannot_hold_classes_name_their_shard(tmp_path):
+    path = put(tmp_path / "a.tar", tar_bytes({"0.jpg": PHOTO, "0.mask.jpg": PHOTO}))
+    with pytest.raises(bf.FormatError, match=r"a\.tar: the masks are JPEGs.*binary="):
+        Tar(path)

@@ -17,12 +17,13 @@ from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks
 from batchfeed.core.columns import Column, Columns, Ragged, rows_of
-from batchfeed.core.errors import Fault, RowFaults, as_rows
+from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import MASKS, default_kind
+from batchfeed.core.kinds import MASK, MASKS, default_kind
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import FieldNames
+from batchfeed.sources.mask_values import mask_decoding
 from batchfeed.sources.records.index import RecordIndex
 from batchfeed.sources.records.note import Note
 from batchfeed.sources.stored import StoredSource
@@ -84,7 +85,7 @@ class RecordSource(StoredSource):
         self._decodings, self._depths = decodings, dict[str, SetDepth]()
         self._orienting = [name for name in _ORIENTING if name in fields and "image" in files]
         for name in (name for name in files if name in fields and name not in decodings):
-            decodings[name] = decodings[name]
+            decodings[name] = self._decided(name)
         self._meaning = [
             meaning,
             repr(decodings),
@@ -98,9 +99,23 @@ class RecordSource(StoredSource):
     ) -> Columns:
         """The fields `names` of the whole records `frames`. The key may be left out."""
 
-    def _files(self, field: str, indices: Integers, executor: Executor) -> Iterator[_native.Blobs]:
-        """The file in a field of each of those samples, leaving out the unreadable ones."""
-        records, frames = self._index.readable(self._records(indices))
+    def _decided(self, field: str) -> Decoding:
+        """A field's decoding. For a mask, some of the set's masks say what their values mean."""
+        usual = self._decodings[field]
+        if default_kind(field) != MASK:
+            return usual
+
+        def read(records: Integers) -> Iterator[bytes]:
+            return (file[0] for file in self._files(field, records, Executor()))
+
+        try:
+            return mask_decoding(read, len(self._index), usual, self._decodings.binary)
+        except FormatError as error:
+            raise FormatError.of(Fault(self.files[0], str(error))) from None
+
+    def _files(self, field: str, records: Integers, executor: Executor) -> Iterator[_native.Blobs]:
+        """The file in a field of each of those records, leaving out the unreadable ones."""
+        records, frames = self._index.readable(records)
         for row in np.arange(len(records))[:, None]:
             with suppress(RowFaults):
                 column = self._columns(frames.take(row), records[row], [field], executor)[field]
@@ -139,7 +154,7 @@ class RecordSource(StoredSource):
             columns = self._columns(self._index.read(records, executor), records, needed, executor)
         for name, column in columns.items():
             if isinstance(column, EncodedColumn) and _native.any_deep(column.blobs):
-                sample = partial(self._files, name, spread(len(self)))
+                sample = partial(self._files, name, spread(len(self._index)))
                 depth = self._depths.setdefault(name, SetDepth(sample))
                 columns[name] = depth.applied(column, executor)
         if "key" in names and "key" not in columns:
