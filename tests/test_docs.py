@@ -26,6 +26,7 @@ SET_UPS = {
     "concepts": pages.photos,
     "detection": pages.detection,
     "detection-data": pages.detection_data,
+    "folders": pages.photos,
     "from-gluoncv": pages.voc,
     "from-pytorch": pages.photos,
     "from-tensorflow": pages.tensorflow,
@@ -42,6 +43,7 @@ SET_UPS = {
     "segmentation": pages.segmentation,
     "sizing": dict,
     "small-data": pages.digits,
+    "tables": pages.segmentation,
     "video": pages.video,
     "workers": pages.workers,
 }

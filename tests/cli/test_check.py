@@ -65,7 +65,7 @@ def test_annotations(tmp_path, capsys):
         "box": ["inverted.jpg"],
         "clipped": ["outside.jpg"],
     }
-    assert f"object 2 of {tmp_path}/Annotations/inverted.xml" in text(
+    assert f"{tmp_path}/Annotations/inverted.xml: object 2" in text(
         capsys, "check", tmp_path, status=1
     )
 
@@ -187,7 +187,7 @@ def test_a_folder_beside_the_splits_is_checked_too(tmp_path, capsys):
         ("coco8", {}),
         ("voc", {}),
         ("voc_variants/bccd", {"tiny": 2}),
-        ("odd_images/exif", {"duplicate": 1}),
+        ("odd_images/exif", {}),
         ("relations_vrd", {"missing": 40}),
         ("stanford_dogs", {"missing": 4, "unmatched": 4}),
         ("tfrecord/cvat_no_images", {"unreadable": 100}),
@@ -215,8 +215,7 @@ def test_words_in_a_path_do_not_change_the_kind_of_a_finding(tmp_path, capsys, n
     root = voc_tree(tmp_path / name, {"a": voc_xml(), "b": voc_xml()}, train="a\na\nb")
     write(root / "JPEGImages" / "b.jpg", b"")
     found = checked(capsys, root, "--split", "train")
-    assert "more than once" in found["warning"][0]
-    assert found.keys() == {"unreadable", "duplicate", "warning"}
+    assert found.keys() == {"unreadable", "duplicate"}
 
 
 def test_an_image_in_no_class_folder(tmp_path, capsys):

@@ -63,21 +63,18 @@ def test_a_folder_can_be_a_split(command, tmp_path, capsys):
 def test_options_reach_the_source(tmp_path, capsys):
     for name in "abc":
         picture(tmp_path / name / "1.jpg", 10, 20, orientation=6)
-    found = report(
-        capsys, "inspect", tmp_path, "--mode", "gray", "-O", "classes=['c','a']"
-    )
+    found = report(capsys, "inspect", tmp_path, "--mode", "gray", "-O", "classes=['c','a']")
     assert found["fields"]["image"]["shape"] == [20, 10, 1]
     assert [entry["name"] for entry in found["classes"]["counts"]] == ["c", "a"]
     assert report(capsys, "inspect", tmp_path, "--no-exif")["fields"]["image"]["shape"][0] == 10
 
 
 def test_advice_is_put_in_the_commands_terms(tmp_path, capsys):
-    picture(tmp_path / "images" / "a.jpg", 4, 4)
-    write(tmp_path / "masks" / "a.png", encode(255 * np.eye(4, dtype=np.uint8), "PNG"))
-    assert main(["stats", str(tmp_path)]) == 0
-    assert capsys.readouterr().err.endswith("(here: -O binary=True)\n")
-    assert main(["stats", str(tmp_path), "-O", "binary=true"]) == 0
-    assert capsys.readouterr().err == ""
+    for name in "ab":
+        picture(tmp_path / "images" / f"{name}.jpg", 4, 4)
+    write(tmp_path / "masks" / "a.png", encode(np.eye(4, dtype=np.uint8), "PNG"))
+    assert complaint(capsys, "stats", tmp_path).endswith("(here: -O missing=skip)")
+    assert report(capsys, "stats", tmp_path, "-O", "missing=skip")["images"] == 1
 
 
 def test_names_are_printed_as_text(tmp_path, capsys):

@@ -57,6 +57,12 @@ def test_a_split_is_chosen_alike_on_every_layout(tmp_path, layout):
         bf.open(tmp_path, split="extra")
 
 
+def test_a_folder_that_only_wraps_its_namesake(tmp_path):
+    write_folder(tmp_path / "seg_train" / "seg_train", 3)
+    write_folder(tmp_path / "seg_test" / "seg_test", 2, classes=("bee", "cat"))
+    assert bf.open(tmp_path, split="test").labels.tolist() == [1, 2]
+
+
 def test_split_folders_ask_for_a_choice(tmp_path):
     for name in ("train", "eval"):
         write_folder(tmp_path / name, 3)

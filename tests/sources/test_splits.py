@@ -58,6 +58,7 @@ def test_a_split_is_found_under_any_of_its_names(asked, among, found):
         ("train.csv val.csv", "train.txt"),
         ("instances_train2017.json instances_val2017.json", "captions_train2017.json"),
         ("train/_annotations.json valid/_annotations.json", "test/1.jpg"),
+        ("seg_train/seg_train/a seg_test/seg_test/a", "seg_pred/seg_pred/a"),
         ("cats/a val/a", None),
     ],
 )

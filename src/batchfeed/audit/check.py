@@ -37,7 +37,7 @@ def check(
     parts: list[Part] = []
     findings: list[Finding] = []
     for path in paths:
-        opened, failures = open_splits(path, options)
+        opened, failures = open_splits(path, options, with_faults=True)
         if not opened and not getattr(failures[0], "faults", None):
             raise failures[0]
         findings += [finding for failure in failures for finding in _from_failure(failure)]
@@ -57,6 +57,8 @@ def check(
                 met.update(examined.faults)
                 prints.append(np.insert(examined.prints, 0, number, axis=1))
         own[:0] = _on_opening(part, met)
+        # Where there are findings, the source's warnings only sum them up.
+        own = own or [Finding("warning", text) for text in part.opened.warnings]
         for finding in own:
             finding.split = part.name
         findings += own
@@ -97,13 +99,11 @@ def _from_fault(fault: Fault, key: str | None = None) -> Finding:
 
 
 def _on_opening(part: Part, met: set[Fault]) -> list[Finding]:
-    """A source's faults, but for those `met` in reading it. Its warnings only sum its faults up."""
+    """A source's faults, but for those `met` in reading it."""
     source, checked = part.opened.source, set(part.indices.tolist())
-    if not (faults := getattr(source, "faults", ())):
-        return [Finding("warning", text) for text in part.opened.warnings]
     return [
         _from_fault(fault, None if fault.sample is None else name_of(source, fault.sample))
-        for fault in faults
+        for fault in getattr(source, "faults", ())
         if fault not in met and (fault.sample is None or fault.sample in checked)
     ]
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from batchfeed.core.errors import FormatError
 from batchfeed.sources import opening
 from batchfeed.sources.base import Source
-from batchfeed.sources.format import SplitNeeded
+from batchfeed.sources.format import SplitNeeded, UnknownOption
+
+# With one of these, a source lists in `faults` what it would otherwise refuse.
+_LENIENT: tuple[dict[str, Any], ...] = ({"missing": "skip"}, {"skip_invalid": True})
 
 
 @dataclass
@@ -24,10 +27,13 @@ class Opened:
     warnings: list[str]
 
 
-def open_splits(path: str, options: dict[str, Any]) -> tuple[list[Opened], list[Exception]]:
+def open_splits(
+    path: str, options: dict[str, Any], with_faults: bool = False
+) -> tuple[list[Opened], list[Exception]]:
     """Each split of a data set, then what it opens as without one; and what would not open.
 
-    Options that choose a split are obeyed. The sources may overlap.
+    Options that choose a split are obeyed. The sources may overlap. `with_faults` opens a set
+    that its faults would keep from opening, where the source can leave those samples out.
     """
     chosen = options.get("split")
     names = [] if chosen or "splits" in options else opening.splits_of(path, **options)
@@ -37,13 +43,25 @@ def open_splits(path: str, options: dict[str, Any]) -> tuple[list[Opened], list[
         said: list[str] = []
         try:
             with diverted(said.append):
-                opened.append(Opened(opening.open(path, **options | {"split": split}), split, said))
+                opened.append(
+                    Opened(_open(path, options | {"split": split}, with_faults), split, said)
+                )
         except SplitNeeded:
             if not names:
                 raise
         except (FormatError, FileNotFoundError) as error:
             failures[str(error)] = error
     return opened, list(failures.values())
+
+
+def _open(path: str, options: dict[str, Any], with_faults: bool) -> Source:
+    try:
+        return opening.open(path, **options)
+    except (FormatError, FileNotFoundError):
+        for lenient in _LENIENT if with_faults else ():
+            with suppress(UnknownOption, FormatError, FileNotFoundError):
+                return opening.open(path, **lenient | options)
+        raise
 
 
 def text_of(error: Exception) -> str:

@@ -7,9 +7,10 @@ from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.combinators import Concat, Subset, split
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
-from batchfeed.sources.segmentation import Pairs, Table
+from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.small import MNIST, USPS, FashionMNIST, Omniglot
 from batchfeed.sources.synthetic import Synthetic
+from batchfeed.sources.tables.table import Table
 
 __all__ = [
     "COCO",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from batchfeed.core.errors import FormatError
-from batchfeed.sources import annotated, clips, files, records, segmentation, small
+from batchfeed.sources import annotated, folders, records, small
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
@@ -44,9 +45,11 @@ class SplitFolders(Format):
 
 
 # Of formats that are equally sure, the first wins.
-_FAMILIES: tuple[Any, ...] = (records, annotated, small, segmentation, clips, files)
 _formats: list[Format] = [
-    *(format for family in _FAMILIES for format in getattr(family, "FORMATS", ())),
+    *records.FORMATS,
+    *annotated.FORMATS,
+    *small.FORMATS,
+    *folders.FORMATS,
     SplitFolders(),
 ]
 
@@ -86,8 +89,7 @@ def open_listing(
     listing: Listing, split: str | None, options: Options, beside: Sequence[Listing] = ()
 ) -> Source:
     """As `open`. Annotations that no format reads are also looked for in the folders `beside`."""
-    if (source := _open_unported(listing, split, options)) is not None:
-        return source
+    listing = _unwrapped(listing)
     if (format := format_of(listing, options)) is None:
         raise FormatError(f"{listing.path} is not a data set that batchfeed knows: found {listing}")
     if listing.is_folder and not format.reads_annotations and "classes" not in options:
@@ -95,19 +97,10 @@ def open_listing(
     return format.open(listing, format.choose_split(listing, split, options), options)
 
 
-def _open_unported(listing: Listing, split: str | None, options: Options) -> Source | None:
-    from batchfeed.sources.look import Look
-
-    look = Look(listing.path, listing.is_folder, listing.files, listing.folders)
-    for family in _FAMILIES:
-        if any(format.claim(listing, options) for format in getattr(family, "FORMATS", ())):
-            break
-        for opener in getattr(family, "OPENERS", ()):
-            given = dict(options) if split is None else {**options, "split": split}
-            source: Source | None = opener(look, given)
-            if source is not None:
-                return source
-    return None
+def _unwrapped(listing: Listing) -> Listing:
+    """Unpacking an archive into a folder of its name gives train/train, which means the inner."""
+    is_wrapper = listing.folders == [os.path.basename(listing.path)] and not listing.files
+    return listing.child(listing.folders[0]) if is_wrapper else listing
 
 
 def splits_of(
@@ -115,7 +108,7 @@ def splits_of(
 ) -> list[str]:
     """The splits that `open` would take with these arguments, the training split first."""
     with stores.opening(storage_options):
-        format = format_of(listing := Listing.at(path), options)
+        format = format_of(listing := _unwrapped(Listing.at(path)), options)
         return in_order(format.splits(listing, options)) if format else []
 
 

@@ -80,7 +80,7 @@ def sibling_splits(path: str) -> list[str]:
     They differ from `path` only in the word for the split, as train/images does from val/images,
     or train.csv from val.csv. A path without such siblings is its own only split.
     """
-    folder, below = path, ""
+    folder, below = path, list[str]()
     for _ in range(_LEVELS):
         folder, own = os.path.split(folder)
         if word_in(own):
@@ -89,10 +89,13 @@ def sibling_splits(path: str) -> list[str]:
             except (FileNotFoundError, PermissionError):  # a store need not show what lies above
                 break
             names = [n for n in folders + files if _without_split(n) == _without_split(own)]
-            paths = [os.path.join(folder, name) + below for name in in_order({own, *names})]
+            paths = [
+                os.path.join(folder, *(name if step == own else step for step in [own, *below]))
+                for name in in_order({own, *names})
+            ]
             if len(found := [one for one in paths if one == path or listing.exists(one)]) > 1:
                 return found
-        below = os.sep + own + below
+        below.insert(0, own)
     return [path]
 
 

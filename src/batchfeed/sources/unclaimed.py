@@ -61,7 +61,7 @@ def _annotations(folder: Listing, images: set[str], top: Listing) -> Iterator[st
         elif extension in _TEXTS and (read := read + 1) <= _FILES_READ:
             words = set(_WORDS.findall(folded(os.fsdecode(folder.head(name, _HEAD_BYTES)))))
             lists_classes = top.folders and folded(top.folders[0]).split()[0] in words
-            if _name_images(words, images) or (is_named_so and words and not lists_classes):
+            if _name_images(words, images) or (is_named_so and not lists_classes):
                 yield folder.join(name)
         elif extension in _TABLES or (is_named_so and extension in _ARRAYS):
             yield folder.join(name)
