@@ -174,3 +174,22 @@ os.write(go, b".")
 print(os.waitpid(child, 0)[1])
 """
     assert python(LOADER + program, photos) == "0\n"
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="mappings are read from /proc")
+@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
+def test_a_few_tiny_batches_that_are_kept_hold_only_their_own_memory(workers):
+    program = f"""
+        import gc, itertools, tracemalloc, numpy as np, batchfeed as bf
+        source = bf.sources.Arrays(image=np.zeros((6400, 28, 28, 1), np.uint8))
+        loader = bf.Loader(source, bf.ops.Normalize(), batch_size=64, epochs=10, workers={workers})
+        loader.peek()
+        tracemalloc.start()
+        with loader:
+            kept = list(itertools.islice(loader, 0, None, 100))
+        gc.collect()
+        spans = [line.split()[0].split("-") for line in open("/proc/self/maps") if "memfd" in line]
+        shared = sum(int(end, 16) - int(start, 16) for start, end in spans)
+        print((tracemalloc.get_traced_memory()[0] + shared) / sum(b["image"].nbytes for b in kept))
+    """
+    assert float(python(program)) < 1.5

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from batchfeed import recipes
+import batchfeed.recipes as recipes
 from batchfeed.core import checks
 from batchfeed.core.types import Array
 from batchfeed.loader import Loader

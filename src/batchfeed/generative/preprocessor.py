@@ -11,7 +11,7 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.columns import rows_of
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import kind_of
+from batchfeed.core.kinds import IMAGE
 from batchfeed.core.progress import progress
 from batchfeed.core.scene import Scene
 from batchfeed.core.tensors import is_torch, library_of, to_numpy
@@ -54,7 +54,7 @@ class Preprocessor(Op):
     _: KW_ONLY
     lam: float = 0.05
 
-    changes = frozenset({"image"})
+    changes = frozenset({IMAGE})
     follows_normalize = True
     in_numpy = True
 
@@ -172,16 +172,16 @@ class Preprocessor(Op):
             return cls(mode, shape, arrays["mean"], logvar, lam=lam)
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        names = [name for name in (*scene.tracks, *scene.columns) if kind_of(name) == "image"]
-        if not names:
+        if not (names := scene.fields(IMAGE)):
             raise ValueError(f"the samples have no image, only {[*scene.tracks, *scene.columns]}")
         for name in names:
-            x = self._rendered(scene, name)
+            x = self._vectors(scene, name)
             noise = None if self.mode == "center" else draws.of(name).noise(self.mean.size)
             scene.columns[name] = self._transformed(x, noise)
 
-    def _rendered(self, scene: Scene, name: str) -> Array:
-        column = scene.render(name)
+    def _vectors(self, scene: Scene, name: str) -> Array:
+        """A field's images as rows of floats in 0..1."""
+        column = scene.columns[name]
         if isinstance(column, np.ndarray):
             x: Array = _on_unit_scale(self._flat(column))
             if column.dtype == np.uint8:

@@ -77,9 +77,10 @@ class Feed:
         return batches if self.as_lists else batches[0]
 
     def _shows_valid(self, result: Result) -> bool:
-        if self.pipeline.keys is not None:
-            return "valid" in self.pipeline.keys
-        return not callable(self.pipeline.collate) or has_key("valid", result.batches[0])
+        keys = self.pipeline.keys
+        if callable(self.pipeline.collate):
+            return "valid" in (keys or ()) or has_key("valid", result.batches[0])
+        return keys is None or "valid" in keys
 
     def _check_padding(self, schedule: Schedule, step: Cursor, result: Result) -> None:
         """Refuse, on all ranks alike, a stream whose padding rows would pass for real ones."""

@@ -95,7 +95,7 @@ def _of_listing(source: Source) -> _Checksums:
 def _of_users_samples(source: Source) -> _Checksums:
     """Users' code may draw at random, so only what two reads with different seeds agree on counts.
 
-    Nor do fields of no known kind, which may hold anything, or those that a transform changes.
+    Nor do fields of no known kind, which may hold anything, or arrays that a transform shapes.
     """
     dataset, kinds = getattr(source, "dataset", None), Kinds.of(source)
     is_list = isinstance(dataset, (list, tuple))
@@ -103,13 +103,12 @@ def _of_users_samples(source: Source) -> _Checksums:
     for seed in (0, len(indices)):
         executor = Executor()
         executor.seeds = np.arange(seed, seed + len(indices), dtype=np.uint64).copy
-        reads.append(_checksums(source.read_readable(indices, None, executor).columns, {}))
-    has_transform = any(getattr(dataset, name, None) for name in ("transform", "transforms"))
-    checksums = {
-        name: value
-        for name, value in reads[0].items() & reads[1].items()
-        if is_list or not (kinds[name] == PLAIN or (has_transform and name != "label"))
-    }
+        columns = source.read_readable(indices, None, executor).columns
+        if any(getattr(dataset, name, None) for name in ("transform", "transforms")):
+            columns = {n: c for n, c in columns.items() if getattr(c, "ndim", None) == 1}
+        known = {name: c for name, c in columns.items() if is_list or kinds[name] != PLAIN}
+        reads.append(_checksums(known, {}))
+    checksums = dict(reads[0].items() & reads[1].items())
     with suppress(AttributeError):
         labels = getattr(source, "labels")  # noqa: B009
         checksums |= _checksums({"many.label": labels[_spaced(source, _LISTED)]}, {})

@@ -14,10 +14,11 @@ import batchfeed._native as _native
 from batchfeed.codecs.cache import Cache
 from batchfeed.core import checks
 from batchfeed.core.errors import SampleError, warn
+from batchfeed.core.kinds import Kinds
 from batchfeed.delivery.outputs import OUTPUTS, checked_devices, open_output
 from batchfeed.engine.explain import explain
 from batchfeed.engine.pipeline import Collate, Pipeline
-from batchfeed.engine.plan import Plan
+from batchfeed.engine.stages import Stages
 from batchfeed.loader import options, state
 from batchfeed.loader.feed import Feed
 from batchfeed.loader.fingerprint import check_same_data, fingerprint_of
@@ -53,6 +54,8 @@ class Loader:
         keys: Field names. Batches are then tuples of those, not dicts, and other fields are not
             decoded. They may include "index", "valid", "original_size", "image_size" and
             "transform".
+        kinds: The kinds of fields whose names do not tell, such as `{"depth": "target"}`. They
+            decide how ops move a field, and overrule the source's `kinds`.
         collate: Rules from `bf.collate` by field, or a function of a list of samples.
         workers: A number of threads (by default this rank's share of the CPUs; 0 runs inline),
             `bf.Processes(n)` or `bf.Ray(n)`.
@@ -82,6 +85,7 @@ class Loader:
         shard: tuple[int, int] | str | None = None,
         splits: int | None = None,
         keys: Sequence[str] | None = None,
+        kinds: Mapping[str, str] | None = None,
         collate: Collate | None = None,
         workers: WorkerChoice = None,
         prefetch: int = 2,
@@ -92,9 +96,8 @@ class Loader:
         reduced_decode: bool = True,
     ) -> None:
         keys = options.checked_keys(keys)
-        plan = Plan.of(() if ops is None else ops, keys)
-        first = plan.stages[0].ops
-        source = as_source(source, any(e.views or "image" in e.op.changes for e in first))
+        source = as_source(source)
+        stages = Stages.of(() if ops is None else ops, keys, Kinds.of(source, kinds))
         if not len(source):
             raise ValueError(f"the source is empty: {source!r}")
         batch_size, seed = checks.integer("batch_size", batch_size, 1), checks.seed(seed)
@@ -110,7 +113,7 @@ class Loader:
         )
         pipeline = Pipeline(
             source,
-            plan,
+            stages,
             schedule,
             keys,
             collate,
@@ -154,6 +157,11 @@ class Loader:
     def keys(self) -> tuple[str, ...] | None:
         """The fields of a tuple batch, or None if batches are dicts."""
         return self._feed.pipeline.keys
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        """The kinds that were declared, by the source or by `kinds`."""
+        return self._feed.pipeline.stages.kinds.declared
 
     @property
     def splits(self) -> int | None:

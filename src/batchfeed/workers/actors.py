@@ -94,7 +94,10 @@ class _Actor(Worker):
     def call(self, request: Request) -> Reply:
         pickled, parts = self._ask("run", request)
         # Copies can be written to, and do not fill Ray's object store when users keep them.
-        reply: Reply = parcels.unpack(pickled, parcels.gather(parts, self._buffers.take))
+        copies = [self._buffers.empty(part.shape, part.dtype) for part in parts]
+        for copy, part in zip(copies, parts, strict=True):
+            copy[:] = part
+        reply: Reply = parcels.unpack(pickled, copies)
         return reply
 
     def _ask(self, method: str, *arguments: Any, patience: float = math.inf) -> Any:

@@ -15,17 +15,13 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from batchfeed.core.errors import Error, SampleError
 from batchfeed.core.executor import STAGES, Executor
 from batchfeed.core.threads import ThreadPool
-from batchfeed.engine.attempt import Attempt
 from batchfeed.engine.buffers import Allocate, Buffers
 from batchfeed.engine.pipeline import Pipeline
-from batchfeed.engine.render import Renderer
-from batchfeed.engine.step import Outcome, run_steps
-from batchfeed.order.schedule import Cursor, Rows
+from batchfeed.engine.step import Outcome, run_row, run_steps
+from batchfeed.order.schedule import Cursor
 from batchfeed.workers import parcels
 from batchfeed.workers.base import JOIN_SECONDS, Ticket, Workers, closed_error
 
@@ -84,9 +80,8 @@ def answer(pipeline: Pipeline, request: Request, buffers: Buffers) -> parcels.Pa
         if request.row is None:
             reply = run_steps(pipeline, request.steps, Executor(), buffers)
         else:
-            renderer = Renderer(Executor(), buffers, pipeline.reduced_decode)
             with suppress(Exception):  # the step itself will raise it
-                Attempt(pipeline, _alone(pipeline, request.steps, request.row), renderer).batches()
+                run_row(pipeline, request.steps, request.row, Executor(), buffers)
     except BaseException as error:  # such as SystemExit from a user's function
         reply = error
     try:
@@ -95,17 +90,6 @@ def answer(pipeline: Pipeline, request: Request, buffers: Buffers) -> parcels.Pa
         failure = Error(f"a batch cannot be sent back from a worker: {cause}")
         failure.__cause__ = cause
         return parcels.pack(failure)
-
-
-def _alone(pipeline: Pipeline, steps: Sequence[Cursor], row: int) -> Rows:
-    """One row, with the draws that it has in its batch. It is mixed with itself."""
-    mixes = pipeline.plan.mixes
-    rows = pipeline.schedule.rows(steps, mixes)
-    for name in ("index", "epoch", "offset", "valid", "step"):
-        setattr(rows, name, getattr(rows, name)[[row]])
-    rows.batches = [slice(0, 1)]
-    rows.partners = {count: np.zeros((1, count), np.int64) for count in mixes}
-    return rows
 
 
 _Call = Callable[[Request], Outcome | WorkerLost]
@@ -141,7 +125,8 @@ def _run_one_by_one(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) ->
 
 
 def _find_culprit(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> SampleError | None:
-    for row, index in enumerate(pipeline.schedule.rows(steps, pipeline.plan.mixes).index.tolist()):
+    rows = pipeline.schedule.rows(steps, pipeline.stages.mixes)
+    for row, index in enumerate(rows.index.tolist()):
         for _ in range(_CULPABLE):
             reply = call(Request(steps, row))
             if not isinstance(reply, WorkerLost):

@@ -23,6 +23,7 @@ _LIBC.mmap.restype = ctypes.c_ssize_t
 _LIBC.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 _SPARE = 8  # unused blocks that a worker keeps
+_COPIED = 1 << 18  # smaller arrays share a block, all of which one kept array would hold
 _forks = 0  # rises just before and just after each fork of this process
 
 
@@ -154,7 +155,8 @@ class Borrower:
         for loan, (number, start, size) in loans.places.items():
             block = self._blocks[number]
             end = partial(_end_loan, self._ended, loan, block)
-            parts.append(leased(address_of(block) + start, size, end))
+            part = leased(address_of(block) + start, size, end)
+            parts.append(part.copy() if size < _COPIED else part)
         return parts
 
     def returned(self) -> Returns:
