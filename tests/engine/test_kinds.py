@@ -224,3 +224,10 @@ def test_images_with_their_channels_first_are_refused_unless_declared():
 def test_keys_that_views_have_renamed_are_explained():
     with pytest.raises(ValueError, match=r"several views.*name some of \['image\.\w+', "):
         first(Arrays(image=IMAGES), bf.recipes.dino(), keys=("image",))
+
+
+def test_a_view_that_mixes_has_labels_of_its_own():
+    views = ops.Views({"mixed": [ops.MixUp(num_classes=4)], "alone": []})
+    batch = first(Arrays(image=IMAGES, label=np.arange(4)), [views])
+    assert batch["label.alone"].tolist() == [0, 1, 2, 3] and "label" not in batch
+    assert (batch["label.mixed"][0] > 0).tolist() == [True, False, True, False]

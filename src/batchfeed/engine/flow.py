@@ -12,7 +12,7 @@ from batchfeed.core import geometry
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import COLOURED, TRANSFORM
+from batchfeed.core.kinds import COLOURED, SPATIAL, TRANSFORM
 from batchfeed.core.program import Program
 from batchfeed.core.types import Sample
 from batchfeed.engine import plan, render
@@ -156,4 +156,5 @@ def _views(
         own = frozenset(n.removesuffix(f".{view}") for n in measures if n.endswith(f".{view}"))
         own_draws = draws.of(entry.tag).of(view)
         views[view] = _through(stages, start, rows, own_draws, renderer, keys, own).with_deferred()
-    return plan.joined_views(program, views)
+    changed = [stage.changes for stages in entry.views.values() for stage in stages.stages]
+    return plan.joined_views(program, views, SPATIAL.union(*changed))

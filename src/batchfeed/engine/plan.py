@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
@@ -14,6 +14,7 @@ from batchfeed.core.columns import rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import Kind
 from batchfeed.core.program import Program
 from batchfeed.core.scene import Scene
 from batchfeed.core.tracks import Track
@@ -127,10 +128,10 @@ def with_measures(program: Program, wanted: frozenset[str]) -> Program:
     return replace(program, measured=measured)
 
 
-def joined_views(program: Program, views: Mapping[str, Program]) -> Program:
-    """One program in which each view's spatial fields, and those it added, carry its name."""
+def joined_views(program: Program, views: Mapping[str, Program], own_kinds: Set[Kind]) -> Program:
+    """One program in which a view's name ends its fields of `own_kinds`, and those it added."""
     kinds = program.kinds
-    common = {name: c for name, c in program.columns.items() if not kinds[name].spatial}
+    common = {name: c for name, c in program.columns.items() if kinds[name] not in own_kinds}
     columns, measured = dict(common), dict(program.measured)
     tracks: dict[str, Track] = {}
     normalized: dict[str, bool] = {}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.columns import Column, Packed, numeric
 from batchfeed.core.errors import RowFaults
-from batchfeed.core.kinds import LABEL, MASK, TARGET, Kind, Kinds
+from batchfeed.core.kinds import FLOW, LABEL, MASK, MASKS, OBJECT, PLAIN, TARGET, Kind, Kinds
 from batchfeed.core.program import Program
 from batchfeed.core.tensors import is_torch
 from batchfeed.core.types import Integers
@@ -23,13 +24,24 @@ from batchfeed.sources.samples import is_pillow
 # The last word of a name, and the kind that it suggests.
 _WORDS = {
     "boxes": r"b?box(es)?|bndbox|rois?|rects?|xyxy|xywh|cxcywh",
-    "keypoints": r"(key)?points?|k?pts|kps|landmarks?|joints|corners|polygons?|contours?|quads?",
+    "keypoints": r"(key)?points?|k?pts|kps|landmarks?|joints|corners|polygons?|contours?|quads?"
+    r"|polylines?|vertices|cent(er|re|roid)s?|coord(inate)?s",
     "mask": r"segs?|segmentations?|masks?|(seg|label|tri)maps?",
     "target": r"depths?|disparity|heatmaps?|normals|flow",
 }
 _SUGGESTIONS = {kind: re.compile(words) for kind, words in _WORDS.items()}
 _CORNER = re.compile(r"(.*[\W_])?[xy]_?(min|max)s?", re.IGNORECASE)
-_SUFFIXES = {"xy", "yx", "xyv", "d", "map", "maps", "gt", "px", "coords", "list", "left", "right"}
+_SUFFIXES = {"xy", "yx", "xyv", "d", "map", "maps", "gt", "px", "list", "left", "right"}
+_UNMOVED = {
+    PLAIN,
+    LABEL,
+    OBJECT,
+    MASK,
+    MASKS,
+    TARGET,
+    FLOW,
+}  # the last four if they are no pictures
+_ROWS_SEEN = 4  # of each step
 _SMALLEST_MAP = 16  # a smaller array is not taken for a map at another resolution
 _FORMS = {
     "boxes": " (which takes (N, 4): x1, y1, x2, y2)",
@@ -50,7 +62,7 @@ def kind_by_shape(name: str, column: Column, kinds: Kinds, sizes: Sequence[Integ
         return kind
     if isinstance(column, Packed) and not may_be_map:
         return kind
-    if isinstance(first := _first(column), Encoded):
+    if isinstance(first := column[0], Encoded):
         return MASK if may_be_map and first.decoding.mode in MAP_MODES else kind
     if getattr(first, "ndim", 0) not in (2, 3):
         return kinds.stated(name)
@@ -71,36 +83,21 @@ def _kind_of_map(pixels: Any, framed: bool) -> Kind:
     return MASK if pixels.dtype.kind in "biu" and not is_photo else TARGET
 
 
-def _first(column: Column) -> Any:
-    """The first row that is not None."""
-    if isinstance(column, list):
-        return next((value for value in column if value is not None), None)
-    return column[0]
-
-
 def check_all_follow(program: Program, mover: Any, keys: Collection[str] | None) -> None:
     """Refuse a field that looks tied to the image's geometry, but that `mover` would not move."""
-    kinds = program.kinds
-    sizes = None
     for name, column in program.columns.items():
-        kind = kinds[name]
-        if kind.coordinates or kind.coloured or kinds.is_declared(name):
+        kind = program.kinds[name]
+        if kind not in _UNMOVED or program.kinds.is_declared(name):
             continue
         if keys is not None and not any(key == name or key.startswith(f"{name}.") for key in keys):
             continue
-        first = _first(column)
-        if isinstance(first, (str, int, float, np.generic)) and not _CORNER.fullmatch(name):
+        if isinstance(column[0], (str, int, float, np.generic)) and not _CORNER.fullmatch(name):
             continue
-        sizes = sizes or [tuple(size) for size in _sizes(program)]
-        rows = column if isinstance(column, list) else [first]
-        for value, size in zip(rows, sizes, strict=False):
-            if found := _finding(name, value, size, kind == LABEL):
-                raise ValueError(_advice(name, mover, *found))
-
-
-def _sizes(program: Program) -> Iterable[Sequence[int]]:
-    sizes = program.sizes_if_known()
-    return [()] * program.rows if sizes is None else sizes.tolist()
+        sizes = program.sizes_if_known()
+        for row in range(min(len(column), _ROWS_SEEN) if isinstance(column, list) else 1):
+            size = () if sizes is None else tuple(sizes[row].tolist())
+            if found := _finding(name, column[row], size, kind == LABEL):
+                raise ValueError(_advice(name, kind, mover, *found))
 
 
 def _finding(
@@ -131,6 +128,7 @@ def _finding(
     return None
 
 
+@lru_cache(maxsize=256)
 def _suggested_kind(name: str) -> str | None:
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
     last = next((word for word in reversed(words) if word not in _SUFFIXES), "")
@@ -150,8 +148,9 @@ def _covers(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
     return False
 
 
-def _advice(name: str, mover: Any, reason: str, kind: str | None) -> str:
+def _advice(name: str, own: Kind, mover: Any, reason: str, kind: str | None) -> str:
     op = mover.describe() if hasattr(mover, "describe") else type(mover).__name__
+    still = OBJECT.name if own == OBJECT else PLAIN.name
     if kind is None:
         remedy = (
             "give each annotation a field of its own, as in {'image': ..., 'boxes': ..., "
@@ -161,7 +160,7 @@ def _advice(name: str, mover: Any, reason: str, kind: str | None) -> str:
         remedy = f"declare it, with kinds={{{name!r}: {kind!r}}}{_FORMS[kind]}"
     return (
         f"{name!r} {reason}, but {op} would move the image and leave it as it is. To move it too, "
-        f"{remedy}. To pass it through, use kinds={{{name!r}: 'plain'}}; or leave it out of `keys`"
+        f"{remedy}. To pass it through, use kinds={{{name!r}: {still!r}}}; or leave it out of `keys`"
     )
 
 

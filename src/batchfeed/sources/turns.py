@@ -108,7 +108,9 @@ def _is_safe(dataset: Any) -> bool:
         return True
     if type(dataset) is getattr(sys.modules.get("datasets"), "Dataset", None):
         return bool(dataset.format["type"] != "custom")
-    return type(dataset).__module__.startswith("torchvision.") and _calls_only_libraries(dataset)
+    packages = {base.__module__.partition(".")[0] for base in type(dataset).__mro__}
+    is_torchvisions = packages - {"torch", "typing", "abc", "builtins"} == {"torchvision"}
+    return is_torchvisions and _calls_only_libraries(dataset)
 
 
 def _calls_only_libraries(holder: Any, depth: int = 8) -> bool:
