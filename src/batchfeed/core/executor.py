@@ -51,9 +51,6 @@ class Executor:
         seeds: Gives each row's seed for users' code. None outside a loader.
     """
 
-    pixel_cache: Any = None
-    disk_cache: Any = None
-
     def __init__(self, lane: _native.Lane | None = None) -> None:
         self.lane = lane or _native.Lane(None, 0)
         self.caches: tuple[object, ...] = ()
@@ -64,8 +61,7 @@ class Executor:
 
     def cache(self, kind: type[T]) -> T | None:
         """The loader's cache of this class, if it has one."""
-        caches = (*self.caches, self.pixel_cache, self.disk_cache)
-        return next((cache for cache in caches if isinstance(cache, kind)), None)
+        return next((cache for cache in self.caches if isinstance(cache, kind)), None)
 
     def for_rows(self, rows: Integers) -> Executor:
         """The executor for a source that is to read only these of the rows."""

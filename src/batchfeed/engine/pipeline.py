@@ -36,10 +36,6 @@ class Pipeline:
             object.__setattr__(self, "stages", self.stages.for_detectors())
 
     @property
-    def plan(self) -> Stages:
-        return self.stages
-
-    @property
     def runs_python(self) -> bool:
         return self.source.runs_python or self.stages.runs_python or callable(self.collate)
 

@@ -24,17 +24,7 @@ from batchfeed.engine.recognise import kind_by_shape
 from batchfeed.engine.stages import Entry, Stage, Stages
 from batchfeed.order.schedule import Rows
 
-
-class Plan(Stages):
-    @classmethod
-    def of(cls, ops, keys=None, kinds=None):  # type: ignore[no-untyped-def]
-        stages = Stages.of(ops, keys, kinds)
-        return stages if stages.stages else replace(stages, stages=_Empty())  # type: ignore[arg-type]
-
-
-class _Empty(tuple):  # type: ignore[type-arg]
-    def __getitem__(self, index):  # type: ignore[no-untyped-def]
-        return SimpleNamespace(ops=())
+Plan = Stages
 
 
 def open_pictures(fields: Fields, executor: Executor, before: Program | None = None) -> Program:

@@ -40,7 +40,7 @@ _UNMOVED = {
     MASKS,
     TARGET,
     FLOW,
-}  # the last four if they are no pictures
+}  # maps that are no pictures too
 _ROWS_SEEN = 4  # of each step
 _SMALLEST_MAP = 16  # a smaller array is not taken for a map at another resolution
 _FORMS = {
@@ -160,7 +160,8 @@ def _advice(name: str, own: Kind, mover: Any, reason: str, kind: str | None) -> 
         remedy = f"declare it, with kinds={{{name!r}: {kind!r}}}{_FORMS[kind]}"
     return (
         f"{name!r} {reason}, but {op} would move the image and leave it as it is. To move it too, "
-        f"{remedy}. To pass it through, use kinds={{{name!r}: {still!r}}}; or leave it out of `keys`"
+        f"{remedy}. To pass it through, use kinds={{{name!r}: {still!r}}}; "
+        "or leave it out of `keys`"
     )
 
 

@@ -55,10 +55,6 @@ class Stage:
     work: Work
     entries: tuple[Entry, ...]
 
-    @property
-    def ops(self) -> tuple[Entry, ...]:
-        return self.entries if self.work is not Work.FUNCTIONS else ()
-
     @cached_property
     def changes(self) -> frozenset[Kind]:
         """The kinds of field that its ops change."""

@@ -20,7 +20,7 @@ from batchfeed.sources.huggingface import HuggingFace, is_plain_dataset
 from batchfeed.sources.samples import as_columns, named, plain
 
 
-def as_source(value: Any, for_ops: bool = False) -> Source:
+def as_source(value: Any) -> Source:
     """A built-in source as it is, and any other data set wrapped."""
     # A subclass with its own __getitem__ expects that to be called.
     if isinstance(value, Source) and type(value).__getitem__ is Source.__getitem__:

@@ -18,7 +18,6 @@ from batchfeed.core.retry import retry
 from batchfeed.core.types import Integers, Sample
 
 FieldNames: TypeAlias = frozenset[str] | None  # None stands for all
-Fields: TypeAlias = FieldNames
 
 
 def wants(fields: FieldNames, name: str) -> bool:
