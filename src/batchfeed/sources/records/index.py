@@ -61,7 +61,6 @@ class RecordIndex:
         cls,
         paths: list[str],
         framing: str,
-        *,
         arrange: Callable[[list[Entries]], Facts] | None = None,
         probe: Callable[[RecordIndex], Facts] | None = None,
         options: Any = None,

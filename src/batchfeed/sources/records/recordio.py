@@ -64,9 +64,7 @@ class RecordIO(RecordSource):
             named = {rec: os.path.splitext(rec)[0] + ".idx" for rec in paths}
             lists = {rec: idx for rec, idx in named.items() if listing.exists(idx)}
             arrange = partial(_as_listed, lists)
-            index = RecordIndex.open(
-                paths, "recordio", arrange=arrange, probe=_probe, companions=list(lists.values())
-            )
+            index = RecordIndex.open(paths, "recordio", arrange, _probe, None, [*lists.values()])
             facts = index.facts
             normalized = facts["fractions"] if normalized is None else normalized
             self._normalized = checks.flag("normalized", normalized)

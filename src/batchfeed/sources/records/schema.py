@@ -165,10 +165,10 @@ def _sizes(images: Column | None, stated: Integers, executor: Executor, rows: In
     """The sizes of those rows' images. The stated size serves only where there is no image."""
     sizes = stated[rows]
     if images is not None:
-        lengths = (
-            images.blobs.lengths() if isinstance(images, EncodedColumn) else np.ones(len(images))
-        )
-        with as_rows(present := np.flatnonzero(lengths[rows])):
+        present = np.arange(len(rows))
+        if isinstance(images, EncodedColumn):
+            present = np.flatnonzero(images.blobs.lengths()[rows])
+        with as_rows(present):
             sizes[present] = picture_sizes(take(images, rows[present]), executor)
     cause = "its boxes are fractions, but it has no image or image size"
     refuse(sizes.min(axis=1) < 1, lambda _: FormatError(cause))

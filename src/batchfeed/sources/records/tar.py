@@ -90,18 +90,11 @@ class Tar(RecordSource):
                     names = names or _classes_of_all_splits(facts, shards.paths, root)
                     self._folder_labels = labels = _labels(index, names)
                     rows = np.flatnonzero(labels != UNKNOWN) if (labels == UNKNOWN).any() else None
-            fields = [
-                *self._extensions,
-                *["label"] * (self._folder_labels is not None),
-                "name",
-                "key",
-            ]
+            labelled = ["label"] * (self._folder_labels is not None)
+            fields = known = [*self._extensions, *labelled, "name", "key"]
             if columns is not None and not isinstance(columns, Mapping):
-                if unknown := set(checked_names("columns", columns)) - set(fields):
-                    raise ValueError(
-                        f"columns names {sorted(unknown)}, but the samples have {fields}"
-                    )
-                fields = list(columns)
+                if unknown := sorted(set(fields := checked_names("columns", columns)) - set(known)):
+                    raise ValueError(f"columns names {unknown}, but the samples have {known}")
             files = [name for name, own in self._extensions.items() if type_of(own[0]) == "picture"]
             decodings = Decodings(mode, exif, max_pixels, binary, noted)
             meaning = repr((self._extensions, names))
@@ -144,9 +137,7 @@ class Tar(RecordSource):
         }
         if causes := causes | native_causes(faults):
             raise RowFaults(causes)
-        columns = {
-            name: self._column(name, own) for name, own in zip(fields, members, strict=False)
-        }
+        columns = {name: self._column(name, members[place]) for place, name in enumerate(fields)}
         if is_marked and isinstance(images := columns["image"], EncodedColumn):
             images.unturned = members[-1].lengths() > 0
         orient(columns, None, executor)

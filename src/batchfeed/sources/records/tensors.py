@@ -115,13 +115,11 @@ def as_boxes(column: Column, format: str | None) -> Ragged:
 
 def decoded(files: EncodedColumn, counts: Integers, executor: Executor) -> list[Any]:
     """Each row's files, decoded and stacked: the masks of its objects."""
-    starts = offsets_of(counts).tolist()
-    nothing = np.zeros((0, 1, 1) if files.decoding.mode in MAP_MODES else (0, 1, 1, 3), np.uint8)
+    starts = offsets_of(counts)
 
     def stack(row: int) -> Array:
-        frames = [np.asarray(files[i]) for i in range(starts[row], starts[row + 1])]
-        if len(shapes := {frame.shape for frame in frames}) > 1:
-            raise FormatError(f"its frames differ in shape: {sorted(shapes)}")
-        return np.stack(frames) if frames else nothing
+        own = files.take(np.arange(starts[row], starts[row + 1]))
+        pixels = own.stacked([f"mask {number}" for number in range(len(own))])
+        return pixels[..., 0] if files.decoding.mode in MAP_MODES else pixels
 
     return executor.map(stack, len(counts))

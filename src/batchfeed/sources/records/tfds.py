@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -27,7 +26,6 @@ from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage.listing import Path, exists, look_at, not_found
 from batchfeed.storage.scanning import Entries
 
-_LOG = logging.getLogger("batchfeed")
 _OBJECTS = {"label": "labels", "is_difficult": "difficult", "is_crowd": "crowd"}
 _MASKS = ("segmentation_mask", "segmentation", "segmentation_label", "mask", "annotation")
 
@@ -67,16 +65,10 @@ class TFDS(Examples):
             pieces = prepared.pieces(split)
             lengths = {piece.path: piece.length for piece in pieces}
             _check_present(list(lengths), prepared)
-            arrange = partial(_to_declared_lengths, lengths)
-            index = RecordIndex.open(
-                list(lengths),
-                "tfrecord",
-                arrange=arrange,
-                probe=probe,
-                options=list(lengths.values()),
-            )
+            arrange, counts = partial(_to_declared_lengths, lengths), list(lengths.values())
+            index = RecordIndex.open(list(lengths), "tfrecord", arrange, probe, counts)
             self._lengths, rows = [piece.stop - piece.start for piece in pieces], None
-            if self._lengths != list(lengths.values()):
+            if self._lengths != counts:
                 firsts = dict(zip(lengths, index.starts.tolist(), strict=False))
                 rows = np.concatenate([firsts[p.path] + np.arange(p.start, p.stop) for p in pieces])
 
@@ -91,9 +83,8 @@ class TFDS(Examples):
             super().__init__(index, schema, columns, label_offset, decodings, rows)
             labels = [fields.get("label"), fields.get("labels"), *declared]
             if label := next((leaf for leaf in labels if leaf and leaf.type == "ClassLabel"), None):
-                self._classes = shifted_classes(
-                    tfds_info.class_names(self.folder, label), label_offset
-                )
+                names = tfds_info.class_names(self.folder, label)
+                self._classes = shifted_classes(names, label_offset)
 
     def __repr__(self) -> str:
         return f"TFDS({len(self)} records of {self.split!r} in {self.folder})"
@@ -153,8 +144,6 @@ def _to_declared_lengths(lengths: dict[str, int], files: list[Entries]) -> Facts
 def _fields(declared: list[DeclaredFeature]) -> dict[str, DeclaredFeature]:
     """The field that each feature becomes. Those of other types can be named in `columns`."""
     usable = [leaf for leaf in declared if _is_usable(leaf)]
-    if others := [leaf.name for leaf in declared if leaf not in usable]:
-        _LOG.info("features that are read only if `columns` names them: %s", ", ".join(others))
     boxes = next((leaf for leaf in usable if leaf.type == "BBoxFeature"), None)
     group = boxes.name.rpartition("/")[0] + "/" if boxes and boxes.depth else None
     images = [leaf for leaf in usable if leaf.type == "Image" and leaf.name not in _MASKS]

@@ -101,6 +101,8 @@ class Examples(RecordSource):
         self._schema = Schema(features, verbatim, survey, decodings, label_offset)
         meaning = repr((features, verbatim, label_offset))
         super().__init__(index, names, self._schema.files, decodings, meaning, rows)
+        if "image/height" in survey:  # then nobody need decode the objects' masks for their size
+            self._orienting = [name for name in self._orienting if name != "masks"]
 
     @property
     def features(self) -> dict[str, str]:
