@@ -237,3 +237,20 @@ def move_outlines(
     outlines: NDArray[np.float64], matrices: NDArray[np.float64], sizes: _Integers
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Convex (N, corners, 2) polygons, moved and clipped, and the share that is left of each."""
+
+def choose_anchors(
+    anchors: NDArray[Any],
+    boxes: NDArray[Any],
+    offsets: _Integers,
+    sizes: _Integers,
+    keys: _Integers,
+    positive_iou: float,
+    negative_iou: float,
+    keep_best: bool,
+    samples: int,
+    most_positives: int,
+) -> _Integers:
+    """A row of (image, anchor, the image's box or -1) for each sampled float32 anchor."""
+
+def suppress(boxes: NDArray[Any], labels: _Integers, threshold: float, most: int) -> _Integers:
+    """The places of the float32 boxes, given best first, that survive suppression."""

@@ -93,7 +93,8 @@ class Tar(RecordSource):
             labelled = ["label"] * (self._folder_labels is not None)
             fields = known = [*self._extensions, *labelled, "name", "key"]
             if columns is not None and not isinstance(columns, Mapping):
-                if unknown := sorted(set(fields := checked_names("columns", columns)) - set(known)):
+                fields = checked_names("columns", columns)
+                if unknown := sorted(set(fields) - set(known)):
                     raise ValueError(f"columns names {unknown}, but the samples have {known}")
             files = [name for name, own in self._extensions.items() if type_of(own[0]) == "picture"]
             decodings = Decodings(mode, exif, max_pixels, binary, noted)
