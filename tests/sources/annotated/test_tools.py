@@ -1,5 +1,6 @@
 """The exports of labelling tools: each opens rightly, or is refused with its remedy."""
 
+import fsspec
 import pytest
 from support.annotations import coco_content, picture, voc_xml, write
 
@@ -8,6 +9,7 @@ import batchfeed as bf
 # All describe a cat at (16, 12, 48, 36) in an image of 64x48.
 LINE = "0 0.5 0.5 0.5 0.5\n"
 XML = voc_xml(("cat", 17, 13, 48, 36))
+RECTANGLE = {"label": "cat", "points": [[16, 12], [48, 36]], "shape_type": "rectangle"}
 CSV = "filename,width,height,class,xmin,ymin,xmax,ymax\n\n1.jpg,64,48,cat,16,12,48,36\n"
 
 
@@ -63,7 +65,11 @@ OPENED = {
         },
     ),
     "labelImg YOLO": ("1.jpg", {"1.txt": LINE, "classes.txt": "cat"}),
-    "Roboflow COCO": ("train/1.jpg", {"train/_annotations.coco.json": coco("1.jpg")}),
+    "labelme": ("1.jpg", {"1.json": {"shapes": [RECTANGLE], "imagePath": "1.jpg"}}),
+    "Roboflow COCO": (
+        "train/1.jpg",
+        {f"{s}/_annotations.coco.json": coco("1.jpg") for s in ("train", "valid")},
+    ),
     "Roboflow CSV": ("train/1.jpg", {"train/_annotations.csv": CSV}),
     "Roboflow Darknet": ("train/1.jpg", {"train/1.txt": LINE, "train/_darknet.labels": "cat"}),
     "Roboflow RetinaNet": ("train/1.jpg", {"train/_annotations.csv": "1.jpg,16,12,48,36,cat\n"}),
@@ -79,11 +85,25 @@ OPENED = {
 }
 
 
+@pytest.fixture(params=["folder", "store"])
+def served(request, tmp_path):
+    """A function that gives the address of `tmp_path`, or of its copy in a store."""
+    memory = fsspec.filesystem("memory")
+
+    def copied():
+        memory.put(str(tmp_path), f"/exports/{tmp_path.name}", recursive=True)
+        request.addfinalizer(lambda: memory.rm("/exports", recursive=True))
+        return f"memory://exports/{tmp_path.name}"
+
+    return copied if request.param == "store" else lambda: str(tmp_path)
+
+
 @pytest.mark.parametrize("tool", OPENED)
-def test_an_export_opens(tmp_path, tool):
-    source = bf.open(export(tmp_path, *OPENED[tool]))
+def test_an_export_opens(tmp_path, served, tool):
+    export(tmp_path, *OPENED[tool])
+    source = bf.open(root := served())
     (sample,) = source
-    assert sample["key"] == str(tmp_path / OPENED[tool][0])
+    assert sample["key"] == f"{root}/{OPENED[tool][0]}"
     assert sample["boxes"].tolist() == [[16, 12, 48, 36]]
     assert [source.classes[label] for label in sample["labels"]] == ["cat"]
 

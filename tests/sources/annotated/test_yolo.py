@@ -73,6 +73,12 @@ def test_a_missing_split_does_not_become_another(tmp_path, val):
     assert names(YOLO(tmp_path)) == ["a.jpg"]
 
 
+@pytest.mark.parametrize("saved", [("utf-8-sig", "\r\n"), ("utf-16", "\n"), ("utf-8", "\r")])
+def test_configurations_as_people_save_them(tmp_path, saved):
+    config = saved[1].join(["train: images", "names: [ant, guêpe]"]).encode(saved[0])
+    assert bf.open(one_image(tmp_path, config=config)).classes == ["ant", "guêpe"]
+
+
 def test_a_lone_test_split_is_not_the_default(tmp_path):
     picture(one_image(tmp_path) / "eval/curve.jpg")
     assert names(YOLO(tmp_path)) == ["a.jpg"]

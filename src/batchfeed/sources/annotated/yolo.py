@@ -39,7 +39,7 @@ from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
 
 _LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?,?([ \t]+[-+\d.,eE]+){4,}[ \t]*([\r\n\x1a]|$)")
-_NAMES_SPLIT = re.compile(rb"^(train|val)\s*:", re.MULTILINE)
+_NAMES_SPLIT = re.compile(rb"(?:^|\r)[\x80-\xff]*(train|val)\s*:", re.MULTILINE)
 _NOT_LABELS = re.compile(r"classes|readme.*|licen[cs]e.*", re.IGNORECASE)
 _REACH = 2  # coordinates are fractions of the image, and may overshoot a little
 

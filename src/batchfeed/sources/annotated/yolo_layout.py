@@ -23,7 +23,7 @@ from batchfeed.storage import listing
 YAML = (".yaml", ".yml")
 CLASS_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 MAX_CLASSES = 1 << 20
-_HAS_CLASSES = re.compile(rb"""^[\x80-\xff]*["']?(names|nc)["']?\s*:""", re.MULTILINE | re.I)
+_HAS_CLASSES = re.compile(rb"""(?:^|\r)[\x80-\xff]*["']?(names|nc)["']?\s*:""", re.MULTILINE | re.I)
 _NOTHING = ("", "~", "null", "None")
 
 
