@@ -43,7 +43,7 @@ void Canvas::open(const Picture& picture, int frame, bool allow_reduction,
   picture_ = &picture;
   frame_ = frame;
   allow_reduction_ = allow_reduction;
-  keeps_holes = picture.keeps_holes;
+  keeps_holes_ = picture.keeps_holes;
   white = white_of(picture.shape.dtype);
   start_from(picture.shape);
   if (picture.transposed()) transpose();

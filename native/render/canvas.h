@@ -20,6 +20,7 @@ class Canvas {
 
   Shape shape() const;
   int frame() const { return frame_; }
+  bool keeps_holes() const { return keeps_holes_; }  // see render/holes.h
 
   // `rect` may reach past the edges. `fill` has one value, or one per channel.
   void crop(const Rect& rect, Border border, const double* fill, int fill_count);
@@ -43,8 +44,7 @@ class Canvas {
 
   // The value of full brightness. It stays when pixels become float32 only to avoid rounding.
   double white = 1;
-  bool keeps_holes = false;  // see render/holes.h
-  int64_t decode_time = 0;   // nanoseconds, summed until the owner clears it
+  int64_t decode_time = 0;  // nanoseconds, summed until the owner clears it
 
  private:
   void start_from(const Shape& shape);
@@ -73,7 +73,7 @@ class Canvas {
   bool untouched_ = true;      // by geometry
   Scaling scaling_;
 
-  bool allow_reduction_ = true;
+  bool allow_reduction_ = true, keeps_holes_ = false;
   DecodeCaches caches_;
   Resampler resampler_;
   Sink own_sink_;

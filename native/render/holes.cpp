@@ -57,7 +57,7 @@ Image resampled(const Shape& shape, const void* pixels, const Resample& resample
 bool may_have_holes(const Canvas& canvas) {
   const Shape shape = canvas.shape();
   const bool floats = shape.dtype >= DType::f16 && shape.dtype <= DType::f64;
-  return canvas.keeps_holes && (shape.channels == 1 || floats);
+  return canvas.keeps_holes() && (shape.channels == 1 || floats);
 }
 
 void resample_around_holes(Canvas& canvas, bool has_outside, const Resample& resample) {

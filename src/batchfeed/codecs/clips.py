@@ -57,9 +57,6 @@ class Stills(Footage):
         return pixels if self._bound is None else as_flow(pixels[..., :2], self._bound)
 
 
-stacked = EncodedColumn.stacked
-
-
 def as_flow(levels: Array, bound: float) -> Array:
     """Displacements in pixels, from levels that run evenly from -bound to bound."""
     if levels.dtype != np.uint8 or levels.shape[-1] != 2:

@@ -13,8 +13,9 @@ from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Strings
-from batchfeed.core.errors import RowFaults, as_rows
+from batchfeed.core.errors import as_rows
 from batchfeed.core.executor import Executor
+from batchfeed.core.retry import retry
 from batchfeed.core.types import Integers
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.storage import listing
@@ -53,7 +54,7 @@ class ImageFiles:
     def sample(self, executor: Executor) -> Iterator[_native.Blobs]:
         """Files from all over this split, and then some from the same folders of the others."""
         paths = self.paths(spread(len(self)))
-        yield from self._readable(paths, executor)
+        yield from self.readable(paths, executor)
         extensions = tuple({os.path.splitext(path)[1].lower() for path in paths})
         folders = sorted({os.path.dirname(path) for path in paths})
         for place in spread(len(folders), 4):
@@ -61,15 +62,15 @@ class ImageFiles:
                 if folder not in folders:
                     names = [n for n in listing.scan(folder)[1] if n.lower().endswith(extensions)]
                     paths = [os.path.join(folder, names[i]) for i in spread(len(names), 16)]
-                    yield from self._readable(paths, executor)
+                    yield from self.readable(paths, executor)
 
     def sizes(
         self, executor: Executor, indices: Integers | None = None, strict: bool = True
     ) -> Integers:
         """Height and width of all files or of some, as they will be decoded, from their headers.
 
-        A missing or damaged file raises RowFaults if `strict`, and else gives zeros. Faults of
-        the machine or the store always raise.
+        A missing or damaged file raises RowFaults if `strict`, and else gives zeros. A fault of
+        the machine or the store always raises.
         """
         indices = np.arange(len(self)) if indices is None else indices
         sizes = np.zeros((len(indices), 2), np.int64)
@@ -86,8 +87,9 @@ class ImageFiles:
             unknown = np.flatnonzero(sizes[:, 0] == 0)
             for start in range(0, len(unknown), step):
                 rows = unknown[start : start + step]
+                paths = self.paths(indices[rows])
                 with as_rows(rows):
-                    kept, found = _without_bad(measure, self.paths(indices[rows]), strict)
+                    kept, found = (..., measure(paths)) if strict else _without_bad(measure, paths)
                 sizes[rows[kept]] = found
         return sizes
 
@@ -95,31 +97,24 @@ class ImageFiles:
         """Whether PNGs here have EXIF data after their pixels, where ImageMagick puts it."""
         places = spread(len(indices), _FEW) if self.decoding.exif else spread(0)
         paths = [path for path in self.paths(indices[places]) if path.lower().endswith(".png")]
-        try:
-            files = [file for part in self._readable(paths, executor) for file in part.tolist()]
-        except RowFaults:  # measuring meets the same fault, and numbers it rightly
-            return True
+        files = (file for part in self.readable(paths, executor) for file in part.tolist())
         return any(file.rfind(b"eXIf") > file.rfind(b"IDAT") for file in files)
 
     def _whole(self, paths: list[str], executor: Executor) -> _native.Blobs:
         return read_files(paths, executor, self.decoding.max_bytes)
 
-    def _readable(self, paths: list[str], executor: Executor) -> Iterator[_native.Blobs]:
+    def readable(self, paths: list[str], executor: Executor) -> Iterator[_native.Blobs]:
+        """Those of the files that exist and can be read, a few at a time."""
         for start in range(0, len(paths), _FEW):
             few = paths[start : start + _FEW]
-            yield _without_bad(lambda paths: self._whole(paths, executor), few, strict=False)[1]
+            yield _without_bad(lambda paths: self._whole(paths, executor), few)[1]
 
 
-def _without_bad(
-    read: Callable[[list[str]], T], paths: list[str], strict: bool
-) -> tuple[Integers, T]:
-    """The rows that `read` does not fail for, and its result for those. `strict` allows no loss."""
-    rows = np.arange(len(paths))
-    while True:
-        try:
-            with as_rows(rows):
-                return rows, read([paths[row] for row in rows])
-        except RowFaults as faults:
-            if strict or not faults.replaceable:
-                raise
-            rows = np.setdiff1d(rows, list(faults.causes))
+def _without_bad(read: Callable[[list[str]], T], paths: list[str]) -> tuple[Integers, T]:
+    """The places of the files that are neither missing nor damaged, and `read` of those."""
+    return retry(
+        lambda rows: (rows, read([paths[row] for row in rows])),
+        np.arange(len(paths)),
+        key=lambda _, place: paths[place],
+        mend=lambda rows, errors: np.delete(rows, list(errors)),
+    )
