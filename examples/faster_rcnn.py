@@ -15,10 +15,9 @@ import batchfeed as bf
 
 
 def train(model, source, settings):
-    # The model normalises its input itself, so the loader only scales it to 0..1.
     loader = bf.Loader(
         source,
-        bf.recipes.faster_rcnn_train(settings.short, settings.max_size, mean=0, std=1),
+        bf.recipes.faster_rcnn_train(settings.short, settings.max_size),
         batch_size=settings.batch_size,
         shuffle=True,
         sampler=bf.samplers.Buckets(source.sizes),
@@ -46,10 +45,9 @@ def train(model, source, settings):
 def evaluate(model, source, settings):
     loader = bf.Loader(
         source,
-        bf.recipes.faster_rcnn_eval(settings.short, settings.max_size, mean=0, std=1),
+        bf.recipes.faster_rcnn_eval(settings.short, settings.max_size),
         batch_size=settings.batch_size,
-        keys=("image", "boxes", "labels", "difficult"),
-        collate={"image": bf.collate.Append()},
+        collate=bf.collate.Torchvision(),
         output="torch",
     )
     metric = bf.detection.VOCMeanAP(
@@ -57,17 +55,8 @@ def evaluate(model, source, settings):
     )
     model.eval()
     with loader:
-        for images, boxes, labels, difficult in loader:
-            found = model([image.to(settings.device) for image in images])
-            # Resizing changes no overlap, so the boxes are compared as they are.
-            metric.update(
-                [each["boxes"] for each in found],
-                [each["labels"] - 1 for each in found],  # torchvision's 0 is the background
-                [each["scores"] for each in found],
-                boxes,
-                labels,
-                difficult,
-            )
+        for images, targets in loader:
+            metric.update(model([image.to(settings.device) for image in images]), targets)
     return metric.compute()
 
 

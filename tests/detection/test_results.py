@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import batchfeed as bf
 from batchfeed.detection import coco_results
 
 
@@ -48,3 +49,35 @@ def test_bad_arguments():
         coco_results([[[0, 0, 1, 1]]], [[1]], [[1]], [5], [9])
     with pytest.raises(ValueError, match="image_ids must have one value for each of 1 images"):
         coco_results([[[0, 0, 1, 1]]], [[0]], [[1]], [5, 6], [9])
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [[], bf.recipes.faster_rcnn_eval(90, 200), [bf.ops.Letterbox(50)], bf.recipes.yolo3_eval(32)],
+)
+def test_torchvision_s_targets_score_as_the_truth(chain):
+    boxes = [np.float32([[5, 8, 30, 35], [20, 2, 50, 20]]), np.zeros((0, 4), np.float32)]
+    source = bf.sources.Arrays(
+        image=np.zeros((3, 40, 60, 3), np.uint8),
+        boxes=[*boxes, boxes[0][:1]],
+        labels=[np.array([0, 1]), np.zeros(0, int), np.array([1])],
+        image_id=np.array([7, 8, 9]),
+    )
+    metric, results = bf.detection.VOCMeanAP(classes=["a", "b"]), []
+    for rank in range(2):  # the second one's last row only fills its batch
+        options = {"shard": (rank, 2), "collate": bf.collate.Torchvision()}
+        for _, targets in bf.Loader(source, chain, batch_size=2, **options):
+            metric.update(targets, targets)
+            results += coco_results(targets, targets, category_ids=[3, 18])
+    assert metric.compute().per_class.tolist() == [1, 1]
+    assert [(r["image_id"], r["category_id"]) for r in results] == [(7, 3), (7, 18), (9, 18)]
+    expected = [[5, 8, 25, 27], [20, 2, 30, 18], [5, 8, 25, 27]]
+    assert np.allclose([r["bbox"] for r in results], expected, atol=1e-3)
+
+
+def test_a_detector_s_dicts_need_their_targets():
+    outputs = [{"boxes": [[0, 0, 1, 1]], "labels": [1], "scores": [0.25]}]
+    (result,) = coco_results(outputs, [{"image_id": 5}], category_ids=[9])
+    assert result == {"image_id": 5, "category_id": 9, "bbox": [0, 0, 1, 1], "score": 0.25}
+    with pytest.raises(TypeError, match="targets as the second argument"):
+        coco_results(outputs, [[1]], category_ids=[9])

@@ -106,3 +106,10 @@ def test_a_mean_on_the_8_bit_scale_is_taken_in_levels():
     for mixed in (Normalize(120, 0.5), Normalize(0.5, 58)):
         with pytest.raises(ValueError, match=r"only one fits the 0\.\.1 scale"):
             bf.apply([mixed], grey)
+
+
+def test_padding_is_background_in_a_binary_mask():
+    samples = [{"image": noise(n, n), "mask": np.full((n, n), 255, np.uint8)} for n in (2, 4)]
+    chain, rules = [bf.ops.Pad(1), bf.ops.BinaryMask()], dict.fromkeys(samples[0], bf.collate.Pad())
+    masks = bf.Loader(samples, chain, batch_size=2, collate=rules).peek()["mask"]
+    assert masks.sum(axis=(1, 2, 3)).tolist() == [4, 16]

@@ -133,7 +133,7 @@ def test_training_is_native_and_the_same_with_any_workers(recipe):
         bf.Loader(scenes(), recipe, batch_size=4, shuffle=True, epochs=3, workers=n) for n in (0, 3)
     )
     assert frozen(inline) == frozen(threaded)
-    assert not inline._plan.runs_python
+    assert "\nPython " not in inline.explain()
 
 
 def test_copies_of_a_sample_are_mirrored_independently():
@@ -209,3 +209,19 @@ def test_cocos_own_boxes_come_back_as_perfect_results(data):
     scoring.accumulate()
     scoring.summarize()
     assert scoring.stats[0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("recipe", [faster_rcnn_train, faster_rcnn_eval])
+def test_torchvision_s_detectors_get_images_that_are_not_normalised_twice(recipe):
+    sample = {"image": np.full((8, 8, 3), 51, np.uint8), "boxes": [[1, 1, 5, 5]]}
+    for options, expected in (({}, 0.2), ({"mean": 0.5, "std": 0.1}, -3)):
+        loader = bf.Loader([sample], recipe(8, 8, **options), collate=bf.collate.Torchvision())
+        assert loader.peek()[0][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_yolo_s_canvas_has_the_mean_s_colour_at_any_depth(dtype):
+    _, zoom, *_, normalize = yolo3_train()
+    loader = bf.Loader([np.zeros((8, 8, 3), dtype)] * 8, [zoom, normalize])
+    values = np.concatenate([batch["image"].ravel() for batch in loader])
+    assert np.abs(values[values > -1.8]).max() < 0.01

@@ -197,3 +197,18 @@ def test_flow_shows_its_direction_as_hue_and_its_speed_as_saturation():
     for number, (hue, saturation) in enumerate([(0, 1), (0.25, 0.5), (0.5, 1), (0, 0)]):
         expected = 255 * np.array(colorsys.hsv_to_rgb(hue, saturation, 1))
         assert np.abs(tile({"flow": flow}, number=number) - expected).max() <= 1
+
+
+def test_a_declared_field_is_drawn_as_its_kind():
+    mask, boxes = np.tri(SIDE, dtype=np.uint8)[None], np.float32([[[9, 20, 40, 50]]])
+    named = {"image": IMAGES[:1], "mask": mask, "boxes": boxes}
+    declared = {"photo": IMAGES[:1], "seg": mask, "bboxes": boxes}
+    kinds = {"photo": "image", "seg": "mask", "bboxes": "boxes"}
+    np.testing.assert_array_equal(tile(declared, kinds=kinds), tile(named))
+    assert (tile(named) != IMAGES[0]).any()
+
+
+def test_a_normalisation_in_levels_is_undone():
+    ops = [bf.ops.Normalize(120, 58)]
+    batch = bf.Loader(bf.sources.Arrays(image=IMAGES), ops, batch_size=2).peek()
+    np.testing.assert_array_equal(tile(batch, ops), IMAGES[0])

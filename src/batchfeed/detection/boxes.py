@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.core import checks, geometry
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.detection.inputs import as_boxes, as_matrices, finite, four_numbers, per_box, whole
-from batchfeed.detection.kernels import kernels
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -21,14 +21,21 @@ def has_area(boxes: Array) -> Flags:
     return np.asarray((boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1]))
 
 
+def shared_area(a: Array, b: Array, extra: int = 0) -> Array:
+    """Of boxes whose leading axes broadcast. `extra` is added to every width and height."""
+    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + extra
+    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1]) + extra
+    return np.asarray(np.maximum(width, 0) * np.maximum(height, 0))
+
+
 def overlaps(a: Array, b: Array, extra: int = 0) -> Array:
-    """The IoU of boxes whose leading axes broadcast. `extra` is added to every width and height."""
-    ax1, ay1, ax2, ay2 = np.moveaxis(a, -1, 0)
-    bx1, by1, bx2, by2 = np.moveaxis(b, -1, 0)
-    width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1) + extra, 0)
-    shared = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1) + extra, 0)
-    areas = (ax2 - ax1 + extra) * (ay2 - ay1 + extra) + (bx2 - bx1 + extra) * (by2 - by1 + extra)
-    return np.asarray(shared / np.where(shared > 0, areas - shared, 1))
+    """The intersection over union of such boxes."""
+    first, second = (
+        (boxes[..., 2] - boxes[..., 0] + extra) * (boxes[..., 3] - boxes[..., 1] + extra)
+        for boxes in (a, b)
+    )
+    shared = shared_area(a, b, extra)
+    return np.asarray(shared / np.where(shared > 0, first + second - shared, 1))
 
 
 def box_iou(a: Any, b: Any, *, inclusive: bool = False) -> Array:
@@ -44,10 +51,6 @@ def box_iou(a: Any, b: Any, *, inclusive: bool = False) -> Array:
 def _centres_and_sides(boxes: Array) -> tuple[Array, Array]:
     sides = boxes[..., 2:] - boxes[..., :2]
     return boxes[..., :2] + sides / 2, sides
-
-
-def _corners(centres: Array, sides: Array) -> Array:
-    return np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1)
 
 
 def convert_boxes(boxes: Any, source: str, target: str) -> Array:
@@ -98,7 +101,8 @@ def decode_boxes(
     if max_growth is not None:
         growth = np.minimum(growth, math.log(checks.number("max_growth", max_growth, 1)))
     origins, units = _centres_and_sides(as_boxes("anchors", anchors, None))
-    return _corners(origins + codes[..., :2] * units, np.exp(growth) * units)
+    centres, sides = origins + codes[..., :2] * units, np.exp(growth) * units
+    return np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1)
 
 
 def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Array:
@@ -157,6 +161,5 @@ def nms(
     order = np.argsort(-scores, kind="stable")
     order = order[groups[order] >= 0]
     most = len(order) if limit is None else checks.integer("limit", limit, 0)
-    return order[
-        kernels.suppress(boxes[order], groups[order], checks.number("iou", iou, 0, 1), most)
-    ]
+    iou = checks.number("iou", iou, 0, 1)
+    return order[_native.suppress(boxes[order], groups[order], iou, most)]

@@ -12,10 +12,12 @@ from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
 
+def widened(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype.name in ("bfloat16", "float16") else array
+
+
 def as_array(name: str, value: Any) -> Array:
-    array = to_numpy(value)
-    if array.dtype.name in ("bfloat16", "float16"):
-        return array.astype(np.float32)
+    array = widened(to_numpy(value))
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers, not {array.dtype}")
     return array

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.core import checks
 from batchfeed.core.columns import Ragged
 from batchfeed.core.types import Array, Integers
 from batchfeed.detection.anchors import Anchors
 from batchfeed.detection.boxes import encode_boxes
 from batchfeed.detection.inputs import as_boxes, four_numbers
-from batchfeed.detection.kernels import kernels
 
 KEYS = 2**53  # a key for the random choice is below this
 
@@ -25,7 +25,7 @@ class Targets(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
+class AnchorRules:
     """The options of `rpn_targets`, checked."""
 
     samples: int | None = 256
@@ -55,7 +55,7 @@ class Rules:
         if self.samples is not None:
             samples, positives = self.samples, round(self.samples * self.positive_ratio)
         values = as_boxes("boxes", boxes.values, dtype=np.float32)
-        image, anchor, box = kernels.choose_anchors(
+        image, anchor, box = _native.choose_anchors(
             anchors,
             values,
             boxes.offsets,
@@ -112,7 +112,7 @@ def rpn_targets(
         `box` (N, 4) is each positive's code for the box it overlaps most, and `mask` (N, 4) is 1
         there. Both are 0 elsewhere.
     """
-    rules = Rules(
+    rules = AnchorRules(
         samples=samples,
         positive_iou=positive_iou,
         negative_iou=negative_iou,

@@ -22,7 +22,7 @@ YOLO3_ANCHORS = (
 )
 
 
-class Targets(NamedTuple):
+class SlotTargets(NamedTuple):
     objectness: Array
     center: Array
     scale: Array
@@ -55,7 +55,7 @@ class Head:
         size: tuple[int, int],
         objectness: Array | None = None,
         dtype: Any = "f4",
-    ) -> Targets:
+    ) -> SlotTargets:
         """The targets of several images of one size. `slots` runs over all their boxes."""
         corners, owners = boxes.values.astype(np.float64), boxes.owners
         sides, extent = corners[:, 2:] - corners[:, :2], np.array(size[::-1])
@@ -86,7 +86,7 @@ class Head:
             array[owners[rows], slots[rows]] = values
             return array
 
-        return Targets(
+        return SlotTargets(
             dense(1, 1 if objectness is None else objectness[rows, None]),
             dense(2, (places - cells)[rows, choices]),
             dense(2, np.log(np.maximum(sides[rows], 1) / shapes[choices])),
@@ -127,7 +127,7 @@ def yolo_targets(
     anchors: Any = YOLO3_ANCHORS,
     strides: Any = YOLO3_STRIDES,
     objectness: Any = None,
-) -> Targets:
+) -> SlotTargets:
     """One image's targets for the N slots of YOLOv3, ordered by level, row, column and anchor.
 
     A box takes the anchor most like it in shape, in the cell that holds its centre. If a later box
@@ -155,4 +155,4 @@ def yolo_targets(
         objectness = finite("objectness", per_box("objectness", objectness, labels.shape))
     size = checks.size("image_size", image_size)
     *dense, slots = head.targets(Ragged.of([boxes]), labels, size, objectness)
-    return Targets._make([*(array[0] for array in dense), slots])
+    return SlotTargets._make([*(array[0] for array in dense), slots])

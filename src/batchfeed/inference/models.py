@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core.tensors import is_torch
+from batchfeed.core.threads import ThreadPool
 
 Model = Callable[[Any], Any]
 
@@ -48,34 +47,34 @@ def evaluating(models: list[Model]) -> Iterator[None]:
             layer.train(mode)
 
 
-class Crew:
+class ModelThreads:
     """Runs each model's calls in turn. Once one has failed, no later call begins."""
 
     def __init__(self, models: list[Model]) -> None:
         self._models = models
-        self._threads = [ThreadPoolExecutor(1, "batchfeed-model") for _ in models]
-        self._lock = threading.Lock()
-        self._last_due = math.inf
+        self._threads = [ThreadPool("batchfeed-model", 1) for _ in models]
+        self._turns = cycle(range(len(models)))
+        self._failed: list[int] = []  # steps
 
-    def submit(self, model: int, step: int, images: Any) -> Future[Any]:
-        return self._threads[model].submit(self._run, self._models[model], step, images)
+    def submit(self, step: int, images: Any) -> Future[Any]:
+        """Give a batch to the model whose turn it is."""
+        turn = next(self._turns)
+        return self._threads[turn].submit(self._run, self._models[turn], step, images)
 
     def _run(self, model: Model, step: int, images: Any) -> Any:
-        if step > self._last_due:
+        if step > min(self._failed, default=step):
             return None  # nobody asks, because the failure comes first
         try:
             return _call(model, images)
         except BaseException:
-            with self._lock:
-                self._last_due = min(self._last_due, step)
+            self._failed.append(step)
             raise
 
     def close(self) -> None:
         """Waits for the calls that are running, since nothing can interrupt them."""
-        with self._lock:
-            self._last_due = -1
+        self._failed.append(-1)
         for thread in self._threads:
-            thread.shutdown()
+            thread.close()
 
 
 def _call(model: Model, images: Any) -> Any:
@@ -86,10 +85,10 @@ def _call(model: Model, images: Any) -> Any:
         def moved(array: Any) -> Any:
             return torch.as_tensor(array, device=None if weight is None else weight.device)
 
-        images = _map_arrays(moved, images)
+        images = map_arrays(moved, images)
     # PyTorch's mode belongs to the thread, so the caller's own no_grad would not reach here.
     with nullcontext() if torch is None else torch.no_grad():
-        return _map_arrays(_kept, model(images))
+        return map_arrays(_kept, model(images))
 
 
 def _kept(array: Any) -> Any:
@@ -97,11 +96,11 @@ def _kept(array: Any) -> Any:
     return array.detach().to("cpu", copy=True) if is_torch(array) else np.array(array)
 
 
-def _map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
+def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {name: _map_arrays(function, part) for name, part in value.items()}
+        return {name: map_arrays(function, part) for name, part in value.items()}
     if isinstance(value, (list, tuple)):
-        parts = [_map_arrays(function, part) for part in value]
+        parts = [map_arrays(function, part) for part in value]
         return parts if isinstance(value, list) else getattr(value, "_make", tuple)(parts)
     is_array = hasattr(value, "__array__") and not isinstance(value, np.generic)
     return function(value) if is_array else value

@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
-from itertools import chain, count, zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from batchfeed.core import checks
+from batchfeed.core.kinds import Kinds
 from batchfeed.core.progress import progress as progress_bar
-from batchfeed.inference.models import Crew, Model, checked_models, evaluating
+from batchfeed.inference.models import Model, ModelThreads, checked_models, evaluating
 from batchfeed.inference.rows import input_of, split_rows
 from batchfeed.loader import Loader
 from batchfeed.loader.detailed import Detailed
@@ -37,6 +38,7 @@ def predict(
 
     Args:
         loader: A `bf.Loader`. Any other iterable of batches gives just the fields that it has.
+            In a job of several ranks every sample comes, unless the loader was given a `shard`.
         models: A function of `batch[field]`, or a list with one for each device. Each runs on its
             own thread, and gets its split of every step or, without `splits`, whole batches in
             turn. It returns an array or a list with a row for each sample, or a dict or a tuple
@@ -51,7 +53,7 @@ def predict(
     shows = checks.flag("progress", progress)
     if not isinstance(loader, Loader):
         steps = ([batch] for batch in loader)
-        return _predictions(steps, functions, field, window * len(functions), None, shows)
+        return _predictions(steps, functions, field, Kinds(), window * len(functions), None, shows)
     stream = Detailed(loader, field)
     if stream.splits is None:
         window *= len(functions)
@@ -60,13 +62,15 @@ def predict(
             f"the loader has splits={stream.splits}, so it needs that many models or one, "
             f"not {len(functions)}"
         )
-    return _predictions(iter(stream), functions, field, window, stream.rows(), shows)
+    kinds = Kinds.of(loader)
+    return _predictions(iter(stream), functions, field, kinds, window, stream.rows(), shows)
 
 
 def _predictions(
     steps: Generator[list[Any], None, None],
     models: list[Model],
     field: str,
+    kinds: Kinds,
     window: int,
     total: int | None,
     shows: bool,
@@ -77,10 +81,10 @@ def _predictions(
         stack.callback(atexit.unregister, close)
         stack.enter_context(closing(steps))
         stack.enter_context(evaluating(models))
-        crew = stack.enter_context(closing(Crew(models)))
+        threads = stack.enter_context(closing(ModelThreads(models)))
         advance = stack.enter_context(progress_bar(total, "predicting")) if shows else None
-        for step in _submitted(steps, crew, len(models), field, window):
-            parts = [split_rows(batch, output.result(), field) for batch, output in step]
+        for step in _submitted(steps, threads, field, window):
+            parts = [split_rows(batch, output.result(), field, kinds) for batch, output in step]
             # Row i of a step went to split i % splits.
             for row in filter(None, chain.from_iterable(zip_longest(*parts))):
                 if advance is not None:
@@ -89,19 +93,13 @@ def _predictions(
 
 
 def _submitted(
-    steps: Iterator[list[Any]], crew: Crew, models: int, field: str, window: int
+    steps: Iterator[list[Any]], threads: ModelThreads, field: str, window: int
 ) -> Iterator[_Step]:
     """Each step, once `window` more have been given to the models or there are no more."""
     queue: deque[_Step] = deque()
-    turns = count()
     try:
         for number, batches in enumerate(steps):
-            queue.append(
-                [
-                    (b, crew.submit(next(turns) % models, number, input_of(b, field)))
-                    for b in batches
-                ]
-            )
+            queue.append([(b, threads.submit(number, input_of(b, field))) for b in batches])
             if len(queue) > window:
                 yield queue.popleft()
     except Exception:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from batchfeed.core.fields import PER_BOX, PICTURES, kind_of
+from batchfeed.core.kinds import BOXES, RELATIONS, Kinds
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Integers
+from batchfeed.inference.models import map_arrays
 
 
 def input_of(batch: Any, field: str) -> Any:
@@ -20,7 +22,7 @@ def input_of(batch: Any, field: str) -> Any:
     return batch[field]
 
 
-def split_rows(batch: Any, output: Any, field: str) -> list[tuple[Any, Any] | None]:
+def split_rows(batch: Any, output: Any, field: str, kinds: Kinds) -> list[tuple[Any, Any] | None]:
     """(sample, output) for each row, or None where the row is not valid."""
     count = len(input_of(batch, field))
     outputs = _rows(output, count, "the model's output")
@@ -35,14 +37,14 @@ def split_rows(batch: Any, output: Any, field: str) -> list[tuple[Any, Any] | No
         padded, bands_last = shape[axis : axis + 2], axis + 2 < len(shape)
         for row, size in enumerate(sizes.tolist()):
             if tuple(size) != padded:
-                outputs[row] = _cropped(outputs[row], padded, size, bands_last)
+                outputs[row] = map_arrays(partial(_cropped, padded, size, bands_last), outputs[row])
         for name in batch:
-            if kind_of(name) in PICTURES and hasattr(batch[name], "shape"):
+            if kinds[name].picture and hasattr(batch[name], "shape"):
                 axis = _height_axis(tuple(batch[name].shape[1:]), sizes)
                 for sample, size in zip(samples, sizes.tolist(), strict=True):
                     sample[name] = sample[name][_corner(axis, size)]
     for sample in samples:
-        _drop_padded_objects(sample)
+        _drop_padded_objects(sample, kinds)
     rows = zip(samples, outputs, valid, strict=True)
     return [(sample, result) if is_valid else None for sample, result, is_valid in rows]
 
@@ -78,24 +80,18 @@ def _corner(axis: int, size: list[int]) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(size[0]), slice(size[1]))
 
 
-def _cropped(value: Any, padded: tuple[int, ...], size: list[int], bands_last: bool) -> Any:
-    """Maps of the padded input's size, cut to `size`. Of others nothing is known."""
-    if isinstance(value, dict):
-        return {name: _cropped(part, padded, size, bands_last) for name, part in value.items()}
-    if isinstance(value, tuple):
-        parts: Iterator[Any] = (_cropped(part, padded, size, bands_last) for part in value)
-        return getattr(value, "_make", tuple)(parts)
-    shape = tuple(getattr(value, "shape", ()))
+def _cropped(padded: tuple[int, ...], size: list[int], bands_last: bool, values: Any) -> Any:
+    """A map of the padded input's size, cut to `size`. Other arrays stay as they are."""
+    shape = tuple(values.shape)
     axes = [axis for axis in range(len(shape)) if shape[axis : axis + 2] == padded]
-    return value[_corner(axes[0 if bands_last else -1], size)] if axes else value
+    return values[_corner(axes[0 if bands_last else -1], size)] if axes else values
 
 
-def _drop_padded_objects(sample: dict[str, Any]) -> None:
-    """Padded boxes and relations are all -1."""
-    for marker, kinds in (("boxes", PER_BOX), ("relations", {"relations"})):
-        if getattr(sample.get(marker), "ndim", 0) == 2:
-            real = np.flatnonzero((to_numpy(sample[marker]) != -1).any(axis=1))
-            count = int(real.max(initial=-1)) + 1
-            sample |= {
-                name: part[:count] for name, part in sample.items() if kind_of(name) in kinds
-            }
+def _drop_padded_objects(sample: dict[str, Any], kinds: Kinds) -> None:
+    """Padded boxes and relations are all -1. They tell how long the fields beside them are."""
+    for kind in (BOXES, RELATIONS):
+        if (marker := kinds.main(kind, sample)) and getattr(sample[marker], "ndim", 0) == 2:
+            real = np.flatnonzero((to_numpy(sample[marker]) != kind.padding).any(axis=1))
+            for name, part in sample.items():
+                if kinds[name].ragged and kinds[name].per_box == kind.per_box:
+                    sample[name] = part[: real.max(initial=-1) + 1]

@@ -1,54 +1,57 @@
 """Ops: frozen values that say what to do to a sample. The loader decides how."""
 
 from batchfeed.ops.base import Op
+from batchfeed.ops.boxes import ConvertBoxes, FilterBoxes
 from batchfeed.ops.clips import RandomWindow, Window
 from batchfeed.ops.colour import (
     ColorJitter,
+    DistortColor,
     GaussianBlur,
     GaussianNoise,
     HueSaturationValue,
     RandomGrayscale,
     RandomSolarize,
+    SSDColorJitter,
 )
 from batchfeed.ops.containers import During, RandomApply, RandomChoice, Views
-from batchfeed.ops.detection import (
-    ConvertBoxes,
-    FilterBoxes,
-    RandomBatchResize,
-    RandomIoUCrop,
-    RandomZoomOut,
-    ResizeWithin,
-    RPNTargets,
-    SSDColorJitter,
-    Stretch,
-    YOLOTargets,
-)
-from batchfeed.ops.functions import Apply, Random
-from batchfeed.ops.geometry import (
+from batchfeed.ops.crops import (
     CenterCrop,
-    Pad,
-    QuarterTurn,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomQuarterTurn,
-    RandomResizedCrop,
-    RandomVerticalFlip,
-)
-from batchfeed.ops.mixing import CutMix, MixUp, Mosaic
-from batchfeed.ops.patches import BoxOverlay, RandomErasing
-from batchfeed.ops.policies import RandAugment, TrivialAugmentWide
-from batchfeed.ops.resize import Letterbox, RandomShortestSize, Resize
-from batchfeed.ops.targets import OneHot
-from batchfeed.ops.tensorflow import (
     CentralCrop,
     CentralSquare,
-    DistortColor,
-    DistortedBoxCrop,
+    Pad,
+    RandomCrop,
+    RandomResizedCrop,
+    RandomZoomOut,
     central_crop,
+)
+from batchfeed.ops.functions import Apply, Random
+from batchfeed.ops.mixing import CutMix, MixUp, Mosaic
+from batchfeed.ops.object_crops import (
+    DistortedBoxCrop,
+    RandomIoUCrop,
     sample_distorted_bounding_box,
 )
+from batchfeed.ops.patches import BoxOverlay, RandomErasing
+from batchfeed.ops.policies import RandAugment, TrivialAugmentWide
+from batchfeed.ops.resize import (
+    Letterbox,
+    RandomBatchResize,
+    RandomShortestSize,
+    Resize,
+    ResizeWithin,
+    Stretch,
+)
+from batchfeed.ops.targets import OneHot, RPNTargets, YOLOTargets
 from batchfeed.ops.values import BinaryMask, Grayscale, Normalize, SelectChannels, SubtractMean
-from batchfeed.ops.warp import RandomAffine, RandomPerspective, RandomRotation
+from batchfeed.ops.warp import (
+    QuarterTurn,
+    RandomAffine,
+    RandomHorizontalFlip,
+    RandomPerspective,
+    RandomQuarterTurn,
+    RandomRotation,
+    RandomVerticalFlip,
+)
 
 __all__ = [
     "Apply",

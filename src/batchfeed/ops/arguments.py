@@ -1,16 +1,54 @@
-"""Arguments that several ops share."""
+"""The types of ops' arguments. Each carries its check, which also gives the value one form."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 from batchfeed.core import checks
-from batchfeed.core.instructions import INTERPOLATIONS
+from batchfeed.core.instructions import BORDERS, INTERPOLATIONS
 
 T = TypeVar("T", bound=float)
-Size = int | Sequence[int]
-Fill = float | Sequence[float]
+Check = Callable[[str, Any], Any]
+
+
+class Checked:
+    """A base of frozen dataclasses that runs the checks in their fields' types."""
+
+    def __post_init__(self) -> None:
+        for name, (check, is_optional) in _checks_of(type(self)).items():  # type: ignore[arg-type]
+            if (value := getattr(self, name)) is not None or not is_optional:
+                self._set(**{name: check(name, value)})
+
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)
+
+
+@cache
+def _checks_of(kind: type) -> dict[str, tuple[Check, bool]]:
+    """Only our own annotations are evaluated: a user's may name what was never imported."""
+    found = {}
+    for base in (b for b in reversed(kind.__mro__) if b.__module__.startswith(__package__)):
+        for name, hint in inspect.get_annotations(base, eval_str=True).items():
+            is_optional = get_origin(hint) is Union
+            hint = get_args(hint)[0] if is_optional else hint
+            if get_origin(hint) is Annotated:
+                found[name] = (get_args(hint)[1], is_optional)
+    return found
+
+
+def given(check: Callable[..., Any], *limits: Any) -> Check:
+    """`check` with its further arguments filled in."""
+    return lambda name, value: check(name, value, *limits)
+
+
+def each(check: Callable[..., Any], *limits: Any, counts: Sequence[int] | None = None) -> Check:
+    """A check that gives a tuple, from a sequence or from one value."""
+    return lambda name, values: tuple(
+        check(name, value, *limits) for value in checks.several(name, values, counts)
+    )
 
 
 def pair(values: T | Sequence[T]) -> tuple[T, T]:
@@ -18,28 +56,53 @@ def pair(values: T | Sequence[T]) -> tuple[T, T]:
     return (values[0], values[-1]) if isinstance(values, Sequence) else (values, values)
 
 
-def checked_filter(interpolation: Any, antialias: Any) -> dict[str, Any]:
-    name = getattr(interpolation, "value", interpolation)  # torchvision's InterpolationMode
-    name = "nearest" if name == "nearest-exact" else name
-    return {
-        "interpolation": checks.choice("interpolation", name, INTERPOLATIONS),
-        "antialias": checks.flag("antialias", antialias),
-    }
-
-
-def checked_fills(fill: Any, mask_fill: Any) -> dict[str, Any]:
-    values = tuple(checks.number("fill", value) for value in checks.several("fill", fill))
-    return {
-        "fill": values if len(values) > 1 else values[0],
-        "mask_fill": checks.integer("mask_fill", mask_fill),
-    }
-
-
 def symmetric(
     name: str, value: Any, centre: float = 0, least: float | None = None
 ) -> tuple[float, float]:
     """A range, given as (low, high) or as its reach on both sides of `centre`."""
-    if len(checks.several(name, value, (1, 2))) == 2:
+    ends = checks.several(name, 0 if value is None else value, (1, 2))
+    if len(ends) == 2:
         return checks.interval(name, value, least)
-    reach = checks.number(name, checks.several(name, value)[0], 0)
+    reach = checks.number(name, ends[0], 0)
     return (centre - reach if least is None else max(centre - reach, least)), centre + reach
+
+
+def filter_name(name: str, value: Any, options: Sequence[str] = INTERPOLATIONS) -> str:
+    value = getattr(value, "value", value)  # torchvision's InterpolationMode
+    return checks.choice(name, "nearest" if value == "nearest-exact" else value, options)
+
+
+def _fill(name: str, value: Any) -> Any:
+    values = each(checks.number)(name, 0 if value is None else value)
+    return values if len(values) > 1 else values[0]
+
+
+def _shares(name: str, value: Any) -> Any:
+    return each(checks.number, 0, 1)(name, checks.interval(name, value))
+
+
+def _float_dtype(name: str, value: Any) -> str:
+    """NumPy's and PyTorch's dtypes are accepted too."""
+    text = getattr(value, "__name__", str(value)).removeprefix("torch.")
+    return checks.choice(name, text, ("float32", "float16", "bfloat16"))
+
+
+Flag = Annotated[bool, checks.flag]
+Integer = Annotated[int, checks.integer]
+Count = Annotated[int, given(checks.integer, 0)]
+Positive = Annotated[int, given(checks.integer, 1)]
+Number = Annotated[float, checks.number]
+NonNegative = Annotated[float, given(checks.number, 0)]
+Share = Annotated[float, given(checks.number, 0, 1)]
+Numbers = Annotated[float | Sequence[float], each(checks.number)]
+Size = Annotated[int | Sequence[int], checks.size]
+Fill = Annotated[float | Sequence[float], _fill]
+Filter = Annotated[str, filter_name]
+WarpFilter = Annotated[str, given(filter_name, ("nearest", "bilinear", "bicubic"))]
+BorderMode = Annotated[str, given(checks.choice, BORDERS)]
+FloatType = Annotated[str, _float_dtype]
+# Ranges, stored as (low, high). One number x stands for the Shifts (-x, x).
+Interval = Annotated[tuple[float, float], given(checks.interval, 0)]
+Ratios = Annotated[tuple[float, float], given(checks.interval, 1e-6)]
+Shares = Annotated[tuple[float, float], _shares]
+Shifts = Annotated[float | Sequence[float], symmetric]

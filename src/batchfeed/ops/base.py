@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from batchfeed.core.columns import Columns
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import COLOURED, SPATIAL
-from batchfeed.core.scene import Scene
+from batchfeed.core.kinds import BOXES, COLOURED, FLOW, IGNORE, IMAGE, SPATIAL, VIDEO, Kind, Kinds
+from batchfeed.core.scene import Border, Scene
+from batchfeed.ops.arguments import Checked
 
 
-class Op(ABC):
+class Op(Checked, ABC):
     """An op that plans for a whole batch at once, and leaves the pixels to the native core.
 
-    Subclasses are frozen dataclasses.
+    Subclasses are frozen dataclasses. A class's name keys its draws, so renaming one changes them.
     """
 
-    # The kinds of field that it changes. It is skipped if `keys` asks for none of them.
-    changes: ClassVar[frozenset[str]] = COLOURED
+    # The kinds, or names, of the fields that it changes. It is skipped if `keys` has none of them.
+    changes: ClassVar[frozenset[Kind | str]] = COLOURED
     # The fields that it looks at, which are read even if `keys` leaves them out.
-    reads: ClassVar[frozenset[str]] = frozenset()
+    reads: ClassVar[frozenset[Kind | str]] = frozenset()
     # Whether it may come after Normalize.
     follows_normalize: ClassVar[bool] = False
     # Whether it leaves the rows alone that are not `scene.active`, as RandomApply needs.
@@ -38,22 +39,20 @@ class Op(ABC):
     def plan(self, scene: Scene, draws: Draws) -> None:
         """Draw parameters for every row, and tell the scene what to do."""
 
-    def _set(self, **values: Any) -> None:
-        """Store checked arguments, from `__post_init__`."""
-        for name, value in values.items():
-            object.__setattr__(self, name, value)
-
 
 class Geometric(Op):
-    """An op that moves pixels, and every annotation with them."""
+    """The base of an op that moves pixels.
 
-    changes = SPATIAL
-    reads = frozenset({"image", "video", "flow", "boxes"})
+    Its `plan` calls `scene.crop`, `flip`, `resize` or `warp`, which move every annotation too.
+    """
+
+    changes: ClassVar[frozenset[Kind | str]] = SPATIAL
+    reads: ClassVar[frozenset[Kind | str]] = frozenset({IMAGE, VIDEO, FLOW, BOXES})
     conditional = True
 
 
 class Colour(Op):
-    """An op that changes the values of images, and nothing else."""
+    """The base of an op that changes only the values of images, through `scene.recolour`."""
 
     conditional = True
 
@@ -64,7 +63,16 @@ class Selection(Op):
     follows_normalize = True
 
     @abstractmethod
-    def select(self, columns: Columns, draws: Draws) -> Columns: ...
+    def select(self, columns: Columns, draws: Draws, kinds: Kinds) -> Columns:
+        """The columns with the choice made."""
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         raise ValueError("it chooses what is decoded, so move it before functions and Views")
+
+
+def border_of(op: Op) -> Border:
+    """What an op's arguments `padding_mode`, `fill` and `mask_fill` ask for, where it has them."""
+    given = vars(op)
+    return Border(
+        given.get("padding_mode", "constant"), given.get("fill", 0), given.get("mask_fill", IGNORE)
+    )

@@ -7,12 +7,12 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from batchfeed.codecs.clips import KINDS, MARKS, Clip, Clips, Decoded, Span, placed
-from batchfeed.core import checks
+from batchfeed.codecs.clips import Clip, Clips, Decoded, Span, placed
 from batchfeed.core.columns import Column, Columns, numeric, rows_of
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import kind_of
+from batchfeed.core.kinds import FLOW, FRAME_INDEX, FRAME_VALID, VIDEO, Kinds
 from batchfeed.core.types import Floats
+from batchfeed.ops import arguments as arg
 from batchfeed.ops.base import Selection
 
 
@@ -23,9 +23,10 @@ class _Window(Selection):
     _: KW_ONLY
     pad: str | None = None
 
-    changes = reads = KINDS.union(MARKS)
+    changes = reads = frozenset({VIDEO, FLOW, FRAME_INDEX, FRAME_VALID})
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         Span(**self._given())  # type: ignore[arg-type]
 
     def _given(self) -> dict[str, int | str]:
@@ -35,8 +36,8 @@ class _Window(Selection):
     @abstractmethod
     def _positions(self, draws: Draws) -> Floats: ...
 
-    def select(self, columns: Columns, draws: Draws) -> Columns:
-        clips = {n: _as_clips(n, column) for n, column in columns.items() if kind_of(n) in KINDS}
+    def select(self, columns: Columns, draws: Draws, kinds: Kinds = Kinds()) -> Columns:  # noqa: B008
+        clips = {n: _as_clips(n, c) for n, c in columns.items() if kinds[n] in (VIDEO, FLOW)}
         if not clips:
             raise ValueError(f"the samples have no video or flow, only the fields {list(columns)}")
         return columns | placed(clips, self._positions(draws).tolist(), **self._given())
@@ -82,11 +83,7 @@ class Window(_Window):
     """
 
     _: KW_ONLY
-    position: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(position=checks.number("position", self.position, 0, 1))
+    position: arg.Share = 0.5
 
     def _positions(self, draws: Draws) -> Floats:
         return np.full_like(draws.uniform(), self.position)

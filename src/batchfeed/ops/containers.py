@@ -5,26 +5,33 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
 from batchfeed.core.types import Integers
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import Checked, each
 
 
-def _listed(ops: Any) -> tuple[Any, ...]:
+def _listed(name: str, ops: Any) -> tuple[Any, ...]:
     return tuple(ops) if isinstance(ops, (list, tuple)) else (ops,)
 
 
-class Choice(ABC):
+Ops = Annotated[Any, _listed]
+
+
+class Choice(Checked, ABC):
     """Sends each row down one of its branches, or none. The ops in them stay fused."""
 
+    transforms: Any
+
     @property
-    @abstractmethod
     def branches(self) -> Sequence[Any]:
-        """Each is an op, a function or a list of them."""
+        """Each is an op, a function or a list of them. By default, all transforms are one."""
+        return [self.transforms]
 
     @abstractmethod
     def choose(self, draws: Draws, epochs: Integers) -> Integers:
@@ -35,16 +42,8 @@ class Choice(ABC):
 class RandomApply(Choice):
     """Apply all of `transforms` with probability `p`, for each sample."""
 
-    transforms: Any
-    p: float = 0.5
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "transforms", _listed(self.transforms))
-        checks.number("p", self.p, 0, 1)
-
-    @property
-    def branches(self) -> Sequence[Any]:
-        return [self.transforms]
+    transforms: Ops
+    p: arg.Share = 0.5
 
     def choose(self, draws: Draws, epochs: Integers) -> Integers:
         return np.where(draws.chance(self.p), 0, -1)
@@ -54,23 +53,21 @@ class RandomApply(Choice):
 class RandomChoice(Choice):
     """Apply one of `transforms` to each sample, by the weights `p`. An item may be a list."""
 
-    transforms: Sequence[Any]
+    transforms: Ops
     p: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        transforms = _listed(self.transforms)
-        given = [1] * len(transforms) if self.p is None else self.p
-        weights = tuple(
-            checks.number("p", w, 0) for w in checks.several("p", given, (len(transforms),))
-        )
+        super().__post_init__()
+        count = len(self.transforms)
+        given = [1] * count if self.p is None else self.p
+        weights = each(checks.number, 0, counts=(count,))("p", given)
         if not sum(weights):
             raise ValueError("p must have a weight above 0")
-        object.__setattr__(self, "transforms", transforms)
-        object.__setattr__(self, "p", weights)
+        self._set(p=weights)
 
     @property
     def branches(self) -> Sequence[Any]:
-        return self.transforms
+        return list(self.transforms)
 
     def choose(self, draws: Draws, epochs: Integers) -> Integers:
         ends = np.cumsum(np.array(self.p))
@@ -84,28 +81,22 @@ class During(Choice):
     The epoch is the sample's own, so prefetching and resuming cannot shift the schedule.
     """
 
-    transforms: Any
-    start: int = 0
+    transforms: Ops
+    start: arg.Count = 0
     stop: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "transforms", _listed(self.transforms))
-        checks.integer("start", self.start, 0)
+        super().__post_init__()
         if self.stop is not None:
             checks.integer("stop", self.stop, self.start)
 
-    @property
-    def branches(self) -> Sequence[Any]:
-        return [self.transforms]
-
     def choose(self, draws: Draws, epochs: Integers) -> Integers:
-        return np.where(
-            (epochs >= self.start) & (epochs < (np.inf if self.stop is None else self.stop)), 0, -1
-        )
+        stop = np.inf if self.stop is None else self.stop
+        return np.where((epochs >= self.start) & (epochs < stop), 0, -1)
 
 
 @dataclass(frozen=True)
-class Views:
+class Views(Checked):
     """Several versions of each sample from one read, each with its own ops and draws.
 
     `Views({"a": ops, "b": ops})` replaces `image` with `image.a` and `image.b`, and likewise masks,
@@ -126,6 +117,4 @@ class Views:
             )
         if not views or not all(name and "." not in name for name in views):
             raise ValueError(f"views need names without dots, not {list(views)}")
-        object.__setattr__(
-            self, "views", tuple((name, _listed(ops)) for name, ops in views.items())
-        )
+        self._set(views=tuple((name, _listed(name, ops)) for name, ops in views.items()))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from batchfeed.core import seeding
+from batchfeed.core.kinds import Kinds
 from batchfeed.core.types import Sample
 
 Generators = Callable[[], "np.random.Generator"]
@@ -17,15 +19,33 @@ Generators = Callable[[], "np.random.Generator"]
 
 @dataclass(frozen=True)
 class Function(ABC):
+    """Python code among the ops. What it draws from global generators follows the seed."""
+
     f: Callable[..., Any]
 
     def __post_init__(self) -> None:
         if not callable(self.f):
             raise TypeError(f"{type(self).__name__} needs a function, not {self.f!r}")
+        seeding.install()
+
+    @property
+    def moves(self) -> bool:
+        """Whether it may move pixels without seeing all the fields that should follow them."""
+        return False
+
+    def run(self, sample: Sample, generator: Generators, kinds: Kinds) -> Sample:
+        """The sample after the function. `generator()` makes the sample's own generator."""
+        with seeding.seeded(lambda: int(generator().integers(2**63))):
+            result = self._call(sample, generator, kinds)
+        if not isinstance(result, Mapping):
+            raise TypeError(
+                f"it must return the sample dict, not {type(result).__name__}; "
+                "bf.ops.Apply wraps a function of the image alone"
+            )
+        return dict(result)
 
     @abstractmethod
-    def run(self, sample: Sample, generator: Generators) -> Sample:
-        """The sample after the function. `generator()` makes the sample's own generator."""
+    def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any: ...
 
     def describe(self) -> str:
         """The function's name and, if it has one, its line."""
@@ -35,21 +55,18 @@ class Function(ABC):
         return f"{name} ({code.co_filename}:{code.co_firstlineno})" if code else name
 
 
-def _returned(sample: Any) -> Sample:
-    if not isinstance(sample, Mapping):
-        raise TypeError(
-            f"it must return the sample dict, not {type(sample).__name__}; "
-            "bf.ops.Apply wraps a function of the image alone"
-        )
-    return dict(sample)
+def value_of(sample: Sample, field: str) -> Any:
+    if field not in sample:
+        raise ValueError(f"the sample has no {field!r}, only {list(sample)}")
+    return sample[field]
 
 
 @dataclass(frozen=True)
 class Plain(Function):
     """What a bare function in a list of ops becomes."""
 
-    def run(self, sample: Sample, generator: Generators) -> Sample:
-        return _returned(self.f(sample))
+    def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
+        return self.f(sample)
 
 
 @dataclass(frozen=True)
@@ -59,8 +76,8 @@ class Random(Function):
     `rng` is a NumPy generator that depends only on the seed and the sample's place in the stream.
     """
 
-    def run(self, sample: Sample, generator: Generators) -> Sample:
-        return _returned(self.f(sample, generator()))
+    def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
+        return self.f(sample, generator())
 
 
 @dataclass(frozen=True)
@@ -69,10 +86,7 @@ class Apply(Function):
 
     field: str = "image"
 
-    def run(self, sample: Sample, generator: Generators) -> Sample:
-        if self.field not in sample:
-            raise ValueError(f"the sample has no {self.field!r}, only {list(sample)}")
-        value = self.f(sample[self.field])
-        if value is None:
+    def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
+        if (value := self.f(value_of(sample, self.field))) is None:
             raise TypeError(f"it must return the new {self.field!r}, not None")
         return {**sample, self.field: value}

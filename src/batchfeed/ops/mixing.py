@@ -4,24 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from batchfeed.codecs.pictures import open_track
 from batchfeed.core import checks, geometry, objects
 from batchfeed.core.columns import Columns, numeric, rows_of, take
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import IGNORE, RAGGED, SPATIAL, kind_of
-from batchfeed.core.scene import Border, Pair, Scene
+from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import IGNORE, LABEL, MASK, MASKS, SPATIAL
+from batchfeed.core.scene import Pair, Scene
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Floats, Integers
-from batchfeed.ops.arguments import Fill, Size, checked_fills, pair
-from batchfeed.ops.base import Geometric, Op
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import given, pair
+from batchfeed.ops.base import Geometric, Op, border_of
 from batchfeed.ops.targets import one_hot
 
 
-def _require_alike(scene: Scene, track: Track, partner: Integers, sizes: bool) -> None:
-    form = np.column_stack([track.frames, track.channels, track.dtypes, track.size * sizes])
+def _paste(
+    scene: Scene, partner: Integers, corner: Pair, rectangle: Any, weight: Any, same_size: bool
+) -> None:
+    """Lay each row's partner over a rectangle of it, in all pictures but the objects' masks."""
+    for track in scene.tracks.values():
+        if not track.kind.per_box:
+            _require_alike(scene, track, partner, same_size)
+            scene.emit(track, "paste", partner, *corner, *rectangle, weight)
+
+
+def _require_alike(scene: Scene, track: Track, partner: Integers, same_size: bool) -> None:
+    form = np.column_stack([track.frames, track.channels, track.dtypes, track.size * same_size])
 
     def cause(row: int) -> ValueError:
         own, other = (
@@ -32,71 +45,40 @@ def _require_alike(scene: Scene, track: Track, partner: Integers, sizes: bool) -
     scene.refuse((form != form[partner]).any(axis=1), cause)
 
 
-def _paste(
-    scene: Scene,
-    partner: Integers,
-    corner: Pair,
-    rectangle: Sequence[Any],
-    weight: Any,
-    sizes: bool,
-) -> None:
-    """Lay each row's partner over a rectangle of it, in all pictures but the objects' masks."""
-    for name in [name for name, track in scene.tracks.items() if track.kind != "masks"]:
-        track = scene.tracks[name]
-        _require_alike(scene, track, partner, sizes)
-        scene.emit(track, "paste", partner, *corner, *rectangle, weight)
-
-
-def _share_all(scene: Scene) -> None:
-    scene.finish()
-    for name in list(scene.tracks):
-        scene.share(name)
-
-
 def _objects_of(scene: Scene, partner: Integers) -> Columns:
     """For each active row, its partner's objects; and none for the other rows."""
-    if any(kind_of(name) == "keypoints" for name in scene.columns) and "boxes" not in scene.columns:
-        raise ValueError("keypoints can be mixed only together with their boxes")
-    if "boxes" not in scene.columns:
+    if (boxes := scene.boxes) is None:
+        if scene.has_coordinates:
+            raise ValueError("keypoints can be mixed only together with their boxes")
         return {}
-    for name in [name for name in scene.columns if kind_of(name) in ("boxes", "keypoints")]:
-        objects.ragged(scene.columns, name)
-    part = {n: take(column, partner) for n, column in scene.columns.items() if kind_of(n) in RAGGED}
-    owners = objects.ragged(part, "boxes").owners
-    objects.keep(part, {}, scene.update(np.zeros(len(scene), bool), True)[owners])
+    for name in [name for name in scene.columns if scene.kinds[name].coordinates]:
+        scene.ragged(name)
+    part = {
+        n: take(column, partner) for n, column in scene.columns.items() if scene.kinds[n].ragged
+    }
+    active = scene.update(np.zeros(len(scene), bool), True)
+    objects.keep(part, {}, active.repeat(boxes.lengths[partner]), scene.kinds)
     return part
 
 
-def _object_masks(scene: Scene) -> dict[str, list[Array]]:
-    names = [name for name, track in scene.tracks.items() if track.kind == "masks"]
-    return {name: rows_of(scene.workshop.column(scene.tracks.pop(name))) for name in names}
+def _take_object_masks(scene: Scene) -> dict[str, Any]:
+    """Each row's stack of masks, by field. They are mixed in NumPy, since their number changes."""
+    return {n: scene.tracks.pop(n).decoded for n in scene.fields(MASKS) if n in scene.tracks}
 
 
 def _merge_objects(
-    scene: Scene,
-    others: Sequence[Columns],
-    masks: dict[str, list[Array]],
-    rows: Integers,
-    corners: Array,
+    scene: Scene, others: Sequence[Columns], masks: dict[str, Any], rows: Integers, corners: Array
 ) -> None:
     """Add the partners' objects. `rows` (N, k) and `corners` (N, k, 2) begin with the row's own."""
     own = {name: scene.columns[name] for name in others[0]}
-    objects.forget_notes(scene.columns)
-    scene.columns |= objects.merged([own, *others])
+    scene.columns |= objects.merged([own, *others], scene.kinds)
     active, sizes = scene.update(np.zeros(len(scene), bool), True), scene.size
     for name, stacks in masks.items():
-        merged = [
-            np.concatenate(
-                [
-                    _placed(stacks[r], at, sizes[row])
-                    for r, at in zip(rows[row], corners[row], strict=True)
-                ]
-            )
-            if active[row]
-            else stacks[row]
-            for row in range(len(scene))
-        ]
-        track = scene.workshop.open(name, merged)
+        merged = rows_of(stacks)
+        for row in np.flatnonzero(active):
+            parts = zip(rows[row], corners[row], strict=True)
+            merged[row] = np.concatenate([_placed(stacks[r], at, sizes[row]) for r, at in parts])
+        track = open_track(name, merged, Executor(), MASKS)
         assert track is not None
         scene.tracks[name] = track
 
@@ -112,35 +94,29 @@ def _placed(stack: Array, corner: Array, size: Array) -> Array:
 
 @dataclass(frozen=True)
 class _Mix(Op):
-    alpha: float = 1.0
-    num_classes: int | None = None
+    alpha: Annotated[float, given(checks.number, 1e-6)] = 1.0
+    num_classes: arg.Positive | None = None
     _: KW_ONLY
-    smoothing: float = 0.0
+    smoothing: arg.Share = 0.0
 
-    changes = SPATIAL | {"label"}
+    changes = SPATIAL | {LABEL}
     reads = Geometric.reads
     follows_normalize = True
     conditional = True
     partners = 1
 
-    def __post_init__(self) -> None:
-        checks.number("alpha", self.alpha, 1e-6)
-        checks.number("smoothing", self.smoothing, 0, 1)
-        if self.num_classes is not None:
-            checks.integer("num_classes", self.num_classes, 1)
-
     def _mix_labels(self, scene: Scene, share: Floats) -> None:
         """Give each active row `share` of its partner's label."""
-        if "label" not in scene.columns:
+        if (name := scene.field(LABEL)) is None:
             return
-        labels = numeric(scene.columns["label"])
+        labels = numeric(scene.columns[name])
         if labels is None or labels.ndim != 2 or labels.dtype.kind != "f":
             if self.num_classes is None:
                 raise ValueError("labels that are class numbers need num_classes")
-            labels = one_hot(scene, self.num_classes, self.smoothing)
+            labels = one_hot(scene, name, self.num_classes, self.smoothing)
         weight = scene.update(np.zeros(len(scene), np.float32), share)[:, None]
         mixed = labels * (1 - weight) + labels[scene.partners[1][:, 0]] * weight
-        scene.columns["label"] = mixed.astype(np.float32, copy=False)
+        scene.columns[name] = mixed.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -155,14 +131,14 @@ class MixUp(_Mix):
     """
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        if any(track.kind == "mask" for track in scene.tracks.values()):
+        if any(track.kind == MASK for track in scene.tracks.values()):
             raise ValueError("a mask cannot be blended; CutMix takes masks along")
         partner, share = scene.partners[1][:, 0], draws.beta(self.alpha)
-        _share_all(scene)
-        _paste(scene, partner, (0, 0), (0, 0, *scene.size.T), share, sizes=True)
+        _paste(scene, partner, (0, 0), (0, 0, *scene.size.T), share, same_size=True)
         rows = np.column_stack([np.arange(len(scene)), partner])
         corners = np.zeros((len(scene), 2, 2), np.int64)
-        _merge_objects(scene, [_objects_of(scene, partner)], _object_masks(scene), rows, corners)
+        others = [_objects_of(scene, partner)]
+        _merge_objects(scene, others, _take_object_masks(scene), rows, corners)
         self._mix_labels(scene, share)
 
 
@@ -174,7 +150,7 @@ class CutMix(_Mix):
     """
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        if objects.has_coordinates(scene.columns):
+        if scene.has_coordinates:
             raise ValueError(
                 "boxes cannot be cut; use MixUp or Mosaic, or leave them out of `keys`"
             )
@@ -183,8 +159,7 @@ class CutMix(_Mix):
         centre = draws.integers(size, 2)
         corner = np.maximum(centre - reach, 0)
         sides = np.minimum(centre + reach, size) - corner
-        _share_all(scene)
-        _paste(scene, scene.partners[1][:, 0], (0, 0), (*corner.T, *sides.T), 1, sizes=True)
+        _paste(scene, scene.partners[1][:, 0], (0, 0), (*corner.T, *sides.T), 1, same_size=True)
         self._mix_labels(scene, sides.prod(axis=1) / size.prod(axis=1))
 
 
@@ -201,31 +176,25 @@ class Mosaic(Geometric):
         fill, mask_fill: What shows where no image reaches.
     """
 
-    size: Size
-    center: tuple[float, float] = (0.25, 0.75)
-    fill: Fill = 0
+    size: arg.Size
+    center: arg.Shares = (0.25, 0.75)
+    fill: arg.Fill = 0
     _: KW_ONLY
-    mask_fill: int = IGNORE
+    mask_fill: arg.Integer = IGNORE
 
     partners = 3
-
-    def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size), **checked_fills(self.fill, self.mask_fill))
-        ends = checks.interval("center", self.center, 0)
-        self._set(center=tuple(checks.number("center", end, 0, 1) for end in ends))
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         size = pair(self.size)
         point = (draws.uniform(*self.center, 2) * size).astype(np.int64)
         rows = np.column_stack([np.arange(len(scene)), scene.partners[3]])
         corners = point[:, None] - scene.size[rows] * [[1, 1], [1, 0], [0, 1], [0, 0]]
-        _share_all(scene)
-        masks = _object_masks(scene)
+        masks = _take_object_masks(scene)
         others = [_objects_of(scene, partner) for partner in rows.T[1:]]
-        scene.crop(-corners[:, 0].T, size, Border("constant", self.fill, self.mask_fill))
+        scene.crop(-corners[:, 0].T, size, border_of(self))
         for k, part in enumerate(others, start=1):
             top, left = corners[:, k].T
-            _paste(scene, rows[:, k], (top, left), (0, 0, *size), 1, sizes=False)
-            objects.move(part, geometry.scale_and_shift(len(scene), shift=(left, top)), scene.size)
-            objects.forget_outlines(part)
+            _paste(scene, rows[:, k], (top, left), (0, 0, *size), 1, same_size=False)
+            shifts = geometry.scale_and_shift(len(scene), shift=(left, top))
+            objects.move(part, shifts, scene.size, scene.kinds)
         _merge_objects(scene, others, masks, rows, corners)

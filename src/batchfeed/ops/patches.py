@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 
-from batchfeed.core import checks, objects
+from batchfeed.core import checks
 from batchfeed.core.draws import Draws
+from batchfeed.core.kinds import BOXES
 from batchfeed.core.scene import Scene
-from batchfeed.ops.arguments import Fill
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import each
 from batchfeed.ops.base import Colour
-from batchfeed.ops.geometry import first_fit
+from batchfeed.ops.crops import first_fit
 from batchfeed.ops.values import require_channels
+
+
+def _paint(name: str, value: Any) -> Any:
+    is_text = isinstance(value, str)
+    return checks.choice(name, value, ("random",)) if is_text else each(checks.number)(name, value)
 
 
 @dataclass(frozen=True)
@@ -27,23 +36,12 @@ class RandomErasing(Colour):
             images, and any level in others. After `Normalize` it is a normalised value.
     """
 
-    p: float = 0.5
-    scale: tuple[float, float] = (0.02, 0.33)
-    ratio: tuple[float, float] = (0.3, 3.3)
-    value: Fill | str = 0
+    p: arg.Share = 0.5
+    scale: arg.Interval = (0.02, 0.33)
+    ratio: arg.Ratios = (0.3, 3.3)
+    value: Annotated[float | Sequence[float] | str, _paint] = 0
 
     follows_normalize = True
-
-    def __post_init__(self) -> None:
-        checks.number("p", self.p, 0, 1)
-        self._set(scale=checks.interval("scale", self.scale, 0))
-        self._set(ratio=checks.interval("ratio", self.ratio, 1e-6))
-        if isinstance(self.value, str):
-            checks.choice("value", self.value, ("random",))
-        else:
-            self._set(
-                value=tuple(checks.number("value", v) for v in checks.several("value", self.value))
-            )
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         chosen, key = draws.chance(self.p), draws.uniform()
@@ -71,17 +69,13 @@ class BoxOverlay(Colour):
         add: The amount, in 8-bit levels whatever the dtype. Values saturate.
     """
 
-    add: float = 150
+    add: arg.Number = 150
 
-    reads = frozenset({"boxes"})
-
-    def __post_init__(self) -> None:
-        checks.number("add", self.add)
+    reads = frozenset({BOXES})
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        if "boxes" not in scene.columns:
+        if (boxes := scene.boxes) is None:
             raise ValueError("the samples have no 'boxes'")
-        boxes = objects.ragged(scene.columns, "boxes")
         left, top, right, bottom = np.ceil(np.nan_to_num(boxes.values).clip(0, 1 << 28) - 0.5).T
         rectangles = np.zeros((len(scene), boxes.lengths.max(), 4))
         places = np.arange(len(boxes.values)) - boxes.offsets[boxes.owners]

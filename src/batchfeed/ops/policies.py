@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from batchfeed.core import checks, geometry
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import IGNORE
+from batchfeed.core.kinds import IGNORE
 from batchfeed.core.scene import Border, Scene
 from batchfeed.core.types import Array, Floats, Integers
-from batchfeed.ops.arguments import Fill
-from batchfeed.ops.base import Geometric
-from batchfeed.ops.colour import mix_colours
-from batchfeed.ops.warp import checked_warp
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import given
+from batchfeed.ops.base import Geometric, border_of
+from batchfeed.ops.colour import recolour
 
 CHANGES = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Brightness"),
@@ -55,9 +55,8 @@ def change(
         scene.warp(matrices, scene.size.T, interpolation, border)
 
     factor, strength = 1 + limits.enhancement * level, np.abs(level)
-    with scene.only(chosen["Color"]):
-        mix_colours(scene, "saturation", factor)
     instructions: dict[str, tuple[Any, ...]] = {
+        "Color": ("saturation", factor),
         "Brightness": ("linear", factor, 0, True),
         "Contrast": ("contrast", factor, False, True),
         "Sharpness": ("sharpness", factor),
@@ -66,9 +65,7 @@ def change(
         "AutoContrast": ("autocontrast",),
         "Equalize": ("equalize",),
     }
-    for name, instruction in instructions.items():
-        with scene.only(chosen[name]):
-            scene.recolour(*instruction)
+    recolour(scene, [(chosen[name], *instruction) for name, instruction in instructions.items()])
 
 
 @dataclass(frozen=True)
@@ -82,23 +79,21 @@ class RandAugment(Geometric):
         interpolation, fill, mask_fill: As for `RandomAffine`.
     """
 
-    num_ops: int = 2
+    num_ops: arg.Count = 2
     magnitude: int = 9
-    num_magnitude_bins: int = 31
-    interpolation: str = "nearest"
-    fill: Fill = 0
+    num_magnitude_bins: Annotated[int, given(checks.integer, 2)] = 31
+    interpolation: arg.WarpFilter = "nearest"
+    fill: arg.Fill = 0
     _: KW_ONLY
-    mask_fill: int = IGNORE
+    mask_fill: arg.Integer = IGNORE
 
     def __post_init__(self) -> None:
-        checks.integer("num_ops", self.num_ops, 0)
-        bins = checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2)
-        checks.integer("magnitude", self.magnitude, 0, bins - 1)
-        self._set(**checked_warp(self.interpolation, self.fill or 0, self.mask_fill))
+        super().__post_init__()
+        checks.integer("magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         limits = Limits(0.3, scene.size[:, ::-1] * 150 / 331, 30, 0.9, 4)
-        border = Border("constant", self.fill, self.mask_fill)
+        border = border_of(self)
         for _ in range(self.num_ops):
             level = draws.signs() * self.magnitude / (self.num_magnitude_bins - 1)
             change(scene, draws.integers(len(CHANGES)), level, limits, self.interpolation, border)
@@ -113,19 +108,15 @@ class TrivialAugmentWide(Geometric):
         interpolation, fill, mask_fill: As for `RandomAffine`.
     """
 
-    num_magnitude_bins: int = 31
-    interpolation: str = "nearest"
-    fill: Fill = 0
+    num_magnitude_bins: Annotated[int, given(checks.integer, 2)] = 31
+    interpolation: arg.WarpFilter = "nearest"
+    fill: arg.Fill = 0
     _: KW_ONLY
-    mask_fill: int = IGNORE
-
-    def __post_init__(self) -> None:
-        checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2)
-        self._set(**checked_warp(self.interpolation, self.fill or 0, self.mask_fill))
+    mask_fill: arg.Integer = IGNORE
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         bins = self.num_magnitude_bins
         level = draws.signs() * draws.integers(bins) / (bins - 1)
         limits = Limits(0.99, np.array([32, 32]), 135, 0.99, 6)
-        border = Border("constant", self.fill, self.mask_fill)
+        border = border_of(self)
         change(scene, draws.integers(len(CHANGES)), level, limits, self.interpolation, border)

@@ -2,22 +2,52 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import IGNORE
 from batchfeed.core.instructions import CONVENTIONS
-from batchfeed.core.scene import Border, Scene
-from batchfeed.core.types import Array
-from batchfeed.ops.arguments import Fill, Size, checked_fills, checked_filter, pair
-from batchfeed.ops.base import Geometric
+from batchfeed.core.kinds import IGNORE
+from batchfeed.core.scene import Pair, Scene
+from batchfeed.core.types import Array, Integers
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import each, filter_name, pair
+from batchfeed.ops.base import Geometric, border_of
+
+
+class _Resizing(Geometric):
+    """The one resize. Subclasses choose each row's new size, and may choose its filter."""
+
+    interpolation: str | Sequence[str]
+    antialias: bool | None
+    convention: str | None = None
+
+    @abstractmethod
+    def _new_size(self, old: Integers, draws: Draws) -> Pair: ...
+
+    def _filters(self, old: Integers, draws: Draws) -> Iterable[tuple[str, Array | None]]:
+        """Each filter with the rows that get it, or None for all."""
+        return [(str(self.interpolation), None)]
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        size = self._new_size(scene.size, draws)
+        for interpolation, rows in self._filters(scene.size, draws):
+            with scene.only(rows):
+                scene.resize(size, interpolation, bool(self.antialias), self.convention)
+
+
+def _rounded(size: Array) -> Integers:
+    """Heights and widths in whole pixels, from (rows, 2) fractions."""
+    return np.asarray(np.maximum(np.rint(size), 1).astype(np.int64).T)
 
 
 @dataclass(frozen=True)
-class Resize(Geometric):
+class Resize(_Resizing):
     """Resize to (height, width), or so that the short side is `size` if that is one number.
 
     Args:
@@ -31,34 +61,33 @@ class Resize(Geometric):
             `Normalize`.
     """
 
-    size: Size
-    interpolation: str = "bilinear"
+    size: int | Sequence[int]
+    interpolation: arg.Filter = "bilinear"
     max_size: int | None = None
-    antialias: bool | None = None
+    antialias: arg.Flag | None = None
     _: KW_ONLY
     convention: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         size = checks.size("size", self.size)
         by_short_side = len(checks.several("size", self.size)) == 1
         self._set(size=size[0] if by_short_side else size)
-        antialias = self.convention is None if self.antialias is None else self.antialias
-        self._set(**checked_filter(self.interpolation, antialias))
+        if self.antialias is None:
+            self._set(antialias=self.convention is None)
         if self.convention is not None:
             checks.choice("convention", self.convention, [name for name in CONVENTIONS if name])
-            if antialias and self.convention != "tf2":
+            if self.antialias and self.convention != "tf2":
                 raise ValueError(f"the convention {self.convention!r} has no antialiasing")
         if self.max_size is not None:
             if not by_short_side:
                 raise ValueError("max_size needs a size that is one number: the short side")
             checks.integer("max_size", self.max_size, size[0])
 
-    def plan(self, scene: Scene, draws: Draws) -> None:
-        size = self._scaled(scene.size) if isinstance(self.size, int) else pair(self.size)
-        scene.resize(size, self.interpolation, bool(self.antialias), self.convention)
-
-    def _scaled(self, size: Array) -> Array:
-        scaled = size * self.size // size.min(axis=1, keepdims=True)
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        if not isinstance(self.size, int):
+            return pair(self.size)
+        scaled = old * self.size // old.min(axis=1, keepdims=True)
         if self.max_size is not None:
             long = scaled.max(axis=1, keepdims=True)
             scaled = np.maximum(scaled * np.minimum(long, self.max_size) // long, 1)
@@ -66,7 +95,7 @@ class Resize(Geometric):
 
 
 @dataclass(frozen=True)
-class RandomShortestSize(Geometric):
+class RandomShortestSize(_Resizing):
     """Resize, keeping the shape, to a short side that is drawn for each image.
 
     Args:
@@ -75,28 +104,63 @@ class RandomShortestSize(Geometric):
         interpolation, antialias: As for `Resize`.
     """
 
-    min_size: Size
-    max_size: int | None = None
-    interpolation: str = "bilinear"
-    antialias: bool = True
+    min_size: Annotated[int | Sequence[int], each(checks.integer, 1)]
+    max_size: arg.Positive | None = None
+    interpolation: arg.Filter = "bilinear"
+    antialias: arg.Flag = True
 
-    def __post_init__(self) -> None:
-        sides = checks.several("min_size", self.min_size)
-        self._set(min_size=tuple(checks.integer("min_size", side, 1) for side in sides))
-        self._set(**checked_filter(self.interpolation, self.antialias))
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        sides = np.array(self.min_size)
+        scaled = old * sides[draws.integers(len(sides)), None] // old.min(axis=1, keepdims=True)
         if self.max_size is not None:
-            checks.integer("max_size", self.max_size, 1)
-
-    def plan(self, scene: Scene, draws: Draws) -> None:
-        size, sides = scene.size, np.array(self.min_size)
-        scaled = size * sides[draws.integers(len(sides)), None] // size.min(axis=1, keepdims=True)
-        if self.max_size is not None:
-            scaled = np.minimum(scaled, size * self.max_size // size.max(axis=1, keepdims=True))
-        scene.resize(np.maximum(scaled, 1).T, self.interpolation, self.antialias)
+            scaled = np.minimum(scaled, old * self.max_size // old.max(axis=1, keepdims=True))
+        return np.asarray(np.maximum(scaled, 1).T)
 
 
 @dataclass(frozen=True)
-class Letterbox(Geometric):
+class ResizeWithin(_Resizing):
+    """Faster R-CNN's resize: the short side to `short`, unless the long one would pass `max_size`.
+
+    Unlike `Resize`, it rounds both sides to the nearest pixel, halves to even.
+
+    Args:
+        short: The short side, or (least, most) to draw one for each image, both included.
+        max_size: The limit of the long side.
+        interpolation, antialias: As for `Resize`.
+        im_scale: Whether to add the field `im_scale`, float32 (4,): old over new width and height,
+            twice, so that `boxes * im_scale` lies in the image as it was before.
+    """
+
+    short: arg.Size = 600
+    max_size: int = 1000
+    interpolation: arg.Filter = "bilinear"
+    antialias: arg.Flag = True
+    _: KW_ONLY
+    im_scale: arg.Flag = False
+
+    changes = Geometric.changes | {"im_scale"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        least, most = map(int, checks.interval("short", self.short))
+        checks.integer("max_size", self.max_size, most)
+        self._set(short=(least, most) if least < most else least)
+
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        (least, most), long = pair(self.short), old.max(axis=1)
+        scale = (least + draws.integers(most - least + 1)) / old.min(axis=1)
+        scale = np.where(np.rint(scale * long) > self.max_size, self.max_size / long, scale)
+        return _rounded(old * scale[:, None])
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        old = scene.size
+        super().plan(scene, draws)
+        if self.im_scale:
+            scene.columns["im_scale"] = np.tile((old / scene.size)[:, ::-1], 2).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Letterbox(_Resizing):
     """Resize, keeping the shape, to fit inside `size`, and pad the rest.
 
     Args:
@@ -107,25 +171,61 @@ class Letterbox(Geometric):
         interpolation, antialias: As for `Resize`.
     """
 
-    size: Size
-    fill: Fill = 0
+    size: arg.Size
+    fill: arg.Fill = 0
     _: KW_ONLY
-    mask_fill: int = IGNORE
-    center: bool = True
-    enlarge: bool = True
-    interpolation: str = "bilinear"
-    antialias: bool = True
+    mask_fill: arg.Integer = IGNORE
+    center: arg.Flag = True
+    enlarge: arg.Flag = True
+    interpolation: arg.Filter = "bilinear"
+    antialias: arg.Flag = True
 
-    def __post_init__(self) -> None:
-        self._set(size=checks.size("size", self.size), **checked_fills(self.fill, self.mask_fill))
-        self._set(**checked_filter(self.interpolation, self.antialias))
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        most = np.inf if self.enlarge else 1
+        return _rounded(old * (pair(self.size) / old).min(axis=1, keepdims=True, initial=most))
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        size = pair(self.size)
-        scale = (size / scene.size).min(
-            axis=1, keepdims=True, initial=np.inf if self.enlarge else 1
-        )
-        fitted = np.maximum(np.rint(scene.size * scale), 1).astype(np.int64)
-        scene.resize(fitted.T, self.interpolation, self.antialias)
-        margins = (size - fitted) // 2 * self.center
-        scene.crop(-margins.T, size, Border("constant", self.fill, self.mask_fill))
+        super().plan(scene, draws)
+        margins = (pair(self.size) - scene.size) // 2 * self.center
+        scene.crop(-margins.T, pair(self.size), border_of(self))
+
+
+@dataclass(frozen=True)
+class RandomBatchResize(_Resizing):
+    """Multi-scale training: stretch all images of a global batch to one size, drawn anew each step.
+
+    Args:
+        sizes: To choose from. Each is (height, width), or one number for a square.
+        interpolation: As for `Resize`, or several, of which each image draws one.
+        antialias: As for `Resize`.
+    """
+
+    sizes: Annotated[Sequence[arg.Size], each(checks.size)]
+    interpolation: Annotated[str | Sequence[str], each(filter_name)] = "bilinear"
+    antialias: arg.Flag = True
+
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        return np.asarray(np.array(self.sizes)[draws.per_batch().integers(len(self.sizes))].T)
+
+    def _filters(self, old: Integers, draws: Draws) -> Iterable[tuple[str, Array | None]]:
+        drawn = draws.integers(len(self.interpolation))
+        return [(name, drawn == number) for number, name in enumerate(self.interpolation)]
+
+
+@dataclass(frozen=True)
+class Stretch(_Resizing):
+    """Resize to (height, width), with the filter that OpenCV recommends for each image.
+
+    That is "bicubic" if both sides grow, "area" if both shrink, and otherwise plain "bilinear".
+    """
+
+    size: arg.Size
+
+    antialias = False
+
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        return pair(self.size)
+
+    def _filters(self, old: Integers, draws: Draws) -> Iterable[tuple[str, Array | None]]:
+        grows, shrinks = np.all(old < self.size, axis=1), np.all(old > self.size, axis=1)
+        return [("bicubic", grows), ("area", shrinks), ("bilinear", ~grows & ~shrinks)]

@@ -1,43 +1,109 @@
-"""torchvision's transforms as ops. Given a dict of NumPy arrays, they would change nothing."""
+"""The transforms of torchvision, timm and Albumentations as ops. None of them takes our dicts."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from batchfeed.core.fields import PER_BOX, PICTURES, kind_of
+from batchfeed.core.kinds import BOXES, IMAGE, Kinds
 from batchfeed.core.tensors import is_torch, to_numpy
 from batchfeed.core.types import Array, Sample
+from batchfeed.detection.boxes import convert_boxes, has_area
 from batchfeed.ops.base import Op
 from batchfeed.ops.containers import Choice, Views
-from batchfeed.ops.functions import Apply, Function, Generators
+from batchfeed.ops.functions import Apply, Function, Generators, value_of
 
 
 def wrapped(ops: Any) -> Any:
-    """An op or a list of ops, with each run of torchvision transforms made into one op."""
-    if isinstance(ops, Apply) and _is_transform(ops.f):
-        return Transforms(_Chain((ops.f,)), ops.field)
-    if _is_transform(ops):
-        return Transforms(_Chain((ops,)))
+    """An op or a list of ops, with other libraries' transforms made into ops."""
+    transform, field = (ops.f, ops.field) if isinstance(ops, Apply) else (ops, None)
+    if wrapper := _wrapper_of(transform):
+        return wrapper.of((transform,), field=field)[0]
     if not isinstance(ops, (list, tuple)):
         return ops
-    runs = [(found, tuple(run)) for found, run in groupby(ops, _is_transform)]
+    runs = [(wrapper, tuple(run)) for wrapper, run in groupby(ops, _wrapper_of)]
     result: list[Any] = []
-    for number, (found, run) in enumerate(runs):
+    for number, (wrapper, run) in enumerate(runs):
         later = [op for _, rest in runs[number + 1 :] for op in rest]
         planar = not any(isinstance(op, (Op, Choice, Views, list, tuple)) for op in later)
-        result += [Transforms(_Chain(run), planar=planar)] if found else run
+        result += wrapper.of(run, planar=planar) if wrapper else run
     return result
 
 
-def _is_transform(value: Any, package: str = "torchvision.transforms") -> bool:
+def _is_from(value: Any, *packages: str) -> bool:
     modules = (str(kind.__module__) for kind in type(value).__mro__)
-    return callable(value) and any(module.startswith(package) for module in modules)
+    return callable(value) and any(module.startswith(packages) for module in modules)
+
+
+def _wrapper_of(value: Any) -> type[_Foreign] | None:
+    if _is_from(value, "torchvision.transforms", "timm.data."):
+        return Transforms
+    return Albumentation if _is_from(value, "albumentations.") else None
+
+
+@dataclass(frozen=True)
+class _Foreign(Function):
+    """Gives a transform the image, and the masks and boxes that must follow it."""
+
+    field: str | None = None  # if given, only this picture is transformed
+    planar: bool = True  # whether a tensor stays (C, H, W); batchfeed's own ops take (H, W, C)
+
+    @classmethod
+    def of(cls, transforms: tuple[Any, ...], **options: Any) -> list[_Foreign]:
+        return [cls(transform, **options) for transform in transforms]
+
+    @property
+    def moves(self) -> bool:
+        return self.field is None
+
+    @abstractmethod
+    def _can_move(self, name: str, kinds: Kinds, boxes: str | None) -> bool: ...
+
+    @abstractmethod
+    def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
+        """The new image, masks and boxes, and the old row of each box that is left."""
+
+    def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
+        name = self.field or kinds.main(IMAGE, sample) or IMAGE.name
+        others = {
+            other: value
+            for other, value in (sample.items() if self.moves else ())
+            if (kinds[other].picture or kinds[other].coordinates)
+            and other != name
+            and np.ndim(value) >= 2
+        }
+        lead = kinds.main(BOXES, others)
+        if stuck := [other for other in others if not self._can_move(other, kinds, lead)]:
+            raise TypeError(
+                f"it cannot move {stuck} with the image; if it only changes colours, "
+                "wrap it in bf.ops.Apply"
+            )
+        boxes = others.pop(lead) if lead else None
+        image, others, boxes, rows = self._transform(value_of(sample, name), others, boxes, kinds)
+        if isinstance(image, (list, tuple)):  # as from FiveCrop
+            raise TypeError("it must return one image, not several; bf.ops.Views makes several")
+        if is_torch(image):
+            image = to_numpy(image if self.planar or image.ndim < 3 else image.movedim(-3, -1))
+        if lead:
+            others[lead] = boxes
+            if len(rows) < len(sample[lead]):
+                sample = _keeping(sample, rows.tolist(), kinds)
+        return {**sample, name: image, **{n: to_numpy(value) for n, value in others.items()}}
+
+
+def _keeping(sample: Sample, rows: list[int], kinds: Kinds) -> Sample:
+    kept = dict(sample)
+    for name, value in sample.items():
+        if kinds[name].per_box:
+            kept[name] = value[rows] if isinstance(value, np.ndarray) else [value[r] for r in rows]
+        elif kinds[name].ragged and len(value):
+            raise ValueError(f"it dropped a box, which `{name}` cannot follow; use FilterBoxes")
+    return kept
 
 
 class _Chain:
@@ -52,68 +118,35 @@ class _Chain:
 
 
 @dataclass(frozen=True)
-class Transforms(Function):
-    """Gives them a Pillow image, as their data sets do; v2 transforms get boxes and masks too."""
+class Transforms(_Foreign):
+    """A run of torchvision's or timm's transforms. They get a Pillow image, as in a data set."""
 
     f: _Chain
-    field: str | None = None  # if given, only this picture is transformed
-    planar: bool = True  # whether a tensor stays (C, H, W); batchfeed's own ops take (H, W, C)
 
-    def run(self, sample: Sample, generator: Generators) -> Sample:
-        name = self.field or "image"
-        if name not in sample:
-            raise ValueError(f"the sample has no {name!r}, only {list(sample)}")
-        image, others = _as_image(sample[name]), {} if self.field else self._followers(sample)
-        with _drawing_from()(int(generator().integers(2**63))):
-            given = self.f({name: image, **others}) if others else self.f(image)
-        results = dict(given) if others else {name: given}
-        image = results.pop(name)
-        if isinstance(image, (list, tuple)):  # as from FiveCrop
-            raise TypeError("it must return one image, not several; bf.ops.Views makes several")
-        if is_torch(image):
-            image = to_numpy(image if self.planar or image.ndim < 3 else image.movedim(-3, -1))
-        rows = results.pop("labels", None)
-        if rows is not None and len(rows) < len(sample["boxes"]):
-            sample = _keeping(sample, rows.tolist())
-        return {**sample, name: image, **{n: to_numpy(value) for n, value in results.items()}}
+    @classmethod
+    def of(cls, transforms: tuple[Any, ...], **options: Any) -> list[_Foreign]:
+        return [cls(_Chain(transforms), **options)]
 
-    def _followers(self, sample: Sample) -> dict[str, Any]:
-        """The fields that must follow the image, in the types by which v2 knows them."""
-        names = [
-            name
-            for name, value in sample.items()
-            if kind_of(name) in {"boxes", "keypoints", *PICTURES}
-            and name != "image"
-            and np.ndim(value) >= 2
-        ]
-        if not names:
-            return {}
-        is_v2 = all(_is_transform(t, "torchvision.transforms.v2") for t in self.f.transforms)
-        if stuck := [n for n in names if not is_v2 or n not in ("boxes", "mask", "masks")]:
-            raise TypeError(
-                f"it cannot move {stuck} with the image; if it only changes colours, "
-                "wrap it in bf.ops.Apply"
-            )
-        import torch
+    def _can_move(self, name: str, kinds: Kinds, boxes: str | None) -> bool:
+        is_v2 = all(_is_from(each, "torchvision.transforms.v2") for each in self.f.transforms)
+        return is_v2 and (kinds[name].class_map or name == boxes)
 
-        tv_tensors = import_module("torchvision.tv_tensors")
-        fields = {name: tv_tensors.Mask(sample[name]) for name in names if name != "boxes"}
-        if "boxes" in names:
-            size = sample["image"].shape[:2]
-            boxes = tv_tensors.BoundingBoxes(sample["boxes"], format="XYXY", canvas_size=size)
+    def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
+        if not masks and boxes is None:
+            return self.f(_as_image(image)), {}, None, None
+        typed = import_module("torchvision.tv_tensors")
+        given = {"image": _as_image(image), **{n: typed.Mask(mask) for n, mask in masks.items()}}
+        if boxes is not None:
+            given["boxes"] = typed.BoundingBoxes(boxes, format="XYXY", canvas_size=image.shape[:2])
             # Row numbers stand in for the labels, and so tell which boxes are dropped.
-            fields |= {"boxes": boxes, "labels": torch.arange(len(boxes))}
-        return fields
-
-
-def _keeping(sample: Sample, rows: list[int]) -> Sample:
-    if len(sample.get("relations", ())):
-        raise ValueError("it dropped a box, which `relations` cannot follow; use FilterBoxes")
-    return sample | {
-        name: value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
-        for name, value in sample.items()
-        if kind_of(name) in PER_BOX
-    }
+            given["labels"] = import_module("torch").arange(len(boxes))
+        new = self.f(given)
+        return (
+            new["image"],
+            {name: new[name] for name in masks},
+            new.get("boxes"),
+            new.get("labels"),
+        )
 
 
 def _as_image(pixels: Array) -> Any:
@@ -125,27 +158,65 @@ def _as_image(pixels: Array) -> Any:
     return import_module("torchvision.tv_tensors").Image(pixels.transpose(2, 0, 1).copy())
 
 
-@cache
-def _drawing_from() -> Any:
-    """A context that gives this thread's draws a generator of their own, made from a seed."""
-    import torch
+# Our name for each of Albumentations' formats of boxes, and whether it counts in shares.
+_BOX_FORMATS = {
+    "pascal_voc": ("xyxy", False),
+    "coco": ("xywh", False),
+    "albumentations": ("xyxy", True),
+    "yolo": ("cxcywh", True),
+}
 
-    draws = {torch.rand, torch.randn, torch.randint, torch.randperm, torch.multinomial}
-    draws |= {torch.normal, torch.bernoulli, torch.Tensor.uniform_, torch.Tensor.normal_}
 
-    class DrawingFrom(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __init__(self, seed: int) -> None:
-            super().__init__()
-            self._generator = torch.Generator().manual_seed(seed)
+@dataclass(frozen=True)
+class Albumentation(_Foreign):
+    """One of Albumentations' transforms. A `Compose` gets boxes as its `bbox_params` say."""
 
-        def __torch_function__(
-            self, function: Any, types: Any, arguments: Any = (), options: Any = None
-        ) -> Any:
-            options = options or {}
-            if function is torch.randn_like:
-                return torch.empty_like(*arguments, **options).normal_(generator=self._generator)
-            if function in draws and options.get("generator") is None:
-                options = {**options, "generator": self._generator}
-            return function(*arguments, **options)
+    f: Any
 
-    return DrawingFrom
+    @property
+    def moves(self) -> bool:
+        return self.field is None and _has_geometry(self.f)
+
+    def _can_move(self, name: str, kinds: Kinds, boxes: str | None) -> bool:
+        if name == boxes and "bboxes" not in getattr(self.f, "processors", ()):
+            raise TypeError(f"to move {name!r}, it must be a Compose with bbox_params")
+        return name == boxes or kinds[name].class_map
+
+    def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
+        # It takes all masks as one list of planes, in a dtype that OpenCV can move.
+        stacks = {n: mask if kinds[n].framed else mask[None] for n, mask in masks.items()}
+        given: Sample = {"image": image}
+        if planes := [plane.astype(np.int32) for stack in stacks.values() for plane in stack]:
+            given["masks"] = planes
+        if processor := getattr(self.f, "processors", {}).get("bboxes"):
+            form, in_shares = _BOX_FORMATS[processor.params.format]
+            corners = np.clip(np.zeros((0, 4)) if boxes is None else boxes, 0, _sides(image))
+            numbers = np.flatnonzero(has_area(corners))
+            values = convert_boxes(corners / (_sides(image) if in_shares else 1), "xyxy", form)
+            given["bboxes"] = np.column_stack([values[numbers], numbers])
+            given |= dict.fromkeys(processor.params.label_fields or (), numbers.tolist())
+        new = self.f(**given)
+        sides, rows = _sides(new["image"]), None
+        if boxes is not None:
+            found = np.asarray(new["bboxes"], np.float32).reshape(-1, 5)
+            boxes = convert_boxes(found[:, :4], form, "xyxy") * (sides if in_shares else 1)
+            rows = found[:, 4].astype(np.int64)
+        moved, results = map(to_numpy, new.get("masks", ())), {}
+        for name, stack in stacks.items():
+            stack = np.array([next(moved) for _ in stack], stack.dtype)
+            stack = stack if len(stack) else stack.reshape(0, int(sides[1]), int(sides[0]))
+            stack = stack[rows] if kinds[name].per_box and rows is not None else stack
+            results[name] = stack if kinds[name].framed else stack[0]
+        return new["image"], results, boxes, rows
+
+
+def _has_geometry(transform: Any) -> bool:
+    if _is_from(transform, "albumentations.core.composition"):
+        return any(map(_has_geometry, transform.transforms))
+    return isinstance(transform, import_module("albumentations").DualTransform)
+
+
+def _sides(image: Any) -> Array:
+    """Width, height, width and height. `ToTensorV2` has put the channels of a tensor first."""
+    height, width = image.shape[-2:] if is_torch(image) else image.shape[:2]
+    return np.array([width, height, width, height], np.float32)

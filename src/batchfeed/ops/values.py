@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.draws import Draws
+from batchfeed.core.kinds import MASK
 from batchfeed.core.scene import Scene
 from batchfeed.core.tracks import FLOAT32, FLOATS, Track, bfloat16
 from batchfeed.core.types import Flags
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import each, given
 from batchfeed.ops.base import Colour, Op
 
 
@@ -54,14 +57,10 @@ class Grayscale(Colour):
 class SelectChannels(Colour):
     """Keep these channels, in this order: `(2, 1, 0)` gives BGR, and `(0, 0, 0)` repeats grey."""
 
-    channels: int | Sequence[int]
-
-    def __post_init__(self) -> None:
-        chosen = checks.several("channels", self.channels)
-        self._set(channels=tuple(checks.integer("channels", channel) for channel in chosen))
+    channels: Annotated[Any, each(checks.integer)]
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        chosen = checks.several("channels", self.channels)
+        chosen = self.channels
         needed = max(max(chosen) + 1, -min(chosen))
         for image in scene.images:
             require_channels(scene, image, image.channels < needed, f"{chosen} needs {needed}")
@@ -80,15 +79,9 @@ class SubtractMean(Op):
         per_channel: Whether an image's own mean is taken for each channel, or over all.
     """
 
-    mean: float | Sequence[float] | None = None
+    mean: arg.Numbers | None = None
     _: KW_ONLY
     per_channel: bool = False
-
-    def __post_init__(self) -> None:
-        if self.mean is not None:
-            self._set(
-                mean=tuple(checks.number("mean", v) for v in checks.several("mean", self.mean))
-            )
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
@@ -113,31 +106,26 @@ class Normalize(Op):
         max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
     """
 
-    mean: float | Sequence[float] = 0.0
-    std: float | Sequence[float] = 1.0
-    layout: str = "CHW"
-    dtype: str = "float32"
-    max_value: float | None = None
+    mean: arg.Numbers = 0.0
+    std: arg.Numbers = 1.0
+    layout: Annotated[str, given(checks.choice, ("CHW", "HWC"))] = "CHW"
+    dtype: arg.FloatType = "float32"
+    max_value: arg.Number | None = None
 
     def __post_init__(self) -> None:
-        mean = tuple(checks.number("mean", value) for value in checks.several("mean", self.mean))
-        std = tuple(checks.number("std", value) for value in checks.several("std", self.std))
-        if min(std) <= 0:
-            raise ValueError(f"std must be positive, not {self.std!r}")
+        super().__post_init__()
+        for name in ("std", "max_value"):
+            if (value := getattr(self, name)) is not None and np.min(value) <= 0:
+                raise ValueError(f"{name} must be positive, not {value}")
+        mean, std = checks.several("mean", self.mean), checks.several("std", self.std)
         count = max(len(mean), len(std))
         if {len(mean), len(std)} - {1, count}:
             raise ValueError(f"mean has {len(mean)} values, but std has {len(std)}")
         self._set(mean=mean * (count // len(mean)), std=std * (count // len(std)))
-        checks.choice("layout", self.layout, ("CHW", "HWC"))
-        # NumPy's and PyTorch's dtypes are accepted too.
-        name = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
-        self._set(dtype=checks.choice("dtype", name, ("float32", "float16", "bfloat16")))
-        if name == "bfloat16":
+        if self.dtype == "bfloat16":
             bfloat16()  # fails now if its package is missing
-        if self.max_value is not None and checks.number("max_value", self.max_value) <= 0:
-            raise ValueError(f"max_value must be positive, not {self.max_value}")
 
-    @property
+    @cached_property
     def in_levels(self) -> bool:
         """Whether `mean` and `std` are too large for the 0..1 scale."""
         return bool(np.max(self.mean) > 1 or np.min(self.std) > 10)
@@ -147,7 +135,7 @@ class Normalize(Op):
             _scale(scene, image, self.max_value or self._white(image), self.mean, self.std)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
-            image.planar = scene.normalized[image.name] = self.layout == "CHW"
+            scene.normalized[image.name] = self.layout == "CHW"
 
     def _white(self, image: Track) -> int:
         """What values are divided by first; 0 stands for the white of each row's dtype."""
@@ -180,12 +168,12 @@ class BinaryMask(Op):
     In a list of ops that has it, masks are padded with 0 in place of the ignore value.
     """
 
-    changes = frozenset({"mask"})
+    changes = frozenset({MASK})
     binary_masks = True
     follows_normalize = True
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         for mask in scene.tracks.values():
-            if mask.kind == "mask":
+            if mask.kind == MASK:
                 scene.emit(mask, "binarize")
                 mask.stored, mask.flat = "float32", False

@@ -1,27 +1,81 @@
-"""Rotation, shear and perspective, with the parameters and defaults of torchvision."""
+"""Mirrors, turns, shears and perspective, with the parameters and defaults of torchvision."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from batchfeed.core import checks, geometry
 from batchfeed.core.draws import Draws
-from batchfeed.core.fields import IGNORE
-from batchfeed.core.instructions import BORDERS
-from batchfeed.core.scene import Border, Scene
+from batchfeed.core.kinds import IGNORE
+from batchfeed.core.scene import Scene
 from batchfeed.core.types import Array, Floats
-from batchfeed.ops.arguments import Fill, checked_fills, checked_filter, pair, symmetric
-from batchfeed.ops.base import Geometric
+from batchfeed.ops import arguments as arg
+from batchfeed.ops.arguments import each, pair, symmetric
+from batchfeed.ops.base import Geometric, border_of
+
+Point = Annotated[Sequence[float], each(checks.number, counts=(2,))]
 
 
-def checked_warp(interpolation: Any, fill: Any, mask_fill: Any) -> dict[str, Any]:
-    name = checked_filter(interpolation, False)["interpolation"]
-    checks.choice("interpolation", name, ("nearest", "bilinear", "bicubic"))
-    return {"interpolation": name, **checked_fills(fill, mask_fill)}
+def _pairs(name: str, pairs: Any) -> Any:
+    return tuple(each(checks.integer, 0, counts=(2,))(f"a pair of {name}", p) for p in pairs)
+
+
+@dataclass(frozen=True)
+class _RandomFlip(Geometric):
+    p: arg.Share = 0.5
+    _: KW_ONLY
+    keypoint_pairs: Annotated[Sequence[tuple[int, int]], _pairs] | None = None
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(_RandomFlip):
+    """Mirror left and right with probability `p`. Left and right keypoints change places.
+
+    Args:
+        p: The probability.
+        keypoint_pairs: The numbers of the keypoints that change places; by default the source's.
+    """
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        pairs = self.keypoint_pairs if self.p else ()
+        scene.flip(horizontal=draws.chance(self.p), keypoint_pairs=pairs)
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(_RandomFlip):
+    """Mirror top and bottom with probability `p`. Arguments are those of `RandomHorizontalFlip`."""
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        pairs = self.keypoint_pairs if self.p else ()
+        scene.flip(vertical=draws.chance(self.p), keypoint_pairs=pairs)
+
+
+def _turn(scene: Scene, turns: Array) -> None:
+    with scene.only(turns % 2 == 1):
+        scene.transpose(keypoint_pairs=())  # the two mirrors cancel
+    scene.flip(horizontal=turns >= 2, vertical=(turns == 1) | (turns == 2), keypoint_pairs=())
+
+
+@dataclass(frozen=True)
+class QuarterTurn(Geometric):
+    """Turn counter-clockwise by `turns` right angles, exactly, as `np.rot90` does."""
+
+    turns: arg.Integer = 1
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        _turn(scene, np.full(len(scene), self.turns % 4))
+
+
+@dataclass(frozen=True)
+class RandomQuarterTurn(Geometric):
+    """Turn by none, one, two or three right angles, each as often."""
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        _turn(scene, draws.integers(4))
 
 
 def turn_and_shear(
@@ -38,10 +92,10 @@ def _centres(scene: Scene, center: Sequence[float] | None) -> Floats:
     return scene.size[:, ::-1] / 2 if center is None else np.tile(np.array(center), (len(scene), 1))
 
 
-def _checked_center(center: Any) -> tuple[float, ...] | None:
-    if center is None:
-        return None
-    return tuple(checks.number("center", value) for value in checks.several("center", center, (2,)))
+def _shear(name: str, value: Any) -> Any:
+    angles = checks.several(name, value, (1, 2, 4))
+    ranges = (*symmetric(name, angles[:2]), *symmetric(name, angles[2:] or 0))
+    return each(checks.number, -89, 89)(name, ranges)
 
 
 @dataclass(frozen=True)
@@ -60,30 +114,16 @@ class RandomAffine(Geometric):
         mask_fill: The class of a constant border in masks.
     """
 
-    degrees: float | Sequence[float] = 0
-    translate: Sequence[float] | None = None
-    scale: Sequence[float] | None = None
-    shear: float | Sequence[float] | None = None
-    interpolation: str = "nearest"
-    fill: Fill = 0
-    center: Sequence[float] | None = None
+    degrees: arg.Shifts = 0
+    translate: Annotated[Sequence[float], each(checks.number, 0, 1, counts=(2,))] | None = None
+    scale: arg.Ratios | None = None
+    shear: Annotated[float | Sequence[float], _shear] | None = None
+    interpolation: arg.WarpFilter = "nearest"
+    fill: arg.Fill = 0
+    center: Point | None = None
     _: KW_ONLY
-    padding_mode: str = "constant"
-    mask_fill: int = IGNORE
-
-    def __post_init__(self) -> None:
-        self._set(degrees=symmetric("degrees", self.degrees), center=_checked_center(self.center))
-        self._set(**checked_warp(self.interpolation, self.fill, self.mask_fill))
-        checks.choice("padding_mode", self.padding_mode, BORDERS)
-        if self.translate is not None:
-            shares = checks.several("translate", self.translate, (2,))
-            self._set(translate=tuple(checks.number("translate", share, 0, 1) for share in shares))
-        if self.scale is not None:
-            self._set(scale=checks.interval("scale", self.scale, 1e-6))
-        if self.shear is not None:
-            given = checks.several("shear", self.shear, (1, 2, 4))
-            shear = (*symmetric("shear", given[:2]), *symmetric("shear", given[2:] or 0))
-            self._set(shear=tuple(checks.number("shear", angle, -89, 89) for angle in shear))
+    padding_mode: arg.BorderMode = "constant"
+    mask_fill: arg.Integer = IGNORE
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         shear = np.array(self.shear or (0, 0, 0, 0))
@@ -93,8 +133,7 @@ class RandomAffine(Geometric):
         reach = scene.size[:, ::-1] * np.array(self.translate or (0, 0))
         shift = np.rint(draws.uniform(-reach, reach, 2))
         matrices = geometry.about(_centres(scene, self.center), linear, shift)
-        border = Border(self.padding_mode, self.fill, self.mask_fill)
-        scene.warp(matrices, scene.size.T, self.interpolation, border)
+        scene.warp(matrices, scene.size.T, self.interpolation, border_of(self))
 
 
 @dataclass(frozen=True)
@@ -107,19 +146,14 @@ class RandomRotation(Geometric):
         interpolation, center, fill, padding_mode, mask_fill: As for `RandomAffine`.
     """
 
-    degrees: float | Sequence[float]
-    interpolation: str = "nearest"
+    degrees: arg.Shifts
+    interpolation: arg.WarpFilter = "nearest"
     expand: bool = False
-    center: Sequence[float] | None = None
-    fill: Fill = 0
+    center: Point | None = None
+    fill: arg.Fill = 0
     _: KW_ONLY
-    padding_mode: str = "constant"
-    mask_fill: int = IGNORE
-
-    def __post_init__(self) -> None:
-        self._set(degrees=symmetric("degrees", self.degrees), center=_checked_center(self.center))
-        self._set(**checked_warp(self.interpolation, self.fill, self.mask_fill))
-        checks.choice("padding_mode", self.padding_mode, BORDERS)
+    padding_mode: arg.BorderMode = "constant"
+    mask_fill: arg.Integer = IGNORE
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         linear = turn_and_shear(-draws.uniform(*pair(self.degrees)))
@@ -133,10 +167,8 @@ class RandomRotation(Geometric):
             sides = np.where(is_right, np.rint(2 * reach), grown).astype(np.int64)
             shift = sides / 2 - centres
             scene.resized = True
-        border = Border(self.padding_mode, self.fill, self.mask_fill)
-        scene.warp(
-            geometry.about(centres, linear, shift), sides.T[::-1], self.interpolation, border
-        )
+        matrices = geometry.about(centres, linear, shift)
+        scene.warp(matrices, sides.T[::-1], self.interpolation, border_of(self))
 
 
 @dataclass(frozen=True)
@@ -149,19 +181,13 @@ class RandomPerspective(Geometric):
         interpolation, fill, padding_mode, mask_fill: As for `RandomAffine`.
     """
 
-    distortion_scale: float = 0.5
-    p: float = 0.5
-    interpolation: str = "bilinear"
-    fill: Fill = 0
+    distortion_scale: arg.Share = 0.5
+    p: arg.Share = 0.5
+    interpolation: arg.WarpFilter = "bilinear"
+    fill: arg.Fill = 0
     _: KW_ONLY
-    padding_mode: str = "constant"
-    mask_fill: int = IGNORE
-
-    def __post_init__(self) -> None:
-        checks.number("distortion_scale", self.distortion_scale, 0, 1)
-        checks.number("p", self.p, 0, 1)
-        self._set(**checked_warp(self.interpolation, self.fill, self.mask_fill))
-        checks.choice("padding_mode", self.padding_mode, BORDERS)
+    padding_mode: arg.BorderMode = "constant"
+    mask_fill: arg.Integer = IGNORE
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         chosen = draws.chance(self.p)
@@ -173,8 +199,7 @@ class RandomPerspective(Geometric):
         # Corners that make a dent have no perspective; the horizon would cross the image.
         convex = (matrices[:, 2, :2] * sides[:, :2]).clip(max=0).sum(axis=1) > -1
         with scene.only(chosen & convex):
-            border = Border(self.padding_mode, self.fill, self.mask_fill)
-            scene.warp(matrices, scene.size.T, self.interpolation, border)
+            scene.warp(matrices, scene.size.T, self.interpolation, border_of(self))
 
 
 def _from_unit_square(corners: Floats) -> Floats:

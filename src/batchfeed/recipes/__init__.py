@@ -1,17 +1,19 @@
 """Recipes: functions that return a plain list of ops, to be used as it is or edited."""
 
-from batchfeed.recipes.detection import faster_rcnn_eval, faster_rcnn_train, yolo3_eval, yolo3_train
-from batchfeed.recipes.digits import digits
-from batchfeed.recipes.imagenet import (
+from batchfeed.recipes.classification import (
     IMAGENET_MEAN,
     IMAGENET_STD,
+    digits,
     dino,
+    gan_imagenet,
     imagenet_eval,
     imagenet_modern,
     imagenet_train,
+    inception_eval,
+    inception_train,
 )
+from batchfeed.recipes.detection import faster_rcnn_eval, faster_rcnn_train, yolo3_eval, yolo3_train
 from batchfeed.recipes.segmentation import segmentation_eval, segmentation_train
-from batchfeed.recipes.tensorflow import gan_imagenet, inception_eval, inception_train
 from batchfeed.recipes.video import video_eval, video_train
 
 __all__ = [

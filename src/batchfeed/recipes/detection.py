@@ -7,24 +7,20 @@ from typing import Any
 
 import numpy as np
 
+import batchfeed.ops as ops
 from batchfeed.core import checks
+from batchfeed.core.kinds import KeypointPairs
 from batchfeed.detection import YOLO3_ANCHORS, YOLO3_STRIDES, Anchors
-from batchfeed.ops import Normalize, RandomHorizontalFlip
-from batchfeed.ops.arguments import Size
-from batchfeed.ops.detection import (
-    FilterBoxes,
-    RandomBatchResize,
-    RandomIoUCrop,
-    RandomZoomOut,
-    ResizeWithin,
-    RPNTargets,
-    SSDColorJitter,
-    Stretch,
-    YOLOTargets,
-)
-from batchfeed.recipes.imagenet import IMAGENET_MEAN, IMAGENET_STD
+from batchfeed.ops.values import DetectorNormalize
+from batchfeed.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
 
-__all__ = ["faster_rcnn_eval", "faster_rcnn_train", "yolo3_eval", "yolo3_train"]
+Statistic = float | Sequence[float] | None
+
+
+def _normalize(mean: Statistic, std: Statistic, layout: str, dtype: str) -> ops.Normalize:
+    make = DetectorNormalize if mean is None and std is None else ops.Normalize
+    mean, std = IMAGENET_MEAN if mean is None else mean, IMAGENET_STD if std is None else std
+    return make(mean, std, layout, dtype)
 
 
 def faster_rcnn_train(
@@ -33,8 +29,9 @@ def faster_rcnn_train(
     anchors: Anchors | None = None,
     *,
     flip: float = 0.5,
-    mean: float | Sequence[float] = IMAGENET_MEAN,
-    std: float | Sequence[float] = IMAGENET_STD,
+    keypoint_pairs: KeypointPairs | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
     layout: str = "CHW",
     dtype: str = "float32",
     **rules: Any,
@@ -45,48 +42,51 @@ def faster_rcnn_train(
         short, max_size: As for `ResizeWithin`: a short side or a range of them, and a limit.
         anchors: If given, batches get `rpn_cls`, `rpn_box` and `rpn_mask`.
         flip: The probability of the mirror.
-        mean, std, layout: As for `Normalize`.
+        keypoint_pairs: As for `RandomHorizontalFlip`.
+        mean, std, layout: As for `Normalize`. By default the statistics are ImageNet's; but
+            with `collate.Torchvision()`, whose detectors apply those themselves, 0 and 1.
         dtype: "float32" or "float16", for the image and the targets. Boxes stay float32.
         rules: Options of `RPNTargets`, such as `samples` and `keep_best`.
     """
-    ops: list[Any] = [
-        ResizeWithin(short, max_size, antialias=False),
-        RandomHorizontalFlip(checks.probability("flip", flip)),
-        Normalize(mean, std, layout, dtype),
+    steps: list[Any] = [
+        ops.ResizeWithin(short, max_size, antialias=False),
+        ops.RandomHorizontalFlip(checks.probability("flip", flip), keypoint_pairs=keypoint_pairs),
+        _normalize(mean, std, layout, dtype),
     ]
     if anchors is not None:
-        return [*ops, RPNTargets(anchors, dtype=dtype, **rules)]
+        return [*steps, ops.RPNTargets(anchors, dtype=dtype, **rules)]
     if rules:
         raise TypeError(f"without anchors, faster_rcnn_train takes no {', '.join(rules)}")
-    return ops
+    return steps
 
 
 def faster_rcnn_eval(
     short: int = 600,
     max_size: int = 1000,
     *,
-    mean: float | Sequence[float] = IMAGENET_MEAN,
-    std: float | Sequence[float] = IMAGENET_STD,
+    mean: Statistic = None,
+    std: Statistic = None,
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
     """A resize and normalisation. No box is dropped, and `boxes * im_scale` undoes the resize."""
     return [
-        ResizeWithin(checks.integer("short", short), max_size, antialias=False, im_scale=True),
-        FilterBoxes(min_size=0),
-        Normalize(mean, std, layout, dtype),
+        ops.ResizeWithin(checks.integer("short", short), max_size, antialias=False, im_scale=True),
+        ops.FilterBoxes(min_size=0),
+        _normalize(mean, std, layout, dtype),
     ]
 
 
 def yolo3_train(
-    size: Size = 416,
+    size: int | Sequence[int] = 416,
     num_classes: int | None = None,
     *,
-    sizes: Sequence[Size] | None = None,
+    sizes: Sequence[Any] | None = None,
     anchors: Any = YOLO3_ANCHORS,
     strides: Any = YOLO3_STRIDES,
-    mean: float | Sequence[float] = IMAGENET_MEAN,
-    std: float | Sequence[float] = IMAGENET_STD,
+    keypoint_pairs: KeypointPairs | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
@@ -98,30 +98,33 @@ def yolo3_train(
         sizes: For multi-scale training, in place of `size`: each step draws one of them. The usual
             choice is `range(320, 609, 32)`.
         anchors, strides: As for `YOLOTargets`.
-        mean, std, layout: As for `Normalize`. The canvas has the mean's colour, for 8-bit images.
+        keypoint_pairs, mean, std, layout: As for `faster_rcnn_train`. The canvas has the mean's
+            colour.
         dtype: "float32" or "float16", for the image and the targets. Boxes stay float32.
     """
     filters = ("nearest", "bilinear", "bicubic", "area")
-    ops: list[Any] = [
-        SSDColorJitter(),
-        RandomZoomOut(np.rint(np.multiply(mean, 255)).tolist()),
-        RandomIoUCrop(trials=50, every_box=True),
-        RandomBatchResize([size] if sizes is None else sizes, filters, antialias=False),
-        RandomHorizontalFlip(),
-        Normalize(mean, std, layout, dtype),
+    normalize = _normalize(mean, std, layout, dtype)
+    levels = np.rint(np.multiply(normalize.mean, 1 if normalize.in_levels else 255)).tolist()
+    steps: list[Any] = [
+        ops.SSDColorJitter(),
+        ops.RandomZoomOut(levels, white=None if normalize.in_levels else 255),
+        ops.RandomIoUCrop(trials=50, every_box=True),
+        ops.RandomBatchResize([size] if sizes is None else sizes, filters, antialias=False),
+        ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
+        normalize,
     ]
     if num_classes is not None:
-        ops.append(YOLOTargets(num_classes, anchors, strides, dtype=dtype))
-    return ops
+        steps.append(ops.YOLOTargets(num_classes, anchors, strides, dtype=dtype))
+    return steps
 
 
 def yolo3_eval(
-    size: Size = 416,
+    size: int | Sequence[int] = 416,
     *,
-    mean: float | Sequence[float] = IMAGENET_MEAN,
-    std: float | Sequence[float] = IMAGENET_STD,
+    mean: Statistic = None,
+    std: Statistic = None,
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
     """A stretch to (height, width), and normalisation. No box is dropped."""
-    return [Stretch(size), FilterBoxes(min_size=0), Normalize(mean, std, layout, dtype)]
+    return [ops.Stretch(size), ops.FilterBoxes(min_size=0), _normalize(mean, std, layout, dtype)]

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from batchfeed import ops
+import batchfeed.ops as ops
 from batchfeed.core import checks
-from batchfeed.core.fields import IGNORE
 
 
 def segmentation_train(
@@ -22,13 +21,7 @@ def segmentation_train(
             are (C, H, W), and masks int64 with 255 where the shift leaves a border.
     """
     resize, *storing = segmentation_eval(size, keras)
-    shift = ops.RandomAffine(
-        rotate,
-        (0.0625, 0.0625),
-        (0.9, 1.1),
-        interpolation="bilinear",
-        mask_fill=0 if keras else IGNORE,
-    )
+    shift = ops.RandomAffine(rotate, (0.0625, 0.0625), (0.9, 1.1), interpolation="bilinear")
     return [
         resize,
         ops.RandomApply(ops.HueSaturationValue(50, 5, 15)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from batchfeed import ops
+import batchfeed.ops as ops
 from batchfeed.core import checks
 
 

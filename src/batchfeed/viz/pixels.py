@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core.types import Array
-from batchfeed.engine.plan import Plan
+from batchfeed.engine.stages import Stages
 from batchfeed.ops import Normalize
 from batchfeed.recipes import IMAGENET_MEAN, IMAGENET_STD
 
@@ -24,7 +24,7 @@ _OVERSHOOT = 0.02  # of white: what rounding and bicubic filters add
 
 def normalization_in(ops: Any) -> Normalize | None:
     """The ops' Normalize, unless they have none or several that differ."""
-    found = {entry.op for entry in Plan.of(ops, None).entries() if isinstance(entry.op, Normalize)}
+    found = {entry.op for entry in Stages.of(ops).entries() if isinstance(entry.op, Normalize)}
     return found.pop() if len(found) == 1 else None
 
 
@@ -42,6 +42,10 @@ def channels_last(pixels: Array, layout: str | None) -> Array:
 
 def as_rgb(images: Sequence[Array], normalize: Normalize | None) -> list[Array]:
     """One field's images, all on one scale. Of more than three bands, the first three show."""
+    if normalize is not None and (normalize.max_value or normalize.in_levels):
+        # Undoing it gives levels whose white is not known.
+        images = [_undone(i, normalize) if i.dtype.kind == "f" else i for i in images]
+        normalize = None
     deep = [image for image in images if image.dtype != np.uint8]
     if deep and (normalize is None or deep[0].dtype.kind != "f"):
         normalize = _guess(deep)

@@ -7,42 +7,44 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.core.fields import COLOURED, FRAMED, kind_of
+from batchfeed.core.kinds import FLOW, IMAGE, Kind, Kinds
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Sample
+from batchfeed.detection.inputs import are_dicts, widened
 
 
 def as_array(value: Any) -> Array:
     """Also from tensors, encoded files and Pillow's images."""
     if getattr(value, "mode", None) in ("P", "CMYK"):
         value = value.convert("RGB")
-    array = to_numpy(value)
-    return array.astype(np.float32) if array.dtype.name in ("bfloat16", "float16") else array
+    return widened(to_numpy(value))
 
 
-def samples_of(batch: Any, keys: Sequence[str] | None, limit: int | None) -> list[Sample]:
+def samples_of(
+    batch: Any, keys: Sequence[str] | None, limit: int | None, kinds: Kinds
+) -> list[Sample]:
     if isinstance(batch, Mapping):
-        return _rows(batch, limit)
+        return _rows(batch, limit, kinds)
     if not isinstance(batch, (list, tuple)):
-        return _rows({"image": batch}, limit)
+        return _rows({"image": batch}, limit, kinds)
     if not batch:
         return []
     if all(isinstance(item, Mapping) for item in batch):  # samples, or the splits of a step
-        return [sample for item in batch for sample in _rows(item, limit)][:limit]
+        return [sample for item in batch for sample in _rows(item, limit, kinds)][:limit]
     if keys is not None:
         if len(keys) != len(batch):
             raise ValueError(f"keys has {len(keys)} names, but the batch has {len(batch)} fields")
-        return _rows(dict(zip(keys, batch, strict=True)), limit)
-    if not isinstance(batch[0], list) and _is_one(batch[0], "image"):
+        return _rows(dict(zip(keys, batch, strict=True)), limit, kinds)
+    if not isinstance(batch[0], list) and _is_one(batch[0], IMAGE):
         if len(batch) == 2 and np.ndim(batch[1]) == 0:
             return [{"image": batch[0], "label": batch[1]}]
         return [{"image": image} for image in batch[:limit]]
     if len(batch) > 2:
         raise ValueError(f"pass keys= to name the {len(batch)} fields of this batch")
-    if len(batch) == 2 and isinstance(batch[1][0], Mapping):
+    if is_torchvisions(batch):
         return _from_torchvision(*batch)[:limit]
     names = ["image", *map(_name_of, batch[1:])]
-    return _rows(dict(zip(names, batch, strict=True)), limit)
+    return _rows(dict(zip(names, batch, strict=True)), limit, kinds)
 
 
 def _name_of(column: Any) -> str:
@@ -53,6 +55,11 @@ def _name_of(column: Any) -> str:
     return "boxes" if shape[1:] == (4,) else "mask"
 
 
+def is_torchvisions(batch: Any) -> bool:
+    """Whether this is a batch of `collate.Torchvision()`."""
+    return isinstance(batch, (list, tuple)) and len(batch) == 2 and are_dicts(batch[1])
+
+
 def _from_torchvision(images: Any, targets: Any) -> list[Sample]:
     samples = [{**target, "image": image} for image, target in zip(images, targets, strict=True)]
     for sample in samples:
@@ -61,21 +68,21 @@ def _from_torchvision(images: Any, targets: Any) -> list[Sample]:
     return samples
 
 
-def _is_one(value: Any, kind: str) -> bool:
+def _is_one(value: Any, kind: Kind) -> bool:
     """Whether this is one picture, and not a batch of them."""
     if isinstance(value, (list, tuple)):
         return False
     if not hasattr(value, "shape"):  # still encoded, or Pillow's
         return True
-    shape = tuple(value.shape)[kind in FRAMED :]
+    shape = tuple(value.shape)[kind.framed :]
     return len(shape) <= 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= 4)
 
 
-def _rows(batch: Mapping[str, Any], limit: int | None) -> list[Sample]:
-    lead = next((name for name in batch if kind_of(name) in COLOURED | {"flow"}), None)
+def _rows(batch: Mapping[str, Any], limit: int | None, kinds: Kinds) -> list[Sample]:
+    lead = next((name for name in batch if kinds[name].coloured or kinds[name] == FLOW), None)
     if lead is None:
         raise ValueError(f"there is no image or video among the fields {list(batch)}")
-    if _is_one(batch[lead], kind_of(lead)) and np.ndim(batch.get("key", "")) == 0:
+    if _is_one(batch[lead], kinds[lead]) and np.ndim(batch.get("key", "")) == 0:
         return [dict(batch)]
     count = len(batch[lead])
     columns = {

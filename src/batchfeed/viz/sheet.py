@@ -11,11 +11,22 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from batchfeed.core import checks
-from batchfeed.core.fields import COLOURED, kind_of
+from batchfeed.core.kinds import (
+    BOXES,
+    FLOW,
+    IMAGE_SIZE,
+    KEYPOINTS,
+    LABEL,
+    LABELS,
+    MASK,
+    MASKS,
+    Kind,
+    Kinds,
+)
 from batchfeed.core.types import Array, Sample
-from batchfeed.ops import Normalize
+from batchfeed.ops.values import DetectorNormalize, Normalize
 from batchfeed.viz import pixels
-from batchfeed.viz.rows import as_array, samples_of
+from batchfeed.viz.rows import as_array, is_torchvisions, samples_of
 from batchfeed.viz.tile import LINE, Tile, colour_of, fitted, font
 
 _FRAMES = 4  # of each clip
@@ -31,6 +42,7 @@ def grid(
     *,
     classes: Sequence[str] | Mapping[int, str] | None = None,
     keys: Sequence[str] | None = None,
+    kinds: Mapping[str, str] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     skeleton: Sequence[tuple[int, int]] | None = None,
@@ -49,6 +61,7 @@ def grid(
             other range is stretched.
         classes: The name of each label, such as `source.classes`.
         keys: The loader's `keys`. A pair of images and labels, boxes or masks needs none.
+        kinds: The loader's `kinds`, for fields whose names do not tell them.
         mean, std: As given to `Normalize`, in place of `ops`.
         skeleton: Pairs of keypoints to join. 17 keypoints are by default joined as COCO's.
         columns: Pictures side by side; by default the sheet is about square.
@@ -60,16 +73,19 @@ def grid(
         for name, value in (("columns", columns), ("size", size), ("limit", limit))
     )
     normalize = None if ops is None else pixels.normalization_in(ops)
+    if isinstance(normalize, DetectorNormalize) and is_torchvisions(batch):
+        normalize = normalize.plain()
     layout = normalize.layout if normalize else None
     if mean is not None or std is not None:
         normalize = Normalize(0 if mean is None else mean, 1 if std is None else std)
-    samples = samples_of(batch, keys, limit)
-    if not (shots := [shot for sample in samples for shot in _shots(sample, layout)]):
+    known = Kinds.of(declared=kinds)
+    samples = samples_of(batch, keys, limit, known)
+    if not (shots := [shot for sample in samples for shot in _shots(sample, layout, known)]):
         raise ValueError("the batch is empty")
     for field in {shot.field for shot in shots}:
         own = [shot for shot in shots if shot.field == field]
         images = [shot.pixels for shot in own]
-        is_map = kind_of(field) == "target"
+        is_map = not known[field].coloured and known[field] != FLOW
         shown = map(pixels.stretched, images) if is_map else pixels.as_rgb(images, normalize)
         for shot, image in zip(own, shown, strict=True):
             shot.pixels = image
@@ -78,7 +94,8 @@ def grid(
     size = size or min(_SIZE, _MAGNIFIED * max(sides))
     # Views keep their relative sizes. Photos that merely differ are all shown as large as fits.
     each = max(len(shots) // len(samples), 1)
-    names = dict(classes if isinstance(classes, Mapping) else enumerate(_listed(classes)))
+    listed = () if classes is None else classes
+    names = dict(classes if isinstance(classes, Mapping) else enumerate(listed))
     tiles = [
         _tile(shot, size / (max(sides) if each > 1 else side), names, skeleton)
         for shot, side in zip(shots, sides, strict=True)
@@ -87,13 +104,9 @@ def grid(
     return _sheet(tiles, min(columns or each * max(round(square / each), 1), len(tiles)))
 
 
-def pictures_in(sample: Sample) -> int:
+def pictures_in(sample: Sample, kinds: Mapping[str, str] | None = None) -> int:
     """How many tiles a sample takes."""
-    return len(list(_shots(sample, None)))
-
-
-def _listed(classes: Any) -> list[Any]:
-    return [] if classes is None else list(classes)
+    return len(list(_shots(sample, None, Kinds.of(declared=kinds))))
 
 
 @dataclass
@@ -101,38 +114,46 @@ class _Shot:
     """One picture of a sample."""
 
     sample: Sample
+    kinds: Kinds
     field: str
     pixels: Array
     title: str = ""
 
-    def get(self, kind: str) -> Array | None:
-        """The annotation of this picture's view, or else the one that all its pictures share."""
-        name = kind + self.field.removeprefix(kind_of(self.field))
-        value = self.sample.get(name, self.sample.get(kind))
+    def get(self, name: str) -> Array | None:
+        """A field of this picture's view, or else the one that all its pictures share."""
+        _, dot, view = self.field.partition(".")
+        value = self.sample.get(name + dot + view, self.sample.get(name))
         return None if value is None else as_array(value)
 
+    def annotation(self, kind: Kind) -> Array | None:
+        stems = [field.partition(".")[0] for field in self.sample]
+        name = self.kinds.main(kind, [*self.sample, *stems])
+        return None if name is None else self.get(name)
+
     def unpadded(self, values: Array) -> Array:
-        size = self.get("image_size")
+        size = self.annotation(IMAGE_SIZE)
         return values if size is None else values[: size[0], : size[1]]
 
 
-def _shots(sample: Sample, layout: str | None) -> Iterator[_Shot]:
+def _shots(sample: Sample, layout: str | None, kinds: Kinds) -> Iterator[_Shot]:
     for field, value in sample.items():
-        kind, _, view = field.partition(".")
-        if kind in ("video", "flow"):
-            frames = as_array(value)
-            numbers = np.linspace(0, len(frames) - 1, min(_FRAMES, len(frames))).astype(int)
-            shown = frames[numbers] if kind == "video" else pixels.flow_colours(frames[numbers])
-            titles = (f"{view if kind == 'video' else field} frame {n}" for n in numbers.tolist())
-            found = list(zip(shown, map(str.strip, titles), strict=True))
-        elif kind == "image" or (kind == "target" and as_array(value).ndim in (2, 3)):
-            found = [(as_array(value), view if kind == "image" else field)]
-        else:
+        kind = kinds[field]
+        if not kind.picture or kind.class_map:
             continue
-        for values, title in found:
-            values = pixels.channels_last(values, layout if kind in COLOURED else None)
-            shot = _Shot(sample, field, values, title)
-            shot.pixels = shot.unpadded(values)
+        values = as_array(value)
+        name, _, view = field.partition(".")
+        title = view if kind.coloured and name == kind.name else field
+        found = [(values, title)] if kind.coloured or values.ndim in (2, 3) else []
+        if kind.framed:
+            numbers = np.linspace(0, len(values) - 1, min(_FRAMES, len(values))).astype(int)
+            frames = pixels.flow_colours(values[numbers]) if kind == FLOW else values[numbers]
+            found = [
+                (f, f"{title} frame {n}".strip()) for f, n in zip(frames, numbers, strict=True)
+            ]
+        for picture, caption in found:
+            picture = pixels.channels_last(picture, layout if kind.coloured else None)
+            shot = _Shot(sample, kinds, field, picture, caption)
+            shot.pixels = shot.unpadded(picture)
             yield shot
 
 
@@ -144,23 +165,16 @@ def _tile(
         tile.caption.append(("(not valid)", None))
     if shot.title:
         tile.caption.append((shot.title, None))
-    if kind_of(shot.field) not in COLOURED:
+    if not shot.kinds[shot.field].coloured:
         return tile
-    if (label := shot.get("label")) is not None:
+    if (label := shot.annotation(LABEL)) is not None and label.ndim < 2:
         tile.caption.append((_label_text(label, names), None))
-    if (mask := shot.get("mask")) is not None:
+    if (mask := shot.annotation(MASK)) is not None:
         classes = tile.add_mask(shot.unpadded(_class_map(mask)))
         tile.caption += [(str(names.get(n, f"class {n}")), colour_of(n)) for n in classes]
-    _add_objects(tile, shot, names, skeleton)
-    return tile
-
-
-def _add_objects(
-    tile: Tile, shot: _Shot, names: Mapping[int, Any], skeleton: Sequence[tuple[int, int]] | None
-) -> None:
-    boxes, labels, masks, keypoints = map(shot.get, ("boxes", "labels", "masks", "keypoints"))
+    boxes, labels, masks, keypoints = map(shot.annotation, (BOXES, LABELS, MASKS, KEYPOINTS))
     if masks is not None:
-        tile.add_instances([shot.unpadded(mask) for mask in masks], range(len(masks)))
+        tile.add_instances([shot.unpadded(mask) for mask in masks])
     if boxes is not None and boxes.size:
         if boxes.shape[1:] != (4,):
             raise ValueError(f"a sample's boxes are (N, 4), not {boxes.shape}")
@@ -172,6 +186,7 @@ def _add_objects(
         tile.add_boxes(boxes[rows], numbers, texts)
     if keypoints is not None and keypoints.size:
         tile.add_keypoints(keypoints, skeleton)
+    return tile
 
 
 def _class_map(mask: Array) -> Array:

@@ -12,10 +12,10 @@ from typing import TypeAlias
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from batchfeed.core.fields import IGNORE
+from batchfeed.core.kinds import IGNORE
 from batchfeed.core.types import Array, Flags
 
-Colour: TypeAlias = tuple[int, ...]
+RGB: TypeAlias = tuple[int, ...]
 Font: TypeAlias = "ImageFont.FreeTypeFont | ImageFont.ImageFont"
 
 LINE = 15  # pixels for a line of text
@@ -51,7 +51,7 @@ def fitted(text: str, width: float) -> str:
     return text + "..."
 
 
-def colour_of(number: int) -> Colour:
+def colour_of(number: int) -> RGB:
     """Light enough for black text. Steps of the golden ratio keep near numbers far apart."""
     hue = (0.13 + number * 0.618034) % 1
     rgb = colorsys.hsv_to_rgb(hue, 0.5 if 0.58 < hue < 0.8 else 0.75, 1)
@@ -70,7 +70,7 @@ class Tile:
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         resample = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.BICUBIC
         self.image = Image.fromarray(pixels).resize(size, resample)
-        self.caption: list[tuple[str, Colour | None]] = []
+        self.caption: list[tuple[str, RGB | None]] = []
         self._scale = np.divide(size, (width, height))
 
     def _shown(self, values: Array) -> Array:
@@ -93,9 +93,9 @@ class Tile:
         self.image = Image.fromarray(pixels)
         return classes
 
-    def add_instances(self, masks: Sequence[Array], numbers: Sequence[int]) -> None:
+    def add_instances(self, masks: Sequence[Array]) -> None:
         pixels = np.array(self.image)
-        for mask, number in zip(masks, numbers, strict=True):
+        for number, mask in enumerate(masks):
             _tint(pixels, self._shown(mask) != 0, colour_of(number))
         self.image = Image.fromarray(pixels)
 
@@ -129,13 +129,10 @@ class Tile:
                     break
 
     def add_keypoints(self, keypoints: Array, skeleton: Sequence[tuple[int, int]] | None) -> None:
-        is_person = skeleton is None and keypoints.shape[1] == 17
-        colours: list[Colour]
         count = keypoints.shape[1]
-        if is_person:
+        colours = [colour_of(number) for number in range(count)]
+        if skeleton is None and count == 17:
             skeleton, colours = _PERSON, [_WHITE, *(_LEFT, _RIGHT) * 8]
-        else:
-            colours = [colour_of(number) for number in range(count)]
         if not all(0 <= end < count for pair in skeleton or () for end in pair):
             raise ValueError(f"skeleton must hold pairs of numbers from 0 to {count - 1}")
         draw = ImageDraw.Draw(self.image)
@@ -151,7 +148,7 @@ class Tile:
                 draw.ellipse((x - 3, y - 3, x + 2, y + 2), colours[number], _BLACK)
 
 
-def _tint(pixels: Array, region: Flags, colour: Colour) -> None:
+def _tint(pixels: Array, region: Flags, colour: RGB) -> None:
     """A wash of colour, and the full colour along the region's edge."""
     around = np.pad(region, 1, mode="edge")
     inner = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]

@@ -1,13 +1,16 @@
-"""Recipes for photos, normalised with ImageNet's statistics."""
+"""Recipes for whole pictures: photos and digits."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from batchfeed import ops
+import batchfeed.ops as ops
+from batchfeed.core import checks
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_SIGNED = ops.Normalize(0.5, 0.5, "HWC")  # -1..1, as TensorFlow's models were trained
 
 
 def imagenet_train(
@@ -95,3 +98,37 @@ def dino(
         **{f"local{i}": view(local_size, local_scale, 0.5) for i in range(local_views)},
     }
     return [ops.Views(views), ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype)]
+
+
+def inception_train(size: int = 299, *, distort_color: bool = True) -> list[Any]:
+    """A box-guided crop, a mirror, TensorFlow 1's bilinear resize, and colour distortion."""
+    return [
+        ops.DistortedBoxCrop(),
+        ops.RandomHorizontalFlip(),
+        ops.Resize(checks.size("size", size), convention="tf1"),
+        *([ops.DistortColor()] if distort_color else []),
+        _SIGNED,
+    ]
+
+
+def inception_eval(size: int = 299) -> list[Any]:
+    """The central 87.5% of each side, squashed by TensorFlow 1's bilinear resize."""
+    return [
+        ops.CentralCrop(0.875),
+        ops.Resize(checks.size("size", size), convention="tf1"),
+        _SIGNED,
+    ]
+
+
+def gan_imagenet(size: int = 128) -> list[Any]:
+    """TF-GAN's central square, without the black edge that its rounding gives some sizes."""
+    resize = ops.Resize(checks.size("size", size), convention="align_corners")
+    return [ops.CentralSquare(), resize, _SIGNED]
+
+
+def digits(
+    mean: float = 0.5, std: float = 0.5, size: int | Sequence[int] | None = None
+) -> list[Any]:
+    """Normalised (1, H, W) floats. With `size`, sets such as USPS and MNIST can feed one model."""
+    resize = [] if size is None else [ops.Resize(checks.size("size", size))]
+    return [*resize, ops.Normalize(mean, std)]
