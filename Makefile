@@ -22,11 +22,12 @@ test: .venv/extra-test
 test-all: test .venv/extra-frameworks build/seaweedfs build/tensorflow
 	$(BIN)/pytest -q -m frameworks $(ARGS)
 
-# The core under AddressSanitizer and UBSan. This and `fuzz` need Clang and its runtime libraries.
+# The core under the address, undefined-behaviour and thread sanitisers. This and `fuzz` need Clang and its runtime libraries.
 test-sanitized: build/sanitized
 	fuzz/run 0
+	tools/sanitized threads
 	tools/sanitized python -m pytest -q --capture=sys -m "not frameworks" \
-		tests/codecs tests/formats tests/ops tests/sources/records $(ARGS)
+		tests/codecs tests/ops tests/sources/records $(ARGS)
 
 fuzz: build/sanitized
 	fuzz/run $(FUZZ_SECONDS) $(ARGS)

@@ -56,12 +56,18 @@ def run(arguments: argparse.Namespace) -> int:
         collate=lambda samples: samples,
         prefetch=0,
     ) as loader:
-        samples = loader.peek()
+        samples, kinds = loader.peek(), loader.kinds
     if not (arguments.index or arguments.count):
-        samples = samples[: max(_TILES // max(pictures_in(samples[0]), 1), 1)]
+        samples = samples[: max(_TILES // max(pictures_in(samples[0], kinds), 1), 1)]
     classes = getattr(source, "classes", None)
     sheet = grid(
-        samples, ops, classes=classes, columns=arguments.columns, size=arguments.size, limit=None
+        samples,
+        ops,
+        classes=classes,
+        kinds=kinds,
+        columns=arguments.columns,
+        size=arguments.size,
+        limit=None,
     )
     with atomic(output) as file:
         sheet.save(file, format, quality=90)
