@@ -21,9 +21,11 @@ from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Flags, Integers, Sample
 from batchfeed.sources.annotated.boxes import Report, clean
 from batchfeed.sources.annotated.outlines import Outlines
-from batchfeed.sources.base import FieldNames, wants
+from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.files import FileSource
+from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import folded, some
 from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
@@ -192,31 +194,21 @@ class Annotated(FileSource):
         return ", ".join(filter(None, self._where(index)))
 
     def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
-        paths = self._files.paths(indices)
-        columns: Columns = {}
-        if wants(fields, "image"):
-            with self.reading():
-                columns["image"] = self._images(indices, paths, executor)
-        columns |= self.annotations(indices, fields, executor)
-        if wants(fields, "key"):
-            columns["key"] = paths
-        return columns
-
-    def _images(self, indices: Integers, paths: list[str], executor: Executor) -> EncodedColumn:
         try:
-            images = self._files.read(paths, executor)
+            columns = super().read(indices, fields, executor)
         except RowFaults as faults:
             for row, cause in faults.causes.items():
                 if isinstance(cause, FileNotFoundError):
                     cause.strerror = f"{cause.strerror} (the image of {self.origin(indices[row])})"
             raise
-        images = images.fitting(stated := self._sizes[indices], executor)
-        found = images.sizes(executor)
-        refuse(
-            (stated != found).any(axis=1) & (stated[:, 0] > 0),
-            lambda row: self._contradiction(int(indices[row]), found[row]),
-        )
-        return images
+        if isinstance(images := columns.get("image"), EncodedColumn):
+            columns["image"] = images = images.fitting(stated := self._sizes[indices], executor)
+            found = images.sizes(executor)
+            refuse(
+                (stated != found).any(axis=1) & (stated[:, 0] > 0),
+                lambda row: self._contradiction(int(indices[row]), found[row]),
+            )
+        return columns
 
     def _contradiction(self, index: int, found: Integers) -> FormatError:
         height, width = self._sizes[index]
@@ -291,6 +283,19 @@ class Annotated(FileSource):
         with as_rows(unknown := np.flatnonzero(sizes[:, 0] == 0)):
             sizes[unknown] = self._files.sizes(executor, unknown)
         return sizes
+
+
+class AnnotatedFormat(Format):
+    """A format whose source takes a path and a split, and finds that split by any name."""
+
+    source: type[Annotated]
+
+    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
+        return split
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        path = listing.path if listing.is_folder else listing.files[0]
+        return build(self.source, path, split, **options)
 
 
 def relative(paths: Sequence[str]) -> tuple[str, list[str]]:

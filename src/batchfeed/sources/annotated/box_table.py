@@ -126,7 +126,7 @@ class BoxTableFormat(FilePerSplit):
 
     def is_own(self, head: bytes) -> bool:
         lines = head.decode("latin-1").splitlines()[:_TOP]
-        headers = (_Header(re.split(r"[,;\t|]", line)) for line in lines)
+        headers = (_BoxColumns(re.split(r"[,;\t|]", line)) for line in lines)
         return bool(_HEADERLESS.match(head)) or any(header.box for header in headers)
 
     def claim(self, listing: Listing, options: Options) -> float:
@@ -139,7 +139,7 @@ class BoxTableFormat(FilePerSplit):
         return build(BoxTable, self.file_of(listing, split), **options)
 
 
-class _Header:
+class _BoxColumns:
     """The positions of a table's columns. `box` is empty if the cells name no box."""
 
     def __init__(self, cells: list[str]) -> None:
@@ -212,13 +212,13 @@ def _corners(path: str, arrays: dict[str, Array], given: str | None) -> tuple[Ar
     return boxes, are_fractions
 
 
-def _header_and_body(path: str, rows: list[Row]) -> tuple[_Header, list[Row]]:
+def _header_and_body(path: str, rows: list[Row]) -> tuple[_BoxColumns, list[Row]]:
     for place, row in enumerate(rows[:_TOP]):
-        if (header := _Header(row.cells)).box:
+        if (header := _BoxColumns(row.cells)).box:
             # Files that were joined end to end repeat their header.
             return header, [other for other in rows[place + 1 :] if other.cells != row.cells]
     if rows and store.has_extension(rows[0].cells[0], EXTENSIONS):
-        return _Header(_HEADERLESS_COLUMNS[: max(len(row.cells) for row in rows)]), rows
+        return _BoxColumns(_HEADERLESS_COLUMNS[: max(len(row.cells) for row in rows)]), rows
     raise FormatError.of(Fault(path, "no header names a box, as xmin, ymin, xmax and ymax do"))
 
 

@@ -14,13 +14,12 @@ from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import per_image, values
-from batchfeed.sources.annotated.base import Settings, distinct
-from batchfeed.sources.annotated.per_image import AnnotationFiles, Selection
+from batchfeed.sources.annotated.base import AnnotatedFormat, Settings, distinct
+from batchfeed.sources.annotated.per_image import AnnotationFiles, SplitRows
 from batchfeed.sources.annotated.trees import FilePerImage, flag_columns
 from batchfeed.sources.annotated.voc import XML
-from batchfeed.sources.base import Source
 from batchfeed.sources.classes import labels_of
-from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
+from batchfeed.sources.format import CERTAIN, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.names import FileIndex, stem
@@ -72,7 +71,7 @@ class StanfordDogs(FilePerImage):
                 _listed(lists[name], files) if name else (np.arange(len(files.names)), {})
             )
             index = per_image.files_under(images.path if images else folder.join("Images"))
-            part = Selection(AnnotationFiles(files, XML), rows, index)
+            part = SplitRows(AnnotationFiles(files, XML), rows, index)
 
             kinds = part.column("kinds")
             folders = [os.path.dirname(name) for name in files.names]
@@ -101,7 +100,9 @@ class StanfordDogs(FilePerImage):
                 self._leave_out_unannotated(part)
 
 
-class StanfordDogsFormat(Format):
+class StanfordDogsFormat(AnnotatedFormat):
+    source = StanfordDogs
+
     def claim(self, listing: Listing, options: Options) -> float:
         if not listing.folder("Images") or not (
             inner := _part(listing, "Annotation", "Annotations")
@@ -113,12 +114,6 @@ class StanfordDogsFormat(Format):
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         return in_order(filter(role_of, _lists(listing)))
-
-    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
-        return split
-
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(StanfordDogs, listing.path, split, **options)
 
 
 def _part(root: Listing, *names: str) -> Listing | None:

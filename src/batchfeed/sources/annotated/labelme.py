@@ -10,13 +10,12 @@ from typing import Any
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.annotated import trees, values
-from batchfeed.sources.annotated.base import Settings
-from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, Selection
+from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
+from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, SplitRows
 from batchfeed.sources.annotated.trees import FilePerImage, Tree
-from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.documents import read_json
-from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
@@ -63,7 +62,7 @@ class Labelme(FilePerImage):
             if not tree.files.names:
                 raise store.not_found("No JSON files in", tree.folder.path)
             (rows,) = trees.chosen_rows([(tree, split, tree.files)], "JSON file")
-            part = Selection(tree.parsed, rows, tree.images)
+            part = SplitRows(tree.parsed, rows, tree.images)
             if classes is None:
                 related = tree.siblings()
                 classes = trees.listed_object_classes(related) or trees.found_classes(related)
@@ -75,19 +74,15 @@ class Labelme(FilePerImage):
                 self._leave_out_unannotated(part)
 
 
-class LabelmeFormat(Format):
+class LabelmeFormat(AnnotatedFormat):
+    source = Labelme
+
     def claim(self, listing: Listing, options: Options) -> float:
         return LIKELY if listing.is_folder and trees.holds(listing, _JSON) else NO
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         tree = Tree(listing, _JSON)
         return tree.splits(tree.files)
-
-    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
-        return split
-
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(Labelme, listing.path, split, **options)
 
 
 def read_annotation(path: str) -> Annotation:

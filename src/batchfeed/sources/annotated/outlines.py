@@ -53,7 +53,7 @@ class OutlineBuilder:
 
     def __init__(self) -> None:
         self._pending = array("d")  # snapped in bulk, which makes them four times smaller
-        self._snapped: list[Array] = []
+        self._snapped = array("h")
         self._stray: int | None = None  # the first coordinate that is out of range
         self._vertex_counts, self._polygon_counts = array("q"), array("q")
         self._runs, self._run_counts = array("q"), array("q")
@@ -78,7 +78,7 @@ class OutlineBuilder:
             raise FormatError(f"a polygon must be pairs of x and y, not {len(polygon)} numbers")
         if polygon:
             self._vertex_counts.append(len(polygon) // 2)
-        if len(self._pending) > 1 << 20:
+        if len(self._pending) > 1 << 14:
             self._snap()
 
     def _add_runs(self, entry: dict[str, Any]) -> None:
@@ -101,8 +101,11 @@ class OutlineBuilder:
         del self._pending[:]
         stray = ~(np.abs(coordinates) <= _MAX_COORDINATE)
         if self._stray is None and stray.any():
-            self._stray = sum(map(len, self._snapped)) + int(stray.argmax())
-        self._snapped.append(snapped(np.where(stray, 0, coordinates)))
+            self._stray = len(self._snapped) + int(stray.argmax())
+        grid = snapped(np.where(stray, 0, coordinates))
+        if grid.itemsize > self._snapped.itemsize:
+            self._snapped = array("i", self._snapped)
+        self._snapped.frombytes(grid.astype(self._snapped.typecode).tobytes())
 
     def arrays(self, fault: Callable[[int, str], Fault]) -> dict[str, Array]:
         """Nothing if no object has an outline. `fault` places a cause at an object's number."""
@@ -116,7 +119,7 @@ class OutlineBuilder:
             raise FormatError.of(fault(int(first.searchsorted(polygon, "right")) - 1, cause))
         runs = np.array(self._runs, np.int64)
         return {
-            "vertices": np.concatenate(self._snapped).reshape(-1, 2),
+            "vertices": np.asarray(self._snapped).reshape(-1, 2),
             "vertex_offsets": vertex_offsets,
             "polygon_offsets": first,
             "runs": runs.astype(np.int32) if runs.max(initial=0) < 1 << 31 else runs,

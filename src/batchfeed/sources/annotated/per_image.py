@@ -103,7 +103,7 @@ class AnnotationFiles:
 
 
 @dataclass
-class Selection:
+class SplitRows:
     """Some rows of `AnnotationFiles`, with the images among which theirs are."""
 
     parsed: AnnotationFiles

@@ -18,7 +18,7 @@ from batchfeed.sources.annotated.outlines import Outlines
 from batchfeed.sources.annotated.per_image import (
     AnnotationFiles,
     FileType,
-    Selection,
+    SplitRows,
     files_under,
     listed_rows,
     read_ids,
@@ -164,10 +164,10 @@ def chosen_rows(splits: Sequence[tuple[Tree, str | None, FileIndex]], what: str)
 
 
 class FilePerImage(Annotated):
-    """The base of the sources that read `Selection`s."""
+    """The base of the sources that read `SplitRows`."""
 
     def _open_parts(
-        self, parts: Sequence[Selection], settings: Settings, columns: Columns, first_pixel: int
+        self, parts: Sequence[SplitRows], settings: Settings, columns: Columns, first_pixel: int
     ) -> None:
         """`columns` holds the labels. With `first_pixel` 1, corners name pixels inside the box."""
         self._origins = Strings(path for part in parts for path in part.origins)
@@ -182,7 +182,7 @@ class FilePerImage(Annotated):
         outlines = Outlines(arrays) if "vertices" in arrays else None
         self._set_objects({"boxes": boxes, **columns}, outlines, parts[0].column("numbers").values)
 
-    def _leave_out_unannotated(self, part: Selection) -> None:
+    def _leave_out_unannotated(self, part: SplitRows) -> None:
         """Note the images of a split that is a folder, for which nobody saved a file."""
         used, files = set(part.paths), part.parsed.files
         tops = {_top(files.stems[row]) for row in part.rows.tolist()}
@@ -195,7 +195,7 @@ class FilePerImage(Annotated):
         self._leave_out([path for path in paths if path not in used], "annotation file")
 
 
-def flag_columns(parts: Sequence[Selection]) -> Columns:
+def flag_columns(parts: Sequence[SplitRows]) -> Columns:
     """The fields that VOC's XML has beside boxes and labels."""
     names = {"difficult": "difficult", "object.truncated": "truncated"}
     return {field: concat([part.column(name) for part in parts]) for field, name in names.items()}

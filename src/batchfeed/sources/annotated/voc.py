@@ -19,13 +19,13 @@ from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import trees, values, voc_masks
-from batchfeed.sources.annotated.base import Annotated, Settings, relative
-from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, Selection
-from batchfeed.sources.annotated.trees import FilePerImage, Tree
+from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, relative
+from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, SplitRows
+from batchfeed.sources.annotated.trees import ANNOTATION_FOLDERS, IMAGE_FOLDERS, FilePerImage, Tree
 from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
 from batchfeed.sources.documents import read_xml
-from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.format import LIKELY, NO, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.sources.names import FileIndex, stem
@@ -114,7 +114,7 @@ class VOC(FilePerImage):
                 self._interpret_masks(devkit, chosen, names, binary)
                 return
             pairs = zip(chosen, rows, strict=True)
-            parts = [Selection(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
+            parts = [SplitRows(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
             self.classes = devkit.object_classes(chosen) if names is None else names
             labels = concat([part.labels(self.classes, skip_unknown) for part in parts])
             self._open_parts(parts, settings, {"labels": labels, **trees.flag_columns(parts)}, 1)
@@ -186,9 +186,7 @@ class _Devkit:
     ) -> None:
         self.root, self.task, self.mask_folder, self.encoding = root, task, mask_folder, encoding
         self._trees: dict[str, Tree] = {}
-        is_tree = root.folder(*trees.ANNOTATION_FOLDERS, *trees.IMAGE_FOLDERS) or root.having(
-            ".xml"
-        )
+        is_tree = root.having(".xml") or root.folder(*ANNOTATION_FOLDERS, *IMAGE_FOLDERS)
         self.trees = [self._tree(one) for one in ([] if is_tree else _years(root)) or [root]]
 
     def _tree(self, folder: Listing) -> Tree:
@@ -278,7 +276,7 @@ def _pairs(splits: Any) -> list[tuple[int | str | None, str | None]]:
     )
 
 
-class VOCFormat(Format):
+class VOCFormat(AnnotatedFormat):
     def claim(self, listing: Listing, options: Options) -> float:
         return LIKELY if self._task(listing) else NO
 
@@ -295,10 +293,6 @@ class VOCFormat(Format):
         task = options.get("task") or self._task(listing) or "detection"
         devkit = _Devkit(listing, task, options.get("mask_folder"), None)
         return in_order({name for one in devkit.trees for name in one.splits(devkit.files(one))})
-
-    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
-        """Any list will do, such as a class's."""
-        return split
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         return build(VOC, listing.path, **{"task": self._task(listing), "split": split, **options})

@@ -17,7 +17,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, Settings, versions
+from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, versions
 from batchfeed.sources.annotated.outlines import Outlines, snapped
 from batchfeed.sources.annotated.trees import heads_beside_images
 from batchfeed.sources.annotated.yolo_layout import (
@@ -28,9 +28,9 @@ from batchfeed.sources.annotated.yolo_layout import (
     configs_in,
     label_files,
 )
-from batchfeed.sources.base import FieldNames, Source
+from batchfeed.sources.base import FieldNames
 from batchfeed.sources.classes import checked_classes, joined, labels_of
-from batchfeed.sources.format import LIKELY, NO, Format, Options, build
+from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import find_split, role_of, sibling_splits
 from batchfeed.sources.stored import StorageOptions
@@ -207,7 +207,9 @@ def _in_pixels(
     return columns, Outlines(outlines)
 
 
-class YOLOFormat(Format):
+class YOLOFormat(AnnotatedFormat):
+    source = YOLO
+
     def claim(self, listing: Listing, options: Options) -> float:
         if not listing.is_folder:
             return LIKELY if len(listing.files) == 1 and listing.having(*YAML) else NO
@@ -220,18 +222,7 @@ class YOLOFormat(Format):
         return max(map(_sureness, [listing, *map(listing.child, inner[:8])]))
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
-        return Layout(_path_of(listing)).splits()
-
-    def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
-        """Any entry of the YAML file will do."""
-        return split
-
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(YOLO, _path_of(listing), split, **options)
-
-
-def _path_of(listing: Listing) -> str:
-    return listing.path if listing.is_folder else listing.files[0]
+        return Layout(listing.path if listing.is_folder else listing.files[0]).splits()
 
 
 def _sureness(folder: Listing) -> float:
