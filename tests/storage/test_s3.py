@@ -15,9 +15,11 @@ from support.stores import Proxy, options, refusal, with_length
 from support.streams import frozen, python
 
 import batchfeed as bf
-from batchfeed import _native
+import batchfeed._native as _native
 from batchfeed.cli import main
 from batchfeed.core.executor import Executor
+from batchfeed.storage import listing
+from batchfeed.storage.stores import opening
 
 pytestmark = pytest.mark.frameworks
 OPS = [bf.ops.RandomResizedCrop(16)]
@@ -347,3 +349,18 @@ def test_fetch(s3, proxy, tmp_path):
     proxy.spoil, keys = first_tries(flipped), json.dumps(options(proxy.port))
     assert main(["fetch", "s3://data/set.tar", str(tmp_path), "--storage-options", keys]) == 0
     assert (tmp_path / "set/a.txt").read_bytes() == b"a" * 5000
+
+
+def test_a_listing_tries_only_the_failed_page_again(s3, proxy):
+    s3.fs.pipe({f"data/long/{n:04}.jpg": b"" for n in range(1001)})
+    failures = [refusal(503, "SlowDown")] * 2
+    proxy.spoil = lambda seen, *_: failures.pop() if failures and "token" in seen.target else None
+    with opening(options(proxy.port)):
+        assert listing.scan("s3://data/long")[1] == [f"{n:04}.jpg" for n in range(1001)]
+    assert ["token" in seen.target for seen in proxy.seen] == [False, True, True, True]
+
+
+def test_keys_in_the_address(s3, root):
+    endpoint = {"endpoint_url": options(s3.port)["endpoint_url"]}
+    source = bf.open("s3://admin:admin-secret@data/sets/photos", storage_options=endpoint)
+    assert samples(source, "s3://data/sets") == samples(bf.open(root / "photos"), root)

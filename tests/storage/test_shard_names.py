@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from batchfeed.storage.shard_names import missing_shards, shard_paths
+from batchfeed.storage.shard_names import shard_paths
 
 NAMES = [
     *("a-00000-of-00002", "a-00001-of-00002", "b-00000-of-00001.gz"),
@@ -45,8 +45,3 @@ def test_a_comma_in_the_folder_is_no_separator(tmp_path):
     (tmp_path / "x,y").mkdir()
     (tmp_path / "x,y" / "f1").touch()
     assert shard_paths("x,y/f*") == [str(tmp_path / "x,y" / "f1")]
-
-
-def test_missing_shards_are_counted():
-    assert missing_shards(NAMES) == 0
-    assert missing_shards(["t-00001-of-00004.tar", "v-00000-of-00002", "other"]) == 4

@@ -85,9 +85,6 @@ class Store(ABC):
         """Equal for all paths that lead to one folder. None if the path runs in a circle."""
         return folder
 
-    def look_at(self, paths: list[str]) -> None:  # noqa: B027
-        """Prepare for questions about each of these paths, if asking for all at once is faster."""
-
     def look_into(self, folders: list[str]) -> None:  # noqa: B027
         """Prepare to give the contents of these folders, if listing all at once is faster."""
 

@@ -108,7 +108,7 @@ def save_arrays(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
         np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
 
 
-def load_arrays(path: str, stamp: str, verify: bool = True) -> dict[str, Array] | None:
+def load_arrays(path: str, stamp: str) -> dict[str, Array] | None:
     """None unless the file is there, has this stamp and is intact.
 
     The arrays are read, not mapped: a mapped file that someone overwrites ends the process.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 from typing import BinaryIO
 
 import batchfeed._native as _native
-from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.storage.base import Rows
 from batchfeed.storage.stores import read_in_groups, store_of, stores_of
@@ -49,20 +48,3 @@ def read_bytes(path: str) -> bytes:
 def version_of(path: str) -> tuple[int, int]:
     """A file's size, and a number that changes whenever the file may have."""
     return store_of(path).version(path)
-
-
-def read_text(path: str) -> str:
-    """A text file as people save them: UTF-8 or UTF-16 with any byte order mark, or Windows-1252.
-
-    Every line end becomes a newline.
-    """
-    data = read_bytes(path)
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_wide else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise FormatError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")

@@ -31,8 +31,8 @@ def absolute(path: Path) -> str:
 
 def expanded(path: Path) -> str:
     """A user's path or pattern, with `~` expanded. An address leaves its secrets with its store."""
-    text = _ONE_SLASH.sub(r"\1/", os.path.expanduser(os.fspath(path).removeprefix("file://")))
-    return remote_store().secrets.take(text) if "://" in text else text
+    text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
+    return remote_store().secrets.take(_ONE_SLASH.sub(r"\1/", text)) if ":/" in text else text
 
 
 def not_found(reason: str, path: Path) -> FileNotFoundError:

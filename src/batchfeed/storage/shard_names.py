@@ -14,7 +14,6 @@ _BRACES = re.compile(r"\{([^{}]*(?:,|\.\.)[^{}]*)\}")
 _RANGE = re.compile(r"([0-9]+)\.\.([0-9]+)")
 _OUTER_COMMA = re.compile(r",(?![^{}]*\})")
 _COUNTED = re.compile(r"(.+)@([0-9]+|\*)(\.[^/]*)?")
-NUMBERED = re.compile(r"(.*)-([0-9]+)-of-([0-9]+)(\.[^/]*)?")
 
 
 def shard_paths(pattern: Path | Iterable[Path]) -> list[str]:
@@ -36,8 +35,8 @@ def shard_paths(pattern: Path | Iterable[Path]) -> list[str]:
 
 def _paths(text: str) -> Iterator[str]:
     text = os.path.expanduser(text.removeprefix("file://"))
-    # Asked for an address with braces, a web server may well answer with a refusal.
-    is_literal = not (urls.is_web(text) and _BRACES.search(text))
+    # Asked for an address with braces, or for several, a web server may well answer with a refusal.
+    is_literal = not (urls.is_web(text) and _BRACES.search(text)) and text.count("://") < 2
     if is_literal and listing.isdir(text):
         raise IsADirectoryError(f"{text} is a folder; name its shards with a glob, or use bf.open")
     if is_literal and listing.exists(text):  # a name may hold any of the special signs
@@ -81,12 +80,3 @@ def _options(inside: str) -> Iterator[str]:
     width = max(len(end) if end.startswith("0") else 0 for end in ends.groups())
     step = 1 if first <= last else -1
     yield from (f"{number:0{width}}" for number in range(first, last + step, step))
-
-
-def missing_shards(paths: Iterable[str]) -> int:
-    """How many more shards names like `train-00003-of-00128` speak of."""
-    sets: dict[tuple[str, int], int] = {}
-    for parts in filter(None, map(NUMBERED.fullmatch, paths)):
-        name = (parts[1], int(parts[3]))
-        sets[name] = sets.get(name, 0) + 1
-    return sum(max(count - found, 0) for (_, count), found in sets.items())

@@ -59,7 +59,7 @@ class Catalogue:
             self.folders[url] = _kept(answer) if isinstance(answer, Exception) else Folder(answer)
 
     def statuses(self, addresses: Sequence[str], ask: Ask) -> list[Status | OSError]:
-        """Raises an error that may pass, such as a lost connection, and returns the others."""
+        """Raises ConnectionError, which may pass. Lasting errors are returned."""
         found = {url: self.known(url) for url in addresses}
         if unknown := [url for url, status in found.items() if status is None]:
             folders = [urls.parent(url)[0] for url in unknown if not urls.is_web(url)]
@@ -118,6 +118,6 @@ class Catalogue:
 
 def _kept(error: Exception) -> OSError:
     """A lasting error, without its traceback and all that this holds on to. Others are raised."""
-    if not isinstance(error, (*_MISSING, PermissionError)):
+    if not isinstance(error, OSError) or isinstance(error, ConnectionError):
         raise error
     return OSError(error.errno, error.strerror, error.filename)

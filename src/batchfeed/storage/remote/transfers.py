@@ -11,9 +11,9 @@ import logging
 import os
 import random
 import time
-from collections import Counter
+from asyncio import sleep
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Protocol, TypeVar
 
@@ -37,7 +37,7 @@ _CLIENTS = {"http": WebClient, "https": WebClient, "s3": S3Client, "s3a": S3Clie
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_SILENCE = 0.05, 10.0, 30.0  # seconds
 _FIRST_CONTACT = 3.0  # seconds of patience with a host that cannot be reached: a likely typo
 _PICTURE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # the last bytes of a JPEG and of a PNG
-_WITNESSES, _LARGE, _MOST_COPIES = 8, 16 << 20, 64  # see `Request.copy`
+_AGREEING, _LARGE, _MOST_COPIES = 8, 16 << 20, 64  # see `Request.copy`
 _jitter = random.SystemRandom()  # leaves the user's random stream alone
 
 
@@ -82,7 +82,7 @@ class _Batch:
     patience: float  # seconds without progress
     account: Account
     gave_up: str = ""  # why one of them has; the others then do so at once
-    last_progress: float = field(default_factory=time.monotonic)
+    last_progress: float = 0.0
 
 
 class Account(Protocol):
@@ -142,12 +142,15 @@ class _Final(Exception):
 class Request:
     """The work on one address. `target` is that with its secrets, and only the client sees it."""
 
+    _received = _furthest = 0  # bytes of the present copy, and of the longest one
+    _progress = 0.0  # the time when the latter last grew
+    _tail = b""  # the last bytes that arrived
+    _md5: Any = None  # of the present copy, if the server gives a sum to compare with
+    _wrong_sums: tuple[str, ...] = ()
+    _advance: Callable[[int], None] | None = None
+
     def __init__(self, batch: _Batch, url: str, target: str) -> None:
         self._batch, self._client, self._url, self._target = batch, batch.client, url, target
-        self._received, self._tail, self._md5 = 0, b"", hashlib.md5(usedforsecurity=False)
-        self._progress = 0.0  # the time when the copy last got further than ever
-        self._furthest = 0
-        self._advance: Callable[[int], None] | None = None
 
     async def status(self) -> Status:
         return await self._repeat(partial(self._client.status, self._target))
@@ -172,18 +175,18 @@ class Request:
         Where a server gives no length and just hangs up, a cut body looks like a whole one. Unless
         it ends as a picture does, it is then fetched until the longest copy has come several times.
         """
-        self._status, self._sums, lengths = status, set[str](), Counter[int]()
-        self._meter = meter
-        while (part.stop is None or part.stop > part.start) and not await self._repeat(
-            partial(self._attempt, part, file)
-        ):
-            lengths[length := self._received] += 1
-            enough = (
-                1 if self._tail.endswith(_PICTURE_ENDS) else 2 if length > _LARGE else _WITNESSES
-            )
-            if length == max(lengths) and lengths[length] >= enough:
+        self._status, self._meter = status, meter
+        lengths: list[int] = []
+        while part.stop is None or part.stop > part.start:
+            if await self._repeat(partial(self._attempt, part, file)):
                 return
-            if lengths.total() >= _MOST_COPIES:
+            lengths.append(length := self._received)
+            needed = (
+                1 if self._tail.endswith(_PICTURE_ENDS) else 2 if length > _LARGE else _AGREEING
+            )
+            if length == max(lengths) and lengths.count(length) >= needed:
+                return
+            if len(lengths) >= _MOST_COPIES:
                 raise ConnectionError(errno.ECONNABORTED, "Its copies differ in length", self._url)
             self._rewind(file)
 
@@ -197,13 +200,15 @@ class Request:
                 self._advance = self._meter(None if size == UNKNOWN else size)
             is_whole = part.start == 0 and part.stop in (None, size)
             md5 = answer.md5 if is_whole and self._client.has_md5 else None
-            end = min({part.stop, size} - {None, UNKNOWN}, default=None)  # type: ignore[type-var]
-            position = await self._receive(answer, part, end, file, md5 is not None)
+            if md5 and self._md5 is None:
+                self._md5 = hashlib.md5(usedforsecurity=False)
+            end = part.stop if size == UNKNOWN else min(part.stop or size, size)
+            position = await self._receive(answer, part, end, file)
         if end is not None and position < end and size != UNKNOWN:
             raise Transient(f"the answer ended at byte {position}, before byte {end}")
         if md5 and (found := self._md5.hexdigest()) != md5:
-            if found not in self._sums:
-                self._sums.add(found)
+            if found not in self._wrong_sums:
+                self._wrong_sums += (found,)
                 self._rewind(file)
                 raise Transient(f"the copy's MD5 checksum is {found}, not {md5}")
             self._client.has_md5 = False  # damage does not repeat itself
@@ -212,23 +217,21 @@ class Request:
     def _rewind(self, file: IO[bytes]) -> None:
         file.seek(0)
         file.truncate()
-        self._received, self._tail, self._md5 = 0, b"", hashlib.md5(usedforsecurity=False)
+        self._received, self._tail, self._md5 = 0, b"", None
 
     def _agree(self, answer: Answer, part: Part) -> int:
         """Check that an answer is about the expected version and range. Gives the object's size."""
-        pairs = list(zip(self._status[:2], answer.status[:2], strict=True))
-        if any(UNKNOWN not in pair and pair[0] != pair[1] for pair in pairs):
+        sizes, stamps, _ = zip(self._status, answer.status, strict=True)
+        if UNKNOWN != min(sizes) != max(sizes) or UNKNOWN != min(stamps) != max(stamps):
             reason = "It has changed since the source was opened"
             raise _Final(OSError(errno.ESTALE, reason, self._url))
         if answer.start != part.start + self._received and (part.start or answer.start):
             reason = "The server does not serve byte ranges; copy the file with `batchfeed fetch`"
             raise _Final(OSError(errno.ESPIPE, reason, self._url))
-        self._status = Status(max(pairs[0]), max(pairs[1]))
+        self._status = Status(max(sizes), max(stamps))
         return self._status.size
 
-    async def _receive(
-        self, answer: Answer, part: Part, end: int | None, file: IO[bytes], is_summed: bool
-    ) -> int:
+    async def _receive(self, answer: Answer, part: Part, end: int | None, file: IO[bytes]) -> int:
         """Write what is new in an answer. Gives the offset at which it ended."""
         position = answer.start
         while True:
@@ -243,7 +246,7 @@ class Request:
                 file.write(new)
             except OSError as error:
                 raise _Final(error) from None
-            if is_summed:
+            if self._md5:
                 self._md5.update(new)
             position, self._received = position + len(chunk), self._received + len(new)
             self._tail = self._tail[-8:] + new[-8:]
@@ -253,16 +256,17 @@ class Request:
                 self._furthest, self._progress = self._received, time.monotonic()
 
     async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """The slot is kept between tries, so that a retry never queues behind new requests."""
+        async with self._batch.slots:
+            return await self._persist(attempt)
+
+    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Patience runs from the first try, and anew from any progress."""
-        batch, tries, pause, began = self._batch, 0, _FIRST_PAUSE, 0.0
-        while True:
+        batch, tries, pause, began = self._batch, 0, _FIRST_PAUSE, time.monotonic()
+        while not batch.gave_up:
             try:
-                async with batch.slots:
-                    started = time.monotonic()
-                    began = began or started
-                    if batch.gave_up:
-                        raise _Final(ConnectionError(errno.ECONNABORTED, batch.gave_up, self._url))
-                    result = await attempt()
+                started = time.monotonic()
+                result = await attempt()
                 self._client.has_answered, batch.last_progress = True, time.monotonic()
                 return result
             except _Final as final:
@@ -284,5 +288,6 @@ class Request:
                 raise ConnectionError(errno.ECONNABORTED, reason, self._url)
             _LOG.info("%s is tried again: %s", self._url, str(fault))
             pause = _FIRST_PAUSE if self._progress > started else pause
-            await asyncio.sleep(min(fault.wait + pause * _jitter.uniform(0.5, 1.5), left))
+            await sleep(min(fault.wait + pause * _jitter.uniform(0.5, 1.5), left))
             pause = min(2 * pause, _LONGEST_PAUSE)
+        raise ConnectionError(errno.ECONNABORTED, batch.gave_up, self._url)

@@ -19,6 +19,7 @@ from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, sta
 
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+|\*)")
 _ADDRESS = re.compile(r"([^/]*//[^/?]*)(.*)", re.DOTALL)
+_PLAIN = re.compile(r"[A-Za-z0-9:/._-]*")
 _LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _READS_AS_SYNTAX = re.compile(r"%(?=[0-9a-fA-F]{2})|\?")
 _TIME_TAG = re.compile(r'W/.*|"[0-9a-f]{8}-[0-9a-f]+"|')  # weak, nginx's, or none
@@ -115,6 +116,8 @@ class _Links(HTMLParser):
 
 def _as_it_is(url: str) -> yarl.URL:
     """Only what no address may hold is escaped, as a signature covers the exact text."""
+    if _PLAIN.fullmatch(url):
+        return yarl.URL(url, encoded=True)
     origin, rest = _ADDRESS.findall(url)[0]
     rest = quote(_LONE_PERCENT.sub("%25", rest), "%/?:@!$&'()*+,;=[]", errors="surrogateescape")
     return yarl.URL((origin if origin.isascii() else str(yarl.URL(origin))) + rest, encoded=True)
