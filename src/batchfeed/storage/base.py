@@ -19,7 +19,7 @@ Rows = tuple[_native.Blobs, dict[int, BaseException]]  # bytes, and the cause fo
 Check = Callable[[_native.Blobs], Iterable[int]]  # gives the rows that are damaged
 
 
-class Part(NamedTuple):
+class FileRange(NamedTuple):
     """A range of a file's bytes. It is cut at the file's end."""
 
     path: str
@@ -56,7 +56,9 @@ class Store(ABC):
     @abstractmethod
     def open(self, path: str) -> BinaryIO: ...
 
-    def read(self, parts: Sequence[Part], executor: Executor, check: Check | None = None) -> Rows:
+    def read(
+        self, parts: Sequence[FileRange], executor: Executor, check: Check | None = None
+    ) -> Rows:
         """The bytes of each part. A store whose transfers can damage them uses `check`."""
         data, causes = [b""] * len(parts), dict[int, BaseException]()
         for row, (path, start, stop, limit) in enumerate(parts):
@@ -74,7 +76,7 @@ class Store(ABC):
     def read_files(self, paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:
         """Whole files. Those over `size` bytes are cut there, or else refused."""
         return self.read(
-            [Part(p, 0, size) if cut else Part(p, limit=size) for p in paths], executor
+            [FileRange(p, 0, size) if cut else FileRange(p, limit=size) for p in paths], executor
         )
 
     def read_bytes(self, path: str) -> bytes:

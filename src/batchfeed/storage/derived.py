@@ -84,14 +84,14 @@ def derived(
     """
     path = os.path.join(cache_folder(), kind, _digest(subject))
     stamp = _digest(version)
-    if (arrays := load_arrays(path, stamp)) is not None:
+    if (arrays := _load(path, stamp)) is not None:
         return arrays
     with exclusively(path + ".lock"):
-        if (arrays := load_arrays(path, stamp)) is not None:
+        if (arrays := _load(path, stamp)) is not None:
             return arrays
         built = dict(build())
         try:
-            save_arrays(path, stamp, built)
+            _save(path, stamp, built)
         except OSError as error:
             _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)
     return built
@@ -101,14 +101,14 @@ def _digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=16).hexdigest()
 
 
-def save_arrays(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
+def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
     """An `.npz` file. Its first member says whose it is, and lists the stamp and the names."""
     with atomic(path) as file:
         members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
         np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
 
 
-def load_arrays(path: str, stamp: str) -> dict[str, Array] | None:
+def _load(path: str, stamp: str) -> dict[str, Array] | None:
     """None unless the file is there, has this stamp and is intact.
 
     The arrays are read, not mapped: a mapped file that someone overwrites ends the process.

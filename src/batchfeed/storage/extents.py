@@ -17,7 +17,7 @@ from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
-from batchfeed.storage.base import Part, Rows, Store, temporary_file
+from batchfeed.storage.base import FileRange, Rows, Store, temporary_file
 from batchfeed.storage.local import LocalStore
 from batchfeed.storage.stores import LOCAL, read_in_groups, stores_of
 
@@ -127,7 +127,7 @@ class Shards:
             return [row for row, _, _ in _native.unframe(executor.lane, "tfrecord", records)[1]]
 
         rows = zip(*(column.tolist() for column in extents), strict=True)
-        parts = [Part(self.paths[file], start, start + length) for file, start, length in rows]
+        parts = [FileRange(self.paths[file], start, start + length) for file, start, length in rows]
         blobs, causes = store.read(parts, executor, damaged if self._checksums else None)
         for row in np.flatnonzero(blobs.lengths() < extents.lengths).tolist():
             causes.setdefault(row, FormatError(f"the file ends before byte {parts[row].stop}"))
@@ -137,7 +137,7 @@ class Shards:
         """The spans that hold the extents go into a temporary file, as small files of their own."""
         firsts, points, windows = self._arrays.values()
         points = points.reshape(-1, 3)
-        spans: dict[tuple[int, int], Part] = {}
+        spans: dict[tuple[int, int], FileRange] = {}
         keys = []
         for file, start, length in zip(*(column.tolist() for column in extents), strict=True):
             first, last = firsts[file], firsts[file + 1] - 1  # the last one only marks the end
@@ -145,7 +145,7 @@ class Shards:
             low = int(first + contents.searchsorted(start, "right") - 1)
             high = int(first + contents.searchsorted(start + length))
             stop = None if high == last else -(-int(points[high, 1]) // 8)
-            spans[low, high] = Part(self.paths[file], int(points[low, 1]) // 8, stop)
+            spans[low, high] = FileRange(self.paths[file], int(points[low, 1]) // 8, stop)
             keys.append((low, high))
         packed, failed = store.read(list(spans.values()), executor)
         places = offsets_of(packed.lengths())

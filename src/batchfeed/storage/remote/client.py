@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
+from errno import EACCES, EIO, EISDIR, ENOENT, ENOTDIR, ESTALE
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -21,14 +21,8 @@ from batchfeed.storage.remote.status import FOLDER, UNKNOWN, Status, stamp_of
 Page = tuple[list[tuple[str, Status]], str | None]  # entries, and the token of the next page
 
 _BUSY = (408, 425, 429, 500, 502, 503, 504, 507, 509, *range(520, 530))
-_ERRNOS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
-_ERRNOS[416] = errno.ESTALE  # a range beyond the end: the object has shrunk
-_LASTING = {
-    FileNotFoundError: errno.ENOENT,
-    NotADirectoryError: errno.ENOTDIR,
-    IsADirectoryError: errno.EISDIR,
-    PermissionError: errno.EACCES,
-}
+# 416 is for a range beyond the end: the object has shrunk.
+_ERRNOS = {401: EACCES, 403: EACCES, 404: ENOENT, 410: ENOENT, 416: ESTALE}
 _TAGS = ("ETag", "etag", "generation", "blob_id", "mtime", "modify", "last_modified", "created")
 _PIECE = 16 << 20
 
@@ -140,20 +134,20 @@ class Client:
         if isinstance(error, Refusal):
             if error.status in _BUSY:
                 return Transient(urls.redacted(str(error)), error.wait)
-            return OSError(_ERRNOS.get(error.status, errno.EIO), urls.redacted(str(error)), url)
+            return OSError(_ERRNOS.get(error.status, EIO), urls.redacted(str(error)), url)
         text = describe(error)
         if isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY" in text:
-            return OSError(errno.EIO, text, url)
-        for kind, number in _LASTING.items():
-            if isinstance(error, kind):
-                return OSError(number, os.strerror(number), url)
+            return OSError(EIO, text, url)
+        for number in (ENOENT, ENOTDIR, EISDIR, EACCES):
+            if isinstance(error, type(lasting := OSError(number, os.strerror(number), url))):
+                return lasting
         for misuse in (ValueError, TypeError, ImportError, MemoryError):
             if isinstance(error, misuse):
                 return misuse(f"cannot read {url}: {text}")
         if isinstance(error, (OSError, EOFError, asyncio.TimeoutError)) or is_aiohttp:
             unreachable = (aiohttp.ClientConnectorError, ConnectionRefusedError)
             return Transient(text, is_unreachable=isinstance(error, unreachable))
-        return OSError(errno.EIO, text, url)
+        return OSError(EIO, text, url)
 
 
 def _status(info: Mapping[str, Any]) -> Status:

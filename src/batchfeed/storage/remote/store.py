@@ -18,9 +18,9 @@ import batchfeed._native as _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.storage import urls
-from batchfeed.storage.base import Check, Contents, Part, Rows, Store
+from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store
 from batchfeed.storage.disk_cache import DiskCache
-from batchfeed.storage.remote.catalogue import Catalogue, Folder
+from batchfeed.storage.remote.inventory import Inventory, ListedFolder
 from batchfeed.storage.remote.secrets import Secrets
 from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, stamp_of
 
@@ -55,7 +55,7 @@ class RemoteStore(Store):
         self.secrets = secrets or Secrets()
         self.has_found = False  # anything at all
         self.is_hasty = False  # whether to give up at the first fault without a Retry-After
-        self._catalogue = Catalogue()
+        self._inventory = Inventory()
         self._identity = uuid.uuid4().hex
         self._ahead: dict[str, bytes] = {}  # files that were read before they were asked for
         self._foreseen = 0  # how many of them have been asked for since
@@ -70,7 +70,7 @@ class RemoteStore(Store):
         *arguments: Sequence[Any],
         lane: _native.Lane | None = None,
     ) -> list[Any]:
-        """For each address and its arguments, the result or the error of a method of `Request`."""
+        """For each address and its arguments, the result or the error of a method of `Transfer`."""
         if not addresses:
             return []
         from batchfeed.storage.remote import transfers  # asyncio and aiohttp are slow to import
@@ -81,13 +81,14 @@ class RemoteStore(Store):
         return results
 
     def look_at(self, paths: list[str]) -> None:
-        self._catalogue.statuses(list(map(urls.normal, paths)), self.ask)
+        self._inventory.statuses(list(map(urls.normal, paths)), self.ask)
 
     def look_into(self, folders: list[str]) -> None:
-        self._catalogue.list_folders(map(urls.normal, folders), self.ask)
+        self._inventory.list_folders(map(urls.normal, folders), self.ask)
 
     def _status(self, url: str) -> Status:
-        return _checked(self._catalogue.statuses([urls.normal(url)], self.ask)[0])
+        """Asks the server, unless the answer is known."""
+        return _checked(self._inventory.statuses([urls.normal(url)], self.ask)[0])
 
     def kind(self, path: str) -> Literal["folder", "file"] | None:
         try:
@@ -101,7 +102,7 @@ class RemoteStore(Store):
 
     def contents(self, folder: str) -> Contents:
         self.look_into([folder])
-        if isinstance(listed := self._catalogue.folders[urls.normal(folder)], OSError):
+        if isinstance(listed := self._inventory.folders[urls.normal(folder)], OSError):
             raise copy.copy(listed)
         found = Contents([], [], set())
         for name, status in listed.entries():
@@ -109,7 +110,7 @@ class RemoteStore(Store):
         return found
 
     def identity(self, folder: str) -> str | None:
-        is_circle = urls.is_web(folder) and self._catalogue.is_circle(urls.normal(folder), self.ask)
+        is_circle = urls.is_web(folder) and self._inventory.is_circle(urls.normal(folder), self.ask)
         return None if is_circle else folder
 
     def version(self, path: str) -> tuple[int, int]:
@@ -131,7 +132,7 @@ class RemoteStore(Store):
 
     def _expected(self, url: str) -> Status:
         """What a file must still be when it is read."""
-        if (status := _checked(self._catalogue.known(url) or UNSEEN)) == FOLDER:
+        if (status := _checked(self._inventory.known(url) or UNSEEN)) == FOLDER:
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
         return status
 
@@ -139,7 +140,7 @@ class RemoteStore(Store):
         self, path: str, file: IO[bytes], lane: _native.Lane | None = None, meter: Any = None
     ) -> None:
         status = self._expected(url := urls.normal(path))
-        _checked(self.ask("copy", [url], [Part(url)], [status], [file], [meter], lane=lane)[0])
+        _checked(self.ask("copy", [url], [FileRange(url)], [status], [file], [meter], lane=lane)[0])
         file.flush()
 
     def read_bytes(self, path: str) -> bytes:
@@ -148,7 +149,7 @@ class RemoteStore(Store):
         if (data := self._ahead.pop(url, None)) is not None:
             self._foreseen += 1
             return data
-        wanted = {Part(url): status} | self._following(url)
+        wanted = {FileRange(url): status} | self._following(url)
         addresses = [part.path for part in wanted]
         first, *others = self.ask("read", addresses, list(wanted), list(wanted.values()))
         if others:
@@ -156,19 +157,21 @@ class RemoteStore(Store):
             self._ahead = {address: other for address, other in pairs if isinstance(other, bytes)}
         return bytes(_checked(first))
 
-    def _following(self, url: str) -> dict[Part, Status]:
+    def _following(self, url: str) -> dict[FileRange, Status]:
         """The next small files of the same type: few, unless the last ones proved useful."""
         count, self._foreseen = min(1 + 4 * self._foreseen, _AHEAD), 0
         folder, name = urls.parent(url)
-        if not isinstance(listed := self._catalogue.folders.get(folder), Folder):
+        if not isinstance(listed := self._inventory.folders.get(folder), ListedFolder):
             return {}
         return {
-            Part(f"{folder}/{other}", limit=_SMALL): self._expected(f"{folder}/{other}")
+            FileRange(f"{folder}/{other}", limit=_SMALL): self._expected(f"{folder}/{other}")
             for other, status in listed.entries(name, count + 1)  # an image may lie in between
             if other.endswith(os.path.splitext(name)[1]) and UNKNOWN <= status.size <= _SMALL
         }
 
-    def read(self, parts: Sequence[Part], executor: Executor, check: Check | None = None) -> Rows:
+    def read(
+        self, parts: Sequence[FileRange], executor: Executor, check: Check | None = None
+    ) -> Rows:
         """What fails `check` is fetched once more. If it fails again, it is not cached."""
         step = STEP.get() or executor
         cache = step.cache(DiskCache)
@@ -198,16 +201,16 @@ class RemoteStore(Store):
         return _native.Blobs.concat([_native.Blobs([b""]), cached, fetched]).take(places), causes
 
     def _wanted(
-        self, parts: Sequence[Part], look: bool, lane: _native.Lane, causes: dict[int, Any]
-    ) -> dict[int, tuple[Part, Status]]:
+        self, parts: Sequence[FileRange], look: bool, lane: _native.Lane, causes: dict[int, Any]
+    ) -> dict[int, tuple[FileRange, Status]]:
         """The rows that may exist, with what is known of their files. `look` finds out more."""
         addresses = [urls.normal(part.path) for part in parts]
         seen: Sequence[Status | OSError | None]
         try:
             ask = partial(self.ask, lane=lane)
-            catalogue = self._catalogue
+            inventory = self._inventory
             seen = (
-                catalogue.statuses(addresses, ask) if look else [*map(catalogue.known, addresses)]
+                inventory.statuses(addresses, ask) if look else [*map(inventory.known, addresses)]
             )
         except OSError as error:
             seen = [copy.copy(error) for _ in parts]
@@ -219,14 +222,17 @@ class RemoteStore(Store):
             status, stop = status or UNSEEN, part.stop
             if stop is not None and status.size != UNKNOWN:
                 stop = min(stop, status.size)
-            wanted[row] = Part(url, part.start, stop, part.limit), status
+            wanted[row] = FileRange(url, part.start, stop, part.limit), status
         return wanted
 
     def _fetch(
-        self, wanted: dict[int, tuple[Part, Status]], lane: _native.Lane, causes: dict[int, Any]
+        self,
+        wanted: dict[int, tuple[FileRange, Status]],
+        lane: _native.Lane,
+        causes: dict[int, Any],
     ) -> dict[int, bytes]:
         """The bytes by row. Neighbouring parts share a request."""
-        requests: list[Part] = []
+        requests: list[FileRange] = []
         members: list[list[int]] = []
         for row, (part, _) in sorted(wanted.items(), key=lambda item: item[1][0][:2]):
             if requests and (joined := _joined(requests[-1], part)):
@@ -254,7 +260,7 @@ def _checked(result: T | Exception) -> T:
     return result
 
 
-def _joined(first: Part, second: Part) -> Part | None:
+def _joined(first: FileRange, second: FileRange) -> FileRange | None:
     if first.path != second.path or first.stop is None or second.stop is None:
         return first if first == second else None
     if second.start - first.stop > _GAP or second.stop - first.start > _REQUEST:
@@ -289,7 +295,7 @@ class _RemoteFile(io.RawIOBase):
         start = self._position - self._position % self._BLOCK
         if (block := self._blocks.pop(start, None)) is None:
             blobs, causes = self._store.read(
-                [Part(self.name, start, start + self._BLOCK)], Executor()
+                [FileRange(self.name, start, start + self._BLOCK)], Executor()
             )
             if causes:
                 raise causes[0]

@@ -22,7 +22,7 @@ import fsspec.asyn
 import batchfeed._native as _native
 from batchfeed.core.errors import FormatError
 from batchfeed.storage import urls
-from batchfeed.storage.base import Part, too_large
+from batchfeed.storage.base import FileRange, too_large
 from batchfeed.storage.remote.client import Answer, Client, Transient
 from batchfeed.storage.remote.s3 import S3Client
 from batchfeed.storage.remote.secrets import Secrets
@@ -37,7 +37,7 @@ _CLIENTS = {"http": WebClient, "https": WebClient, "s3": S3Client, "s3a": S3Clie
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_SILENCE = 0.05, 10.0, 30.0  # seconds
 _FIRST_CONTACT = 3.0  # seconds of patience with a host that cannot be reached: a likely typo
 _PICTURE_ENDS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # the last bytes of a JPEG and of a PNG
-_AGREEING, _LARGE, _MOST_COPIES = 8, 16 << 20, 64  # see `Request.copy`
+_AGREEING, _LARGE, _MOST_COPIES = 8, 16 << 20, 64  # see `Transfer.copy`
 _jitter = random.SystemRandom()  # leaves the user's random stream alone
 
 
@@ -97,11 +97,11 @@ class Account(Protocol):
 def run(
     verb: str, calls: Sequence[tuple[Any, ...]], account: Account, lane: _native.Lane | None
 ) -> list[Any]:
-    """For each address and its arguments, the result or the error of that method of `Request`."""
+    """For each address and its arguments, the result or the error of that method of `Transfer`."""
     patience = _setting("BATCHFEED_RETRY_SECONDS", 120)
     silence = min(max(patience / 2, 1), _LONGEST_SILENCE)
 
-    async def one(request: Request, arguments: list[Any]) -> Any:
+    async def one(request: Transfer, arguments: list[Any]) -> Any:
         try:
             return await getattr(request, verb)(*arguments)
         except (OSError, FormatError) as error:
@@ -118,7 +118,7 @@ def run(
                 if (origin := "/".join(target.split("/", 3)[:3])) not in batches:
                     client = shared.client(origin, account.options, silence)
                     batches[origin] = _Batch(client, shared.slots, patience, account)
-                request = Request(batches[origin], url, target)
+                request = Transfer(batches[origin], url, target)
                 tasks.append(asyncio.ensure_future(one(request, arguments)))
             return await asyncio.gather(*tasks)
         finally:
@@ -139,7 +139,7 @@ class _Final(Exception):
     """Carries an error of our own past the client's judgement."""
 
 
-class Request:
+class Transfer:
     """The work on one address. `target` is that with its secrets, and only the client sees it."""
 
     _received = _furthest = 0  # bytes of the present copy, and of the longest one
@@ -163,12 +163,12 @@ class Request:
             found += page
         return found
 
-    async def read(self, part: Part, status: Status) -> bytes:
+    async def read(self, part: FileRange, status: Status) -> bytes:
         await self.copy(part, status, file := io.BytesIO())
         return file.getvalue()
 
     async def copy(
-        self, part: Part, status: Status, file: IO[bytes], meter: Meter | None = None
+        self, part: FileRange, status: Status, file: IO[bytes], meter: Meter | None = None
     ) -> None:
         """Write a part of an object, which must still have `status`, into an empty file.
 
@@ -190,7 +190,7 @@ class Request:
                 raise ConnectionError(errno.ECONNABORTED, "Its copies differ in length", self._url)
             self._rewind(file)
 
-    async def _attempt(self, part: Part, file: IO[bytes]) -> bool:
+    async def _attempt(self, part: FileRange, file: IO[bytes]) -> bool:
         """Go on from the last byte that arrived. Gives whether the end is certain."""
         if self._received and self._status.stamp == UNKNOWN:  # the rest might be another version's
             self._rewind(file)
@@ -219,7 +219,7 @@ class Request:
         file.truncate()
         self._received, self._tail, self._md5 = 0, b"", None
 
-    def _agree(self, answer: Answer, part: Part) -> int:
+    def _agree(self, answer: Answer, part: FileRange) -> int:
         """Check that an answer is about the expected version and range. Gives the object's size."""
         sizes, stamps, _ = zip(self._status, answer.status, strict=True)
         if UNKNOWN != min(sizes) != max(sizes) or UNKNOWN != min(stamps) != max(stamps):
@@ -231,7 +231,9 @@ class Request:
         self._status = Status(max(sizes), max(stamps))
         return self._status.size
 
-    async def _receive(self, answer: Answer, part: Part, end: int | None, file: IO[bytes]) -> int:
+    async def _receive(
+        self, answer: Answer, part: FileRange, end: int | None, file: IO[bytes]
+    ) -> int:
         """Write what is new in an answer. Gives the offset at which it ended."""
         position = answer.start
         while True:

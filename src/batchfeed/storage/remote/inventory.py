@@ -21,7 +21,7 @@ _LOOKS = 8  # at single names in one folder, beyond which listing it is the shor
 _MISSING = (FileNotFoundError, NotADirectoryError)
 
 
-class Folder:
+class ListedFolder:
     """A folder's entries in sorted arrays, as a data set may have millions."""
 
     def __init__(self, entries: list[tuple[str, Status]]) -> None:
@@ -41,11 +41,11 @@ class Folder:
         return ((os.fsdecode(name), Status(*status)) for name, status in pairs)
 
 
-class Catalogue:
+class Inventory:
     """All addresses here are normal ones. A web server's index page tells no sizes or stamps."""
 
     def __init__(self) -> None:
-        self.folders: dict[str, Folder | OSError] = {}
+        self.folders: dict[str, ListedFolder | OSError] = {}
         self._statuses: dict[str, Status | OSError] = {}
         self._looks: Counter[str] = Counter()
 
@@ -56,7 +56,9 @@ class Catalogue:
     def list_folders(self, folders: Iterable[str], ask: Ask) -> None:
         new = [url for url in dict.fromkeys(folders) if url not in self.folders]
         for url, answer in zip(new, ask("entries", new), strict=True):
-            self.folders[url] = _kept(answer) if isinstance(answer, Exception) else Folder(answer)
+            self.folders[url] = (
+                _kept(answer) if isinstance(answer, Exception) else ListedFolder(answer)
+            )
 
     def statuses(self, addresses: Sequence[str], ask: Ask) -> list[Status | OSError]:
         """Raises ConnectionError, which may pass. Lasting errors are returned."""
@@ -80,7 +82,7 @@ class Catalogue:
         if not name:
             return None
         is_web, listed = urls.is_web(url), self.folders.get(folder)
-        if isinstance(listed, Folder):
+        if isinstance(listed, ListedFolder):
             if (status := listed.find(name)) is not None:
                 return None if status == UNSEEN else status
             is_missing = not (is_web and (name.startswith(".") or "?" in name))  # not in an index
@@ -94,7 +96,7 @@ class Catalogue:
     def _is_unlinked(self, url: str) -> bool:
         """Whether the nearest index page above an address does not lead to it."""
         folder, name = urls.parent(url)
-        if isinstance(listed := self.folders.get(folder), Folder):
+        if isinstance(listed := self.folders.get(folder), ListedFolder):
             return bool(name) and not name.startswith(".") and listed.find(name) != FOLDER
         return bool(name) and self._is_unlinked(folder)
 
@@ -112,7 +114,7 @@ class Catalogue:
 
     def _are_alike(self, *addresses: str) -> bool:
         one, other = map(self.folders.get, addresses)
-        are_listed = isinstance(one, Folder) and isinstance(other, Folder)
+        are_listed = isinstance(one, ListedFolder) and isinstance(other, ListedFolder)
         return are_listed and np.array_equal(one.names, other.names)  # type: ignore[union-attr]
 
 
