@@ -360,3 +360,13 @@ def test_tgs_salt(data):
     counts = dict(zip(batch["key"], batch["mask"].sum(axis=(1, 2)).tolist(), strict=True))
     assert counts[str(data / "tgs_salt/train/images/a266a2a9df.png")] == 5151
     assert list(counts.values()).count(0) == 4
+
+
+def test_a_palette_file_is_read_by_its_header_and_loses_no_class(tmp_path):
+    folders = masked(tmp_path, [np.full((24, 32, 3), (1, 2, 3), np.uint8)])
+    text = "Our colours\nb,id,name,g,r\n0,1,void,0,0\n3.0,2,owl,2,1\n"
+    (tmp_path / "class_dict.csv").write_text(text)
+    assert (Pairs(*folders).classes, masks_of(Pairs(*folders)).min()) == (["void", "owl"], 1)
+    (tmp_path / "class_dict.csv").write_text(text.replace("void,0", "void,n/a"))
+    with pytest.raises(bf.FormatError, match=r"class_dict\.csv, line 3: 'void' needs a colour"):
+        Pairs(*folders)

@@ -19,6 +19,8 @@ from batchfeed.core import checks
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.kinds import IGNORE
 from batchfeed.core.types import Array, Integers
+from batchfeed.sources.splits import role_of
+from batchfeed.sources.tables.rows import read_rows, whole_number
 from batchfeed.sources.tables.text import read_text
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
@@ -30,8 +32,7 @@ _LEGENDS = (
     *("labelmap.txt", "label_colors.txt", "_classes.csv"),
     *("class_dict.csv", "class_dict_seg.csv", "label_class_dict.csv"),
 )
-_COLOUR = re.compile(r"(?:^|[,;:\t ])\s*(\d+)[,;\s]+(\d+)[,;\s]+(\d+)(?=[\s,;:]*$|:|\s+\D)")
-_NUMBERED = re.compile(r"(\d+)\s*[,;\t]\s*(.+)")
+_NAME_HEADERS = ("name", "class", "class_name", "class_names", "label")
 _VOID = 0xE0E0C0  # the colour of Pascal VOC's ignored outlines
 _GREY = 0x010101
 _ROUNDS = (4, 16, 32, 64, 128, 256, 512)  # masks that have been read after each round
@@ -52,7 +53,9 @@ class Legend(NamedTuple):
     def of(cls, palette: Palette) -> Legend:
         """From the option `palette`: a file, (r, g, b) for each class, or those by name."""
         if isinstance(palette, (str, os.PathLike)):
-            return cls.read(listing.absolute(palette))
+            if not (legend := cls.read(path := listing.absolute(palette))).names:
+                raise FormatError.of(Fault(path, "it lists no classes with their colours"))
+            return legend
         colours = palette.values() if isinstance(palette, Mapping) else palette
         packed = [_packed(checks.several("a colour", colour, (3,))) for colour in colours]
         if not 0 < len(set(packed)) == len(packed) <= 256:
@@ -61,37 +64,62 @@ class Legend(NamedTuple):
 
     @classmethod
     def read(cls, path: str) -> Legend:
-        """From lines such as "cat:50,110,30::", "cat,50,110,30", "50 110 30 cat" or "1,cat"."""
+        """From a table with a header, or lines such as "cat:50,110,30::" or "50 110 30 cat"."""
+        entries = _table_entries(path) if path.lower().endswith(".csv") else _line_entries(path)
         names: list[str] = []
         colours: list[int] = []
-        for number, line in enumerate(read_text(path).replace('"', "").split("\n"), 1):
-            if not (line := line.strip("\x1a\t ,;")) or line.startswith("#"):
-                continue
-            if (found := _COLOUR.search(line)) and max(map(int, found.groups())) < 256:
-                if (colour := _packed(map(int, found.groups()))) in colours:
-                    raise FormatError.of(
-                        Fault(path, "an earlier class has this colour", f"line {number}")
-                    )
-                names.append((line[: found.start()] or line[found.end() :]).strip("\t ,;:"))
-                colours.append(colour)
-            elif (found := _NUMBERED.fullmatch(line)) and len(names) <= int(found[1]) < 256:
-                names += [*map(str, range(len(names), int(found[1]))), found[2]]
-            elif ":" in line and not colours and not re.search(r":\s*\d", line):  # "cat:::"
-                names.append(line.partition(":")[0])
-            elif names:  # else it is a title or the header
-                cause = "expected a class's name with its red, green and blue from 0 to 255"
-                raise FormatError.of(Fault(path, cause, f"line {number}"))
+        for line, name, cells in entries:
+            numbers = [n for n in map(whole_number, cells) if n is not None and 0 <= n < 256]
+            if len(cells) == len(numbers) == 1 and numbers[0] >= len(names):  # the class's label
+                names += map(str, range(len(names), numbers[0]))
+            elif len(cells) == len(numbers) == 3 and _packed(numbers) not in colours:
+                colours.append(_packed(numbers))
+            elif cells or colours:
+                cause = f"{name!r} needs a colour or a label of its own, in numbers from 0 to 255"
+                raise FormatError.of(Fault(path, cause, f"line {line}"))
+            names.append(name)
         return cls(names, colours if len(colours) == len(names) else [], path)
 
     @classmethod
     def beside(cls, folder: str) -> Legend | None:
-        """From a file such as labelmap.txt, in a folder of masks or up to two levels above it."""
-        folders = [folder, above := os.path.dirname(folder), os.path.dirname(above)]
+        """From a file such as labelmap.txt, in a folder of masks or at the top of its data set."""
+        folders = [folder, above := os.path.dirname(folder)]
+        if any(role_of(os.path.basename(one)) for one in folders):
+            folders.append(os.path.dirname(above))
         paths = [os.path.join(one, name) for one in folders for name in _LEGENDS]
         with suppress(PermissionError):  # a store need not show what lies above
             listing.look_at(paths)
             return next(map(cls.read, filter(listing.isfile, paths)), None)
         return None
+
+
+def _table_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
+    """The line, the name, and the colour or the label of each class."""
+    rows = iter(read_rows(path))
+    for header in ([cell.lower() for cell in row.cells] for row in rows):
+        for words in (("r", "g", "b"), ("red", "green", "blue"), ("pixel value",)):
+            if not set(words) <= set(header):
+                continue
+            texts = [c for c, word in enumerate(header) if word and word not in words]
+            column = next((c for c in texts if header[c] in _NAME_HEADERS), (*texts, -1)[0])
+            for label, (line, cells) in enumerate(rows):
+                cells = cells + [""] * (len(header) + 1)
+                yield line, cells[column] or str(label), [cells[header.index(w)] for w in words]
+
+
+def _line_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
+    """As `_table_entries`. A plain list of names has none, as it may leave out the background."""
+    lines = {n: line.strip("\x1a\t ") for n, line in enumerate(read_text(path).split("\n"), 1)}
+    lines = {number: line for number, line in lines.items() if line and line[0] != "#"}
+    has_colons = any(line.count(":") > 2 or re.search(r":\s*\d+,", line) for line in lines.values())
+    has_colours = has_colons or any(re.match(r"\d+\s+\d+\s+\d", line) for line in lines.values())
+    for number, line in lines.items() if has_colours else ():
+        if has_colons:
+            name, colour, *_ = (*line.split(":"), "?")
+            yield number, name.strip(), colour.replace(",", " ").split()
+        else:
+            cells = line.split(None, 3)
+            yield number, "".join(cells[3:]), [*cells, "", ""][:3]
 
 
 def _packed(colour: Iterable[int]) -> int:
