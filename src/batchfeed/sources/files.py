@@ -242,6 +242,6 @@ def bare(name: str) -> str:
     return name.rpartition(os.sep)[2].rpartition(".")[0]
 
 
-def holds(folder: str, extensions: tuple[str, ...]) -> bool:
+def holds(folder: Listing, extensions: tuple[str, ...]) -> bool:
     """Whether such a file lies at any depth. Unlike a walk, this stops at the first."""
-    return any(one.having(*extensions) for one in Listing.of(folder).survey(each=64, most=1024))
+    return any(one.having(*extensions) for one in folder.survey(each=64, most=1024))

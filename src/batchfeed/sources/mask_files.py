@@ -16,7 +16,6 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.mask_values import Legend, mask_decoding, renumbered
-from batchfeed.storage.files import read_files
 
 
 class MaskFiles:
@@ -43,7 +42,11 @@ class MaskFiles:
 
         def read(picks: Integers) -> Iterator[bytes]:
             paths = [whole_set[pick] for pick in picks] if whole_set else self.files.paths(picks)
-            return _readable(paths, decoding)
+            try:
+                for files in self.files.readable(paths, Executor()):
+                    yield from map(files.__getitem__, range(len(files)))
+            except RowFaults as faults:  # of the machine or the store
+                raise next(iter(faults.causes.values())) from None
 
         try:
             chosen = mask_decoding(read, len(whole_set) or len(self), decoding, binary, legend)
@@ -117,18 +120,6 @@ def as_stored(files: ImageFiles) -> ImageFiles:
     stored = copy.copy(files)
     stored.decoding = replace(files.decoding, exif=False)
     return stored
-
-
-def _readable(paths: list[str], decoding: Decoding) -> Iterator[bytes]:
-    """The files, without those that are missing. These are reported when their turn comes."""
-    try:
-        blobs = read_files(paths, Executor(), decoding.max_bytes)
-    except RowFaults as faults:
-        if not faults.replaceable:
-            raise next(iter(faults.causes.values())) from None
-        rest = [path for row, path in enumerate(paths) if row not in faults.causes]
-        return _readable(rest, decoding) if rest else iter(())
-    return map(blobs.__getitem__, range(len(paths)))
 
 
 def _naming(faults: RowFaults, paths: list[str]) -> RowFaults:

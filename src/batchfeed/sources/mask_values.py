@@ -19,9 +19,9 @@ from batchfeed.core import checks
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.kinds import IGNORE
 from batchfeed.core.types import Array, Integers
+from batchfeed.sources.delimited import read_rows, whole_number
 from batchfeed.sources.splits import role_of
-from batchfeed.sources.tables.rows import read_rows, whole_number
-from batchfeed.sources.tables.text import read_text
+from batchfeed.sources.text import read_text
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 

@@ -333,3 +333,10 @@ def test_a_word_among_numbers_needs_a_choice(tmp_path):
 def test_an_accent_is_the_same_however_it_is_encoded(tmp_path, classes):
     source = table(tmp_path, "id,breed\na,bich\xf3n\nb,collie\nc,bicho\u0301n\n", classes=classes)
     assert source.labels.tolist() == [0, 1, 0]
+
+
+def test_a_word_in_another_split_leaves_numbers_their_values(tmp_path):
+    (tmp_path / "val.csv").write_text("id,label\na,2\nb,unsure\n")
+    assert table(tmp_path, "id,label\na,2\nb,10\n").labels.tolist() == [2, 10]
+    with pytest.raises(bf.FormatError, match=r"val\.csv, line 3: the label 'unsure' is no number"):
+        Table(tmp_path / "val.csv", tmp_path / "train")

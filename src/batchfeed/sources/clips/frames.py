@@ -130,9 +130,8 @@ class Frames(ClipSource):
         return ImageFiles("", paths, self._decoding).sample(executor)
 
     def _holds_videos(self, folder: str) -> bool:
-        return any(
-            holds(os.path.join(folder, name), EXTENSIONS) for name in listing.scan(folder)[0]
-        )
+        top = Listing.of(folder)
+        return any(holds(top.child(name), EXTENSIONS) for name in top.folders)
 
     @property
     def clip_decoder(self) -> str:

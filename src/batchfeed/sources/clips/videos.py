@@ -65,7 +65,7 @@ class Videos(ClipSource):
             super().__init__(folder, names, span, classes, top.is_folder)
 
     def _holds_videos(self, folder: str) -> bool:
-        return holds(folder, EXTENSIONS)
+        return holds(Listing.of(folder), EXTENSIONS)
 
     @property
     def clip_decoder(self) -> str:

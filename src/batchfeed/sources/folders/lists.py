@@ -12,7 +12,7 @@ from batchfeed.sources.combinators import Subset
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import folded, stem
 from batchfeed.sources.splits import in_order, role_of
-from batchfeed.sources.tables.text import read_text
+from batchfeed.sources.text import read_text
 
 _EXTENSION = re.compile(rf"\.({'|'.join(e[1:] for e in (*EXTENSIONS, *video.EXTENSIONS))})(\s.*)?$")
 

@@ -40,7 +40,7 @@ class ClassFolders(Format):
     reads_annotations = False
 
     def claim(self, listing: Listing, options: Options) -> float:
-        folders = map(listing.join, listing.folders)
+        folders = map(listing.child, listing.folders)
         return FALLBACK if any(holds(one, (*EXTENSIONS, *UNREADABLE)) for one in folders) else NO
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:

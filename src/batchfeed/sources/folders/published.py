@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Videos
+from batchfeed.sources.delimited import read_rows
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.folders.lists import lines_of, listed
 from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.matlab import load_variables
-from batchfeed.sources.tables.rows import read_rows
 from batchfeed.sources.tables.table import Table
 from batchfeed.storage import listing as paths
 

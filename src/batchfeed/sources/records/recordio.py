@@ -22,7 +22,7 @@ from batchfeed.sources.records.base import Decodings, RecordSource, are_fraction
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, find_shards
 from batchfeed.sources.stored import StorageOptions
-from batchfeed.sources.tables.text import read_text
+from batchfeed.sources.text import read_text
 from batchfeed.storage import listing
 from batchfeed.storage.scanning import Entries
 from batchfeed.storage.urls import is_url

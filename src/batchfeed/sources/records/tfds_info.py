@@ -15,7 +15,7 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Integers
 from batchfeed.sources.documents import read_json
 from batchfeed.sources.splits import find_split
-from batchfeed.sources.tables.text import read_text
+from batchfeed.sources.text import read_text
 from batchfeed.storage import listing, urls
 from batchfeed.storage.listing import Path
 

@@ -23,7 +23,7 @@ class FileList(NamedTuple):
     names: list[str]
 
     def path(self, name: str) -> str:
-        return os.path.join(self.root, name)
+        return self.root.rstrip(os.sep) + os.sep + name
 
     def where(self, keep: Callable[[str], object]) -> FileList:
         return FileList(self.root, [name for name in self.names if keep(name)])

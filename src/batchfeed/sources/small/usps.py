@@ -16,7 +16,7 @@ from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacke
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
 from batchfeed.sources.small.pickles import load_arrays
 from batchfeed.sources.stored import StorageOptions
-from batchfeed.sources.tables.text import decode_text
+from batchfeed.sources.text import decode_text
 from batchfeed.storage.listing import Path
 
 _PIXELS = 256

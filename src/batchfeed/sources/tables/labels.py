@@ -12,8 +12,8 @@ from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.classes import across_splits, checked_classes, labels_of
+from batchfeed.sources.delimited import whole_number
 from batchfeed.sources.names import some
-from batchfeed.sources.tables.rows import whole_number
 from batchfeed.sources.tables.sheet import LIST_MARK, NOTHING, Sheet
 from batchfeed.storage import listing
 
@@ -91,7 +91,9 @@ def _numbered(
         return labels, names
     lists = [sorted({name for name in one if one is own or _is_label(name)}) for one in splits]
     names = across_splits(sorted(own), lists)
-    if not words and all(_number(name) is not None for name in names):
+    # The training split says whether numbers are labels or names, so that all splits agree.
+    is_numbered = all(_number(name) is not None for name in lists[0])
+    if is_numbered and not words:
         count = max(n for one in lists for n in map(_number, one) if n is not None) + 1
         return np.array(numbers), list(map(str, range(count))) if count <= _MOST_NAMED else None
     if words and not any(map(_is_name, words)):
@@ -102,7 +104,7 @@ def _numbered(
         )
     if words and all(listing.has_extension(word, EXTENSIONS) for word in words):
         raise refuse(words[0], "is a file; give a column of masks as `mask`, or pass label=False")
-    if 0 < 2 * len(words) < len(own):
+    if words and (2 * len(words) < len(own) or (is_numbered and lists[0])):
         raise refuse(words[0], "is no number, as most are; correct it, or list all in `classes`")
     spellings: dict[str, str] = {}
     for name in sorted(own):

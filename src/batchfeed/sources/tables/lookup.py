@@ -6,9 +6,9 @@ import os
 from functools import cached_property
 
 from batchfeed.codecs.foreign import EXTENSIONS
+from batchfeed.sources.delimited import whole_number
 from batchfeed.sources.files import bare
 from batchfeed.sources.names import MASK_FOLDER, folded
-from batchfeed.sources.tables.rows import whole_number
 from batchfeed.storage import listing
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchfeed import rle
+import batchfeed.rle as rle
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.tables.sheet import NOTHING, Sheet

@@ -11,12 +11,12 @@ import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
+from batchfeed.sources.delimited import Row, read_rows, whole_number
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.names import some
 from batchfeed.sources.splits import role_of
 from batchfeed.sources.tables.lookup import ImageLookup
-from batchfeed.sources.tables.rows import Row, read_rows, whole_number
-from batchfeed.sources.tables.text import read_text
+from batchfeed.sources.text import read_text
 from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed import rle
+import batchfeed.rle as rle
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.foreign import EXTENSIONS
@@ -108,8 +108,8 @@ class Table(FileSource):
             self._path, self._unit = sheet.path, sheet.unit
             first_mask = "" if masks is None else max(sheet.cells(masks)[:50], key=len)
             has_runs = masks is not None and not first_mask.lower().endswith(EXTENSIONS)
-            all_masks = [] if masks is None or has_runs else sheet.cells(masks)
-            splits = _labels_of_splits(sheet, labels, classes is None, encoding)
+            all_masks = _cells_of_splits(sheet, None if has_runs else masks, encoding)
+            splits = _cells_of_splits(sheet, labels if classes is None else None, encoding)
             if split is not None:
                 _keep_split(sheet, split)
             files, self.faults = _resolve(sheet, images, lookup, missing)
@@ -134,14 +134,10 @@ class Table(FileSource):
 
             self._runs, self._masks = None, None
             if masks is not None and not has_runs:
-                found, legend = (
-                    _resolve(sheet, masks, lookup, "raise")[0],
-                    Legend.beside(lookup.root),
-                )
-                whole_set = [
-                    os.path.join(lookup.root, n) for c in all_masks for n in lookup.find(c)
-                ]
-                own = (found[row] for row in kept)
+                found, _ = _resolve(sheet, masks, lookup, "raise")
+                named = (cell for cells in all_masks for cell in cells or ())
+                whole_set = [os.path.join(lookup.root, n) for c in named for n in lookup.find(c)]
+                own, legend = (found[row] for row in kept), Legend.beside(lookup.root)
                 self._masks = MaskFiles(lookup.root, own, decoding, binary, legend, whole_set)
             elif masks is not None:
                 runs = read_runs(sheet, masks)
@@ -271,11 +267,11 @@ def folder_beside(path: str) -> str:
     return next(filter(listing.isdir, beside), folder)
 
 
-def _labels_of_splits(
-    sheet: Sheet, column: int | None, wanted: bool, encoding: str | None
+def _cells_of_splits(
+    sheet: Sheet, column: int | None, encoding: str | None
 ) -> list[list[str] | None]:
     """A column's cells in each split's table, train.csv first. None stands for the rows kept."""
-    if column is None or not wanted:
+    if column is None:
         return [None]
     splits: list[list[str] | None] = []
     for path in sibling_splits(sheet.path) if sheet.unit == "line" else [sheet.path]:

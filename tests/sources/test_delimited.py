@@ -3,7 +3,7 @@ import csv
 import pytest
 
 import batchfeed as bf
-from batchfeed.sources.tables.rows import read_rows
+from batchfeed.sources.delimited import read_rows
 
 NAMES = {
     "cp1251": [["кот", "дуб"], ["кошка", "собака"], ["ёж", "Берёза"], ["брак", "dog"]],
