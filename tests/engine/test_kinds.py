@@ -231,3 +231,15 @@ def test_a_view_that_mixes_has_labels_of_its_own():
     batch = first(Arrays(image=IMAGES, label=np.arange(4)), [views])
     assert batch["label.alone"].tolist() == [0, 1, 2, 3] and "label" not in batch
     assert (batch["label.mixed"][0] > 0).tolist() == [True, False, True, False]
+
+
+def test_detectors_get_declared_fields_under_their_own_names():
+    source = Arrays(rgb=IMAGES[:3], bboxes=BOXES[:3], cls=[[0, 5]] * 3)
+    kinds = {"rgb": "image", "bboxes": "boxes", "cls": "labels"}
+    options = {"kinds": kinds, "collate": bf.collate.Torchvision(), "last_batch": "pad"}
+    images, targets = first(source, [FLIP], **options)
+    assert np.allclose(images[0], IMAGES[0, :, ::-1].transpose(2, 0, 1) / 255)
+    assert targets[0]["boxes"].tolist() == [[25, 2, 29, 8], [1, 3, 10, 18]]
+    assert targets[0]["labels"].tolist() == [1, 6]
+    assert targets[0]["transform"].tolist() == [[-1, 0, 30], [0, 1, 0], [0, 0, 1]]
+    assert [bool(target["valid"]) for target in targets] == [True, True, True, False]

@@ -15,7 +15,7 @@ from batchfeed.core.program import Program
 from batchfeed.core.seeding import seeded
 from batchfeed.core.types import Sample
 from batchfeed.engine import render
-from batchfeed.engine.flow import run_stages
+from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.layout import lay_out, length_fields
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.read import Fields
@@ -26,9 +26,10 @@ from batchfeed.order.schedule import Rows
 def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Renderer) -> list[Any]:
     """One batch for each of `rows.batches`: a dict, a tuple, or what `collate` returns."""
     keys, rules = pipeline.keys, pipeline.rules
+    # A key that names a mask may be served by a label; see `mask_aliases`.
     delivered = keys and (*keys, *(n.replace("mask", "label", 1) for n in keys if "mask" in n))
-    program = run_stages(pipeline.stages, fields, rows, renderer, delivered, pipeline.measures)
-    program = _with_extras(pipeline, program, rows)
+    inputs = StepInputs(rows, rows.draws(), renderer, delivered, pipeline.measures)
+    program = _with_extras(pipeline, run_stages(pipeline.stages, fields, inputs), rows)
     if callable(pipeline.collate):
         return _collated_by(pipeline.collate, pipeline, program, rows, renderer)
 

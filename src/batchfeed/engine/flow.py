@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from batchfeed.core import geometry
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import RowFaults
-from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import COLOURED, SPATIAL, TRANSFORM
 from batchfeed.core.program import Program
 from batchfeed.core.types import Sample
 from batchfeed.engine import plan, render
 from batchfeed.engine.read import Fields, load_clips
 from batchfeed.engine.recognise import check_all_follow, check_channels_last
-from batchfeed.engine.render import Renderer
 from batchfeed.engine.stages import Entry, Stage, Stages, Work, moves
 from batchfeed.order.schedule import Rows
 from batchfeed.sources.samples import as_columns, as_sample
@@ -27,64 +26,56 @@ from batchfeed.sources.samples import as_columns, as_sample
 _VIEWS_THAT_SHARE = 3
 
 
-def run_stages(
-    stages: Stages,
-    fields: Fields,
-    rows: Rows,
-    renderer: Renderer,
-    keys: Collection[str] | None = None,
-    measures: frozenset[str] = frozenset(),
-) -> Program:
-    """The program that makes the final pixels.
+class StepInputs(NamedTuple):
+    """What stays the same from stage to stage.
 
-    Args:
-        stages: The ops.
-        fields: What was read.
-        rows: The samples' places in the stream, which decide their draws.
+    Attributes:
+        rows: The samples' places in the stream.
+        draws: Their random numbers.
         renderer: For the stages that need pixels.
         keys: The fields that will be delivered, or None for all.
         measures: The sizes and transforms to take down.
     """
-    draws = rows.draws()
-    fields = load_clips(fields, stages, keys or (), draws, renderer.executor)
-    program = plan.open_pictures(fields, renderer.executor)
-    if any(program.kinds[name] == TRANSFORM for name in measures):
-        program = replace(program, transform=geometry.identity(len(rows)))
-    if "original_size" in measures:
+
+    rows: Rows
+    draws: Draws
+    renderer: render.Renderer
+    keys: Collection[str] | None = None
+    measures: frozenset[str] = frozenset()
+
+
+def run_stages(stages: Stages, fields: Fields, inputs: StepInputs) -> Program:
+    """The program that makes the final pixels of what was read."""
+    executor = inputs.renderer.executor
+    fields = load_clips(fields, stages, inputs.keys or (), inputs.draws, executor)
+    program = plan.open_pictures(fields, executor)
+    if any(program.kinds[name] == TRANSFORM for name in inputs.measures):
+        program = replace(program, transform=geometry.identity(program.rows))
+    if "original_size" in inputs.measures:
         program = replace(program, measured={"original_size": program.sizes()})
     if skipped := next(filter(moves, stages.skipped), None):
-        check_all_follow(program, skipped, keys)
-    return _through(stages, program, rows, draws, renderer, keys, measures)
+        check_all_follow(program, skipped, inputs.keys)
+    return _through(stages, program, inputs)
 
 
-def _through(
-    stages: Stages,
-    program: Program,
-    rows: Rows,
-    draws: Draws,
-    renderer: Renderer,
-    keys: Collection[str] | None,
-    measures: frozenset[str],
-) -> Program:
+def _through(stages: Stages, program: Program, inputs: StepInputs) -> Program:
     for stage in stages.stages:
         first = stage.entries[0]
-        if stage.work is Work.OPS and stage.changes & COLOURED and not first.op.in_numpy:
+        if stage.work is Work.VIEWS or (stage.changes & COLOURED and not first.op.in_numpy):
             check_channels_last(program, first.op)
         if stage.mover is not None:
-            check_all_follow(program, stage.mover, keys)
+            check_all_follow(program, stage.mover, inputs.keys)
         if stage.work is Work.OPS:
-            program = plan.plan(_ready_for(stage, program, renderer), stage, rows, draws)
+            program = _ready_for(stage, program, inputs.renderer)
+            program = plan.plan(program, stage, inputs.rows, inputs.draws)
         elif stage.work is Work.FUNCTIONS:
-            program = program.with_deferred()
-            samples = render.samples(program, renderer)
-            samples = _call(stage, samples, program, rows, draws, renderer.executor)
-            program = _reopened(samples, program, stage, renderer.executor)
+            program = _after_functions(stage, program.with_deferred(), inputs)
         else:
-            program = _views(first, program, rows, draws, renderer, keys, measures)
-    return plan.with_measures(program, measures)
+            program = _after_views(first, program.with_deferred(), inputs)
+    return plan.with_measures(program, inputs.measures)
 
 
-def _ready_for(stage: Stage, program: Program, renderer: Renderer) -> Program:
+def _ready_for(stage: Stage, program: Program, renderer: render.Renderer) -> Program:
     """The program with the pixels made that the stage's first op needs."""
     op = stage.entries[0].op
     if program.normalized and stage.changes & COLOURED:
@@ -94,15 +85,23 @@ def _ready_for(stage: Stage, program: Program, renderer: Renderer) -> Program:
     return render.as_columns(program, op.changes, renderer) if op.in_numpy else program
 
 
-def _call(
-    stage: Stage,
-    samples: list[Sample],
-    program: Program,
-    rows: Rows,
-    draws: Draws,
-    executor: Executor,
-) -> list[Sample]:
-    """The samples after a stage's functions."""
+def _after_functions(stage: Stage, before: Program, inputs: StepInputs) -> Program:
+    """A program that goes on from what a stage's functions return."""
+    samples = _called(stage, before, inputs)
+    fields = Fields(before.rows, as_columns(samples), before.kinds)
+    program = plan.open_pictures(fields, inputs.renderer.executor, before)
+    old, new = before.sizes_if_known(), program.sizes_if_known()
+    changed = np.zeros(before.rows, bool) if old is None or new is None else (old != new).any(1)
+    transform = before.transform
+    if transform is not None:  # only the function knows what it did
+        unknown = changed | (stage.mover is not None)
+        transform = np.where(unknown[:, None, None], np.nan, transform)
+    return replace(program, resized=before.resized or bool(changed.any()), transform=transform)
+
+
+def _called(stage: Stage, program: Program, inputs: StepInputs) -> list[Sample]:
+    rows, draws, renderer = inputs.rows, inputs.draws, inputs.renderer
+    samples = render.samples(program, renderer)
     calls = [(e.op, draws.of(e.tag), plan.chosen_rows(e, rows, draws)) for e in stage.entries]
     running = [stage.entries[0].op] * len(samples)
 
@@ -117,44 +116,20 @@ def _call(
         return sample
 
     try:
-        return executor.map(run, len(samples))
+        return renderer.executor.map(run, len(samples))
     except RowFaults as faults:
         faults.op = running[next(iter(faults.causes))].describe()
         raise
 
 
-def _reopened(samples: list[Sample], before: Program, stage: Stage, executor: Executor) -> Program:
-    """A program that goes on from what functions returned."""
-    fields = Fields(before.rows, as_columns(samples), before.kinds)
-    program = plan.open_pictures(fields, executor, before)
-    old, new = before.sizes_if_known(), program.sizes_if_known()
-    changed = (
-        np.zeros(before.rows, bool) if old is None or new is None else (old != new).any(axis=1)
-    )
-    transform = before.transform
-    if transform is not None:  # only the function knows what it did
-        unknown = changed | (stage.mover is not None)
-        transform = np.where(unknown[:, None, None], np.nan, transform)
-    return replace(program, resized=before.resized or bool(changed.any()), transform=transform)
-
-
-def _views(
-    entry: Entry,
-    program: Program,
-    rows: Rows,
-    draws: Draws,
-    renderer: Renderer,
-    keys: Collection[str] | None,
-    measures: frozenset[str],
-) -> Program:
-    check_channels_last(program, entry.op)
+def _after_views(entry: Entry, program: Program, inputs: StepInputs) -> Program:
     if len(entry.views) >= _VIEWS_THAT_SHARE:
-        program = render.restarted(program, renderer)
-    program = program.with_deferred()
+        program = render.restarted(program, inputs.renderer)
     start, views = replace(program, measured={}), {}
     for view, stages in entry.views.items():
-        own = frozenset(n.removesuffix(f".{view}") for n in measures if n.endswith(f".{view}"))
-        own_draws = draws.of(entry.tag).of(view)
-        views[view] = _through(stages, start, rows, own_draws, renderer, keys, own).with_deferred()
+        suffix = f".{view}"
+        measures = frozenset(n.removesuffix(suffix) for n in inputs.measures if n.endswith(suffix))
+        own = inputs._replace(draws=inputs.draws.of(entry.tag).of(view), measures=measures)
+        views[view] = _through(stages, start, own).with_deferred()
     changed = [stage.changes for stages in entry.views.values() for stage in stages.stages]
     return plan.joined_views(program, views, SPATIAL.union(*changed))

@@ -12,7 +12,7 @@ from batchfeed.core.kinds import Kinds
 from batchfeed.engine import render
 from batchfeed.engine.batches import mask_aliases
 from batchfeed.engine.buffers import Buffers
-from batchfeed.engine.flow import run_stages
+from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.read import Fields
 from batchfeed.engine.stages import Stages
 from batchfeed.order.samplers import Sequential
@@ -39,7 +39,8 @@ def apply(
     renderer = render.Renderer(Executor(), Buffers(), reduced_decode)
     sample = as_sample(sample_or_image, stages.kinds)
     try:
-        program = run_stages(stages, Fields(1, as_columns([sample]), stages.kinds), rows, renderer)
+        fields = Fields(1, as_columns([sample]), stages.kinds)
+        program = run_stages(stages, fields, StepInputs(rows, rows.draws(), renderer))
         (result,) = render.samples(program.with_deferred(), renderer)
     except RowFaults as faults:
         error = faults.error(0, sample.get("key"), None)
