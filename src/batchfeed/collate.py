@@ -9,7 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchfeed.core import checks
-from batchfeed.core.kinds import BOXES, CROWD, IMAGE, KEYPOINTS, LABELS, MASKS, RELATIONS, Kinds
+from batchfeed.core.kinds import (
+    BOXES,
+    BY_NAME,
+    CROWD,
+    IMAGE,
+    KEYPOINTS,
+    LABELS,
+    MASKS,
+    RELATIONS,
+    Kinds,
+)
 from batchfeed.core.types import Array, Sample
 
 __all__ = ["Append", "Pad", "Stack", "Torchvision"]
@@ -67,9 +77,8 @@ class Torchvision:
     """
 
     def __call__(
-        self, samples: list[Sample], kinds: Kinds | None = None
+        self, samples: list[Sample], kinds: Kinds = BY_NAME
     ) -> tuple[list[Array], list[Sample]]:
-        kinds = kinds or Kinds()
         # Declared fields get the names by which the detectors know them.
         names = {kinds.main(kind, samples[0]): kind.name for kind in _DETECTORS_KINDS}
         samples = [{names.get(n, n): value for n, value in sample.items()} for sample in samples]

@@ -9,14 +9,12 @@ from typing import Any, Generic, TypeVar
 
 import batchfeed._native as _native
 from batchfeed.core.errors import RowFaults
-from batchfeed.core.kinds import Kinds
+from batchfeed.core.kinds import BY_NAME
 from batchfeed.core.types import Integers, Keys
 
 T = TypeVar("T")
 
 STAGES = ("read", "plan", "decode", "render", "python")
-
-_BY_NAME_ALONE = Kinds()
 
 
 class PythonJob(Generic[T]):
@@ -54,7 +52,7 @@ class Executor:
     def __init__(self, lane: _native.Lane | None = None) -> None:
         self.lane = lane or _native.Lane(None, 0)
         self.caches: tuple[object, ...] = ()
-        self.kinds = _BY_NAME_ALONE
+        self.kinds = BY_NAME
         self.seeds: Callable[[], Keys] | None = None
         self._inline = lane is None
         self._python_seconds: list[float] = []  # shared with the copies that `for_rows` makes

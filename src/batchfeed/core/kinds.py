@@ -89,7 +89,7 @@ class Kind:
         return dtype if dtype.isnative else dtype.newbyteorder("=")
 
     def __eq__(self, other: object) -> bool:
-        return self.name == getattr(other, "name", other)
+        return isinstance(other, Kind) and self.name == other.name
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -218,6 +218,9 @@ class Kinds:
         """The fields to ask a source for, to get those of `kinds`."""
         wanted = set(map(str, kinds))
         return frozenset(wanted | {name for name, kind in self.declared.items() if kind in wanted})
+
+
+BY_NAME = Kinds()  # where nothing is declared
 
 
 def _checked(option: str, declared: Any) -> dict[str, str]:

@@ -11,12 +11,20 @@ import batchfeed._native as _native
 from batchfeed.core import geometry
 from batchfeed.core.columns import Columns, Ragged, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, refuse
-from batchfeed.core.kinds import BOXES, KEYPOINTS, RELATIONS, KeypointPairs, Kind, Kinds, Motion
+from batchfeed.core.kinds import (
+    BOXES,
+    BY_NAME,
+    KEYPOINTS,
+    RELATIONS,
+    KeypointPairs,
+    Kind,
+    Kinds,
+    Motion,
+)
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
 _SHAPES = {BOXES: "(N, 4)", KEYPOINTS: "(N, K, 3)", RELATIONS: "(R, 3)"}
-_BY_NAME = Kinds()
 
 
 class MovedBoxes(Ragged):
@@ -51,7 +59,7 @@ def _annotations(name: str, kind: Kind, values: object) -> Array:
     raise FormatError(f"{name!r} must be shaped {_SHAPES[kind]}, not {array.shape}")
 
 
-def ragged(columns: Columns, name: str, kinds: Kinds = _BY_NAME) -> Ragged:
+def ragged(columns: Columns, name: str, kinds: Kinds = BY_NAME) -> Ragged:
     """The column of boxes, keypoints or relations called `name`, packed from now on."""
     column, kind = columns[name], kinds[name]
     assert kind.empty is not None
@@ -75,18 +83,7 @@ def boxes_of(columns: Columns, kinds: Kinds) -> Ragged | None:
     return None if name is None else ragged(columns, name, kinds)
 
 
-def has_coordinates(columns: Columns) -> bool:
-    return any(_BY_NAME[name].coordinates for name in columns)
-
-
-def forget_outlines(columns: Columns) -> None:
-    pass
-
-
-forget_notes = forget_outlines
-
-
-def move(columns: Columns, matrices: Floats, sizes: Integers, kinds: Kinds = _BY_NAME) -> None:
+def move(columns: Columns, matrices: Floats, sizes: Integers, kinds: Kinds) -> None:
     """Move boxes and keypoints by each row's matrix, onto a canvas of each row's size."""
     for name in [name for name in columns if kinds[name].coordinates]:
         column = ragged(columns, name, kinds)
@@ -117,7 +114,7 @@ def visibility(boxes: Ragged) -> Floats:
     return boxes.visible if isinstance(boxes, MovedBoxes) else np.ones(len(boxes.values))
 
 
-def merged(parts: Sequence[Columns], kinds: Kinds = _BY_NAME) -> Columns:
+def merged(parts: Sequence[Columns], kinds: Kinds) -> Columns:
     """Each row with its objects from all parts, in order. The parts have only ragged fields.
 
     From here on, boxes move as the upright rectangles that they are.
@@ -188,7 +185,7 @@ def swap_keypoints(
         columns[name] = Ragged(values, column.offsets)
 
 
-def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds = _BY_NAME) -> None:
+def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds = BY_NAME) -> None:
     """Keep the marked boxes, with their rows of every other field and their relations."""
     boxes = boxes_of(columns, kinds)
     assert boxes is not None

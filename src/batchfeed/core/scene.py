@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -57,8 +57,6 @@ class Scene:
         normalized, resized, transform: As in `Program`.
     """
 
-    workshop: Any
-
     def __init__(self, program: Program, partners: Mapping[int, Integers]) -> None:
         self.kinds = program.kinds
         self.tracks = {name: track.copy() for name, track in program.tracks.items()}
@@ -97,15 +95,6 @@ class Scene:
             transform=self.transform,
             deferred=self._deferred,
         )
-
-    def finish(self) -> None:
-        pass
-
-    def share(self, name: str) -> None:
-        pass
-
-    def render(self, name: str) -> Any:
-        return self.columns[name]
 
     def field(self, kind: Kind) -> str | None:
         """The field that leads a kind: "boxes" for BOXES, or else the first that is declared so."""

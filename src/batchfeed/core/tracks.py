@@ -11,7 +11,6 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.core import checks
 from batchfeed.core.columns import Column, Ragged, rows_of
-from batchfeed.core.fields import FRAMED, kind_of
 from batchfeed.core.instructions import Instruction
 from batchfeed.core.kinds import Kind
 from batchfeed.core.types import Array, Integers
@@ -107,9 +106,3 @@ def with_all_axes(rows: Array, kind: Kind) -> Array:
     """A view of a stack of rows with the five axes that the native core expects."""
     rows = rows if kind.framed else rows[:, None]
     return rows[..., None] if rows.ndim == 4 else rows
-
-
-def spatial_axes(name: str, planar: bool) -> tuple[int, int]:
-    """The axes of height and width in one sample of a picture field."""
-    first = (kind_of(name) in FRAMED) + planar
-    return first, first + 1

@@ -110,8 +110,7 @@ def _called(stage: Stage, program: Program, inputs: StepInputs) -> list[Sample]:
         for function, own, chosen in calls:
             if chosen is None or chosen[row]:
                 running[row] = function
-                extra = (program.kinds,) * (function.run.__code__.co_argcount > 3)
-                result = function.run(sample, partial(own.generator, row), *extra)
+                result = function.run(sample, partial(own.generator, row), program.kinds)
                 sample = as_sample(result, program.kinds)
         return sample
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from contextlib import nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -21,10 +20,8 @@ from batchfeed.core.tracks import Track
 from batchfeed.core.types import Flags
 from batchfeed.engine.read import Fields
 from batchfeed.engine.recognise import kind_by_shape
-from batchfeed.engine.stages import Entry, Stage, Stages
+from batchfeed.engine.stages import Entry, Stage
 from batchfeed.order.schedule import Rows
-
-Plan = Stages
 
 
 def open_pictures(fields: Fields, executor: Executor, before: Program | None = None) -> Program:
@@ -78,10 +75,6 @@ def reopen_normalized(program: Program, executor: Executor) -> Program:
 def plan(program: Program, stage: Stage, rows: Rows, draws: Draws) -> Program:
     """The program after a stage's ops. Annotations are moved; no pixel is touched."""
     scene = Scene(program, rows.partners)
-    scene.workshop = SimpleNamespace(
-        column=lambda track: track.decoded,
-        open=lambda name, column: open_track(name, column, Executor(), program.kinds[name]),
-    )
     for entry in stage.entries:
         name, chosen = type(entry.op).__name__, chosen_rows(entry, rows, draws)
         try:

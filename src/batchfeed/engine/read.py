@@ -53,7 +53,7 @@ def load_clips(
     kinds = fields.kinds
     for entry in stages.selections:
         try:
-            columns = entry.op.select(columns, draws.of(entry.tag))
+            columns = entry.op.select(columns, draws.of(entry.tag), kinds)
         except ValueError as cause:
             raise ValueError(f"{type(entry.op).__name__}: {cause}") from cause
     for name, column in list(columns.items()):

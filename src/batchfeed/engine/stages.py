@@ -9,12 +9,12 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from batchfeed.core.kinds import BOXES, LABEL, MASK, Kind, Kinds
+from batchfeed.core.kinds import BOXES, BY_NAME, LABEL, MASK, Kind, Kinds
 from batchfeed.ops.base import Geometric, Op, Selection
 from batchfeed.ops.containers import Choice, Views
 from batchfeed.ops.functions import Function, Plain
 from batchfeed.ops.transforms import wrapped
-from batchfeed.ops.values import Normalize
+from batchfeed.ops.values import DetectorNormalize, Normalize
 from batchfeed.sources.base import FieldNames
 
 
@@ -92,8 +92,7 @@ class Stages:
     kinds: Kinds
 
     @classmethod
-    def of(cls, ops: Any, keys: Sequence[str] | None = None, kinds: Kinds | None = None) -> Stages:
-        kinds = kinds or Kinds()
+    def of(cls, ops: Any, keys: Sequence[str] | None = None, kinds: Kinds = BY_NAME) -> Stages:
         entries = list(_entries(ops, Counter(), ()))
         _check_order(entries)
         live, skipped, fields = _needed(entries, keys, kinds)
@@ -134,7 +133,7 @@ class Stages:
             raise ValueError("torchvision's detectors take (C, H, W); give Normalize that layout")
         # The detectors normalise for themselves, so a recipe's own mean and deviation must go.
         entries = [
-            replace(e, op=e.op.plain()) if isinstance(e.op, Op) and hasattr(e.op, "plain") else e
+            replace(e, op=e.op.plain()) if isinstance(e.op, DetectorNormalize) else e
             for stage in self.stages
             for e in stage.entries
         ]

@@ -12,11 +12,10 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core.columns import Column, Columns, numeric
 from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.kinds import IMAGE, LABEL, Kind, Kinds
+from batchfeed.core.kinds import BY_NAME, IMAGE, LABEL, Kind, Kinds
 from batchfeed.core.types import Sample
 
 SIMPLE_TYPES = frozenset({np.ndarray, int, float, bool, str, Encoded})  # they need no conversion
-_BY_NAME = Kinds()
 
 
 def is_image(value: Any) -> bool:
@@ -43,7 +42,7 @@ def named(value: Any) -> Mapping[str, Any]:
     raise TypeError(f"a sample is a dict, an (image, label) pair or an image, not {found}")
 
 
-def as_sample(value: Any, kinds: Kinds = _BY_NAME) -> Sample:
+def as_sample(value: Any, kinds: Kinds = BY_NAME) -> Sample:
     """A dict of plain values, from anything that `named` takes."""
     return {name: plain(field, kinds[name]) for name, field in named(value).items()}
 
