@@ -71,9 +71,8 @@ RECIPES = [
 )
 def test_each_recipe_is_native_and_one_stream(photos, name, arguments, shapes):
     def loader(**options):
-        return bf.Loader(
-            bf.open(photos), getattr(bf.recipes, name)(*arguments), keys=tuple(shapes), **options
-        )
+        ops = getattr(bf.recipes, name)(*arguments)
+        return bf.Loader(bf.open(photos), ops, keys=tuple(shapes), last_batch="discard", **options)
 
     assert "Python" not in loader().explain()
     whole = loader(batch_size=18, workers=0).peek()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args
 
 from batchfeed.core import checks
 from batchfeed.core.instructions import BORDERS, INTERPOLATIONS
@@ -32,10 +32,10 @@ def _checks_of(kind: type) -> dict[str, tuple[Check, bool]]:
     found = {}
     for base in (b for b in reversed(kind.__mro__) if b.__module__.startswith(__package__)):
         for name, hint in inspect.get_annotations(base, eval_str=True).items():
-            is_optional = get_origin(hint) is Union
+            is_optional = get_args(hint)[1:] == (type(None),)
             hint = get_args(hint)[0] if is_optional else hint
-            if get_origin(hint) is Annotated:
-                found[name] = (get_args(hint)[1], is_optional)
+            for check in getattr(hint, "__metadata__", ()):
+                found[name] = (check, is_optional)
     return found
 
 
