@@ -115,7 +115,7 @@ def _in_boxes(boxes: Array, size: tuple[int, ...]) -> Iterator[tuple[str, str]]:
         return
     with np.errstate(invalid="ignore"):
         inside = boxes.clip(0, np.tile(size[::-1], 2))
-        valid = np.isfinite(boxes).all(axis=1) & (inside[:, 2:] > inside[:, :2]).all(axis=1)
+        valid = np.all(np.isfinite(boxes), axis=1) & np.all(inside[:, 2:] > inside[:, :2], axis=1)
         outside = (np.abs(inside - boxes) > _ROUNDING).any(axis=1)
     for row in np.flatnonzero(~valid | outside).tolist():
         corners = ", ".join(f"{value:g}" for value in boxes[row].tolist())
