@@ -243,3 +243,20 @@ def test_detectors_get_declared_fields_under_their_own_names():
     assert targets[0]["labels"].tolist() == [1, 6]
     assert targets[0]["transform"].tolist() == [[-1, 0, 30], [0, 1, 0], [0, 0, 1]]
     assert [bool(target["valid"]) for target in targets] == [True, True, True, False]
+
+
+@pytest.mark.frameworks
+def test_torchvisions_voc_segmentation_flips_with_its_masks(tmp_path):
+    from torchvision.datasets import VOCSegmentation
+
+    root = tmp_path / "VOCdevkit" / "VOC2012"
+    for folder in ("JPEGImages", "SegmentationClass", "ImageSets/Segmentation"):
+        (root / folder).mkdir(parents=True)
+    (root / "ImageSets/Segmentation/train.txt").write_text("0\n1\n2\n3\n")
+    for number, (image, mask) in enumerate(zip(IMAGES, MASKS, strict=True)):
+        Image.fromarray(image).save(root / f"JPEGImages/{number}.jpg")
+        with_palette(mask).save(root / f"SegmentationClass/{number}.png")
+    dataset = VOCSegmentation(tmp_path)
+    images, masks = first(dataset, [FLIP], keys=("image", "label"))
+    assert np.array_equal(images[2], np.asarray(dataset[2][0])[:, ::-1])
+    assert np.array_equal(masks, MASKS[:, :, ::-1])

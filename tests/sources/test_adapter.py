@@ -220,3 +220,20 @@ def test_torchvisions_data_sets_run_in_parallel_and_reproducibly(tmp_path):
     assert "thread_safe" not in other.explain()
     steps.append(transforms.Lambda(lambda image: image))  # nothing is known of this
     assert "thread_safe" in other.explain()
+
+
+@pytest.mark.frameworks
+def test_a_data_sets_draws_and_the_models_dropout_leave_each_other_alone():
+    import torch
+
+    class Noisy(Drawing):
+        def __getitem__(self, index):
+            return {"draws": torch.rand(3)}
+
+    expected, own = draws(Noisy()), torch.Generator().manual_seed(3)
+    torch.manual_seed(3)
+    with bf.Loader(Noisy(), batch_size=1, epochs=2, workers=2) as loader:
+        for batch, row in zip(loader, expected, strict=True):
+            assert np.array_equal(batch["draws"][0], row)
+            assert torch.equal(torch.rand(9999), torch.rand(9999, generator=own))
+    assert len(np.unique(expected)) == expected.size
