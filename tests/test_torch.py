@@ -67,3 +67,14 @@ def test_mistakes_are_refused(torch, penalty):
         penalty(lambda x: critic(x).mean(), real, real)
     with pytest.raises(TypeError, match="must be floats"):
         penalty(critic, real.byte(), real)
+
+
+def test_a_critic_that_mixes_its_samples_is_refused():
+    torch = pytest.importorskip("torch")
+    from batchfeed.torch import gradient_penalty
+
+    critic = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1))
+    real, fake = torch.ones(3, 2), torch.zeros(3, 2)
+    with pytest.raises(ValueError, match="BatchNorm1d"):
+        gradient_penalty(critic, real, fake)
+    assert gradient_penalty(critic.eval(), real, fake) >= 0

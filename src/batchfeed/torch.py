@@ -44,6 +44,12 @@ def gradient_penalty(
         )
     if not (real.is_floating_point() and fake.is_floating_point()):
         raise TypeError(f"real and fake must be floats, not {real.dtype} and {fake.dtype}")
+    for layer in critic.modules() if isinstance(critic, torch.nn.Module) else ():
+        if layer.training and "BatchNorm" in (name := type(layer).__name__):
+            raise ValueError(
+                f"the critic's {name} mixes the samples of a batch, so the penalty would not be "
+                "that of each sample; use LayerNorm or GroupNorm"
+            )
     count = len(real)
     device = real.device if generator is None else generator.device
     share = torch.rand(count, *[1] * (real.ndim - 1), generator=generator, device=device).to(real)

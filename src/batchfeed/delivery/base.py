@@ -22,11 +22,11 @@ class Output:
     allocate: Allocate | None = None  # the memory from which it copies fastest
 
     def stage(self, batches: list[Any]) -> list[Any]:
-        """On any thread. When it returns, nothing is still reading the host's arrays."""
+        """Convert the batches and copy them to their devices. Any thread may call this."""
         return batches
 
     def hand_over(self, batches: list[Any]) -> list[Any]:
-        """On the consumer's thread, just before it gets them."""
+        """Finish staged batches on the user's thread, just before it gets them."""
         return batches
 
     def close(self) -> None:

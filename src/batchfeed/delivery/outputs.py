@@ -11,7 +11,7 @@ OUTPUTS = ("numpy", "torch", "jax")
 
 
 def checked_devices(output: str, device: Any, splits: int | None) -> list[Any] | None:
-    """One for each split. Fails now, too, if the framework is missing."""
+    """A device for each split, or None. It also checks that the framework is installed."""
     if output != "numpy":
         checks.optional_module(output, output, f"output={output!r}")
     if device is None:

@@ -25,7 +25,7 @@ class JaxOutput(Output):
         return device
 
     def stage(self, batches: list[Any]) -> list[Any]:
-        """JAX itself refers to an array for as long as it reads or aliases it."""
+        # JAX refers to an array while it reads or aliases it, so its memory is not reused early.
         pairs = zip(self._devices or [None] * len(batches), batches, strict=True)
         staged = [map_leaves(partial(_put, device), batch) for device, batch in pairs]
         if self.stages:

@@ -43,38 +43,42 @@ class Feed:
         self._prefetcher: Prefetcher | None = None
 
     def __iter__(self) -> Generator[Any, None, None]:
-        position, checked = self.position, None
-        for schedule, step in position.steps():
-            asked = time.perf_counter()
-            prefetcher = self._started(schedule)
-            try:
-                result = prefetcher.take(step)
-                if schedule is not checked:
-                    self._check_padding(checked := schedule, step, result)
-                if result.errors:
-                    self._check_replaced(schedule, result)
-                batches = prefetcher.hand_over(result.batches)
-            except (Exception, SystemExit):
-                self._stop()  # the traceback may keep the loader alive for long
-                raise
-            position.advance(schedule)
-            self.stats.add_delivery(result, asked, time.perf_counter())
-            yield batches if self.as_lists else batches[0]
+        checked = None
+        for schedule, step in self.position.steps():
+            yield self._deliver(schedule, step, is_first=schedule is not checked)
+            checked = schedule
+
+    def _deliver(self, schedule: Schedule, step: Cursor, is_first: bool) -> Any:
+        asked = time.perf_counter()
+        prefetcher = self._started(schedule)
+        result = self._stopping_on_error(prefetcher.take, step)
+        if is_first:
+            self._check_padding(schedule, step, result)
+        if result.errors:
+            self._check_replaced(schedule, result)
+        batches = prefetcher.hand_over(result.batches)
+        self.position.advance(schedule)
+        self.stats.add_delivery(result, asked, time.perf_counter())
+        return batches if self.as_lists else batches[0]
 
     def peek(self) -> Any:
         schedule = self.position.schedule()
         schedule.check_not_empty()
         step = schedule.first_step(self.position.upcoming())
         prefetcher = self._started(schedule)
-        try:
-            result = prefetcher.peek(step)
-        except (Exception, SystemExit):
-            self._stop()
-            raise
+        result = self._stopping_on_error(prefetcher.peek, step)
         if schedule.steps_left(step) == 1 and schedule.padding(step):
             self._check_padding(schedule, step, result)
         batches = prefetcher.hand_over(result.batches)
         return batches if self.as_lists else batches[0]
+
+    def _stopping_on_error(self, make: Callable[[Cursor], Result], step: Cursor) -> Result:
+        """A worker's error and its traceback can keep a dropped loader alive, so stop at once."""
+        try:
+            return make(step)
+        except (Exception, SystemExit):
+            self._stop()
+            raise
 
     def _shows_valid(self, result: Result) -> bool:
         keys = self.pipeline.keys
@@ -108,12 +112,13 @@ class Feed:
     def _started(self, schedule: Schedule) -> Prefetcher:
         if self.closed:
             raise closed_error()
-        if self._prefetcher is None or not self._prefetcher.serves(schedule):
+        if (prefetcher := self._prefetcher) is None or not prefetcher.serves(schedule):
             self._stop()
             pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
-            self._prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats)
-            self._finalizer = weakref.finalize(self, self._prefetcher.close)  # also runs at exit
-        return self._prefetcher
+            prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats)
+            self._finalizer = weakref.finalize(self, prefetcher.close)  # also runs at exit
+            self._prefetcher = prefetcher
+        return prefetcher
 
     def _stop(self) -> None:
         if self._prefetcher is not None:

@@ -20,7 +20,7 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.columns import Column, Columns, Ragged, numeric
 from batchfeed.core.errors import StateError
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import PLAIN, Kinds
+from batchfeed.core.kinds import KEY, PLAIN, Kinds
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import Source
 
@@ -39,10 +39,11 @@ def fingerprint_of(source: Source, is_sent: bool) -> str:
     first use could not be sent.
     """
     checksums: _Checksums = {}
-    for part in (_of_users_samples,) if source.runs_python else (_of_samples, _of_listing):
+    is_users = source.runs_python and not source.clip_decoder
+    for part in (_of_users_samples,) if is_users else (_of_samples, _of_listing):
         # A checkpoint must never fail for this. If the data is at fault, a batch will say so.
         with suppress(Exception, _native.Cancelled):
-            checksums |= part(_copy(source) if is_sent and source.runs_python else source)
+            checksums |= part(_copy(source) if is_sent and is_users else source)
     return " ".join(f"{quote(name)}={value:08x}" for name, value in sorted(checksums.items()))
 
 
@@ -106,7 +107,7 @@ def _of_users_samples(source: Source) -> _Checksums:
         columns = source.read_readable(indices, None, executor).columns
         if any(getattr(dataset, name, None) for name in ("transform", "transforms")):
             columns = {n: c for n, c in columns.items() if getattr(c, "ndim", None) == 1}
-        known = {name: c for name, c in columns.items() if is_list or kinds[name] != PLAIN}
+        known = {name: c for name, c in columns.items() if is_list or kinds[name] not in (PLAIN, KEY)}
         reads.append(_checksums(known, {}))
     checksums = dict(reads[0].items() & reads[1].items())
     with suppress(AttributeError):

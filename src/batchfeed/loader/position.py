@@ -133,7 +133,7 @@ class Position:
         self.cursor, self._next_start, self._is_awaited = start, None, False
         try:
             while self.cursor.epoch < loop.end:
-                schedule = self.schedule()
+                schedule = self._schedule or self._refreshed()  # a jump drops it
                 if schedule.steps_left(self.cursor) <= 0:
                     self.cursor = schedule.next_epoch(self.cursor)
                     continue

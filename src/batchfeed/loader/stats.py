@@ -15,6 +15,8 @@ _ROWS_TO_JUDGE = 100  # before that many, a majority of bad samples may be bad l
 
 
 class Stats:
+    """The sums behind `loader.stats()`, and the list behind `loader.errors`."""
+
     def __init__(self) -> None:
         self.errors: dict[int | None, SampleError] = {}  # by index, so each sample counts once
         self._steps = self._samples = self._padded = self._replaced = 0

@@ -29,7 +29,7 @@ def _calling_trainer() -> Any:
     return None
 
 
-@dataclass
+@dataclass(eq=False)
 class TrainerEpochs:
     """`loader.sampler`: what trainers call in place of a `DistributedSampler`."""
 

@@ -27,7 +27,7 @@ class ByWeight(Order):
 
 
 class ByClass(Order):
-    """The classes take turns, each going round its own members; each epoch is then shuffled.
+    """Takes one sample of each class in turn, and then shuffles the epoch.
 
     The turns run on across epochs, so no member comes again before all of its class have come.
     """

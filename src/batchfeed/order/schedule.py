@@ -131,7 +131,10 @@ class Schedule:
 
     def after(self, step: Cursor) -> Cursor:
         """The cursor once `step` has been delivered."""
-        cursor = Cursor(step.epoch, step.offset + self._real(step))
+        epoch, offset = step
+        if offset + 2 * self.global_batch <= self._last_offset:  # far from the tail
+            return Cursor(epoch, offset + self.global_batch)
+        cursor = Cursor(epoch, offset + self._real(step))
         return cursor if cursor.offset <= self._last_offset else self.next_epoch(cursor)
 
     def padding(self, cursor: Cursor) -> int:

@@ -1,1 +1,1 @@
-"""Who runs the steps. The choice never changes a byte."""
+"""Threads, processes and Ray actors that run the steps. The choice never changes a byte."""

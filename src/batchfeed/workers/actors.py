@@ -23,7 +23,7 @@ from batchfeed.workers.fleet import (
     LOG,
     Fleet,
     Reply,
-    Request,
+    Assignment,
     Worker,
     WorkerLost,
     answer,
@@ -37,7 +37,7 @@ _PATIENCE_SECONDS = 20.0  # for the first actor to be given a CPU
 
 
 class BatchfeedWorker:
-    """The actor."""
+    """The class that runs in each actor. Ray's logs show its name."""
 
     def version(self) -> str:
         return version("batchfeed")
@@ -53,11 +53,13 @@ class BatchfeedWorker:
             return parcels.pack(unloadable(cause))
         return parcels.pack(None)
 
-    def run(self, request: Request) -> parcels.Parcel:
+    def run(self, request: Assignment) -> parcels.Parcel:
         return answer(self._pipeline, request, self._buffers)
 
 
 class _Actor(Worker):
+    """The loader's handle on one actor."""
+
     def __init__(
         self, options: dict[str, Any], startup: tuple[Any, ...], buffers: Buffers, insists: bool
     ) -> None:
@@ -91,7 +93,7 @@ class _Actor(Worker):
             self._kill()
             self._handle = self._ray(ray.remote(BatchfeedWorker).options(**options).remote)
 
-    def call(self, request: Request) -> Reply:
+    def call(self, request: Assignment) -> Reply:
         pickled, parts = self._ask("run", request)
         # Copies can be written to, and do not fill Ray's object store when users keep them.
         copies = [self._buffers.empty(part.shape, part.dtype) for part in parts]

@@ -35,7 +35,7 @@ class WorkerLost(Exception):
     """A worker has died. The message says how."""
 
 
-class Request(NamedTuple):
+class Assignment(NamedTuple):
     steps: Sequence[Cursor]
     row: int | None = None  # if given, only that row is run, to see whether the worker survives
 
@@ -50,7 +50,7 @@ class Worker(ABC):
     def start(self) -> None: ...
 
     @abstractmethod
-    def call(self, request: Request) -> Reply: ...
+    def call(self, request: Assignment) -> Reply: ...
 
     @abstractmethod
     def stop(self) -> None:
@@ -73,7 +73,7 @@ def unloadable(cause: BaseException) -> Error:
     return error
 
 
-def answer(pipeline: Pipeline, request: Request, buffers: Buffers) -> parcels.Parcel:
+def answer(pipeline: Pipeline, request: Assignment, buffers: Buffers) -> parcels.Parcel:
     """What a worker does: the packed Reply."""
     reply: Reply = Outcome([], None, {})
     try:
@@ -92,12 +92,12 @@ def answer(pipeline: Pipeline, request: Request, buffers: Buffers) -> parcels.Pa
         return parcels.pack(failure)
 
 
-_Call = Callable[[Request], Outcome | WorkerLost]
+_Call = Callable[[Assignment], Outcome | WorkerLost]
 
 
 def _run_despite_deaths(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> Outcome:
     for deaths in range(1, _HOPELESS + 1):
-        reply = call(Request(steps))
+        reply = call(Assignment(steps))
         if not isinstance(reply, WorkerLost):
             return reply
         if deaths == _SUSPICIOUS and len(steps) > 1:
@@ -128,7 +128,7 @@ def _find_culprit(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> S
     rows = pipeline.schedule.rows(steps, pipeline.stages.mixes)
     for row, index in enumerate(rows.index.tolist()):
         for _ in range(_CULPABLE):
-            reply = call(Request(steps, row))
+            reply = call(Assignment(steps, row))
             if not isinstance(reply, WorkerLost):
                 break
         else:
@@ -169,7 +169,7 @@ class Fleet(Workers, ABC):
         call = partial(self._call, next(self._numbers))
         return Ticket.of(self._callers.submit(_run_despite_deaths, self._pipeline, steps, call))
 
-    def _call(self, number: int, request: Request) -> Outcome | WorkerLost:
+    def _call(self, number: int, request: Assignment) -> Outcome | WorkerLost:
         with self._changed:
             self._waiting.add(number)
             self._changed.wait_for(

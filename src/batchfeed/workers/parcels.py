@@ -109,7 +109,8 @@ def _reduced_error(error: BaseException) -> tuple[Any, ...]:
 
 
 def _pickled_alone(error: BaseException) -> bytes:
-    for form in (error, _Bare(error, vars(error)), _Bare(error, {})):
+    """The error without its chain, in the most faithful form that survives pickling."""
+    for form in (error, _WithoutInit(error, vars(error)), _WithoutInit(error, {})):
         try:
             pickled: bytes = cloudpickle.dumps(form)
             if str(pickle.loads(pickled)) == str(error):
@@ -119,23 +120,24 @@ def _pickled_alone(error: BaseException) -> bytes:
     return pickle.dumps(RuntimeError(traceback.format_exception_only(error)[0].strip()))
 
 
-class _Bare:
+class _WithoutInit:
     """Pickles as an error that is made without calling its `__init__`."""
 
     def __init__(self, error: BaseException, attributes: dict[str, Any]) -> None:
-        self._recipe = _bare_error, (type(error), error.args), attributes
+        self._recipe = _error_without_init, (type(error), error.args), attributes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe
 
 
-def _bare_error(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
+def _error_without_init(kind: type[BaseException], arguments: tuple[Any, ...]) -> BaseException:
     error = kind.__new__(kind)
     error.args = arguments
     return error
 
 
 def _link(error: BaseException, links: tuple[Any, Any, bool, _Frames]) -> None:
+    """Give an unpickled error its cause, its context and a traceback with the original lines."""
     error.__cause__, error.__context__, error.__suppress_context__, frames = links
     for file, line, function in reversed(frames):
         code = _stub.__code__.replace(co_filename=file, co_name=function, co_firstlineno=line or 0)

@@ -22,7 +22,7 @@ from batchfeed.engine.buffers import address_of
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import parcels, shared
 from batchfeed.workers.channel import receive, send
-from batchfeed.workers.fleet import Fleet, Reply, Request, Worker, WorkerLost, packed
+from batchfeed.workers.fleet import Fleet, Reply, Assignment, Worker, WorkerLost, packed
 
 _PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], batchfeed_worker = json.loads(sys.argv[1]); "
@@ -54,6 +54,8 @@ class _StartupData:
 
 
 class _Process(Worker):
+    """The loader's handle on one process, which runs `child.main`."""
+
     def __init__(self, startup: _StartupData) -> None:
         self._startup = startup
         self._borrower = shared.Borrower()
@@ -86,7 +88,7 @@ class _Process(Worker):
                 if failure is not None:
                     raise parcels.unpack(failure, [])
 
-    def call(self, request: Request) -> Reply:
+    def call(self, request: Assignment) -> Reply:
         with self._noticing_death():
             send(self._channel, (request, self._borrower.returned()))
             with receive(self._channel) as ((pickled, loans), descriptors):
@@ -103,7 +105,9 @@ class _Process(Worker):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
             self.stop()
-            raise WorkerLost(f"process {self._process.pid} {_fate(self._process.wait())}") from None
+            raise WorkerLost(
+                f"process {self._process.pid} {_cause_of_death(self._process.wait())}"
+            ) from None
 
     def stop(self) -> None:
         with self._lock:
@@ -117,7 +121,7 @@ class _Process(Worker):
             self._process.wait(2)
 
 
-def _fate(status: int) -> str:
+def _cause_of_death(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
