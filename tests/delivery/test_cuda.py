@@ -78,15 +78,15 @@ def fake(monkeypatch):
 
 @pytest.mark.parametrize("workers", KINDS)
 def test_pinned_buffers_are_reused_but_only_after_their_copy(fake, workers):
-    options = {"batch_size": 2, "splits": 2, "workers": workers, "keys": ("image",)}
+    options = {"batch_size": 2, "splits": 2, "workers": workers, "keys": ("image",), "epochs": 9}
     with bf.Loader(flat_images(80), FLIP, output="torch", device=[0, "cuda"], **options) as loader:
         values = [np.unique(image.numpy()).tolist() for step in loader for (image,) in step]
-    assert values == [[index] for index in range(80)]
+    assert values == [[index] for index in range(80)] * 9
     spans = [range(block.data_ptr(), block.data_ptr() + len(block)) for block in fake.pinned]
     assert all(any(source in span for span in spans) for source in fake.sources)
-    assert len(spans) < 30
+    assert len(spans) < 240  # at most four groups of 16 MB, for 720 batches
     assert fake.devices[:4] == ["cuda:0", "cuda:1"] * 2
-    assert fake.recorded == [threading.get_ident()] * 80
+    assert fake.recorded == [threading.get_ident()] * 720
 
 
 def test_threads_render_straight_into_pinned_memory(fake):

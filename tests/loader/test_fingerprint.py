@@ -9,6 +9,7 @@ import pytest
 from support.images import encode, noise
 from support.records import write_examples
 from support.streams import labels, numbers
+from support.web import website
 
 import batchfeed as bf
 from batchfeed.sources import Arrays, Concat, Subset
@@ -77,6 +78,33 @@ def test_records_may_be_renamed_and_few_are_read(tmp_path):
     resumed(a, b)
     refused(a, c, "n")
     assert "many" not in bf.Loader(a).state_dict()["data"]
+
+
+def test_a_set_that_was_put_on_a_server_resumes_after_few_requests(copy, cache):
+    (copy / "ant/50% café.png").write_bytes(encode(noise(2, 2), "PNG"))
+    write_examples(copy.parent / "records", [{"n": n} for n in range(1000)])
+
+    def sources(root):
+        return bf.open(f"{root}/elsewhere"), bf.sources.TFRecord(f"{root}/records", "example")
+
+    with website(copy.parent) as site:
+        served = sources(site.url)
+        site.requests.clear()
+        states = [bf.Loader(source).state_dict() for source in served]
+    assert states == [bf.Loader(source).state_dict() for source in sources(copy.parent)]
+    assert "image=" in states[0]["data"] and "n=" in states[1]["data"]
+    assert len(site.requests) <= 22 + 64 + 1
+
+
+def test_other_videos(tmp_path):
+    for name, seed in [("a", 0), ("b", 0), ("c", 1)]:
+        (folder := tmp_path / name / "class" / "clip").mkdir(parents=True)
+        (folder / "1.png").write_bytes(encode(np.full((4, 4, 3), seed, np.uint8), "PNG"))
+        shutil.copytree(folder, folder.with_name("other"))
+        shutil.copytree(folder, folder.with_name("third"))
+    a, b, c = (bf.sources.Frames(tmp_path / name, 1) for name in "abc")
+    resumed(a, b)
+    refused(a, c, "video")
 
 
 class Augmenting:

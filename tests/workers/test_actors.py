@@ -1,6 +1,7 @@
 """Ray actors, on a real cluster of two nodes on loopback and on one that bf.Ray starts."""
 
 import os
+import tempfile
 import traceback
 
 import numpy as np
@@ -95,6 +96,18 @@ def test_a_lost_node_costs_no_data(cluster, photos):
     assert set(nodes[-10:]) == {cluster.head_node.node_id}
 
 
+def test_the_cluster_of_ray_start_is_joined(cluster, tmp_path):
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray/ray_current_cluster").write_text(cluster.address)  # as `ray start` leaves it
+    program = """
+        import ray
+        from batchfeed.workers.cluster import connect
+        print("joined", connect(None), ray.get_runtime_context().gcs_address)
+    """
+    printed = python(program, **OFFLINE, RAY_ADDRESS="", RAY_TMPDIR=str(tmp_path))
+    assert f"joined False {cluster.address}" in printed
+
+
 def test_a_full_cluster_does_not_leave_a_loader_waiting(cluster, monkeypatch, caplog):
     monkeypatch.setattr("batchfeed.workers.actors._PATIENCE_SECONDS", 0.3)
     greedy = bf.Ray(1, cluster.address, {"num_cpus": 64})
@@ -116,6 +129,7 @@ def test_a_local_cluster_keeps_to_loopback_and_ends_with_the_program():
         assert "dashboard" not in started
         print("pids", batch["pid"][0], *(i.process.pid for all in started.values() for i in all))
     """
-    printed = python(program, **OFFLINE, RAY_ADDRESS="local")
+    with tempfile.TemporaryDirectory() as folder:  # short enough for Ray's sockets
+        printed = python(program, **OFFLINE, RAY_ADDRESS="", RAY_TMPDIR=folder)
     pids = [int(pid) for pid in printed.partition("pids")[2].splitlines()[0].split()]
     eventually(lambda: not any(map(is_alive, pids)))

@@ -107,7 +107,9 @@ def _of_users_samples(source: Source) -> _Checksums:
         columns = source.read_readable(indices, None, executor).columns
         if any(getattr(dataset, name, None) for name in ("transform", "transforms")):
             columns = {n: c for n, c in columns.items() if getattr(c, "ndim", None) == 1}
-        known = {name: c for name, c in columns.items() if is_list or kinds[name] not in (PLAIN, KEY)}
+        known = {
+            name: c for name, c in columns.items() if is_list or kinds[name] not in (PLAIN, KEY)
+        }
         reads.append(_checksums(known, {}))
     checksums = dict(reads[0].items() & reads[1].items())
     with suppress(AttributeError):

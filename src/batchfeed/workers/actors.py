@@ -21,9 +21,9 @@ from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import cluster, parcels
 from batchfeed.workers.fleet import (
     LOG,
+    Assignment,
     Fleet,
     Reply,
-    Assignment,
     Worker,
     WorkerLost,
     answer,

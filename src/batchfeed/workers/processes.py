@@ -22,7 +22,7 @@ from batchfeed.engine.buffers import address_of
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import parcels, shared
 from batchfeed.workers.channel import receive, send
-from batchfeed.workers.fleet import Fleet, Reply, Assignment, Worker, WorkerLost, packed
+from batchfeed.workers.fleet import Assignment, Fleet, Reply, Worker, WorkerLost, packed
 
 _PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], batchfeed_worker = json.loads(sys.argv[1]); "
