@@ -10,7 +10,7 @@ import batchfeed as bf
 
 
 def test_no_module_imports_from_the_package_itself():
-    paths = list(Path(bf.__file__).parent.rglob("*.py"))
+    paths = set(Path(bf.__file__).parent.rglob("*.py")) - {Path(bf.__file__)}
     front = re.compile(r"^\s*(from batchfeed import|import batchfeed(?![.\w]))", re.MULTILINE)
     assert len(paths) > 50
     assert [str(path) for path in paths if front.search(path.read_text("utf-8"))] == []
