@@ -96,7 +96,7 @@ class Strings:
     def __init__(self, names: Iterable[str | bytes]) -> None:
         text, ends, remaining = bytearray(), [np.zeros(1, np.int64)], iter(names)
         while chunk := list(islice(remaining, 1 << 14)):
-            joined = b"\0".join(map(os.fsencode, chunk)) + b"\0"
+            joined = _encoded(chunk) + b"\0"
             ends.append(np.flatnonzero(np.frombuffer(joined, np.uint8) == 0) + len(text) + 1)
             text += joined
         self._bytes = Ragged(np.frombuffer(text, np.uint8), np.concatenate(ends))
@@ -109,6 +109,13 @@ class Strings:
             return []
         text = os.fsdecode(self._bytes.take(rows).values[:-1].tobytes())
         return (prefix + text.replace("\0", "\0" + prefix)).split("\0")
+
+
+def _encoded(names: list[Any]) -> bytes:
+    try:
+        return os.fsencode("\0".join(names))
+    except TypeError:  # some are bytes
+        return b"\0".join(map(os.fsencode, names))
 
 
 def rows_of(column: Column) -> list[Any]:

@@ -72,7 +72,11 @@ def exclusively(path: str) -> Iterator[None]:
 
 
 def derived(
-    kind: str, subject: Any, version: Any, build: Callable[[], Mapping[str, Array]]
+    kind: str,
+    subject: Any,
+    version: Any,
+    build: Callable[[], Mapping[str, Array]],
+    wanted: Callable[[str], bool] = bool,
 ) -> dict[str, Array]:
     """The arrays that `build` makes, from the cache if they are there. Do not change them.
 
@@ -81,13 +85,14 @@ def derived(
         subject: JSON values that say what the arrays describe: paths and options.
         version: JSON values that change when the subject does: as from `version_of`.
         build: Makes the arrays. Of several processes that ask at once, one calls it.
+        wanted: Says by its name whether an array is read from the cache. `build` gives all.
     """
     path = os.path.join(cache_folder(), kind, _digest(subject))
     stamp = _digest(version)
-    if (arrays := _load(path, stamp)) is not None:
+    if (arrays := _load(path, stamp, wanted)) is not None:
         return arrays
     with exclusively(path + ".lock"):
-        if (arrays := _load(path, stamp)) is not None:
+        if (arrays := _load(path, stamp, wanted)) is not None:
             return arrays
         built = dict(build())
         try:
@@ -108,7 +113,7 @@ def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
         np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
 
 
-def _load(path: str, stamp: str) -> dict[str, Array] | None:
+def _load(path: str, stamp: str, wanted: Callable[[str], bool]) -> dict[str, Array] | None:
     """None unless the file is there, has this stamp and is intact.
 
     The arrays are read, not mapped: a mapped file that someone overwrites ends the process.
@@ -118,7 +123,9 @@ def _load(path: str, stamp: str) -> dict[str, Array] | None:
             stored, *names = _member(archive, "batchfeed").tolist()
             if stored != stamp:
                 return None
-            return {name: _member(archive, f"arr_{n}") for n, name in enumerate(names)}
+            return {
+                name: _member(archive, f"arr_{n}") for n, name in enumerate(names) if wanted(name)
+            }
     except Exception:  # a damaged archive can raise nearly anything
         return None
 

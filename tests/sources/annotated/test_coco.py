@@ -1,4 +1,6 @@
 import json
+import pickle
+import shutil
 import unicodedata
 from contextlib import nullcontext
 
@@ -195,6 +197,39 @@ def test_masks_are_drawn_only_when_asked_for(tmp_path, monkeypatch):
         COCO(*coco_set(tmp_path / "boxes", coco_content({})), masks=True)
 
 
+def test_outlines_are_loaded_at_their_first_use(tmp_path, cache):
+    files = coco_set(tmp_path, coco_content(SQUARE))
+    _, cached, uncached, stale = (COCO(*files) for _ in range(4))
+    copy = pickle.loads(pickle.dumps(COCO(*files)))
+    assert cached[0]["masks"].sum() == 200
+    shutil.rmtree(cache)
+    assert uncached[0]["masks"].sum() == 200
+    shutil.rmtree(cache)
+    write(files[0], coco_content({"segmentation": [[0, 0, 9, 0, 9, 9]]}))
+    assert copy[0]["masks"].sum() == 200
+    with pytest.raises(bf.FormatError, match="changed since it was opened"):
+        stale[0]
+
+
+def test_tidy_and_untidy_objects_in_a_long_file_keep_their_order(tmp_path):
+    untidy = [
+        {"bbox": ["4", 8, 10, 20]},
+        {"segmentation": SQUARE["segmentation"][0]},
+        {"segmentation": [list(map(str, SQUARE["segmentation"][0]))]},
+        {"area": float("nan")},
+    ]
+    objects = [SQUARE | {"category_id": (3, 7, 90)[i % 3]} for i in range(6000)]
+    for place, changes in zip((5, 2000, 3500, 5000), untidy, strict=True):
+        objects[place] |= changes | {"image_id": 20}
+    source = COCO(*coco_set(tmp_path, coco_content(*objects, images=2)))
+    assert source[1]["masks"].sum(axis=(1, 2)).tolist() == [200] * 4
+    expected = np.delete(np.arange(6000) % 3, [5, 2000, 3500, 5000])
+    assert source.annotation(0)["labels"].tolist() == expected.tolist()
+    objects[4321]["segmentation"] = [[1, 2, 3]]
+    with pytest.raises(bf.FormatError, match=r"annotations\[4321\]: a polygon must be pairs"):
+        COCO(*coco_set(tmp_path, coco_content(*objects, images=2)))
+
+
 def test_a_dropped_object_takes_its_mask_and_keypoints_along(tmp_path):
     corner = {"bbox": [50, 0, 9, 9], "segmentation": [[50, 0, 59, 0, 59, 9]]}
     content = coco_content(
@@ -290,6 +325,10 @@ def second(**annotation):
         ('{"images": "é"}'.encode("cp1252"), ": bad JSON: .*save it as UTF-8"),
         (second(image_id=None), r", annotations\[1\]: it has no 'image_id'"),
         (CLEAN | {"annotations": [{"bbox": []}]}, r", annotations\[0\]: it has no 'image_id'"),
+        (
+            {"images": CLEAN["images"], "objects": CLEAN["annotations"]},
+            ": it has annotations outside",
+        ),
         (second(image_id=11), r", annotations\[1\]: no image has the id 11"),
         (second(category_id=8), r", annotations\[1\]: no category has the id 8"),
         (second(category_id=7.5), r", annotations\[1\]: category_id must be a whole number"),
@@ -306,7 +345,12 @@ def second(**annotation):
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_bad_file_is_named_with_the_place(tmp_path, content, message):
+@pytest.mark.parametrize("following", [0, 2])
+def test_a_bad_file_is_named_with_the_place(tmp_path, content, message, following):
+    if isinstance(content, dict) and "annotations" in content:  # a list's last item is read apart
+        content = content | {
+            "annotations": content["annotations"] + CLEAN["annotations"] * following
+        }
     with pytest.raises(bf.FormatError, match=r"bad\.json" + message):
         COCO(write(tmp_path / "bad.json", content), tmp_path)
 

@@ -238,6 +238,7 @@ class Annotated(FileSource):
     def _masks(self, outlines: Outlines, indices: Integers, executor: Executor) -> list[Array]:
         self._require_sizes(indices, "masks")
         boxes = self._columns["boxes"]
+        outlines.loaded()  # once, and not by every thread
 
         def draw(row: int) -> Array:
             index = indices[row]

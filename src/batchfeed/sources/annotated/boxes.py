@@ -49,20 +49,24 @@ def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
     """Clip and filter `columns` in place, and say which boxes stay. A size of 0 is unknown."""
     boxes, labels = objects.ragged(columns, "boxes"), columns["labels"]
     assert isinstance(labels, Ragged)
-    owners = boxes.owners
-    limits = np.where(sizes > 0, sizes, np.inf).astype(np.float32)[:, [1, 0, 1, 0]][owners]
+    heights, widths = np.where(sizes > 0, sizes, np.inf).astype(np.float32).T
+    given = boxes.values.astype(np.float32, copy=False)
+    inside = np.maximum(given, 0)
+    valid, moved = np.ones(len(given), bool), np.zeros(len(given), bool)
     with np.errstate(invalid="ignore", over="ignore"):
-        given = boxes.values.astype(np.float32, copy=False)
-        inside = np.minimum(np.maximum(given, 0), limits)
+        for side, limits in enumerate([widths, heights] * 2):
+            np.minimum(inside[:, side], limits.repeat(boxes.lengths), out=inside[:, side])
+            valid &= np.isfinite(given[:, side])
+            moved |= np.abs(inside[:, side] - given[:, side]) > _ROUNDING
         width, height = inside[:, 2] - inside[:, 0], inside[:, 3] - inside[:, 1]
-        valid = np.isfinite(given).all(axis=1) & (width > 0) & (height > 0)
-        moved = (np.abs(inside - given) > _ROUNDING).any(axis=1)
+        valid &= (width > 0) & (height > 0)
     skipped = labels.values == UNKNOWN
     kept = valid & ~skipped
 
     def places(marks: Flags) -> Integers:
         rows = np.flatnonzero(marks)
-        return np.column_stack([owners[rows], rows - boxes.offsets[owners[rows]]])
+        owners = boxes.offsets.searchsorted(rows, "right") - 1
+        return np.column_stack([owners, rows - boxes.offsets[owners]])
 
     relations = _count_relations(columns)
     columns["boxes"] = Ragged(inside, boxes.offsets)
@@ -71,7 +75,7 @@ def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
     report = Report(
         dropped=places(~valid & ~skipped),
         clipped=places(kept & moved),
-        tiny=places(kept & (width <= 1) & (height <= 1) & (sizes[owners, 0] > 0)),
+        tiny=places(kept & (width <= 1) & (height <= 1) & (sizes[:, 0] > 0).repeat(boxes.lengths)),
         skipped=places(skipped),
         dropped_relations=relations - _count_relations(columns),
     )

@@ -9,19 +9,20 @@ import reprlib
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
-from batchfeed.core.columns import Columns, Ragged, Strings, offsets_of
+from batchfeed.core.columns import Columns, Ragged, Strings
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
 from batchfeed.sources.annotated.base import Annotated, Settings, mirrored_pairs, unknown_class
-from batchfeed.sources.annotated.outlines import OutlineBuilder, Outlines
+from batchfeed.sources.annotated.outlines import DRAWN_FROM, Outlines
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
 from batchfeed.sources.annotated.values import member
 from batchfeed.sources.base import FieldNames, Source, wants
@@ -33,13 +34,16 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
+from batchfeed.storage import stores
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import open_binary, version_of
 from batchfeed.storage.listing import Path
+from batchfeed.storage.remote.store import RemoteStore
 
 _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _MEMBER = re.compile(rb'"(?:file_name|coco_url|image_id|categories)"')
 _CATEGORIES = re.compile(r'"categories"\s*:\s*')
+_ANNOTATION_MEMBERS = ("category_id", "caption", "segments_info")
 _END = 1 << 20  # bytes at each end of a file, among which its categories usually lie
 
 
@@ -86,7 +90,8 @@ class COCO(Annotated):
             self._path = path = store.absolute(annotations)
             if store.isdir(path):
                 raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
-            arrays = _parsed(path)
+            version = version_of(path)
+            arrays = _parsed(path, version, lambda name: bool(masks) or name not in DRAWN_FROM)
             offsets = arrays["offsets"]
             self.keypoint_names = values.unpack(arrays["keypoint_names"])
             self.keypoint_pairs: list[tuple[int, int]] | None = []
@@ -114,12 +119,13 @@ class COCO(Annotated):
                 columns = {"boxes": columns["boxes"], "labels": Ragged(labels, offsets), **columns}
 
             folder, names = find_images(path, images, values.unpack(arrays["names"]))
-            if any(name.startswith(os.sep) for name in names):
+            if "\0" + os.sep in "\0".join(["", *names]):
                 files = settings.files_at([os.path.join(folder, name) for name in names])
             else:
                 files = ImageFiles(folder, names, settings.decoding)
             super().__init__(files, settings, arrays["sizes"])
-            outlines = Outlines(arrays) if "vertices" in arrays else None
+            load = partial(_outlines_in, path, version, self.store)
+            outlines = Outlines(arrays, load) if "outlined" in arrays else None
             self._set_objects({**columns, "image_id": self.image_ids}, outlines, arrays["order"])
 
     def _number_classes(
@@ -179,8 +185,18 @@ class COCOFormat(FilePerSplit):
         return build(COCO, self.file_of(listing, split), **options)
 
 
-def _parsed(path: str) -> dict[str, Array]:
-    return derived("coco-2", path, version_of(path), lambda: read_coco(path))
+def _parsed(path: str, version: tuple[int, int], wanted: Callable[[str], bool]) -> dict[str, Array]:
+    def parse() -> dict[str, Array]:
+        if version_of(path) != version:
+            raise FormatError.of(Fault(path, "it has changed since it was opened; open it again"))
+        return read_coco(path)
+
+    return derived("coco-3", path, version, parse, wanted)
+
+
+def _outlines_in(path: str, version: tuple[int, int], remote: RemoteStore) -> dict[str, Array]:
+    with stores.using(remote):
+        return _parsed(path, version, DRAWN_FROM.__contains__)
 
 
 def _classes_in(path: str) -> list[str]:
@@ -194,15 +210,17 @@ def _classes_in(path: str) -> list[str]:
                     entries = json.JSONDecoder().raw_decode(text, found.end())[0]
                     if isinstance(entries, list) and entries:
                         return list(_categories(path, entries).values())
-        return values.unpack(_parsed(path)["classes"])
+        return values.unpack(_parsed(path, version_of(path), "classes".__eq__)["classes"])
     return []
 
 
-def _each(path: str, section: str, entries: Any, read: Callable[[Any], Any]) -> None:
-    """Call `read` for each entry of a section, and say where it fails."""
+def _each(
+    path: str, section: str, entries: Any, read: Callable[[Any], Any], first: int = 0
+) -> None:
+    """Call `read` for each entry of a section from its `first` on, and say where it fails."""
     if not isinstance(entries, list):
         raise FormatError.of(Fault(path, f"{section} must be a list, not {reprlib.repr(entries)}"))
-    for place, entry in enumerate(entries):
+    for place, entry in enumerate(entries, first):
         try:
             read(entry)
         except FormatError as cause:
@@ -215,7 +233,7 @@ def _categories(path: str, entries: Any, used: Sequence[int] = ()) -> dict[int, 
 
     def add(entry: Any) -> None:
         identity = values.whole("id", member(entry, "id"))
-        name = values.class_name(_text(entry, "name"))
+        name = values.class_name(values.text(entry, "name"))
         if names.setdefault(identity, name) != name:
             raise FormatError(f"the id {identity} is also that of {names[identity]!r}")
 
@@ -229,26 +247,13 @@ def _categories(path: str, entries: Any, used: Sequence[int] = ()) -> dict[int, 
     return {i: names[i] for i in ids}
 
 
-def _image_id(name: str, value: Any) -> int | str:
-    if type(value) is str and not value.strip().isdecimal():
-        return value
-    return values.whole(name, value)
-
-
-def _text(entry: Any, name: str) -> str:
-    value = member(entry, name)
-    if not isinstance(value, (str, int)):
-        raise FormatError(f"{name} must be a string, not {reprlib.repr(value)}")
-    return str(value)
-
-
 def _image(entry: Any) -> tuple[int | str, str, tuple[int, int]]:
     """An image's id, name and size."""
-    identity = _image_id("id", member(entry, "id"))
+    identity = values.identity("id", member(entry, "id"))
     if "file_name" not in entry and "coco_url" in entry:  # as in LVIS
-        name = "/".join(_text(entry, "coco_url").split("/")[-2:])
+        name = "/".join(values.text(entry, "coco_url").split("/")[-2:])
     else:
-        name = values.with_slashes(_text(entry, "file_name"))
+        name = values.with_slashes(values.text(entry, "file_name"))
     return identity, name, values.stated_size(entry.get("height"), entry.get("width"))
 
 
@@ -260,35 +265,41 @@ def read_coco(path: str) -> dict[str, Array]:
     annotations image by image, cut by `offsets`; in that order come `captions`, or `kinds` (places
     in `classes`), `boxes`, `crowd` and perhaps `keypoints`. Outlines are in stored order.
     """
-    with progress(None, f"Reading {os.path.basename(path)}") as advance:
-        objects = _Objects(path, advance)
-        content = read_json(path, objects.take)
-    if not isinstance(content, dict):
-        cause = "it holds a list, as COCO results do, not a data set with 'images'"
-        raise FormatError.of(Fault(path, cause))
-    if not content.get("images"):
-        cause = f"it lists no 'images'; it has the keys {reprlib.repr(list(content))}"
-        raise FormatError.of(Fault(path, cause))
-    entries = content.pop("annotations", None) or []
-    _each(path, "annotations", entries, lambda one: None if one is _TAKEN else objects.add(one))
-    if len(entries) != len(objects.owners):
-        raise FormatError.of(Fault(path, "it has annotations outside the list 'annotations'"))
+    from batchfeed.sources.annotated.coco_objects import COCOObject, COCOObjects
+    from batchfeed.sources.long_json import read_in_pieces
 
     places: dict[int | str, int] = {}
     names, sizes = list[str](), array("q")
 
     def add_image(entry: Any) -> None:
-        identity, name, size = entry if type(entry) is tuple else _image(entry)
+        identity, name, size = _image(entry)
         if places.setdefault(identity, len(names)) != len(names):
             raise FormatError(f"images[{places[identity]}] has the same id, {identity!r}")
         names.append(name)
         sizes.extend(size)
 
-    _each(path, "images", content.pop("images"), add_image)
+    def add_images(entries: Any) -> None:
+        _each(path, "images", entries, add_image, len(names))
+
+    with progress(None, f"Reading {os.path.basename(path)}") as advance:
+        objects = COCOObjects(path, advance)
+        lists = {"images": (Any, add_images), "annotations": (COCOObject, objects.add)}
+        content = read_in_pieces(path, lists)
+    if not isinstance(content, dict):
+        cause = "it holds a list, as COCO results do, not a data set with 'images'"
+        raise FormatError.of(Fault(path, cause))
+    for section in lists:  # what is left of them is no list
+        _each(path, section, content.get(section) or [], bool)
+    if not names:
+        cause = f"it lists no 'images'; it has the keys {reprlib.repr(list(content))}"
+        raise FormatError.of(Fault(path, cause))
+    if not objects.owners:
+        read_json(path, partial(_refuse_annotation, path))
+
     entries = content.get("categories") or []
     categories = _categories(path, entries, objects.category_ids)
-    lists = (entry.get("keypoints") for entry in entries)
-    skeletons = dict.fromkeys(tuple(map(str, one)) for one in lists if one and type(one) is list)
+    points = (entry.get("keypoints") for entry in entries)
+    skeletons = dict.fromkeys(tuple(map(str, one)) for one in points if one and type(one) is list)
     arrays = {
         "names": values.pack(names),
         "sizes": np.array(sizes).reshape(-1, 2),
@@ -304,92 +315,6 @@ def read_coco(path: str) -> dict[str, Array]:
     return arrays | objects.arrays(places, list(categories))
 
 
-_TAKEN = object()  # stands in the parsed file for an annotation that `_Objects` holds
-
-
-class _Objects:
-    """A file's annotations, in flat arrays. As Python objects they take ten times its size."""
-
-    def __init__(self, path: str, advance: Callable[[int], None]) -> None:
-        self._path, self._advance = path, advance
-        self._mentioned: dict[int | str, int] = {}  # image ids, numbered as annotations name them
-        self.owners, self.category_ids = array("q"), array("q")
-        self._sizes: dict[tuple[int, int], tuple[int, int]] = {}  # images share these
-        self._captions: list[str] = []
-        self._boxes, self._crowd = array("d"), array("b")
-        self._keypoints, self._keypoint_counts = array("f"), array("q")
-        self._outlines = OutlineBuilder()
-
-    def _fault(self, number: int, cause: str) -> Fault:
-        return Fault(self._path, cause, f"annotations[{number}]")
-
-    def take(self, entry: dict[str, Any]) -> object:
-        """The parser's hook. It sees every JSON object, takes annotations and shrinks images."""
-        if "height" in entry and "file_name" in entry and "bbox" not in entry:
-            with suppress(FormatError):  # it is raised again once its place is known
-                identity, name, size = _image(entry)
-                return identity, name, self._sizes.setdefault(size, size)
-        is_annotation = "category_id" in entry or "caption" in entry or "segments_info" in entry
-        if not is_annotation or "image_id" not in entry:
-            return entry
-        if (number := len(self.owners)) % 10_000 == 9_999:
-            self._advance(10_000)
-        try:
-            self.add(entry)
-        except FormatError as cause:
-            raise FormatError.of(self._fault(number, str(cause))) from None
-        return _TAKEN
-
-    def add(self, entry: Any) -> None:
-        image = _image_id("image_id", member(entry, "image_id"))
-        self.owners.append(self._mentioned.setdefault(image, len(self._mentioned)))
-        if "segments_info" in entry:
-            raise FormatError("panoptic annotations are not supported; open the instances file")
-        if self._captions or ("caption" in entry and "bbox" not in entry and not self._boxes):
-            self._captions.append(_text(entry, "caption"))
-            return
-        self.category_ids.append(values.whole("category_id", member(entry, "category_id")))
-        values.extend(self._boxes, "bbox", member(entry, "bbox"), 4)
-        if type(attributes := entry.get("attributes")) is dict and attributes.get("rotation"):
-            x, y, width, height = self._boxes[-4:]
-            degrees = values.number("rotation", attributes["rotation"])
-            x, y, right, bottom = values.turned((x, y, x + width, y + height), degrees)
-            self._boxes[-4:] = array("d", (x, y, right - x, bottom - y))
-        self._crowd.append(values.flag(entry.get("iscrowd")))
-        if points := entry.get("keypoints") or ():
-            values.extend(self._keypoints, "keypoints", points)
-            if len(points) % 3:
-                raise FormatError(f"keypoints must be triples, not {len(points)} numbers")
-        self._keypoint_counts.append(len(points) // 3)
-        self._outlines.add(entry.get("segmentation"))
-
-    def arrays(self, images: dict[int | str, int], category_ids: list[int]) -> dict[str, Array]:
-        """`images` has the place of each id."""
-        mentioned = list(self._mentioned)
-        owners = np.array([images.get(one, -1) for one in mentioned], np.int64)[self.owners]
-        if strays := np.flatnonzero(owners < 0).tolist():
-            causes = {n: f"no image has the id {mentioned[self.owners[n]]!r}" for n in strays}
-            raise FormatError.of(*map(self._fault, causes, causes.values()))
-        order = np.argsort(owners, kind="stable")
-        arrays = {"order": order, "offsets": offsets_of(np.bincount(owners, minlength=len(images)))}
-        if self._captions:
-            captions = values.pack(self._captions[i] for i in order.tolist())
-            return arrays | {"captions": captions, "kinds": order[:0]}
-
-        places = {identity: place for place, identity in enumerate(category_ids)}
-        kinds = np.fromiter((places.get(one, -1) for one in self.category_ids), np.int64)
-        if strays := np.flatnonzero(kinds < 0).tolist():
-            causes = {n: f"no category has the id {self.category_ids[n]}" for n in strays}
-            remedy = f"'categories' has {reprlib.repr(category_ids)}"
-            raise FormatError.of(*map(self._fault, causes, causes.values()), remedy=remedy)
-        boxes = np.frombuffer(self._boxes).reshape(-1, 4)[order]
-        with np.errstate(invalid="ignore", over="ignore"):
-            boxes[:, 2:] += boxes[:, :2]
-            arrays["boxes"] = boxes.astype(np.float32)
-        arrays["kinds"], arrays["crowd"] = kinds[order], np.array(self._crowd, bool)[order]
-        if self._keypoints:  # objects with fewer of them than others get invisible ones
-            counts = np.array(self._keypoint_counts)
-            padded = np.zeros((len(counts), counts.max(), 3), np.float32)
-            padded[np.arange(counts.max()) < counts[:, None]] = np.reshape(self._keypoints, (-1, 3))
-            arrays["keypoints"] = padded[order]
-        return arrays | self._outlines.arrays(self._fault)
+def _refuse_annotation(path: str, entry: dict[str, Any]) -> None:
+    if "image_id" in entry and not entry.keys().isdisjoint(_ANNOTATION_MEMBERS):
+        raise FormatError.of(Fault(path, "it has annotations outside the list 'annotations'"))

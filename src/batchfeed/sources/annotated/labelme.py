@@ -130,4 +130,4 @@ def _merged(first: LabelledObject, other: LabelledObject) -> LabelledObject:
 
 
 _MARK = re.compile(rb'"shapes"\s*:\s*\[|"imagePath"\s*:')
-_JSON = FileType(".json", _MARK, read_annotation, "shapes[{}]", "labelme-1")
+_JSON = FileType(".json", _MARK, read_annotation, "shapes[{}]", "labelme-2")

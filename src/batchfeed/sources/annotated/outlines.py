@@ -7,9 +7,8 @@ of a column of pixels.
 
 from __future__ import annotations
 
-import reprlib
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.sources.annotated import values
 
+DRAWN_FROM = ("vertices", "vertex_offsets", "polygon_offsets", "runs", "run_offsets")
 _GRID = 5
 _MAX_COORDINATE = 1 << 18  # drawing an edge takes memory in proportion to its length
 
@@ -48,116 +48,133 @@ def expand_runs(text: str) -> Integers:
     return runs
 
 
+def checked_runs(size: Any, counts: str | Array) -> Integers:
+    """A mask's height, its width and its run lengths."""
+    height, width = values.stated_size(*values.numbers("size", size, 2))
+    runs = expand_runs(counts) if isinstance(counts, str) else counts
+    is_within = runs.min(initial=0) >= 0 and runs.max(initial=0) <= height * width
+    if not is_within or (runs != runs.astype(np.int64)).any():
+        raise FormatError("its mask has a run that is negative, fractional or too long")
+    if runs.sum() != height * width:
+        raise FormatError(
+            f"the runs of its {width}x{height} mask cover {int(runs.sum())} pixels, "
+            f"not {height * width}"
+        )
+    return np.concatenate([(height, width), runs]).astype(
+        np.int32 if height * width < 1 << 31 else np.int64
+    )
+
+
 class OutlineBuilder:
-    """Collects the arrays of `Outlines`, one object after another."""
+    """Collects the arrays of `Outlines`. `fault` places a cause at an object's number."""
 
-    def __init__(self) -> None:
-        self._pending = array("d")  # snapped in bulk, which makes them four times smaller
-        self._snapped = array("h")
-        self._stray: int | None = None  # the first coordinate that is out of range
-        self._vertex_counts, self._polygon_counts = array("q"), array("q")
-        self._runs, self._run_counts = array("q"), array("q")
+    def __init__(self, fault: Callable[[int, str], Fault]) -> None:
+        self._fault = fault
+        self._vertices, self._runs = array("h"), array("i")
+        self._vertex_counts, self._polygon_counts, self._run_counts = (array("i") for _ in "123")
 
-    def add(self, segmentation: Any) -> None:
-        """Add nothing, a polygon, a list of polygons or run lengths, as COCO writes them."""
-        polygons, runs = len(self._vertex_counts), len(self._runs)
-        if isinstance(segmentation, list) and segmentation:
-            for polygon in segmentation if isinstance(segmentation[0], list) else [segmentation]:
-                self._add_polygon(polygon)
-        elif isinstance(segmentation, dict) and segmentation:
-            self._add_runs(segmentation)
-        elif segmentation:
-            found = reprlib.repr(segmentation)
-            raise FormatError(f"segmentation must be polygons or run lengths, not {found}")
-        self._polygon_counts.append(len(self._vertex_counts) - polygons)
-        self._run_counts.append(len(self._runs) - runs)
+    def add(
+        self,
+        coordinates: Array,
+        lengths: Integers,
+        counts: Sequence[int],
+        runs: Mapping[int, Integers],
+    ) -> None:
+        """Add the next objects.
 
-    def _add_polygon(self, polygon: Any) -> None:
-        values.extend(self._pending, "a polygon", polygon)
-        if len(polygon) % 2:
-            raise FormatError(f"a polygon must be pairs of x and y, not {len(polygon)} numbers")
-        if polygon:
-            self._vertex_counts.append(len(polygon) // 2)
-        if len(self._pending) > 1 << 14:
-            self._snap()
+        Args:
+            coordinates: The x and y of all their polygons, of which each has `lengths`.
+            counts: The number of polygons of each object.
+            runs: The `checked_runs` of those that have any, by their place in `counts`.
+        """
+        offsets = offsets_of(counts)
 
-    def _add_runs(self, entry: dict[str, Any]) -> None:
-        height, width = values.stated_size(*values.numbers("size", values.member(entry, "size"), 2))
-        counts = values.member(entry, "counts")
-        is_text = isinstance(counts, str)
-        runs = expand_runs(counts) if is_text else np.array(values.numbers("counts", counts))
-        if not ((runs >= 0) & (runs <= height * width)).all() or (runs % 1).any():
-            raise FormatError("its mask has a run that is negative, fractional or too long")
-        if runs.sum() != height * width:
-            raise FormatError(
-                f"the runs of its {width}x{height} mask cover {int(runs.sum())} pixels, "
-                f"not {height * width}"
-            )
-        self._runs.extend((height, width))
-        self._runs.frombytes(runs.astype(np.int64).tobytes())
+        def refuse(polygon: Any, cause: str) -> FormatError:
+            place = int(offsets.searchsorted(polygon, "right")) - 1
+            return FormatError.of(self._fault(len(self._run_counts) + place, cause))
 
-    def _snap(self) -> None:
-        coordinates = np.array(self._pending)
-        del self._pending[:]
-        stray = ~(np.abs(coordinates) <= _MAX_COORDINATE)
-        if self._stray is None and stray.any():
-            self._stray = len(self._snapped) + int(stray.argmax())
-        grid = snapped(np.where(stray, 0, coordinates))
-        if grid.itemsize > self._snapped.itemsize:
-            self._snapped = array("i", self._snapped)
-        self._snapped.frombytes(grid.astype(self._snapped.typecode).tobytes())
-
-    def arrays(self, fault: Callable[[int, str], Fault]) -> dict[str, Array]:
-        """Nothing if no object has an outline. `fault` places a cause at an object's number."""
-        if not self._vertex_counts and not self._runs:
-            return {}
-        self._snap()
-        vertex_offsets, first = offsets_of(self._vertex_counts), offsets_of(self._polygon_counts)
-        if self._stray is not None:
-            polygon = vertex_offsets.searchsorted(self._stray // 2, "right") - 1
+        for odd in np.flatnonzero(lengths & 1):
+            raise refuse(odd, f"a polygon must be pairs of x and y, not {lengths[odd]} numbers")
+        if not (is_near := np.abs(coordinates) <= _MAX_COORDINATE).all():
             cause = f"a polygon has a coordinate that is not within {_MAX_COORDINATE} pixels of 0"
-            raise FormatError.of(fault(int(first.searchsorted(polygon, "right")) - 1, cause))
-        runs = np.array(self._runs, np.int64)
+            raise refuse(lengths.cumsum().searchsorted(is_near.argmin(), "right"), cause)
+        self._vertices = _extended(self._vertices, snapped(coordinates))
+        run_counts = np.zeros(len(counts), np.int32)
+        for place, own in runs.items():
+            self._runs, run_counts[place] = _extended(self._runs, own), len(own)
+        _extended(self._vertex_counts, (lengths[lengths > 0] // 2).astype(np.int32))
+        _extended(self._polygon_counts, np.diff(offsets_of(lengths > 0)[offsets]).astype(np.int32))
+        _extended(self._run_counts, run_counts)
+
+    def arrays(self) -> dict[str, Array]:
+        """Nothing if no object has an outline."""
+        if not self._vertices and not self._runs:
+            return {}
         return {
-            "vertices": np.asarray(self._snapped).reshape(-1, 2),
-            "vertex_offsets": vertex_offsets,
-            "polygon_offsets": first,
-            "runs": runs.astype(np.int32) if runs.max(initial=0) < 1 << 31 else runs,
+            "outlined": np.logical_or(self._polygon_counts, self._run_counts),
+            "vertices": np.asarray(self._vertices).reshape(-1, 2),
+            "vertex_offsets": offsets_of(self._vertex_counts),
+            "polygon_offsets": offsets_of(self._polygon_counts),
+            "runs": np.asarray(self._runs),
             "run_offsets": offsets_of(self._run_counts),
         }
+
+
+def _extended(numbers: array[int], more: Array) -> array[int]:
+    """`numbers` with more of them: in place, unless they need a wider type."""
+    if more.itemsize > numbers.itemsize:
+        numbers = array(more.dtype.char, numbers)
+    numbers.frombytes(more.astype(numbers.typecode, copy=False).tobytes())
+    return numbers
 
 
 class Outlines:
     """The outlines of numbered objects.
 
     Args:
-        arrays: `vertices` (V, 2) on the fine grid; `vertex_offsets`, which cut those into polygons;
-            `polygon_offsets`, which deal the polygons to the objects; and optionally `runs` with
-            `run_offsets`, where an object has nothing, or a height, a width and its run lengths.
+        arrays: `outlined`, which marks the objects that have one; `vertices` (V, 2) on the fine
+            grid; `vertex_offsets`, which cut those into polygons; `polygon_offsets`, which deal
+            the polygons to the objects; and optionally `runs` with `run_offsets`, where an object
+            has nothing, or a height, a width and its run lengths.
+        load: Gives those of `DRAWN_FROM` at their first use, if `arrays` lacks them.
     """
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._polygons = Ragged(arrays["vertices"], arrays["vertex_offsets"])
-        self._first = arrays["polygon_offsets"]
-        self._runs = Ragged(arrays["runs"], arrays["run_offsets"]) if "runs" in arrays else None
+    def __init__(
+        self, arrays: Mapping[str, Array], load: Callable[[], Mapping[str, Array]] | None = None
+    ) -> None:
+        self._outlined = arrays["outlined"]
+        self._arrays = {name: arrays[name] for name in DRAWN_FROM if name in arrays}
+        self._load = load
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy may go to a machine that has neither the cache nor the same file."""
+        return Outlines, ({"outlined": self._outlined, **self.loaded()},)
+
+    def loaded(self) -> Mapping[str, Array]:
+        """The arrays that masks are drawn from."""
+        if not self._arrays and self._load:
+            arrays = self._load()
+            self._arrays = {name: arrays[name] for name in DRAWN_FROM}
+        return self._arrays
 
     def missing(self, objects: Integers) -> Flags:
         """Which of `objects` have no outline."""
-        missing: Flags = self._first[objects] == self._first[objects + 1]
-        if self._runs is not None:
-            missing &= self._runs.offsets[objects] == self._runs.offsets[objects + 1]
-        return missing
+        return ~self._outlined[objects]
 
     def draw(self, objects: Integers, height: int, width: int) -> Array:
         """(N, height, width) uint8: 1 inside each object."""
+        arrays = self.loaded()
+        first = arrays["polygon_offsets"]
+        all_runs = Ragged(arrays["runs"], arrays["run_offsets"]) if "runs" in arrays else None
         masks = np.zeros((len(objects), height, width), np.uint8)
-        owned = [range(self._first[i], self._first[i + 1]) for i in objects.tolist()]
+        owned = [range(first[i], first[i + 1]) for i in objects.tolist()]
         chosen = np.array([polygon for polygons in owned for polygon in polygons], np.int64)
-        changes = _crossings(self._polygons.take(chosen), height, width)
+        vertices = Ragged(arrays["vertices"], arrays["vertex_offsets"]).take(chosen)
+        changes = _crossings(vertices, height, width)
         for polygon, owner in enumerate(np.repeat(np.arange(len(owned)), list(map(len, owned)))):
             _paint(masks[owner], changes[polygon])
         for mask, number in zip(masks, objects.tolist(), strict=True):
-            if self._runs is not None and len(runs := self._runs[number]):
+            if all_runs is not None and len(runs := all_runs[number]):
                 if (runs[0], runs[1]) != (height, width):
                     raise FormatError(
                         f"it is {width}x{height} pixels, but has a mask of {runs[1]}x{runs[0]}",

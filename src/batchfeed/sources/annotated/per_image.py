@@ -77,15 +77,15 @@ class AnnotationFiles:
         objects = [one for annotation in annotations for one in annotation.objects]
         offsets = offsets_of([len(annotation.objects) for annotation in annotations])
         names: dict[str, int] = {}
-        outlines = OutlineBuilder()
-        for one in objects:
-            outlines.add(one.polygons)
 
         def fault(number: int, cause: str) -> Fault:
             place = self.file_type.place.format(objects[number].place)
             return Fault(paths[offsets.searchsorted(number, "right") - 1], cause, place)
 
-        return outlines.arrays(fault) | {
+        outlines = OutlineBuilder(fault)
+        polygons = values.joined_numbers([shape for one in objects for shape in one.polygons])
+        outlines.add(*polygons, [len(one.polygons) for one in objects], {})
+        return outlines.arrays() | {
             "filenames": values.pack(annotation.filename for annotation in annotations),
             "sizes": np.array([one.size for one in annotations], np.int64).reshape(-1, 2),
             "databases": values.pack({annotation.database for annotation in annotations}),

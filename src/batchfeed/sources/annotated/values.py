@@ -6,15 +6,15 @@ import math
 import os
 import reprlib
 import unicodedata
-from array import array
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core.errors import FormatError
-from batchfeed.core.types import Array
-from batchfeed.sources.tables.text import read_text
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.text import read_text
 
 MAX_SIDE = 1 << 20  # of an image that an annotation describes
 
@@ -49,18 +49,28 @@ def whole(name: str, value: Any, limit: int = 1 << 63) -> int:
     return int(found)
 
 
-def extend(target: array[float], name: str, items: Any, count: int | None = None) -> None:
-    """Append a list of numbers, quickly if none of them is written as a string."""
-    if type(items) is list and count in (None, len(items)):
-        try:
-            return target.fromlist(items)  # adds all or nothing
-        except (TypeError, OverflowError):
-            pass
-    return target.fromlist(numbers(name, items, count))
+def identity(name: str, value: Any) -> int | str:
+    """An id: a whole number, or a string that is none."""
+    return value if type(value) is str and not value.strip().isdecimal() else whole(name, value)
+
+
+def text(entry: Any, name: str) -> str:
+    """A string that a JSON object must have."""
+    if not isinstance(value := member(entry, name), (str, int)):
+        raise FormatError(f"{name} must be a string, not {reprlib.repr(value)}")
+    return str(value)
+
+
+def joined_numbers(lists: Sequence[Sequence[float]]) -> tuple[Array, Integers]:
+    """All numbers as float64, and how many each list has."""
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return np.fromiter(chain.from_iterable(lists), np.float64, lengths.sum()), lengths
 
 
 def stated_size(height: Any, width: Any) -> tuple[int, int]:
     """An image's size, or zeros if the annotation leaves it out or gives a placeholder."""
+    if type(height) is type(width) is int and 0 < height < MAX_SIDE and 0 < width < MAX_SIDE:
+        return height, width
     if height in (None, "") or width in (None, ""):
         return 0, 0
     size = whole("height", height, MAX_SIDE), whole("width", width, MAX_SIDE)

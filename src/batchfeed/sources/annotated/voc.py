@@ -349,4 +349,4 @@ def _object(element: Element) -> LabelledObject:
 
 
 _MARK = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
-XML = FileType(".xml", _MARK, read_annotation, "line {}", "voc-2")
+XML = FileType(".xml", _MARK, read_annotation, "line {}", "voc-3")

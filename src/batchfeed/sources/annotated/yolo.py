@@ -200,6 +200,7 @@ def _in_pixels(
         return columns, None
     counts = arrays["vertex_counts"]
     outlines = {
+        "outlined": counts > 0,
         "vertices": snapped(arrays["vertices"] * np.repeat(scales, counts, axis=0)),
         "vertex_offsets": offsets_of(counts[counts > 0]),
         "polygon_offsets": offsets_of(counts > 0),
