@@ -73,17 +73,19 @@ void change_colours(Canvas& canvas, Change change) {
                    [&](float* rgb, size_t pixels, size_t) { change(rgb, pixels); });
 }
 
-void blend_with_grey(float* rgb, size_t pixels, float factor, float white) {
+void blend_with_grey(float* rgb, size_t pixels, float factor, float white, float lowered) {
   for (size_t i = 0; i < 3 * pixels; i += 3) {
     const float grey = 0.299F * rgb[i] + 0.587F * rgb[i + 1] + 0.114F * rgb[i + 2];
-    for (size_t c = 0; c < 3; ++c) rgb[i + c] = clamped((rgb[i + c] - grey) * factor + grey, white);
+    for (size_t c = 0; c < 3; ++c)
+      rgb[i + c] = clamped((rgb[i + c] - grey) * factor + grey - lowered, white);
   }
 }
 
+template <bool kFloored>
 void saturation(Canvas& canvas, const Parameters& p) {
-  change_colours(canvas, [factor = p.real(0), white = static_cast<float>(canvas.white)](
-                             float* rgb, size_t pixels) {
-    cpu::vectorised<blend_with_grey>(rgb, pixels, factor, white);
+  const float factor = p.real(0), lowered = flooring<kFloored>(canvas);
+  change_colours(canvas, [=, white = static_cast<float>(canvas.white)](float* rgb, size_t pixels) {
+    cpu::vectorised<blend_with_grey>(rgb, pixels, factor, white, lowered);
   });
 }
 
@@ -91,6 +93,7 @@ struct HsvChange {
   float sixths;  // of a turn, in [0, 6)
   float saturation_scale, saturation_shift, value_shift;
   float lowest, highest;  // of the new value
+  float grey_shift;       // of the saturation of pixels that have none
 };
 
 // With kOnlyHue a pixel keeps its largest and smallest value, even outside 0..white.
@@ -109,7 +112,8 @@ __attribute__((always_inline)) inline void change_hsv_of(float* rgb, size_t pixe
     if (!kOnlyHue) {
       const float share = (value > 0 ? chroma : 0) / most(value, kTiny);
       value = least(most(value + change.value_shift, change.lowest), change.highest);
-      chroma = value * clamped(share * change.saturation_scale + change.saturation_shift, 1);
+      const float shift = share > 0 ? change.saturation_shift : change.grey_shift;
+      chroma = value * clamped(share * change.saturation_scale + shift, 1);
     }
     for (size_t c = 0; c < 3; ++c) {
       const float ahead = hue + static_cast<float>(5 - 2 * c);  // between 2 and 18
@@ -126,6 +130,7 @@ void change_hsv(float* rgb, size_t pixels, HsvChange change) {
   change_hsv_of<false>(rgb, pixels, change);
 }
 
+template <bool kTintsGrey>
 void hsv(Canvas& canvas, const Parameters& p) {
   const auto white = static_cast<float>(canvas.white);
   const auto sixths = static_cast<float>(6 * (p.number(0) - std::floor(p.number(0))));
@@ -135,7 +140,8 @@ void hsv(Canvas& canvas, const Parameters& p) {
                          p.real(2),
                          shift,
                          shift != 0 ? 0 : -INFINITY,
-                         shift != 0 ? white : INFINITY};
+                         shift != 0 ? white : INFINITY,
+                         kTintsGrey ? p.real(2) : 0};
   if (canvas.shape().channels == 1 && shift != 0) {
     map_values(canvas.pixels(), [=](float value, size_t) { return clamped(value + shift, white); });
   }
@@ -144,15 +150,16 @@ void hsv(Canvas& canvas, const Parameters& p) {
 }
 
 void sharpen_row(const float* above, const float* row, const float* below, size_t count,
-                 size_t step, float factor, float white, float* result) {
+                 size_t step, float factor, float white, float lowered, float* result) {
   for (size_t i = step; i < count - step; ++i) {
     const auto three = [=](const float* line) { return line[i - step] + line[i] + line[i + step]; };
     const float smooth = (three(above) + three(row) + three(below) + 4 * row[i]) / 13;
-    result[i - step] = clamped((row[i] - smooth) * factor + smooth, white);
+    result[i - step] = clamped((row[i] - smooth) * factor + smooth - lowered, white);
   }
 }
 
 // Blends with a 3x3 smoothing. The outermost pixels stay as they are.
+template <bool kFloored>
 void sharpness(Canvas& canvas, const Parameters& p) {
   const Image image = canvas.pixels();
   if (image.height < 3 || image.width < 3) return;
@@ -164,7 +171,8 @@ void sharpness(Canvas& canvas, const Parameters& p) {
     if (y < 2) continue;
     float* result = &rows[3 * count];
     cpu::vectorised<sharpen_row>(held(y - 2), held(y - 1), held(y), count, step, p.real(0),
-                                 static_cast<float>(canvas.white), result);
+                                 static_cast<float>(canvas.white), flooring<kFloored>(canvas),
+                                 result);
     store_values(result, count - 2 * step, image.dtype, image.row(y - 1) + image.pixel_bytes());
   }
 }
@@ -175,12 +183,17 @@ InstructionSet colour_instructions() {
   return {
       {"grayscale", "channels", grayscale},
       {"select_channels", "*channels", select_channels},
-      {"saturation", "factor", saturation},
+      {"saturation", "factor", saturation<false>},
       // The hue is in turns, and the value's shift a share of white.
-      {"hsv", "hue saturation_scale saturation_shift value_shift", hsv},
+      {"hsv", "hue saturation_scale saturation_shift value_shift", hsv<true>},
+      // Grey pixels stay grey.
+      {"hsv_of_colours", "hue saturation_scale saturation_shift value_shift", hsv<false>},
       // A 2x2 matrix for the two channels.
       {"move_vectors", "xx xy yx yy", move_vectors},
-      {"sharpness", "factor", sharpness},
+      {"sharpness", "factor", sharpness<false>},
+      // These round bytes down, as other libraries do.
+      {"floored_saturation", "factor", saturation<true>},
+      {"floored_sharpness", "factor", sharpness<true>},
   };
 }
 

@@ -38,6 +38,12 @@ class Parameters {
   const std::vector<Picture>& pictures_;
 };
 
+// What to subtract from a value so that storing it rounds it down, if it is stored as a byte.
+template <bool kFloored>
+float flooring(const Canvas& canvas) {
+  return kFloored && canvas.shape().dtype == DType::u8 ? 0.499F : 0;
+}
+
 using Operation = void (*)(Canvas&, const Parameters&);
 
 struct Definition {

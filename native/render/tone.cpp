@@ -14,12 +14,15 @@ auto limiter(const Canvas& canvas, bool clamp) {
   };
 }
 
+template <bool kFloored>
 void linear(Canvas& canvas, const Parameters& p) {
-  const float scale = p.real(0), offset = static_cast<float>(p.number(1) * canvas.white);
+  const float scale = p.real(0);
+  const float offset = static_cast<float>(p.number(1) * canvas.white) - flooring<kFloored>(canvas);
   const auto limit = limiter(canvas, p.flag(2));
   map_values(canvas.pixels(), [=](float value, size_t) { return limit(value * scale + offset); });
 }
 
+template <bool kFloored>
 void contrast(Canvas& canvas, const Parameters& p) {
   const Image image = canvas.pixels();
   std::vector<double> means = channel_means(image);
@@ -29,11 +32,11 @@ void contrast(Canvas& canvas, const Parameters& p) {
                             : std::accumulate(means.begin(), means.end(), 0.0) / image.channels;
     means.assign(means.size(), grey);
   }
-  const float factor = p.real(0);
+  const float factor = p.real(0), lowered = flooring<kFloored>(canvas);
   const auto limit = limiter(canvas, p.flag(2));
   map_values(image, [&](float value, size_t c) {
     const auto mean = static_cast<float>(means[c]);
-    return limit((value - mean) * factor + mean);
+    return limit((value - mean) * factor + mean - lowered);
   });
 }
 
@@ -44,6 +47,30 @@ void solarize(Canvas& canvas, const Parameters& p) {
              [=](float value, size_t) { return value >= threshold ? white - value : value; });
 }
 
+void lift_shadows(Canvas& canvas, const Parameters& p) {
+  const auto white = static_cast<float>(canvas.white);
+  map_values(canvas.pixels(), [=, amount = p.real(0) * white](float value, size_t) {
+    return value < white / 2 ? clamped(value + amount, white) : value;
+  });
+}
+
+void shift_channels(Canvas& canvas, const Parameters& p) {
+  require(p.rest_count(0) == canvas.shape().channels, "the shifts do not match the channels");
+  const auto white = static_cast<float>(canvas.white);
+  const float lowered = flooring<true>(canvas);
+  map_values(canvas.pixels(), [&](float value, size_t c) {
+    return clamped(value + p.real(static_cast<int>(c)) * white - lowered, white);
+  });
+}
+
+void gamma(Canvas& canvas, const Parameters& p) {
+  const auto white = static_cast<float>(canvas.white);
+  const float power = p.real(0), lowered = flooring<true>(canvas);
+  map_values(canvas.pixels(), [=](float value, size_t) {
+    return std::pow(most(value / white, 0), power) * white - lowered;
+  });
+}
+
 void posterize(Canvas& canvas, const Parameters& p) {
   const float levels = std::exp2(p.real(0));
   const auto step = static_cast<float>(canvas.white + (canvas.white > 1 ? 1 : 0)) / levels;
@@ -52,6 +79,7 @@ void posterize(Canvas& canvas, const Parameters& p) {
   });
 }
 
+template <bool kFloored>
 void autocontrast(Canvas& canvas, const Parameters&) {
   const Image image = canvas.pixels();
   const size_t channels = image.channels;
@@ -69,8 +97,9 @@ void autocontrast(Canvas& canvas, const Parameters&) {
     }
   });
   const auto white = static_cast<float>(canvas.white);
+  const float lowered = flooring<kFloored>(canvas);
   map_values(image, [&](float value, size_t c) {
-    return high[c] > low[c] ? (value - low[c]) * white / (high[c] - low[c]) : value;
+    return high[c] > low[c] ? (value - low[c]) * white / (high[c] - low[c]) - lowered : value;
   });
 }
 
@@ -141,11 +170,11 @@ void subtract_mean(Canvas& canvas, const Parameters& p) {
 InstructionSet tone_instructions() {
   return {
       // The offset is a share of white.
-      {"linear", "scale offset clamp", linear},
-      {"contrast", "factor per_channel clamp", contrast},
+      {"linear", "scale offset clamp", linear<false>},
+      {"contrast", "factor per_channel clamp", contrast<false>},
       {"solarize", "threshold is_share_of_white", solarize},
       {"posterize", "bits", posterize},
-      {"autocontrast", "", autocontrast},
+      {"autocontrast", "", autocontrast<false>},
       {"equalize", "", equalize},
       {"binarize", "", binarize},
       // To float32 on the same scale, so that what follows is not rounded.
@@ -153,6 +182,14 @@ InstructionSet tone_instructions() {
       // A white of 0 is the image's own.
       {"normalize", "white *means_then_deviations", normalize},
       {"subtract_mean", "per_channel", subtract_mean},
+      // Adds a share of white to the darker half of the scale.
+      {"lift_shadows", "amount", lift_shadows},
+      // These round bytes down, as other libraries do.
+      {"floored_linear", "scale offset clamp", linear<true>},
+      {"floored_contrast", "factor per_channel clamp", contrast<true>},
+      {"floored_autocontrast", "", autocontrast<true>},
+      {"floored_gamma", "power", gamma},
+      {"floored_shifts", "*shares_of_white", shift_channels},
   };
 }
 

@@ -175,6 +175,84 @@ void sample_any(const Source source, const int32_t* xs, const int32_t* ys, int w
   }
 }
 
+// Pillow's weights for the pixels at -1, 0, 1 and 2, at each fraction of a pixel.
+using PillowWeights = std::array<std::array<float, 4>, kOne>;
+
+PillowWeights pillow_weights(bool cubic) {
+  PillowWeights table{};
+  for (int i = 0; i < kOne; ++i) {
+    const float t = static_cast<float>(i) / kOne, s = 1 - t;
+    table[i] = {0, s, t, 0};
+    if (cubic) table[i] = {-t * s * s, (t - 2) * t * t + 1, (s - 2) * s * s + 1, -s * t * t};
+  }
+  return table;
+}
+
+constexpr int kMargin = 2, kLanes = 4;
+
+// Copies bytes with their edges repeated and four to a pixel, so that four taps are one vector.
+template <int kChannels>
+void widen_pixels(const Image from, const Image to) {
+  for (int y = 0; y < to.height; ++y) {
+    const uint8_t* row = from.row(std::clamp(y - kMargin, 0, from.height - 1));
+    uint8_t* wide = to.row(y);
+    for (int x = 0; x < to.width; ++x, wide += kLanes) {
+      std::memcpy(wide, row + std::clamp(x - kMargin, 0, from.width - 1) * kChannels, kChannels);
+    }
+  }
+}
+
+template <int kChannels>
+void sample_like_pillow(const Image wide, const uint8_t* fill, const PillowWeights* weights,
+                        const int32_t* xs, const int32_t* ys, int width, uint8_t* to) {
+  using Pixel = float __attribute__((vector_size(kLanes * sizeof(float))));
+  const auto inside = [](int32_t position, int side) {
+    return static_cast<uint32_t>((position + kOne / 2) >> kFraction) <
+           static_cast<uint32_t>(side - 2 * kMargin);
+  };
+  for (int x = 0; x < width; ++x, to += kChannels) {
+    if (!inside(xs[x], wide.width) || !inside(ys[x], wide.height)) {
+      std::memcpy(to, fill, kChannels);
+      continue;
+    }
+    const auto &down = (*weights)[ys[x] & (kOne - 1)], &across = (*weights)[xs[x] & (kOne - 1)];
+    const uint8_t* corner = wide.row((ys[x] >> kFraction) + kMargin - 1) +
+                            ((xs[x] >> kFraction) + kMargin - 1) * kLanes;
+    float sums[4 * kLanes];
+#pragma GCC unroll 1  // which leaves it to the vectoriser
+    for (int k = 0; k < 4 * kLanes; ++k) {
+      const auto tap = [&](int i) {
+        return static_cast<float>(corner[i * wide.stride + k]) * down[i];
+      };
+      sums[k] = (tap(0) + tap(1)) + (tap(2) + tap(3));
+    }
+    Pixel taps[4];
+    std::memcpy(taps, sums, sizeof taps);
+    Pixel value = (taps[0] * across[0] + taps[1] * across[1]) +
+                  (taps[2] * across[2] + taps[3] * across[3]) + 1e-3F;  // flat areas stay flat
+    value = value > 0 ? value : 0;
+    value = value < 255 ? value : 255;
+    for (int k = 0; k < kChannels; ++k) to[k] = static_cast<uint8_t>(value[k]);
+  }
+}
+
+template <int kChannels>
+void warp_like_pillow(const Source source, const Matrix& backward, bool cubic, const Image& to) {
+  static const PillowWeights weights[] = {pillow_weights(false), pillow_weights(true)};
+  thread_local Scratch memory;
+  const Image& from = source.image;
+  const Image wide = Image::allocate(
+      {from.height + 2 * kMargin, from.width + 2 * kMargin, kLanes, DType::u8}, memory);
+  widen_pixels<kChannels>(from, wide);
+  std::vector<int32_t> xs(to.width), ys(to.width);
+  for (int y = 0; y < to.height; ++y) {
+    cpu::vectorised<trace>(backward, y, to.width, xs.data(), ys.data());
+    cpu::vectorised<sample_like_pillow<kChannels>>(wide, source.fill, &weights[cubic], xs.data(),
+                                                   ys.data(), to.width, to.row(y));
+  }
+}
+
+template <bool kLikePillow>
 void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
                const double* colour, int colour_count) {
   const int height = p.integer(0), width = p.integer(1);
@@ -189,6 +267,12 @@ void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
   make_pixel(colour, colour_count, from, fill);
   const Source source{from, border, fill.data(), from.pixel_bytes()};
   const Image to = canvas.replace({height, width, from.channels, from.dtype});
+  if (kLikePillow && from.dtype == DType::u8 && interpolation != Interpolation::nearest &&
+      border == Border::constant) {
+    const bool cubic = interpolation == Interpolation::bicubic;
+    if (from.channels == 3) return warp_like_pillow<3>(source, backward, cubic, to);
+    if (from.channels == 1) return warp_like_pillow<1>(source, backward, cubic, to);
+  }
   const bool bytes = interpolation == Interpolation::bilinear && from.dtype == DType::u8;
   const bool upright = backward[1] == 0 && backward[3] == 0 && backward[6] == 0 && backward[7] == 0;
   if (upright && from.dtype == DType::u8 && interpolation <= Interpolation::bilinear) {
@@ -215,14 +299,15 @@ void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
   }
 }
 
+template <bool kLikePillow>
 void warp(Canvas& canvas, const Parameters& p) {
   const Interpolation interpolation = p.choice(11, Interpolation::bicubic);
   if (interpolation == Interpolation::nearest || !may_have_holes(canvas)) {
-    return warp_with(canvas, p, interpolation, p.rest(13), p.rest_count(13));
+    return warp_with<kLikePillow>(canvas, p, interpolation, p.rest(13), p.rest_count(13));
   }
   const bool has_outside = p.choice(12, Border::symmetric) == Border::constant;
   resample_around_holes(canvas, has_outside, [&](Canvas& map, bool nearest, double outside) {
-    warp_with(map, p, nearest ? Interpolation::nearest : interpolation, &outside, 1);
+    warp_with<false>(map, p, nearest ? Interpolation::nearest : interpolation, &outside, 1);
   });
 }
 
@@ -231,7 +316,10 @@ void warp(Canvas& canvas, const Parameters& p) {
 InstructionSet warp_instructions() {
   return {
       // The 3x3 matrix maps old coordinates to new ones.
-      {"warp", "height width xx xy x0 yx yy y0 wx wy w0 interpolation border *fill", warp},
+      {"warp", "height width xx xy x0 yx yy y0 wx wy w0 interpolation border *fill", warp<false>},
+      // For bytes, Pillow's: its cubic, a hard edge against the fill, and rounding down.
+      {"pillow_warp", "height width xx xy x0 yx yy y0 wx wy w0 interpolation border *fill",
+       warp<true>},
   };
 }
 

@@ -105,8 +105,8 @@ def test_v2_moves_declared_fields():
 @pytest.mark.frameworks
 def test_albumentations_leaves_nothing_behind(made):
     with pytest.raises(bf.SampleError, match="must be a Compose with bbox_params"):
-        bf.apply(made.HorizontalFlip(), scene(), kinds=KINDS)
+        bf.apply(made.GridDistortion(), scene(), kinds=KINDS)
     with pytest.raises(bf.SampleError, match=r"cannot move \['keypoints'\]"):
-        bf.apply(made.HorizontalFlip(), {"image": PIXELS, "keypoints": np.ones((1, 2, 3))})
+        bf.apply(made.GridDistortion(), {"image": PIXELS, "keypoints": np.ones((1, 2, 3))})
     result = bf.apply(made.InvertImg(p=1), scene(), kinds=KINDS)
     assert frozen(result) == frozen(scene() | {"image": 255 - scene()["image"]})

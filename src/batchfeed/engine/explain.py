@@ -83,6 +83,7 @@ def _stages(stages: Stages) -> Iterator[str]:
 def _functions(entries: list[Entry]) -> Iterator[str]:
     for entry in entries:
         yield f"Python   {entry.op.describe()}, for each sample{_where(entry)}"
+        yield from (f"           {note}" for note in getattr(entry.op, "notes", ()))
     yield "         a function needs finished pixels and the GIL, so it ends a fused run"
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from batchfeed.core.kinds import BOXES, BY_NAME, LABEL, MASK, Kind, Kinds
 from batchfeed.ops.base import Geometric, Op, Selection
 from batchfeed.ops.containers import Choice, Views
+from batchfeed.ops.conversion import converted
 from batchfeed.ops.functions import Function, Plain
-from batchfeed.ops.transforms import wrapped
 from batchfeed.ops.values import DetectorNormalize, Normalize
 from batchfeed.sources.base import FieldNames
 
@@ -143,7 +143,7 @@ class Stages:
 
 def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) -> Iterator[Entry]:
     """Recipes may be nested in the list, and one op may stand for a list."""
-    ops = wrapped(ops)
+    ops = converted(ops, conditional=bool(conditions))
     if isinstance(ops, type):
         name = ops.__name__
         raise TypeError(f"{name} is a class; an op is made by calling it: {name}(...)")

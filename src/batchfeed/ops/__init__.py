@@ -14,6 +14,7 @@ from batchfeed.ops.colour import (
     SSDColorJitter,
 )
 from batchfeed.ops.containers import During, RandomApply, RandomChoice, Views
+from batchfeed.ops.conversion import convert
 from batchfeed.ops.crops import (
     CenterCrop,
     CentralCrop,
@@ -111,5 +112,6 @@ __all__ = [
     "Window",
     "YOLOTargets",
     "central_crop",
+    "convert",
     "sample_distorted_bounding_box",
 ]

@@ -28,7 +28,7 @@ def require_channels(scene: Scene, image: Track, bad: Flags, wanted: str) -> Non
     )
 
 
-def _scale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> None:
+def rescale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> None:
     mean, std = np.broadcast_arrays(np.atleast_1d(mean), std)
     if len(mean) > 1:
         require_channels(scene, image, image.channels != len(mean), f"the mean has {len(mean)}")
@@ -88,7 +88,7 @@ class SubtractMean(Op):
             if self.mean is None:
                 scene.emit(image, "subtract_mean", self.per_channel)
             else:
-                _scale(scene, image, 1, self.mean, 1)
+                rescale(scene, image, 1, self.mean, 1)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
 
 
@@ -132,7 +132,7 @@ class Normalize(Op):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
-            _scale(scene, image, self.max_value or self._white(image), self.mean, self.std)
+            rescale(scene, image, self.max_value or self._white(image), self.mean, self.std)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
             scene.normalized[image.name] = self.layout == "CHW"

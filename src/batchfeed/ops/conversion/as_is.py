@@ -1,11 +1,10 @@
-"""The transforms of torchvision, timm and Albumentations as ops. None of them takes our dicts."""
+"""Other libraries' transforms, run in Python as they are. None of them takes our dicts."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,36 +13,9 @@ from batchfeed.core.kinds import BOXES, IMAGE, Kinds
 from batchfeed.core.tensors import is_torch, to_numpy
 from batchfeed.core.types import Array, Sample
 from batchfeed.detection.boxes import convert_boxes, has_area
-from batchfeed.ops.base import Op
-from batchfeed.ops.containers import Choice, Views
-from batchfeed.ops.functions import Apply, Function, Generators, value_of
-
-
-def wrapped(ops: Any) -> Any:
-    """An op or a list of ops, with other libraries' transforms made into ops."""
-    transform, field = (ops.f, ops.field) if isinstance(ops, Apply) else (ops, None)
-    if wrapper := _wrapper_of(transform):
-        return wrapper.of((transform,), field=field)[0]
-    if not isinstance(ops, (list, tuple)):
-        return ops
-    runs = [(wrapper, tuple(run)) for wrapper, run in groupby(ops, _wrapper_of)]
-    result: list[Any] = []
-    for number, (wrapper, run) in enumerate(runs):
-        later = [op for _, rest in runs[number + 1 :] for op in rest]
-        planar = not any(isinstance(op, (Op, Choice, Views, list, tuple)) for op in later)
-        result += wrapper.of(run, planar=planar) if wrapper else run
-    return result
-
-
-def _is_from(value: Any, *packages: str) -> bool:
-    modules = (str(kind.__module__) for kind in type(value).__mro__)
-    return callable(value) and any(module.startswith(packages) for module in modules)
-
-
-def _wrapper_of(value: Any) -> type[_Foreign] | None:
-    if _is_from(value, "torchvision.transforms", "timm.data."):
-        return Transforms
-    return Albumentation if _is_from(value, "albumentations.") else None
+from batchfeed.ops.conversion.forms import Form
+from batchfeed.ops.conversion.table import library_of, name_of
+from batchfeed.ops.functions import Function, Generators, value_of
 
 
 @dataclass(frozen=True)
@@ -52,10 +24,8 @@ class _Foreign(Function):
 
     field: str | None = None  # if given, only this picture is transformed
     planar: bool = True  # whether a tensor stays (C, H, W); batchfeed's own ops take (H, W, C)
-
-    @classmethod
-    def of(cls, transforms: tuple[Any, ...], **options: Any) -> list[_Foreign]:
-        return [cls(transform, **options) for transform in transforms]
+    given: Form = Form()  # noqa: RUF009
+    notes: tuple[str, ...] = ()  # why it is not native, for `explain()`
 
     @property
     def moves(self) -> bool:
@@ -67,6 +37,16 @@ class _Foreign(Function):
     @abstractmethod
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
         """The new image, masks and boxes, and the old row of each box that is left."""
+
+    def _typed(self, pixels: Array) -> Any:
+        """(H, W, C) pixels as what the transform is given. What Pillow cannot hold is a tensor."""
+        form = self.given
+        if form.type == "array":
+            return pixels
+        pixels = np.atleast_3d(pixels)
+        if form.type == "pillow" and (pixels.dtype != np.uint8 or pixels.shape[2] not in (1, 3)):
+            form = replace(form, type="tv_tensor")
+        return form.wrap(pixels.transpose(2, 0, 1).copy() if form.planar else pixels)
 
     def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
         name = self.field or kinds.main(IMAGE, sample) or IMAGE.name
@@ -106,36 +86,36 @@ def _keeping(sample: Sample, rows: list[int], kinds: Kinds) -> Sample:
     return kept
 
 
-class _Chain:
+class Chain:
+    """Transforms one after another. Like v2's, they may take and give several arguments."""
+
     def __init__(self, transforms: tuple[Any, ...]) -> None:
         self.transforms = transforms
-        self.__name__ = f"torchvision's {', '.join(type(t).__name__ for t in transforms)}"
+        self.__name__ = ", ".join(map(name_of, transforms))
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, *values: Any) -> Any:
+        several = len(values) > 1
         for transform in self.transforms:
-            value = transform(value)
-        return value
+            result = transform(*values)
+            values = result if several else (result,)
+        return result
 
 
 @dataclass(frozen=True)
 class Transforms(_Foreign):
-    """A run of torchvision's or timm's transforms. They get a Pillow image, as in a data set."""
+    """A run of torchvision's or timm's transforms."""
 
-    f: _Chain
-
-    @classmethod
-    def of(cls, transforms: tuple[Any, ...], **options: Any) -> list[_Foreign]:
-        return [cls(_Chain(transforms), **options)]
+    f: Chain
 
     def _can_move(self, name: str, kinds: Kinds, boxes: str | None) -> bool:
-        is_v2 = all(_is_from(each, "torchvision.transforms.v2") for each in self.f.transforms)
+        is_v2 = all("v2" in map(library_of, type(each).__mro__) for each in self.f.transforms)
         return is_v2 and (kinds[name].class_map or name == boxes)
 
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
         if not masks and boxes is None:
-            return self.f(_as_image(image)), {}, None, None
+            return self.f(self._typed(image)), {}, None, None
         typed = import_module("torchvision.tv_tensors")
-        given = {"image": _as_image(image), **{n: typed.Mask(mask) for n, mask in masks.items()}}
+        given = {"image": self._typed(image), **{n: typed.Mask(mask) for n, mask in masks.items()}}
         if boxes is not None:
             given["boxes"] = typed.BoundingBoxes(boxes, format="XYXY", canvas_size=image.shape[:2])
             # Row numbers stand in for the labels, and so tell which boxes are dropped.
@@ -147,15 +127,6 @@ class Transforms(_Foreign):
             new.get("boxes"),
             new.get("labels"),
         )
-
-
-def _as_image(pixels: Array) -> Any:
-    from PIL import Image
-
-    pixels = np.atleast_3d(pixels)
-    if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
-        return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
-    return import_module("torchvision.tv_tensors").Image(pixels.transpose(2, 0, 1).copy())
 
 
 # Our name for each of Albumentations' formats of boxes, and whether it counts in shares.
@@ -173,9 +144,13 @@ class Albumentation(_Foreign):
 
     f: Any
 
+    def describe(self) -> str:
+        steps = self.f.transforms if type(self.f).__name__ == "Compose" else [self.f]
+        return ", ".join(map(name_of, steps))
+
     @property
     def moves(self) -> bool:
-        return self.field is None and _has_geometry(self.f)
+        return self.field is None and has_geometry(self.f)
 
     def _can_move(self, name: str, kinds: Kinds, boxes: str | None) -> bool:
         if name == boxes and "bboxes" not in getattr(self.f, "processors", ()):
@@ -185,7 +160,7 @@ class Albumentation(_Foreign):
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
         # It takes all masks as one list of planes, in a dtype that OpenCV can move.
         stacks = {n: mask if kinds[n].framed else mask[None] for n, mask in masks.items()}
-        given: Sample = {"image": image}
+        given: Sample = {"image": self._typed(image)}
         if planes := [plane.astype(np.int32) for stack in stacks.values() for plane in stack]:
             given["masks"] = planes
         if processor := getattr(self.f, "processors", {}).get("bboxes"):
@@ -210,10 +185,12 @@ class Albumentation(_Foreign):
         return new["image"], results, boxes, rows
 
 
-def _has_geometry(transform: Any) -> bool:
-    if _is_from(transform, "albumentations.core.composition"):
-        return any(map(_has_geometry, transform.transforms))
-    return isinstance(transform, import_module("albumentations").DualTransform)
+def has_geometry(transform: Any) -> bool:
+    """Whether one of Albumentations' transforms may change more than the image."""
+    library = import_module("albumentations")
+    if isinstance(transform, library.BaseCompose):
+        return any(map(has_geometry, transform.transforms))
+    return isinstance(transform, library.DualTransform)
 
 
 def _sides(image: Any) -> Array:

@@ -1,0 +1,142 @@
+"""Ops that give other libraries' numbers: their rounding, sampling, boxes, scale and layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core import geometry
+from batchfeed.core.columns import Ragged
+from batchfeed.core.draws import Draws
+from batchfeed.core.instructions import CONVENTIONS, INSTRUCTIONS, INTERPOLATIONS, Instruction
+from batchfeed.core.kinds import BOXES
+from batchfeed.core.objects import MovedBoxes
+from batchfeed.core.scene import Scene
+from batchfeed.core.tracks import FLOAT32
+from batchfeed.core.types import Floats, Integers
+from batchfeed.ops.base import Colour, Geometric, Op
+from batchfeed.ops.boxes import FilterBoxes
+from batchfeed.ops.conversion.forms import Form
+from batchfeed.ops.values import rescale
+
+_FLOORED = {
+    name: f"floored_{name}"
+    for name in ("linear", "contrast", "saturation", "sharpness", "autocontrast")
+}
+# The instructions that take the place of ours, for each library that does the arithmetic.
+_INSTRUCTIONS = {
+    "Pillow": _FLOORED | {"warp": "pillow_warp"},
+    "PyTorch": _FLOORED,
+    "OpenCV": {name: _FLOORED[name] for name in ("linear", "contrast")},
+}
+
+
+def imitated(op: Any, form: Form) -> Any:
+    """`op` with the arithmetic of the library that works on images of this form."""
+    library = {"pillow": "Pillow", "array": "OpenCV"}.get(form.type, "PyTorch")
+    if isinstance(op, Geometric):
+        return GeometryLike(library, op, form.box_filter)
+    return ColourLike(library, op)
+
+
+@contextmanager
+def _arithmetic(scene: Scene, library: str) -> Iterator[None]:
+    """Exchange the instructions that are emitted in this block for those of `library`."""
+    starts = [(track, len(track.instructions)) for track in scene.tracks.values()]
+    yield
+    for track, start in starts:
+        names = _INSTRUCTIONS[library] if track.kind.coloured else {}
+        for place, made in enumerate(track.instructions[start:], start):
+            if made.name == "resize" and (library != "Pillow" or track.kind.class_map):
+                made = _from_corners(made)
+            track.instructions[place] = made._replace(name=names.get(made.name, made.name))
+
+
+def _from_corners(resize: Instruction) -> Instruction:
+    """OpenCV's and PyTorch's "nearest" takes the pixel under a corner, like TensorFlow 1's."""
+    column, parameters = INSTRUCTIONS["resize"].index, resize.parameters.copy()
+    is_nearest = parameters[:, column("interpolation")] == INTERPOLATIONS.index("nearest")
+    parameters[is_nearest, column("convention")] = CONVENTIONS.index("tf1")
+    return resize._replace(parameters=parameters)
+
+
+@dataclass(frozen=True)
+class ColourLike(Colour):
+    """`op`, rounding bytes as `library` does: mostly down."""
+
+    library: str
+    op: Op
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        with _arithmetic(scene, self.library):
+            self.op.plan(scene, draws)
+
+
+@dataclass(frozen=True)
+class GeometryLike(Geometric):
+    """`op`, sampling as `library` does.
+
+    A box becomes the hull of its moved corners, clipped. Only `box_filter` drops any.
+    """
+
+    library: str
+    op: Op
+    box_filter: FilterBoxes | None = field(default=None, repr=False)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        before = {name: scene.ragged(name) for name in scene.fields(BOXES)}
+        so_far = scene.transform
+        if before:
+            scene.transform = geometry.identity(len(scene))
+        with _arithmetic(scene, self.library):
+            self.op.plan(scene, draws)
+        if not before or (step := scene.transform) is None:
+            return
+        scene.transform = None if so_far is None else geometry.compose(step, so_far)
+        scene.columns |= {name: _hulls(boxes, step, scene.size) for name, boxes in before.items()}
+        (self.box_filter or FilterBoxes(0)).plan(scene, draws)
+
+
+def _hulls(boxes: Ragged, matrices: Floats, sizes: Integers) -> MovedBoxes:
+    corners = geometry.move_points(geometry.outlines_of(boxes.values), matrices[boxes.owners])
+    whole = geometry.hulls_of(corners)
+    clipped = whole.clip(0, np.tile(sizes[boxes.owners, ::-1], 2)).astype(np.float32)
+    left, all_of_it = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (clipped, whole))
+    return MovedBoxes(clipped, boxes.offsets, None, left / np.maximum(all_of_it, 1e-9))
+
+
+@dataclass(frozen=True)
+class Rescale(Op):
+    """Make images float32: (value / white - mean) / std. Unlike `Normalize`, any op may follow.
+
+    A `white` of 0 stands for that of the image's dtype.
+    """
+
+    white: float = 0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    @property
+    def only_divides(self) -> bool:
+        return (self.mean, self.std) == ((0,), (1,))
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            rescale(scene, image, self.white, self.mean, self.std)
+            image.dtypes = np.full_like(image.dtypes, FLOAT32)
+
+
+@dataclass(frozen=True)
+class ChannelsFirst(Op):
+    """Store images as (C, H, W), in the dtype that they have."""
+
+    follows_normalize = True
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            image.flat = False
+            scene.normalized[image.name] = True

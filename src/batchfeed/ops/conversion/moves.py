@@ -1,0 +1,121 @@
+"""Resizes, crops and warps that only other libraries' pipelines ask for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchfeed.core import geometry
+from batchfeed.core.draws import Draws
+from batchfeed.core.scene import Border, Scene
+from batchfeed.ops.base import Geometric
+from batchfeed.ops.conversion.recolouring import Range
+from batchfeed.ops.warp import turn_and_shear
+
+
+@dataclass(frozen=True)
+class Fit(Geometric):
+    """Resize, keeping the shape, to fit one of `sizes`; then perhaps zoom and stretch at random.
+
+    Args:
+        sizes: To choose from, each (height, width). With none, the image's own size is zoomed.
+        inside: 1 fits the image inside the size, and 0 covers the size. Between is a blend.
+        zoom, zoom_p, zoom_power: With that probability, a factor from the range, to that power.
+        stretch, stretch_p: Likewise a factor on width over height, drawn log-uniformly.
+        round_down: Whether sides are rounded down, or to the nearest pixel.
+    """
+
+    sizes: tuple[tuple[int, int], ...]
+    interpolation: str
+    antialias: bool
+    inside: float = 1
+    zoom: Range = (1, 1)
+    zoom_p: float = 1
+    zoom_power: float = 1
+    stretch: Range = (1, 1)
+    stretch_p: float = 0
+    round_down: bool = False
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        old = scene.size
+        wanted = np.array(self.sizes)[draws.integers(len(self.sizes))] if self.sizes else old
+        low, high = np.sort(wanted / old).T
+        blend = 1 / (self.inside / low + (1 - self.inside) / high)
+        scale = {0: high, 1: low}.get(self.inside, blend)  # the ends are exact
+        scale = scale * draws.uniform(*self.zoom) ** (self.zoom_power * draws.chance(self.zoom_p))
+        stretch = np.exp(draws.uniform(*np.log(self.stretch)) / 2 * draws.chance(self.stretch_p))
+        new = old * np.column_stack([scale / stretch, scale * stretch])
+        new = np.floor(new) if self.round_down else np.rint(new)
+        scene.resize(np.maximum(new, 1).astype(np.int64).T, self.interpolation, self.antialias)
+
+
+@dataclass(frozen=True)
+class PadTo(Geometric):
+    """Pad sides that are shorter than `size`, or that are no multiple of `divisors`.
+
+    `place` is the share of the margins above and to the left; None draws it for each image.
+    """
+
+    size: tuple[int, int]
+    border: Border
+    place: tuple[float, float] | None = (0.5, 0.5)
+    divisors: tuple[int, int] = (1, 1)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        size = -(-np.maximum(scene.size, self.size) // self.divisors) * self.divisors
+        margins = size - scene.size
+        if self.place is None:
+            before = draws.integers(margins + 1, 2)
+        else:
+            before = (margins * self.place).astype(np.int64)
+        scene.crop(-before.T, size.T, self.border)
+
+
+@dataclass(frozen=True)
+class MiddleCrop(Geometric):
+    """Cut `size` out of the middle. An odd margin is wider at the bottom or the right."""
+
+    size: tuple[int, int]
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        size = scene.size
+        scene.refuse(
+            (size < self.size).any(axis=1),
+            lambda row: ValueError(
+                f"the image's size {tuple(size[row].tolist())} is too small for the crop"
+            ),
+        )
+        scene.crop(((size - self.size) // 2).T, self.size)
+
+
+@dataclass(frozen=True)
+class Affine(Geometric):
+    """Albumentations' warp about the middle: scale, turn counter-clockwise, shear and shift.
+
+    `scale`, `shear` and `shift` have a range for x and one for y. Shifts are whole pixels, given as
+    such or as shares of the sides.
+    """
+
+    degrees: Range
+    interpolation: str
+    border: Border
+    scale: tuple[Range, Range] = ((1, 1), (1, 1))
+    keep_ratio: bool = False
+    shear: tuple[Range, Range] = ((0, 0), (0, 0))
+    shift: tuple[Range, Range] = ((0, 0), (0, 0))
+    in_pixels: bool = False
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        sides = scene.size[:, ::-1]
+        scale = draws.uniform(*np.transpose(self.scale), count=2)
+        turned = turn_and_shear(-draws.uniform(*self.degrees))
+        turned *= (scale[:, :1] if self.keep_ratio else scale)[:, None]
+        slopes = -np.tan(np.radians(draws.uniform(*np.transpose(self.shear), count=2)))
+        linear = turned + slopes[:, :, None] * turned[:, ::-1]
+        low, high = np.transpose(self.shift)
+        if self.in_pixels:
+            shift = low + draws.integers(high - low + 1, 2)
+        else:
+            shift = np.trunc(draws.uniform(low, high, 2) * sides)
+        scene.warp(geometry.about(sides / 2, linear, shift), None, self.interpolation, self.border)
