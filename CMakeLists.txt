@@ -101,7 +101,7 @@ if(BATCHFEED_SANITIZE)
   target_compile_options(_native PRIVATE -O0)
   target_compile_options(nanobind-static PRIVATE -O0 -fno-sanitize=all)
   # One build serves the tests and the fuzzers, which need to see the parsers' branches.
-  file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/io/*.cpp native/records/*.cpp)
+  file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp)
   set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
   foreach(source IN LISTS fuzzers)

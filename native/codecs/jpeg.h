@@ -1,4 +1,4 @@
-// JPEG: headers by our own reader, pixels by libjpeg-turbo.
+// JPEG. The core decodes ordinary baseline files itself (jpeg/), and libjpeg-turbo all others.
 #pragma once
 
 #include "base/image.h"
@@ -24,7 +24,7 @@ const char* version();
 Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
              Scratch& scratch, const Bytes& entry_points = {});
 
-// A table of about 4% of the file's size; empty unless the file has one Huffman-coded scan.
+// A table of about 4% of the file's size; empty for the files that libjpeg-turbo decodes.
 std::vector<uint8_t> entry_points(const Bytes& bytes);
 
 }  // namespace batchfeed::jpeg

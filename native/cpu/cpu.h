@@ -4,17 +4,24 @@
 namespace batchfeed::cpu {
 
 struct Features {
-  bool sse42 = false;  // for CRC-32C
-  bool avx2 = false;   // with F16C
-  bool bmi2 = false;   // with BMI1 and MOVBE
+  bool sse42 = false;
+  bool avx2 = false;    // with F16C, BMI1, BMI2 and MOVBE
+  bool avx512 = false;  // with BW, DQ, VL, VBMI, VBMI2 and VNNI
+  bool neon = false;
 };
 
-// What this CPU has; nothing if BATCHFEED_SIMD=portable is set. No result depends on it.
+// What this CPU has; no more than BATCHFEED_SIMD names, if that is portable, sse4 or avx2.
+// No result depends on it.
 const Features& features();
 
 #ifdef __x86_64__
 template <auto kFunction, class... Arguments>
 __attribute__((target("avx2"), flatten)) auto compiled_for_avx2(Arguments... arguments) {
+  return kFunction(arguments...);
+}
+
+template <auto kFunction, class... Arguments>
+__attribute__((target("bmi,bmi2,movbe"), flatten)) auto compiled_for_bmi2(Arguments... arguments) {
   return kFunction(arguments...);
 }
 #endif
@@ -26,6 +33,16 @@ auto vectorised(Arguments... arguments) {
 #ifdef __x86_64__
   static const bool avx2 = features().avx2;
   if (avx2) return compiled_for_avx2<kFunction>(arguments...);
+#endif
+  return kFunction(arguments...);
+}
+
+// The same for a function that reads bits, whose shifts take one instruction with BMI2.
+template <auto kFunction, class... Arguments>
+auto with_fast_shifts(Arguments... arguments) {
+#ifdef __x86_64__
+  static const bool bmi2 = features().avx2;
+  if (bmi2) return compiled_for_bmi2<kFunction>(arguments...);
 #endif
   return kFunction(arguments...);
 }

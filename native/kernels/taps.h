@@ -48,6 +48,7 @@ struct Taps {
 
   // The weights in the order that a SIMD kernel wants them, set by Kernels::arrange.
   std::vector<int32_t> arranged, arranged_start;
+  bool by_bytes = false;  // which of its two orders, for AVX-512
 
   // Taps for the stretched pixels `positions` (negative ones yield anything), in a source that
   // has been shrunk by `reduction`. A pixel's weights do not depend on the other positions, so a

@@ -1,0 +1,96 @@
+// A frame's entropy-coded data: where decoding can start in it, and its coefficients.
+#pragma once
+
+#include <vector>
+
+#include "base/image.h"
+#include "jpeg/lanes.h"
+
+namespace batchfeed::jpeg {
+
+// All that it takes to start decoding at an MCU.
+struct Start {
+  uint32_t position = 0;                               // in bits
+  std::array<uint16_t, kMaxComponents> predictions{};  // of the DC
+};
+
+// Neighbouring MCUs of one row, with their quantised coefficients in zigzag order.
+struct Run {
+  int row, column, count;
+  const int16_t* coefficients;  // readable up to a multiple of BlockRow::kGroup MCUs
+};
+
+// Methods throw BadSample for damage in the data that they need.
+class Scan {
+ public:
+  // Returns false if the restart markers are out of sequence, which is left to libjpeg to judge.
+  bool open(const Frame& frame);
+
+  // Chooses the rectangle of MCUs that `next` decodes.
+  void select(const Rect& mcus, const Bytes& entry_points);
+
+  // The first row of it that `next` has not returned whole.
+  int incomplete_row() const;
+
+  // Another run, from one of the kRowsAtOnce rows from that one on. It is valid until the next
+  // call.
+  Run next();
+  static constexpr int kRowsAtOnce = 7;
+
+  // A table of at most `budget` bytes: the spacing in MCUs (32 bits), then for each multiple of it
+  // the position (32) and the predictions (16 each), all little-endian. Empty if no entry fits.
+  std::vector<uint8_t> entry_points(size_t budget);
+
+ private:
+  // A run being decoded, from a start that may lie before it.
+  struct Job {
+    Run run;
+    int lead_in;  // MCUs
+    Start start;
+    int16_t* blocks;
+    Scratch memory;
+  };
+
+  // scan.cpp
+  bool unstuff();
+  void define_codes();
+  const Code& code_at(unsigned state) const;
+  [[noreturn]] void fail(bool bad_code) const;
+  uint32_t interval_start(size_t interval) const;
+  uint32_t interval_end(size_t interval) const;
+  void begin(Job& job, ReadLane& lane);
+  bool attend(ReadLane& lane) const;
+  void add_predictions(const Job& job) const;
+
+  // walk.cpp
+  class Walk;
+  void find_starts(size_t first_mcu, size_t end_mcu);
+
+  Frame frame_;
+  size_t mcus_ = 0, interval_ = 0;  // in the frame, and from one restart to the next
+  Scratch memory_;
+  const uint8_t* data_ = nullptr;  // without stuffed bytes and markers
+  std::vector<uint32_t> ends_;     // of the restart intervals, in bits
+  bool ends_with_marker_ = false;
+
+  // Tables are kept while files have the same codes.
+  std::vector<uint8_t> definitions_, new_definitions_;
+  std::array<std::array<Code, 2>, kMaxComponents> own_codes_;
+  std::array<const std::array<Code, 2>*, kMaxComponents> codes_{};
+  Machine<Skip> skipper_;
+  Machine<Read> reader_;
+  bool has_skipper_ = false;
+
+  // Decoding starts at restarts, and at entry points or else at the MCUs that a walk has found.
+  Bytes entries_;
+  Start* starts_ = nullptr;
+  Scratch starts_memory_, log_memory_;
+
+  Rect selected_;
+  int row_ = 0, column_ = 0;  // of the first MCU that no job has
+  int busy_ = 0;              // jobs
+  std::array<Job, kLanes> jobs_{};
+  std::array<ReadLane, kLanes> lanes_;
+};
+
+}  // namespace batchfeed::jpeg
