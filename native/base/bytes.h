@@ -7,11 +7,14 @@
 
 namespace batchfeed {
 
+struct Origin;  // see cache/pixel_cache.h
+
 // A read-only range that keeps its memory alive. Slices share that memory.
 struct Bytes {
   std::shared_ptr<const void> owner;
   const uint8_t* data = nullptr;
   size_t size = 0;
+  const Origin* origin = nullptr;  // for a whole file that the pixel cache follows
 
   // Makes this range own `count` fresh, uninitialised bytes, and returns them for filling.
   uint8_t* allocate(size_t count) {

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "bindings/bindings.h"
+#include "cache/pixel_cache.h"
 #include "io/file.h"
 
 namespace batchfeed::bindings {
@@ -21,24 +22,36 @@ std::vector<std::string> encoded_paths(const nb::list& paths) {
 
 Joined::Joined(const Blobs& blobs) : blobs_(&blobs) {
   starts_.reserve(blobs.items.size() + 1);
-  for (const Bytes& bytes : blobs.items) starts_.push_back(size() + bytes.size);
+  for (const Bytes& bytes : blobs.items) starts_.push_back(size() + length_of(bytes));
   data_.reset(new uint8_t[size()]);
 }
 
 void Joined::fill(size_t row) {
+  const auto copy = [&](const Bytes& bytes) {
+    std::copy_n(bytes.data, bytes.size, data_.get() + starts_[row]);
+  };
   const Bytes& bytes = blobs_->items[row];
-  std::copy_n(bytes.data, bytes.size, data_.get() + starts_[row]);
+  bytes.origin ? copy(content_of(bytes)) : copy(bytes);
 }
 
 Out<uint8_t> Joined::release() { return as_array(std::move(data_), {size()}); }
 
 namespace {
 
-std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t limit, bool clip) {
+std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t limit, bool clip,
+                                    const PixelCache* cache) {
+  if (clip) cache = nullptr;
   const std::vector<std::string> names = encoded_paths(paths);
   Blobs blobs{std::vector<Bytes>(names.size())};
   std::vector<uint8_t> is_cold(names.size());
+  const auto put = [&](size_t row, const File& file, Bytes content) {
+    blobs.items[row] = cache ? cache->marked(names[row], file, std::move(content)) : content;
+  };
   Faults faults = run_rows(lane, Phase::read, names.size(), [&](size_t row) {
+    if (auto known = cache ? cache->unread(names[row], limit) : std::nullopt) {
+      blobs.items[row] = std::move(*known);
+      return;
+    }
     const File file(names[row]);
     if (file.size() > limit && !clip) {
       throw BadSample("it has " + std::to_string(file.size()) + " bytes, over the limit of " +
@@ -46,7 +59,7 @@ std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t l
     }
     std::optional<Bytes> bytes = file.read_if_cached(std::min(file.size(), limit));
     is_cold[row] = !bytes;
-    if (bytes) blobs.items[row] = std::move(*bytes);
+    if (bytes) put(row, file, std::move(*bytes));
   });
   // All cold files are now on their way. This thread waits for them, so the pool keeps decoding.
   if (std::count(is_cold.begin(), is_cold.end(), 1) > 0) {
@@ -54,7 +67,7 @@ std::pair<Blobs, Faults> read_files(Lane& lane, const nb::list& paths, int64_t l
     const Faults more = run_rows(here, Phase::read, names.size(), [&](size_t row) {
       if (!is_cold[row] || lane.cancelled) return;
       const File file(names[row]);
-      blobs.items[row] = file.read(0, std::min(file.size(), limit));
+      put(row, file, file.read(0, std::min(file.size(), limit)));
     });
     if (lane.cancelled) throw Cancelled();
     lane.read_time += here.read_time;
@@ -85,10 +98,24 @@ Blobs concat(const std::vector<const Blobs*>& parts) {
   return result;
 }
 
+// A row's content, which is read now if the pixel cache had spared that.
+nb::bytes item(const Blobs& blobs, size_t row) {
+  Bytes bytes = blobs.items.at(row);
+  if (is_unread(bytes)) {
+    Lane here(nullptr, 0);
+    const auto read = [&](size_t) { bytes = content_of(bytes); };
+    for (const auto& [_, cause, error_number] : run_rows(here, Phase::read, 1, read)) {
+      PyErr_SetObject(PyExc_OSError, nb::make_tuple(error_number, cause).ptr());
+      throw nb::python_error();
+    }
+  }
+  return nb::bytes(bytes.data, bytes.size);
+}
+
 Out<int64_t> lengths(const Blobs& blobs) {
   Out<int64_t> result = new_array<int64_t>({blobs.items.size()});
   int64_t* to = result.data();
-  for (const Bytes& bytes : blobs.items) *to++ = static_cast<int64_t>(bytes.size);
+  for (const Bytes& bytes : blobs.items) *to++ = length_of(bytes);
   return result;
 }
 
@@ -97,7 +124,8 @@ Blobs slices(const Blobs& blobs, const In<int64_t>& starts, const In<int64_t>& s
           "each row needs a start and a stop");
   Blobs result = blobs;
   for (size_t i = 0; i < starts.size(); ++i) {
-    Bytes& bytes = result.items[i];
+    Bytes& bytes = result.items[i] = content_of(blobs.items[i]);
+    bytes.origin = nullptr;
     require(0 <= starts(i) && starts(i) <= stops(i) && static_cast<size_t>(stops(i)) <= bytes.size,
             "a slice is out of range");
     bytes.data += starts(i);
@@ -119,13 +147,14 @@ Out<uint8_t> joined(const Blobs& blobs, Lane& lane) {
 
 nb::list to_list(const Blobs& blobs) {
   nb::list result;
-  for (const Bytes& bytes : blobs.items) result.append(nb::bytes(bytes.data, bytes.size));
+  for (size_t row = 0; row < blobs.items.size(); ++row) result.append(item(blobs, row));
   return result;
 }
 
 nb::list texts(const Blobs& blobs) {
   nb::list result;
-  for (const Bytes& bytes : blobs.items) {
+  for (const Bytes& file : blobs.items) {
+    const Bytes bytes = content_of(file);
     PyObject* text = PyUnicode_DecodeUTF8(reinterpret_cast<const char*>(bytes.data),
                                           static_cast<Py_ssize_t>(bytes.size), "surrogateescape");
     if (text == nullptr) throw nb::python_error();
@@ -138,11 +167,7 @@ void bind(nb::module_& module) {
   nb::class_<Blobs>(module, "Blobs")
       .def("__init__", copy_of)
       .def("__len__", [](const Blobs& blobs) { return blobs.items.size(); })
-      .def("__getitem__",
-           [](const Blobs& blobs, size_t row) {
-             const Bytes& bytes = blobs.items.at(row);
-             return nb::bytes(bytes.data, bytes.size);
-           })
+      .def("__getitem__", item)
       .def("take", take, nb::arg("rows").noconvert())
       .def("lengths", lengths)
       .def("slices", slices, nb::arg("starts").noconvert(), nb::arg("stops").noconvert())
@@ -150,7 +175,8 @@ void bind(nb::module_& module) {
       .def("tolist", to_list)
       .def("texts", texts)
       .def_static("concat", concat);
-  module.def("read_files", read_files);
+  module.def("read_files", read_files, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("cache") = nb::none());
 }
 
 const Registration registration(bind);

@@ -1,6 +1,7 @@
 #include <climits>
 
 #include "bindings/bindings.h"
+#include "cache/pixel_cache.h"
 
 namespace batchfeed::bindings {
 
@@ -78,14 +79,21 @@ std::pair<std::vector<size_t>, Faults> probe(Pictures& pictures, Lane* lane) {
   Faults faults;
   for (size_t row = 0; row < pictures.items.size(); ++row) {
     try {
-      if (pictures.items[row].probe()) suspect.push_back(row);
-      if (pictures.items[row].format == Format::foreign) foreign.push_back(row);
+      Picture& picture = pictures.items[row];
+      if (picture.format == Format::foreign && !recall_header(picture)) {
+        picture.bytes = content_of(picture.bytes);
+        picture.probe() ? suspect.push_back(row) : note_header(picture);
+      }
+      if (picture.format == Format::foreign) foreign.push_back(row);
     } catch (const BadSample& bad) {
       faults.emplace_back(row, bad.what(), bad.error_number);
     }
   }
   if (lane && !suspect.empty()) {
-    const auto verify = [&](size_t i) { pictures.items[suspect[i]].verify(); };
+    const auto verify = [&](size_t i) {
+      pictures.items[suspect[i]].verify();
+      note_header(pictures.items[suspect[i]]);
+    };
     for (const auto& [i, cause, error_number] :
          run_rows(*lane, Phase::read, suspect.size(), verify)) {
       faults.emplace_back(suspect[i], cause, error_number);

@@ -1,6 +1,7 @@
 #include <climits>
 
 #include "bindings/bindings.h"
+#include "cache/pixel_cache.h"
 #include "render/program.h"
 
 namespace batchfeed::bindings {

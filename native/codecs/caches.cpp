@@ -47,36 +47,6 @@ Digest digest_of(const uint8_t* data, size_t size) {
 
 #endif
 
-bool PixelCache::reserve(size_t bytes) {
-  for (int64_t before = used; before + cost_of(bytes) <= budget_;) {
-    if (used.compare_exchange_weak(before, before + cost_of(bytes))) return true;
-  }
-  return false;
-}
-
-std::optional<Image> PixelCache::find(const Digest& key) {
-  const std::lock_guard lock(mutex_);
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) {
-    ++misses;
-    return std::nullopt;
-  }
-  ++hits;
-  return found->second.image;
-}
-
-Image PixelCache::insert(const Digest& key, const Image& image) {
-  Entry entry;
-  entry.image = Image::allocate(image, entry.memory);
-  for (int y = 0; y < image.height; ++y) {
-    std::memcpy(entry.image.row(y), image.row(y), image.row_bytes());
-  }
-  const std::lock_guard lock(mutex_);
-  const auto [place, is_new] = entries_.try_emplace(key, std::move(entry));
-  if (!is_new) release(image.bytes());  // another thread was quicker
-  return place->second.image;
-}
-
 std::vector<uint8_t> EntryIndex::record_of(const Digest& file, const std::vector<uint8_t>& table) {
   const uint64_t checksum = checksum_of(file, table.data(), table.size());
   std::vector<uint8_t> record(sizeof checksum + table.size());

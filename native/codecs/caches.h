@@ -3,11 +3,8 @@
 // Both know a file by a hash of its content, so they serve every source and cannot go stale.
 #pragma once
 
-#include <atomic>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "base/image.h"
@@ -25,38 +22,7 @@ Digest digest_of(const uint8_t* data, size_t size);
 // The name of the function behind it, which depends on the build.
 const char* digest_name();
 
-// Decoded images within a budget. Nothing is ever evicted: each epoch visits every sample once,
-// so what came first is as useful as anything, and a third of the data serves a third of the reads.
-class PixelCache {
- public:
-  explicit PixelCache(int64_t budget) : budget_(budget) {}
-
-  // Takes room for an image and its bookkeeping, if there is enough.
-  bool reserve(size_t bytes);
-  void release(size_t bytes) { used -= cost_of(bytes); }
-
-  std::optional<Image> find(const Digest& key);
-
-  // Copies an image that room has been reserved for.
-  Image insert(const Digest& key, const Image& image);
-
-  std::atomic<int64_t> used{0}, hits{0}, misses{0};
-
- private:
-  static int64_t cost_of(size_t bytes) { return static_cast<int64_t>(bytes) + 256; }
-
-  struct Entry {
-    Scratch memory;
-    Image image;
-  };
-  struct Hash {
-    size_t operator()(const Digest& key) const { return key.low; }
-  };
-
-  int64_t budget_;
-  std::mutex mutex_;
-  std::unordered_map<Digest, Entry, Hash> entries_;
-};
+class PixelCache;  // see cache/pixel_cache.h
 
 // Where JPEGs' entry points lie in the cache folder. A record is a checksum, then the table.
 // Records are read when they are needed and never mapped, so the files may change at any time.

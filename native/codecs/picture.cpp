@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/errors.h"
-#include "base/hash.h"
+#include "cache/pixel_cache.h"
 #include "codecs/jpeg.h"
 #include "codecs/orientation.h"
 #include "codecs/png.h"
@@ -67,29 +67,6 @@ Image decode(const Picture& picture, const Rect& window, int reduction, Scratch&
   return binary ? binarised(image.window(window)) : image.window(window);
 }
 
-// The whole picture at this scale, if the cache has it or has room for it.
-std::optional<Image> cached(const Picture& picture, const Digest& file, int reduction,
-                            Scratch& scratch, PixelCache& cache) {
-  const Decoding& decoding = picture.decoding;
-  Digest key{fold(fold(file.low, reduction), decoding.bits),
-             fold(file.high, static_cast<uint64_t>(decoding.mode))};
-  if (const auto* table = reinterpret_cast<const uint8_t*>(decoding.table.classes)) {
-    key.low = fold(key.low, digest_of(table, ClassTable::kLevels * sizeof(int16_t)).low);
-  }
-  if (std::optional<Image> image = cache.find(key)) return image;
-  Shape shape = picture.shape;
-  shape.height = (shape.height + reduction - 1) / reduction;
-  shape.width = (shape.width + reduction - 1) / reduction;
-  if (!cache.reserve(shape.bytes())) return std::nullopt;
-  try {
-    return cache.insert(key,
-                        decode(picture, {0, 0, shape.height, shape.width}, reduction, scratch));
-  } catch (const BadSample&) {
-    cache.release(shape.bytes());
-    return std::nullopt;  // as without a cache, damage counts only if the window reaches it
-  }
-}
-
 }  // namespace
 
 bool Picture::probe() {
@@ -122,14 +99,16 @@ Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scra
     auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
     return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
   }
-  const bool indexed = format == Format::jpeg && caches.index && caches.index->size() > 0;
-  const Digest file = indexed || caches.cache ? digest_of(bytes.data, bytes.size) : Digest{};
   if (caches.cache) {
-    if (const std::optional<Image> whole = cached(*this, file, reduction, scratch, *caches.cache)) {
+    if (const auto whole = caches.cache->whole(*this, reduction, scratch)) {
       return whole->window(window);
     }
   }
-  return decode(*this, window, reduction, scratch, indexed ? caches.index->find(file) : Bytes{});
+  Picture file = *this;
+  file.bytes = content_of(bytes);
+  const bool indexed = format == Format::jpeg && caches.index && caches.index->size() > 0;
+  const Digest digest = indexed ? digest_of(file.bytes.data, file.bytes.size) : Digest{};
+  return decode(file, window, reduction, scratch, indexed ? caches.index->find(digest) : Bytes{});
 }
 
 }  // namespace batchfeed

@@ -21,6 +21,15 @@ struct FileVersion {
 // That of the file which has this name now. Throws BadSample.
 FileVersion version_of(const std::string& path);
 
+// All that tells a file from others, and from itself at other times. Times are in nanoseconds.
+struct FileStatus {
+  uint64_t device = 0, inode = 0;
+  int64_t size = 0, modified = 0, changed = 0;
+};
+
+// That of the file which has this name now, if there is one. A network file system asks its server.
+std::optional<FileStatus> fresh_status(const std::string& path);
+
 // An open regular file. Every failure is a BadSample.
 class File {
  public:
@@ -31,6 +40,10 @@ class File {
 
   int64_t size() const { return version_.size; }
   FileVersion version() const { return version_; }  // at opening
+
+  // The status, if it vouches for what has been read: it is as at opening, and was old enough then
+  // that any later write must change it.
+  std::optional<FileStatus> settled_status() const;
 
   // Exactly `length` bytes from `offset`. Nothing is allocated unless the file holds them.
   Bytes read(int64_t offset, int64_t length) const;
@@ -45,6 +58,7 @@ class File {
  private:
   int descriptor_;
   FileVersion version_;
+  int64_t opened_;  // the time, in nanoseconds
 };
 
 }  // namespace batchfeed

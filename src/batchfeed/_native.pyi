@@ -74,10 +74,21 @@ class Blobs:
     @staticmethod
     def concat(parts: Sequence[Blobs], /) -> Blobs: ...
 
+def unzip(lane: Lane, members: Blobs, facts: _Integers, /) -> tuple[Blobs, _Faults]:
+    """The checked content of zip members. `facts` has each one's method, two sizes and CRC."""
+
 def read_files(
-    lane: Lane, paths: list[str] | list[os.PathLike[str]], limit: int, clip: bool, /
+    lane: Lane,
+    paths: list[str] | list[os.PathLike[str]],
+    limit: int,
+    clip: bool,
+    /,
+    cache: PixelCache | None = None,
 ) -> tuple[Blobs, _Faults]:
-    """Read whole files. One of over `limit` bytes is cut there if `clip`, and a fault if not."""
+    """Read whole files. One of over `limit` bytes is cut there if `clip`, and a fault if not.
+
+    A file whose pixels `cache` has is read only if its bytes are asked for.
+    """
 
 class Scan:
     """One pass over a "tfrecord", "recordio" or "tar" file, which finds its entries."""
@@ -197,12 +208,19 @@ def show(
     """Scale (H, W, C) pixels to 8 bits and lay them over a background, into `shown`."""
 
 class PixelCache:
-    def __init__(self, budget: int, /) -> None: ...
-    def reserve(self, size: int, /) -> bool:
-        """Take room from the budget for pixels that Python keeps, if there is enough."""
+    def __init__(self, budget: int, descriptor: int, /) -> None:
+        """Take over a memory file of `file_size(budget)`. With -1, no other process shares it."""
+    @staticmethod
+    def file_size(budget: int, /) -> int: ...
+    def find(self, files: Blobs, row: int, variant: bytes, /) -> tuple[_Bytes, str] | None:
+        """What `keep` was given: its bytes as (H, W, bytes of a pixel), and its dtype."""
+    def size(self, files: Blobs, row: int, variant: bytes, /) -> tuple[int, int] | None:
+        """Their height and width, if that spares reading the file. It counts as no hit."""
+    def keep(self, files: Blobs, row: int, variant: bytes, pixels: NDArray[Any], /) -> None:
+        """Copy a file's (H, W, C) pixels, decoded in the way `variant` names, if there is room."""
     @property
     def counts(self) -> tuple[int, int, int]:
-        """Bytes in use, hits and misses."""
+        """Bytes in use by all processes, and this one's hits and misses."""
 
 class EntryIndex:
     def __init__(self, parts: list[tuple[str, NDArray[np.uint64]]]) -> None:

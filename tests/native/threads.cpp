@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "base/errors.h"
+#include "cache/pixel_cache.h"
 #include "pool/pool.h"
 #include "render/program.h"
 

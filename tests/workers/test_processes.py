@@ -185,19 +185,6 @@ def test_a_dropped_loader_ends_its_processes_and_a_fork_does_not():
     assert python(program) == "gone\n"
 
 
-def test_workers_share_a_cache_s_budget(photos):
-    class Reporting(bf.sources.ImageFolder):
-        def __getitem__(self, index):
-            import gc
-
-            budgets = [item.memory for item in gc.get_objects() if type(item) is bf.Cache]
-            return {"budget": max(budgets)}
-
-    options = {"cache": bf.Cache(memory=6_000_000), "workers": bf.Processes(2)}
-    with bf.Loader(Reporting(photos), **options) as loader:
-        assert loader.peek()["budget"].tolist() == [3_000_000]
-
-
 def test_tiny_steps_come_in_order():
     images = np.random.default_rng(0).integers(0, 256, (3000, 28, 28, 1), np.uint8)
     source, options = bf.sources.Arrays(image=images), {"batch_size": 32, "shuffle": True}

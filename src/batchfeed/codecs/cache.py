@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import os
 import re
-import threading
-from collections.abc import Callable
 from typing import Any
 
 import batchfeed._native as _native
-from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs import pixel_cache
 from batchfeed.core import checks
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array
 from batchfeed.storage.listing import Path, absolute
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -32,34 +27,6 @@ def byte_count(name: str, size: int | str) -> int:
     return byte_count(name, int(float(amount) * (1024 if binary else 1000) ** power))
 
 
-class Pixels:
-    """One process's decoded images. The native core keeps those that it decodes itself."""
-
-    def __init__(self, budget: int) -> None:
-        self.native = _native.PixelCache(budget)
-        self._others: dict[tuple[bytes, Decoding], Array] = {}
-        self._lock = threading.Lock()
-        self._hits = self._misses = 0
-
-    def decoded(self, data: bytes, decoding: Decoding, decode: Callable[[], Array]) -> Array:
-        """The kept pixels of this file, or else `decode()`, which is kept if there is room."""
-        key = (hashlib.blake2b(data, digest_size=16).digest(), decoding)
-        with self._lock:
-            pixels = self._others.get(key)
-            self._hits += pixels is not None
-            self._misses += pixels is None
-        if pixels is None:
-            pixels = decode()
-            with self._lock:
-                if key not in self._others and self.native.reserve(pixels.nbytes):
-                    self._others[key] = pixels.copy()  # a view could hold on to more
-        return pixels
-
-    def stats(self) -> dict[str, int]:
-        used, hits, misses = self.native.counts
-        return {"bytes": used, "hits": hits + self._hits, "misses": misses + self._misses}
-
-
 class Cache:
     """Keeps decoded images and remote files: `Loader(cache=Cache())`. Batches stay the same.
 
@@ -68,7 +35,8 @@ class Cache:
     one size turns the other part off, except that a `directory` always gets a disk cache.
 
     Args:
-        memory: For decoded images and masks, on each rank. Those that come first stay, so a cache
+        memory: For decoded images and masks. All ranks and workers on a host that ask for the same
+            size, for the same data set, share one copy. Those that come first stay, so a cache
             that holds a third of the data serves a third of the reads.
         disk: For bytes from object stores, shared by all ranks on a host.
         directory: Where those go; by default in batchfeed's cache folder.
@@ -87,7 +55,9 @@ class Cache:
         self.memory = 0 if memory is None else byte_count("memory", memory)
         self.disk = 0 if disk is None else byte_count("disk", disk)
         self.directory = None if directory is None else absolute(directory)
-        self._pixels: dict[int, Pixels] = {}
+        self._data: str | None = None  # names the data set of the first loader
+        self._pixels: _native.PixelCache | None = None
+        self._is_shared = True
         self._disk = None
         if self.disk:
             from batchfeed.storage.disk_cache import DiskCache
@@ -97,26 +67,31 @@ class Cache:
     def __repr__(self) -> str:
         return f"Cache(memory={self.memory}, disk={self.disk}, directory={self.directory!r})"
 
-    @property
-    def pixels(self) -> Pixels | None:
-        """This process's decoded images. A fork gets its own, as it may inherit a held lock."""
-        if not self.memory:
-            return None
-        pid = os.getpid()
-        return self._pixels.get(pid) or self._pixels.setdefault(pid, Pixels(self.memory))
+    def open(self, data: str) -> None:
+        """Join or make the memory for the data set that `data` names, unless that has been done."""
+        if self._data is None:
+            self._data = data
+        if self.memory and self._pixels is None:
+            shared = pixel_cache.open_shared(self.memory, self._data) if self._is_shared else None
+            self._pixels = shared or pixel_cache.open_private(self.memory)
+            self._is_shared = shared is not None
 
     def attach(self, executor: Executor) -> None:
-        executor.caches = self.pixels, self._disk
+        self.open("")  # a copy that was sent to a worker is opened by its first step
+        executor.caches = self._pixels, self._disk
 
     def stats(self) -> dict[str, int]:
-        """This process's memory cache: `bytes` in use, `hits` and `misses`."""
-        return (self.pixels or Pixels(0)).stats()
+        """The `bytes` of memory in use on this host, and this process's `hits` and `misses`."""
+        counts = self._pixels.counts if self._pixels else (0, 0, 0)
+        return dict(zip(("bytes", "hits", "misses"), counts, strict=True))
 
     def divided(self, workers: int) -> Cache:
-        """The cache for each of several processes that must keep the memory budget together."""
+        """The cache for each of several processes, which split the budget if they cannot share."""
+        if self._is_shared:
+            return self
         part = copy.copy(self)
         part.memory //= workers
         return part
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pixels": {}}
+        return {**vars(self), "_pixels": None}

@@ -10,7 +10,6 @@ import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.codecs import foreign
-from batchfeed.codecs.cache import Pixels
 from batchfeed.codecs.decoding import MAP_MODES, MAX_PIXELS, MODES, Decoding, contiguous
 from batchfeed.core.columns import Packed
 from batchfeed.core.errors import (
@@ -158,7 +157,9 @@ class EncodedColumn(Packed):
         unknown = np.flatnonzero(sizes[:, 0] == 0).tolist()
 
         def size(place: int) -> tuple[int, int]:
-            row = unknown[place]
+            row, cache = unknown[place], executor.cache(_native.PixelCache)
+            if cache and (known := cache.size(self.blobs, row, _variant(self.decoding_of(row)))):
+                return known
             try:
                 return foreign.size_of(self.blobs[row], self.decoding_of(row))
             except FormatError:
@@ -237,16 +238,11 @@ def open_encoded(
             rows = sorted({*rows, *range(first, first + len(part))} - causes.keys())
     if rows:
         places = {first + i: (part, i) for first, part in parts.items() for i in range(len(part))}
-        cache = executor.cache(Pixels)
+        cache = executor.cache(_native.PixelCache)
 
         def decode(position: int) -> Array:
             part, row = places[rows[position]]
-            data, decoding = part.blobs[row], part.decoding_of(row)
-
-            def anew() -> Array:
-                return contiguous(foreign.decode(data, decoding))
-
-            return anew() if cache is None else cache.decoded(data, decoding, anew)
+            return _decoded_in_python(part.blobs, row, part.decoding_of(row), cache)
 
         try:
             with as_rows(rows):
@@ -256,3 +252,20 @@ def open_encoded(
             causes |= more.causes
     if causes:
         raise RowFaults(causes)
+
+
+def _decoded_in_python(
+    files: _native.Blobs, row: int, decoding: Decoding, cache: _native.PixelCache | None
+) -> Array:
+    variant = _variant(decoding) if cache else b""
+    if cache and (kept := cache.find(files, row, variant)):
+        return kept[0].view(kept[1])
+    pixels = contiguous(foreign.decode(files[row], decoding))
+    if cache:
+        cache.keep(files, row, variant, pixels)
+    return pixels
+
+
+def _variant(decoding: Decoding) -> bytes:
+    """The name of a decoding in the pixel cache, which is the same in every process."""
+    return ascii(decoding).encode()

@@ -34,6 +34,9 @@ class Pipeline:
     def __post_init__(self) -> None:
         if isinstance(self.collate, Torchvision):
             object.__setattr__(self, "stages", self.stages.for_detectors())
+        if self.cache is not None:
+            source = self.source
+            self.cache.open(f"{type(source).__qualname__} {len(source)} {source.key(0)}")
 
     @property
     def runs_python(self) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.codecs.cache import Pixels
 from batchfeed.codecs.pictures import open_track
 from batchfeed.collate import Append, Pad
 from batchfeed.core.columns import Column, rows_of
@@ -37,7 +36,6 @@ class Renderer:
         """Run a track's instructions. `outputs` hold its rows in order, along their first axes."""
         if bfloat16 := track.stored == "bfloat16":
             outputs = [output.view(np.uint16) for output in outputs]
-        cache = self.executor.cache(Pixels)
         faults = _native.render(
             self.executor.lane,
             track.pictures,
@@ -47,7 +45,7 @@ class Renderer:
             bfloat16=bfloat16,
             padding=padding,
             allow_reduction=self.reduced_decode,
-            cache=None if cache is None else cache.native,
+            cache=self.executor.cache(_native.PixelCache),
             index=self.index,
         )
         if faults:
