@@ -8,6 +8,11 @@ from batchfeed.sources.delimited import read_rows
 NAMES = {
     "cp1251": [["кот", "дуб"], ["кошка", "собака"], ["ёж", "Берёза"], ["брак", "dog"]],
     "cp1252": [["café", "thé"], ["maçã", "piña"], ["Größe", "Bär"], ["potter\u2019s", "5€"]],
+    "cp1250": [["żółw", "niedźwiedź"], ["kočka", "medvěd"]],
+    "cp1253": [["γάτα", "σκύλος"]],
+    "shift_jis": [["良品", "不良品"], ["ねこ", "りんご"]],
+    "gbk": [["正常", "划痕"], ["汽车", "飞机"]],
+    "cp949": [["고양이", "자동차"]],
 }
 NAMES |= {
     encoding: [*NAMES["cp1251"], *NAMES["cp1252"], ["猫", "§¶"]]
@@ -47,3 +52,10 @@ def test_long_cells_leave_the_limit_of_the_csv_module_alone(tmp_path):
     (tmp_path / "t.csv").write_text("a," + "1" * (limit + 1))
     assert len(read_rows(str(tmp_path / "t.csv"))[0].cells[1]) == limit + 1
     assert csv.field_size_limit() == limit
+
+
+def test_a_name_far_down_a_table_decides_its_encoding(tmp_path):
+    (tmp_path / "t.csv").write_bytes(
+        ("a" * 999 + ",\n").encode() * 300 + "b,кошка".encode("cp1251")
+    )
+    assert read_rows(str(tmp_path / "t.csv"))[-1].cells == ["b", "кошка"]

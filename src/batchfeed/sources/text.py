@@ -7,15 +7,17 @@ import re
 from batchfeed.core.errors import FormatError
 from batchfeed.storage.files import read_bytes
 
-_ENCODINGS = ["utf_16", "utf_32", "cp1252", "cp1251"]
-# What words look like in the wrong code page: they change their alphabet, or are all accents.
-_GARBLED = re.compile(r"(?i)[a-z][\u0400-\u04ff]|[\u0400-\u04ff][a-z]|\d\u0402|[\xb8\xc0-\xff]{3}")
+# What spreadsheets save in, beside UTF-8.
+_ENCODINGS = (
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp932", "gb18030", "cp949", "big5", "cp874"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+)
 
 
 def read_text(path: str, encoding: str | None = None) -> str:
     """The text of a file, without a byte order mark, and with a newline for every line end.
 
-    Without `encoding` it may be in UTF-8, UTF-16, Windows-1252 or Windows-1251.
+    Without `encoding` it is UTF-8, or else in the encoding that chardet finds.
     """
     return decode_text(read_bytes(path), path, encoding)
 
@@ -27,14 +29,19 @@ def decode_text(data: bytes, path: str, encoding: str | None = None) -> str:
     except UnicodeError as error:
         if encoding:
             raise FormatError(f"{path} is not text in {encoding}: {error}") from None
-        from charset_normalizer import from_bytes
+        import chardet
 
-        # A few short names are too little for its statistics, so garbled words count first.
-        readings = map(str, from_bytes(data, cp_isolation=_ENCODINGS, threshold=100))
-        text = min(readings, key=lambda reading: len(_GARBLED.findall(reading)), default="\0")
+        found = chardet.detect(_telling(data), include_encodings=_ENCODINGS)["encoding"]
+        return decode_text(data, path, found or "utf-8")
     if "\0" in text:
         raise FormatError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16, Windows-1252 or Windows-1251'}; "
+            f"{path} is not text in {encoding or 'UTF-8'}; "
             "save it as UTF-8, or name a table's encoding with `encoding`"
         )
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _telling(data: bytes) -> bytes:
+    """The words that are not ASCII, which a table's file names would drown. UTF-16 stays whole."""
+    words = dict.fromkeys(re.findall(rb"[@-\xff]+", data))
+    return data if b"\0" in data else b" ".join(word for word in words if not word.isascii())
