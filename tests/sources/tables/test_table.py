@@ -340,3 +340,27 @@ def test_a_word_in_another_split_leaves_numbers_their_values(tmp_path):
     assert table(tmp_path, "id,label\na,2\nb,10\n").labels.tolist() == [2, 10]
     with pytest.raises(bf.FormatError, match=r"val\.csv, line 3: the label 'unsure' is no number"):
         Table(tmp_path / "val.csv", tmp_path / "train")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label\nhttp://127.0.0.1/a,0\nhttp://127.0.0.1/b,1\n",
+        "link,label\nx,0\ny,1\n",
+        "id,breed\nx,0\ny,1\n",
+        "x.jpg,0\ny.jpg,1\n",
+    ],
+)
+def test_labels_are_not_taken_for_the_names_of_numbered_files(tmp_path, text):
+    with pytest.raises(FileNotFoundError, match=r"no column .* names the images.*`root`"):
+        table(tmp_path, text, ["0.jpg", "1.jpg"])
+
+
+@pytest.mark.parametrize("cells", [("rot,rust", "scab"), ("['rot', 'rust']", "['scab']")])
+def test_lists_in_cells_are_no_classes(tmp_path, cells):
+    text = 'id,label\na,"{}"\nb,"{}"\n'.format(*cells)
+    with pytest.raises(bf.FormatError, match="tags=','"):
+        table(tmp_path, text)
+    source = table(tmp_path, text, tags=",")
+    assert source.classes == ["rot", "rust", "scab"]
+    assert source.labels.tolist() == [[1, 1, 0], [0, 0, 1]]

@@ -20,12 +20,12 @@ from batchfeed.sources.annotated.base import Annotated, Settings, distinct, unkn
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
+from batchfeed.sources.delimited import Row, read_rows
 from batchfeed.sources.format import LIKELY, NO, Options, build
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
-from batchfeed.sources.tables.rows import Row, read_rows
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of

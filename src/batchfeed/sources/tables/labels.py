@@ -21,6 +21,7 @@ _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+|%)?")
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d+)?[eE]\+0\d")  # as numpy.savetxt writes
 _FAILED = re.compile(r"#[A-Z/0]+[!?]|[+-]?(?i:inf|infinity)")  # what a formula leaves
 _DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,(?:\d\d?|\d{4,}))(?:[eE][+-]?\d+)?")
+_LISTED = re.compile(r"\[(.*)\]")  # as pandas saves a list
 _MOST_NAMED = 1 << 20  # numbers beyond this are ids, and get no list of names
 
 
@@ -42,6 +43,8 @@ def read_labels(
     def names_in(cell: str) -> list[str]:
         cell = unicodedata.normalize("NFC", cell)  # macOS splits accents off
         if isinstance(tags, str):
+            if listed := _LISTED.fullmatch(cell):
+                return list(filter(None, (name.strip(" '\"") for name in listed[1].split(tags))))
             return list(filter(None, map(str.strip, cell.split(tags))))
         return [cell]
 
@@ -150,7 +153,10 @@ def _refuse_tags(cells: list[str], refuse: Callable[[str, str], FormatError]) ->
         mixed = [cell for cell, words in several.items() if free.issuperset(words)]
         leads = any(not alone.isdisjoint(several[cell][:-1]) for cell in mixed)  # unlike "hot dog"
         are_many = len(cells) > len(alone | first | later) and len({*map(len, lists.values())}) > 2
-        if several and (mark in "|;" or are_many or (leads and 2 * len(mixed) >= len(several))):
+        are_lists = all(map(_LISTED.fullmatch, cells))
+        is_plain = mark in "|;" or (mark == "," and not any(", " in cell for cell in several))
+        are_mixed = leads and 2 * len(mixed) >= len(several)
+        if several and (are_lists or is_plain or are_many or are_mixed):
             raise refuse(
                 (mixed or list(several))[0],
                 f"may be several labels; pass tags={mark!r} if so, for a multi-hot label, "

@@ -241,16 +241,21 @@ class Sheet:
 
     def _image_column(self, free: list[int]) -> int:
         found = {c: [self._lookup.find(row.cells[c]) for row in self._sample] for c in free}
-        columns = [column for column in free if any(found[column])]
+        columns = [c for c in free if any(found[c]) and c not in self.called(_LABEL)]
+        # Row numbers and labels can be the stems of numbered files by chance.
+        first, titled = self.rows[0].cells, self._called(_IMAGE, free)
+        spelled = [c for c in free if listing.has_extension(first[c], EXTENSIONS)]
+        worded = [c for c in free if whole_number(first[c]) is None]
+        if any(c in spelled + titled and c not in self.called(_MASK) for c in worded):
+            columns = [c for c in columns if c in worded + titled]
         if not columns:
             raise FileNotFoundError(
                 f"no column of {self.path} ({self.unit} {self.rows[0].line}: "
                 f"{some([cell[:40] for cell in self.rows[0].cells])}) names the images in "
-                f"{self._lookup.root} ({some(self._lookup.names)})"
+                f"{self._lookup.root} ({some(self._lookup.names)}); pass their folder as `root`, "
+                "or their column as `image`"
             )
-        # Row numbers and labels can be the stems of numbered files by chance.
-        spelled = [c for c in columns if listing.has_extension(self.rows[0].cells[c], EXTENSIONS)]
-        columns = spelled or columns
+        columns = [c for c in columns if c in spelled] or columns
         columns = [c for c in columns if c not in self.called(_MASK)] or columns
         columns = self._called(_IMAGE, columns) or columns
         return self._one(

@@ -68,7 +68,7 @@ class Table(FileSource):
             tables of other splits, those of the training split and then the others.
         split: Keeps the rows that have this in a column such as `split`.
         missing: "raise", or "skip" to leave out the rows whose image is not there, with a warning.
-        encoding: Needed unless the file is in UTF-8, UTF-16, Windows-1252 or Windows-1251.
+        encoding: That of the file, such as "cp1250". By default UTF-8, or else it is detected.
         mode, exif, max_pixels, storage_options: As for `ImageFolder`.
     """
 

@@ -1,1 +1,0 @@
-from batchfeed.sources.text import read_text as read_text
