@@ -89,8 +89,10 @@ def test_images_outside_class_folders_are_reported(tmp_path):
         ImageFolder(tree(tmp_path, "loose.png"))
     with pytest.warns(bf.LoaderWarning, match="1 files lie directly in"):
         ImageFolder(tree(tmp_path, "a/x.png"))
-    with pytest.raises(bf.FormatError, match=r"more than any of its folders holds.*glob"):
-        bf.open(tree(tmp_path, "1.png", "2.png", "3.png"))
+    with pytest.raises(bf.FormatError, match=r"in no class folder.*glob"):
+        bf.open(tree(tmp_path, "1.png", "2.png", "3.png", *(f"a/{n}.png" for n in range(9))))
+    with pytest.warns(bf.LoaderWarning, match="4 files lie directly in"):
+        assert len(ImageFolder(tmp_path, classes=["a"])) == 10
 
 
 def test_a_split_has_the_labels_of_the_training_split(tmp_path):
@@ -216,3 +218,12 @@ def test_a_failed_export_does_not_pass_for_class_folders(tmp_path, name):
     (tmp_path / name).write_text('{"im')
     with pytest.raises(bf.FormatError, match=name.partition("/")[0]):
         bf.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("train", "other"),
+    [("train", "val1"), ("train", "test_clean"), ("train", "holdout"), ("TrainData", "TestData")],
+)
+def test_splits_with_unusual_names_have_the_labels_of_the_training_split(tmp_path, train, other):
+    tree(tmp_path, *(f"{train}/{name}/1.png" for name in "abc"), f"{other}/c/1.png")
+    assert ImageFolder(tmp_path / other).labels.tolist() == [2]

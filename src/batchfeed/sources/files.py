@@ -26,6 +26,7 @@ from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
 _HEADER_READERS = 8  # threads that mostly wait for the disk
+_COVERS = 3  # pictures beside class folders that are taken to be about the set
 _ORIGINALS = (*UNREADABLE, ".heic", ".heif", ".hif")  # cameras save these beside their JPEGs
 _PICTURES = (*EXTENSIONS, *UNREADABLE)
 
@@ -112,7 +113,7 @@ class ImageFolder(FileSource):
         if not len(self):
             hint = f" ({len(loose)} lie directly in it: use bf.sources.Images)" if loose else ""
             raise listing.not_found(f"No images in class folders{hint}", top.path)
-        self.faults = strays(top.path, loose, max(counts) if classes is None else len(loose))
+        self.faults = strays(top.path, loose, classes)
         self.labels: Integers = np.repeat(list(label_of.values()), counts)
 
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
@@ -149,17 +150,17 @@ def folder_labels(
     return names, dict(zip(folders, labels_of(folders, names).tolist(), strict=True))
 
 
-def strays(root: str, loose: list[str], largest: int) -> list[Fault]:
+def strays(root: str, loose: list[str], classes: Sequence[str] | None) -> list[Fault]:
     """Report the files that lie beside the folders of classes, such as a cover picture.
 
-    If there are more than the `largest` class has, they may be the data set, and that is an error.
+    More than a few may be samples, and are an error unless the user has named the `classes`.
     """
     cause = "it lies in no class folder, and is left out"
     faults = [Fault(os.path.join(root, name), cause, kind="unmatched") for name in loose]
     where = f"{len(loose)} files lie directly in {root} ({some(loose)})"
-    if len(loose) > max(largest, 3):
+    if len(loose) > _COVERS and classes is None:
         raise FormatError(
-            f"{where}, which is more than any of its folders holds; open them with a glob such as "
+            f"{where}, in no class folder; move them into one, open them with a glob such as "
             f"{os.path.join(root, '*')}, or name the folders in `classes` to leave them out",
             faults=faults,
         )

@@ -15,10 +15,13 @@ _WORDS = {
     "train": ("train", "training"),
     "trainval": ("trainval",),
     "val": ("val", "valid", "validation", "eval", "evaluation", "dev"),
-    "test": ("test", "testing"),
+    "test": ("test", "testing", "holdout", "heldout"),
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words}
-_WORD = re.compile(rf"(?<![a-z])(?:{'|'.join(_ROLES)})(?=(?:set|data)?(?![a-z]))", re.IGNORECASE)
+_WORD = re.compile(  # as in seg_train, train2017, trainset or SegTrainImages
+    rf"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z][a-z]))(?i:{'|'.join(_ROLES)})"
+    r"(?=(?i:sets?|data|dataset|images|imgs)?(?:(?![a-zA-Z])|(?<=[a-z])[A-Z][a-z]))"
+)
 _LEVELS = 3  # of a path that may name its split, as in val/labels/a.json
 
 
@@ -78,7 +81,8 @@ def sibling_splits(path: str) -> list[str]:
     """The paths of all splits of the data set of which `path` is one, the training split first.
 
     They differ from `path` only in the word for the split, as train/images does from val/images,
-    or train.csv from val.csv. A path without such siblings is its own only split.
+    or train.csv from val.csv. A plain `train` also stands beside val1 or test_clean. A path
+    without such siblings is its own only split.
     """
     folder, below = path, list[str]()
     for _ in range(_LEVELS):
@@ -89,6 +93,9 @@ def sibling_splits(path: str) -> list[str]:
             except (FileNotFoundError, PermissionError):  # a store need not show what lies above
                 break
             names = [n for n in folders + files if _without_split(n) == _without_split(own)]
+            if "train" not in map(_role_in, names):
+                plain = "*" + os.path.splitext(own)[1].lower()
+                names += [n for n in folders + files if _without_split(n) == plain]
             paths = [
                 os.path.join(folder, *(name if step == own else step for step in [own, *below]))
                 for name in in_order({own, *names})
@@ -104,4 +111,4 @@ def _role_in(name: str) -> str | None:
 
 
 def _without_split(name: str) -> str:
-    return _WORD.sub("*", name.lower())
+    return _WORD.sub("*", name).lower()

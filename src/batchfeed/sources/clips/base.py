@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -67,12 +66,12 @@ class ClipSource(StoredSource):
         self.faults: list[Fault] = []
         if filed or classes is not None:
             folders = [name.partition(os.sep)[0] for name in filed]
-            counts = Counter(folders)
             top = Listing.of(root)
-            self.classes, label_of = folder_labels(top, sorted(counts), classes, self._holds_videos)
+            own = sorted(set(folders))
+            self.classes, label_of = folder_labels(top, own, classes, self._holds_videos)
             if filed:
                 loose = [name for name in names if os.sep not in name]
-                self.faults = strays(root, loose, len(loose) if classes else max(counts.values()))
+                self.faults = strays(root, loose, classes)
             labels = np.array([label_of.get(folder, -1) for folder in folders], np.int64)
             names = [name for name, label in zip(filed, labels, strict=True) if label >= 0]
             if not names:

@@ -116,8 +116,7 @@ class Frames(ClipSource):
                 names.remove("")
                 loose = Listing.of(root).having(*EXTENSIONS)
             super().__init__(root, names, span, classes)
-            most = len(listing.scan(self.key(0))[1]) if loose and classes is None else len(loose)
-            self.faults += strays(root, loose, most)
+            self.faults += strays(root, loose, classes)
             first = roles_of(self.key(0))
         self._fields = ["video"] * ("video" in first) + ["flow"] * bool(first.keys() - {"video"})
 
