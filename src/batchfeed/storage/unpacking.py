@@ -1,4 +1,4 @@
-"""Unpacking tar and zip files within the limits. tarfile's data filter judges each member."""
+"""Unpacking tar and zip files within the limits. Nothing may lead out of the folder."""
 
 from __future__ import annotations
 
@@ -69,9 +69,11 @@ def _tar_members(path: str) -> Members:
     with opener(path, "rb") as file:
         stream: Any = _TarStream(file)
         with tarfile.open(fileobj=stream, mode="r:") as archive:
+            # Debian 12's Python has no filters, which is why `unpack` judges each member too.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
             for member in archive:
                 stream.allowance = 1 << 62
-                yield member, partial(archive.extract, member, set_attrs=False, filter="data")
+                yield member, partial(archive.extract, member, set_attrs=False)
                 stream.allowance = _LARGEST_HEADER
         # tarfile takes a cut or a damaged header for the end, and skips gzip's checksum.
         if stream.last != bytes(tarfile.BLOCKSIZE):
@@ -93,18 +95,28 @@ def _zip_members(path: str) -> Members:
             yield member, partial(archive.extract, info)
 
 
+def _check_member(member: tarfile.TarInfo, root: str, archive: str) -> None:
+    refused = f"{archive} is refused: its member {member.name!r}"
+    if member.isdev():
+        raise FormatError(f"{refused} is a special file")
+    paths = [member.name]
+    if member.issym() or member.islnk():
+        folder = os.path.dirname(os.path.normpath(member.name)) if member.issym() else ""
+        paths.append(os.path.join(folder, member.linkname))
+    for path in paths:
+        real = os.path.realpath(os.path.join(root, path))
+        if os.path.isabs(path) or os.path.commonpath([root, real]) != root:
+            raise FormatError(f"{refused} leads out of the folder")
+
+
 def unpack(members: Members, root: str, name: str) -> None:
     """Extract the archive called `name` into an empty folder. An error leaves a part there."""
-    if not hasattr(tarfile, "data_filter"):
-        raise OSError(errno.ENOSYS, "Unpacking needs Python 3.10.12, 3.11.4 or a later release")
     root, links = os.path.realpath(root), {}
     limit, total, free = limits.extracted(), 0, 0
     try:
         with progress(None, f"files of {name}") as advance:
             for member, extract in members:
-                if os.path.isabs(member.name):
-                    raise tarfile.AbsolutePathError(member)
-                tarfile.data_filter(member, root)
+                _check_member(member, root, name)
                 if member.issym():  # made last, so that nothing is ever written through one
                     links[path := os.path.normpath(os.path.join(root, member.name))] = member
                     os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -126,10 +138,7 @@ def unpack(members: Members, root: str, name: str) -> None:
         for path, member in links.items():
             os.symlink(member.linkname, path)
         for member in links.values():  # a link may lead out through another
-            tarfile.data_filter(member, root)
-    except tarfile.FilterError as error:
-        what = "is a special file" if error.tarinfo.isdev() else "leads out of the folder"
-        raise FormatError(f"{name} is refused: its member {error.tarinfo.name!r} {what}") from None
+            _check_member(member, root, name)
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise
