@@ -63,8 +63,11 @@ class ClassTable:
             return np.asarray(grey.point([black] * 128 + [white] * 128))
         if image.mode == "P":  # only the palette needs looking up
             table = self._find(palette_of(image))
-            if table[np.flatnonzero(image.histogram())].min() >= 0:
-                classes = image.tobytes().translate(table.astype(np.uint8).tobytes())
+            indices = np.frombuffer(classes := image.tobytes(), np.uint8)
+            known = table[: int(indices.max()) + 1]
+            if known.min() >= 0 or table[np.flatnonzero(image.histogram())].min() >= 0:
+                if (known != np.arange(len(known))).any():
+                    classes = classes.translate(table.astype(np.uint8).tobytes())
                 return np.frombuffer(classes, np.uint8).reshape(image.height, image.width)
         colours = np.asarray(image.convert("RGBX")).view(">u4")[..., 0] >> 8
         return self._checked(self._find(colours), colours)
