@@ -260,3 +260,29 @@ def test_torchvisions_voc_segmentation_flips_with_its_masks(tmp_path):
     images, masks = first(dataset, [FLIP], keys=("image", "label"))
     assert np.array_equal(images[2], np.asarray(dataset[2][0])[:, ::-1])
     assert np.array_equal(masks, MASKS[:, :, ::-1])
+
+
+def test_a_label_drawn_in_colours_is_never_blended():
+    colours = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]], np.uint8)
+    pairs = [(image, colours[np.tile(np.arange(30) // 10, (20, 1))]) for image in IMAGES]
+    with pytest.raises(ValueError, match=r"few flat colours.*kinds=\{'label': 'mask'\}"):
+        first(pairs, [ops.Resize((33, 47))])
+    batch = first(pairs, [ops.Resize((33, 47))], kinds={"label": "mask"})
+    assert np.unique(batch["label"]).tolist() == [0, 128]
+
+
+@pytest.mark.parametrize(("shape", "kind"), [((5, 2), "keypoints"), ((17, 23), "mask")])
+def test_points_or_a_smaller_map_as_the_label_are_not_left_behind(shape, kind):
+    with pytest.raises(ValueError, match=f"kinds={{'label': '{kind}'}}"):
+        first([(image, np.ones(shape)) for image in IMAGES], [FLIP])
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("form", "box"), [("XYXY", [4, 2, 9, 8]), ("XYWH", [4, 2, 5, 6]), ("CXCYWH", [6.5, 5, 5, 6])]
+)
+def test_torchvisions_boxes_are_read_in_their_own_format(form, box):
+    typed = pytest.importorskip("torchvision.tv_tensors")
+    boxes = typed.BoundingBoxes([box], format=form, canvas_size=(20, 30))
+    batch = first([{"image": IMAGES[0], "boxes": boxes}], [FLIP])
+    assert batch["boxes"].tolist() == [[[21, 2, 26, 8]]]

@@ -152,3 +152,22 @@ def test_data_that_has_vanished_does_not_stop_a_checkpoint(copy):
     loader = bf.Loader(bf.open(copy))
     shutil.rmtree(copy)
     assert loader.state_dict()["epoch"] == 0
+
+
+def test_a_data_set_with_a_transform_is_known_by_the_names_of_its_files():
+    class Folder:  # as torchvision's ImageFolder
+        transform = print
+
+        def __init__(self, pattern):
+            self.imgs = [(pattern.format(number), 0) for number in range(4)]
+
+        def __len__(self):
+            return len(self.imgs)
+
+        def __getitem__(self, index):
+            return np.zeros((2, 2, 3), np.uint8), 0
+
+    state = bf.Loader(Folder("/here/cat{}.jpg")).state_dict()
+    bf.Loader(Folder("/moved/cat{}.jpg")).load_state_dict(state)
+    with pytest.raises(bf.StateError, match="other data"):
+        bf.Loader(Folder("/here/dog{}.jpg")).load_state_dict(state)

@@ -237,3 +237,25 @@ def test_a_data_sets_draws_and_the_models_dropout_leave_each_other_alone():
             assert np.array_equal(batch["draws"][0], row)
             assert torch.equal(torch.rand(9999), torch.rand(9999, generator=own))
     assert len(np.unique(expected)) == expected.size
+
+
+def test_an_address_in_place_of_a_source_is_quoted_without_its_secrets():
+    with pytest.raises(TypeError, match=r"bf\.open\('http://127\.0\.0\.1/set'\)"):
+        bf.Loader("http://me:word@127.0.0.1/set?sig=abc")
+
+
+def test_a_data_set_in_a_loader_keeps_the_look_of_its_method():
+    class Numbers:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            """One number."""
+            return {"number": index}
+
+    numbers = Numbers()
+    bf.Loader(numbers).peek()
+    assert (numbers.__getitem__.__name__, Numbers.__getitem__.__doc__) == (
+        "__getitem__",
+        "One number.",
+    )

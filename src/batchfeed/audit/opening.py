@@ -70,7 +70,7 @@ def text_of(error: Exception) -> str:
         return str(error)
     if not error.filename:
         return error.strerror
-    if error.strerror.endswith((" in", " under", " at")):
+    if error.strerror.endswith((" in", " under", " at", " than")):
         return f"{error.strerror} {error.filename}"
     return f"{error.filename}: {error.strerror}"
 

@@ -18,6 +18,7 @@ from batchfeed.core.errors import RowFaults
 from batchfeed.core.kinds import FLOW, LABEL, MASK, MASKS, OBJECT, PLAIN, TARGET, Kind, Kinds
 from batchfeed.core.program import Program
 from batchfeed.core.tensors import is_torch
+from batchfeed.core.tracks import Track
 from batchfeed.core.types import Integers
 from batchfeed.sources.samples import is_pillow
 
@@ -43,6 +44,7 @@ _UNMOVED = {
 }  # maps that are no pictures too
 _ROWS_SEEN = 4  # of each step
 _SMALLEST_MAP = 16  # a smaller array is not taken for a map at another resolution
+_MOST_COLOURS = 24  # on some lines of one mask
 _FORMS = {
     "boxes": " (which takes (N, 4): x1, y1, x2, y2)",
     "keypoints": " (which takes (N, K, 3): x, y, visibility)",
@@ -85,6 +87,9 @@ def _kind_of_map(pixels: Any, framed: bool) -> Kind:
 
 def check_all_follow(program: Program, mover: Any, keys: Collection[str] | None) -> None:
     """Refuse a field that looks tied to the image's geometry, but that `mover` would not move."""
+    for name, track in program.tracks.items():
+        if name in program.kinds.inferred and program.kinds.stated(name) == LABEL:
+            _check_not_painted(name, track)
     for name, column in program.columns.items():
         kind = program.kinds[name]
         if kind not in _UNMOVED or program.kinds.is_declared(name):
@@ -98,6 +103,20 @@ def check_all_follow(program: Program, mover: Any, keys: Collection[str] | None)
             size = () if sizes is None else tuple(sizes[row].tolist())
             if found := _finding(name, column[row], size, kind == LABEL):
                 raise ValueError(_advice(name, kind, mover, *found))
+
+
+def _check_not_painted(name: str, track: Track) -> None:
+    """A label in a few flat colours is more likely a mask than the photo that it was taken for."""
+    if track.kind != TARGET or track.decoded is None or track.decoded[0].dtype != np.uint8:
+        return
+    pixels = np.moveaxis(track.decoded[0], 0, -1) if track.kind.framed else track.decoded[0]
+    lines = pixels[:: -(-len(pixels) // 16)]
+    edges = (lines[:, 1:] != lines[:, :-1]).any(axis=2)
+    if 0 < edges.mean() < 0.25 and len(np.unique(lines[:, 1:][edges], axis=0)) <= _MOST_COLOURS:
+        raise ValueError(
+            f"{name!r} is drawn in a few flat colours, so it may be a mask, which must not be "
+            f"blended. Declare it, with kinds={{{name!r}: 'mask'}}, or as 'target' for a picture"
+        )
 
 
 def _finding(
@@ -123,8 +142,10 @@ def _finding(
         return "is as large as the image", suggested or ("target", "mask")[array.dtype.kind != "f"]
     if suggested and array.ndim >= (1 if suggested in ("boxes", "keypoints") else 2):
         return "is named like annotations", suggested
-    if is_label and array.ndim >= 2 and (not size or array.shape[-1] in (4, 5)):
-        return "is an array, and no class", "boxes" if array.shape[-1] in (4, 5) else "mask"
+    if is_label and array.ndim >= 2:
+        kind = {2: "keypoints", 3: "keypoints", 4: "boxes", 5: "boxes"}.get(array.shape[-1])
+        if kind or not size or min(array.shape[-2:]) >= _SMALLEST_MAP:
+            return "is an array, and no class", kind or "mask"
     return None
 
 

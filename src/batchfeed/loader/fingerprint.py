@@ -112,6 +112,9 @@ def _of_users_samples(source: Source) -> _Checksums:
         }
         reads.append(_checksums(known, {}))
     checksums = dict(reads[0].items() & reads[1].items())
+    if hasattr(dataset, "imgs"):  # torchvision's list of files
+        files = list(map(source.key, _spaced(source, _READ).tolist()))
+        checksums |= _checksums({"many.file": files}, {})
     with suppress(AttributeError):
         labels = getattr(source, "labels")  # noqa: B009
         checksums |= _checksums({"many.label": labels[_spaced(source, _LISTED)]}, {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -18,6 +19,7 @@ from batchfeed.sources import turns
 from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.huggingface import HuggingFace, is_plain_dataset
 from batchfeed.sources.samples import as_columns, named, plain
+from batchfeed.storage.urls import redacted
 
 
 def as_source(value: Any) -> Source:
@@ -26,7 +28,7 @@ def as_source(value: Any) -> Source:
     if isinstance(value, Source) and type(value).__getitem__ is Source.__getitem__:
         return value
     if isinstance(value, (str, bytes)) or hasattr(value, "__fspath__"):
-        raise TypeError(f"a path is not a source; use bf.open({value!r})")
+        raise TypeError(f"a path is not a source; use bf.open({redacted(os.fsdecode(value))!r})")
     if is_plain_dataset(value):
         return HuggingFace(value)
     if type(value) is dict and not all(isinstance(key, int) for key in value):

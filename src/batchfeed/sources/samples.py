@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core.columns import Column, Columns, numeric
 from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.kinds import BY_NAME, IMAGE, LABEL, Kind, Kinds
+from batchfeed.core.kinds import BOXES, BY_NAME, IMAGE, LABEL, Kind, Kinds
 from batchfeed.core.types import Sample
 
 SIMPLE_TYPES = frozenset({np.ndarray, int, float, bool, str, Encoded})  # they need no conversion
@@ -54,6 +55,9 @@ def plain(value: Any, kind: Kind) -> Any:
     if is_pillow(value):
         pixels = from_pillow(value, "index" if kind.class_map or kind == LABEL else "unchanged")
         return np.atleast_3d(pixels) if kind == IMAGE else pixels
+    if kind == BOXES and hasattr(value, "canvas_size"):  # torchvision's, which know their format
+        convert = import_module("torchvision.transforms.v2.functional").convert_bounding_box_format
+        value = convert(value.to(sys.modules["torch"].float32), new_format="XYXY")
     if isinstance(value, (bytes, bytearray, memoryview)) and kind.picture:
         return Encoded(value)
     if kind.empty is not None and (array := numeric(value)) is not None:

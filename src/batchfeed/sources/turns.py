@@ -7,6 +7,7 @@ Several data sets may share that file, so all of them take turns under one lock.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import io
 import os
@@ -62,11 +63,12 @@ class _InTurn:
     """A `__getitem__` that makes the program's own `dataset[i]` wait for a prefetching loader."""
 
     def __init__(self, method: Any) -> None:
-        self.__wrapped__ = method
+        self._method = method
+        functools.update_wrapper(self, method)
 
     def __call__(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         with _lock if id(dataset) in _in_use else contextlib.nullcontext():
-            return self.__wrapped__(dataset, *arguments, **options)
+            return self._method(dataset, *arguments, **options)
 
     def __get__(self, dataset: Any, owner: type | None = None) -> Any:
         return self if dataset is None else MethodType(self, dataset)
