@@ -15,7 +15,11 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.format import SplitNeeded, UnknownOption
 
 # With one of these, a source lists in `faults` what it would otherwise refuse.
-_LENIENT: tuple[dict[str, Any], ...] = ({"missing": "skip"}, {"skip_invalid": True})
+_LENIENT: tuple[dict[str, Any], ...] = (
+    {"missing": "skip"},
+    {"skip_invalid": True},
+    {"missing": "skip", "skip_invalid": True},
+)
 
 
 @dataclass

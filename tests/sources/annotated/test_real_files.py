@@ -118,7 +118,7 @@ def test_coco8(data):
 
 def test_stanford_dogs_whose_images_and_annotations_are_no_pairs(data):
     with pytest.warns(bf.LoaderWarning, match="4 files have no annotation|4 of 4 images are"):
-        source = bf.open(data / "stanford_dogs")
+        source = bf.open(data / "stanford_dogs", missing="skip")
     sample = named(source, "n02085620_7.jpg")
     assert (source.classes[sample["label"]], sample["boxes"].tolist()) == (
         "Chihuahua",

@@ -18,8 +18,9 @@ def test_invalid_boxes_are_counted_and_reported(tmp_path):
     boxes = [(9, 1, 3, 9), (0, 1, 70, 9), (66, 1, 70, 9), (5, 5, 5, 5), (1, "nan", 9, 9)]
     root = voc_tree(tmp_path, {"a": voc_xml(), "b": voc_xml(*(("cat", *box) for box in boxes))})
     for _ in ("parsed", "cached"):
-        with pytest.warns(bf.LoaderWarning, match=r"3 of 5 boxes are invalid.*b\.xml: object 1 "):
-            source = VOC(root)
+        with pytest.raises(bf.FormatError, match=r"b\.xml: object 1 .*3 of 5 boxes.*skip_invalid"):
+            VOC(root)
+        source = VOC(root, skip_invalid=True)
         assert [fault.kind for fault in source.faults] == ["box"] * 3 + ["clipped", "tiny"]
         assert source.report.dropped.tolist() == [[1, 0], [1, 2], [1, 4]]
         assert source.report.clipped.tolist() == [[1, 1]]

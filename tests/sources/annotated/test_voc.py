@@ -260,8 +260,10 @@ def test_how_an_image_is_paired(tmp_path):
         picture(tmp_path / name)
     for name, stated in (("a", "c.png"), ("b", "b.png"), ("c.png", ""), ("d", "C:\\x\\other.jpg")):
         write(tmp_path / f"{name}.xml", voc_xml(filename=stated))
+    with pytest.raises(bf.FormatError, match=r"b\.jpg: it has no annotation file.*missing='skip'"):
+        bf.open(tmp_path)
     with pytest.warns(bf.LoaderWarning, match=r"1 files have no annotation file.*b\.jpg"):
-        assert names(bf.open(tmp_path)) == ["a.jpg", "b.png", "c.png", "other.jpg"]
+        assert names(bf.open(tmp_path, missing="skip")) == ["a.jpg", "b.png", "c.png", "other.jpg"]
     write(tmp_path / "b.xml", voc_xml())
     with pytest.raises(bf.FormatError, match=r"'b' could be any of \['b.jpg', 'b.png'\]"):
         VOC(tmp_path)

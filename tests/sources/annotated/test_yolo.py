@@ -183,6 +183,15 @@ def test_keypoints(tmp_path, depth, points):
     assert source[0]["boxes"].tolist() == [BOX]
 
 
+def test_a_misnamed_label_file_does_not_leave_its_image_empty(tmp_path):
+    write(one_image(tmp_path) / "labels/b (1).txt", LINE)
+    picture(tmp_path / "images/b.jpg")
+    with pytest.raises(bf.FormatError, match=r"b \(1\)\.txt: it has no image.*b\.jpg.*'skip'"):
+        YOLO(tmp_path)
+    with pytest.warns(bf.LoaderWarning, match="1 files have no image"):
+        assert len(YOLO(tmp_path, missing="skip")) == 2
+
+
 def test_files_without_their_partner_are_reported(tmp_path):
     write(one_image(tmp_path) / "labels/b.txt", LINE)
     with pytest.warns(bf.LoaderWarning, match=r"1 files have no image.*b\.txt"):

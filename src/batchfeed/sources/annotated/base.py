@@ -32,7 +32,7 @@ from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of
 
 _READERS = 8  # threads that mostly wait for the disk
-_STRAYS, _STRAY_SHARE = 10, 0.02  # more invalid boxes than both of these are no slips of the hand
+_STRAYS, _STRAY_SHARE = 1, 0.02  # more invalid boxes than both of these are no slips of the hand
 _LEFT = re.compile(r"left|(?<![a-z])l|l$")
 _NO_OUTLINE = (
     "it has no outline, so its mask is unknown; open the source with masks='boxes' to fill the "
@@ -56,10 +56,12 @@ class Settings:
     skip_unknown: bool = False
     skip_invalid: bool = False
     masks: bool | str = False
+    missing: str = "raise"
 
     def __post_init__(self) -> None:
         for name in ("measure", "skip_unknown", "skip_invalid"):
             checks.flag(name, getattr(self, name))
+        checks.choice("missing", self.missing, ("raise", "skip"))
         if self.masks not in (True, False):
             checks.choice("masks", self.masks, ("boxes", "empty"))
         _ = self.decoding
@@ -174,8 +176,14 @@ class Annotated(FileSource):
             faults.append(Fault(file, f"object {number + 1} {what}", place, kind, index))
         return faults
 
-    def _leave_out(self, paths: Sequence[str], lacking: str) -> None:
-        """Note files that are no part of any sample, because they have no `lacking`."""
+    def _leave_out(self, paths: Sequence[str], lacking: str, doubt: str = "") -> None:
+        """Note files that are no part of any sample, because they have no `lacking`.
+
+        If there is a `doubt` whether labels or images are lost by that, the user must allow it.
+        """
+        if paths and doubt and self._settings.missing == "raise":
+            faults = (Fault(path, f"it has no {lacking}", kind="unmatched") for path in paths)
+            raise FormatError.of(*faults, remedy=f"{doubt}, or pass missing='skip' to leave it out")
         cause = f"it has no {lacking}, and is left out"
         self._unmatched += tuple(Fault(path, cause, kind="unmatched") for path in paths)
         if paths:

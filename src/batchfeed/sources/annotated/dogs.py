@@ -43,7 +43,7 @@ class StanfordDogs(FilePerImage):
         split: "train" or "test". By default "train", or without its list every annotated image.
         breeds: Whether the classes are the breeds, or just "dog". By default the published layout
             has breeds and the hand-made one has not.
-        skip_invalid, measure, mode, exif, max_pixels: As for `VOC`.
+        skip_invalid, missing, measure, mode, exif, max_pixels: As for `VOC`.
     """
 
     def __init__(
@@ -53,13 +53,16 @@ class StanfordDogs(FilePerImage):
         *,
         breeds: bool | None = None,
         skip_invalid: bool = False,
+        missing: str = "raise",
         measure: bool = False,
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = Settings(mode, exif, max_pixels, measure, skip_invalid=skip_invalid)
+        settings = Settings(
+            mode, exif, max_pixels, measure, skip_invalid=skip_invalid, missing=missing
+        )
         with self.opening(storage_options):
             folder = Listing.of(store.absolute(root))
             files, lists = _annotation_files(folder), _lists(folder)

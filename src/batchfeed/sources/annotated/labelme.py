@@ -37,7 +37,7 @@ class Labelme(FilePerImage):
             `classes.txt`, or else the names in all splits, sorted.
         skip_unknown: Leave out other classes, and points and lines, which otherwise are errors.
         masks: As for `COCO`.
-        skip_invalid, measure, encoding, mode, exif, max_pixels: As for `VOC`.
+        skip_invalid, missing, measure, encoding, mode, exif, max_pixels: As for `VOC`.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Labelme(FilePerImage):
         classes: Sequence[str] | None = None,
         skip_unknown: bool = False,
         skip_invalid: bool = False,
+        missing: str = "raise",
         masks: bool | str = False,
         measure: bool = False,
         encoding: str | None = None,
@@ -56,7 +57,9 @@ class Labelme(FilePerImage):
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks)
+        settings = Settings(
+            mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks, missing=missing
+        )
         with self.opening(storage_options):
             tree = Tree(Listing.of(store.absolute(root)), _JSON, encoding)
             if not tree.files.names:

@@ -192,7 +192,8 @@ class FilePerImage(Annotated):
             for row, name in enumerate(part.images.stems)
             if name not in elsewhere and (_top(name) in tops or not word_in(_top(name)))
         )
-        self._leave_out([path for path in paths if path not in used], "annotation file")
+        doubt = "if such an image shows nothing, give it a file without objects"
+        self._leave_out([path for path in paths if path not in used], "annotation file", doubt)
 
 
 def flag_columns(parts: Sequence[SplitRows]) -> Columns:

@@ -70,6 +70,7 @@ class VOC(FilePerImage):
         split: Another name for `splits`, as the other sources spell it.
         skip_unknown: Leave out the objects of other classes, which otherwise are an error.
         skip_invalid: Leave out invalid boxes however many they are. Otherwise many are an error.
+        missing: "raise", or "skip" to leave out the images without an XML file, with a warning.
         mask_folder: The folder of the masks. By default SegmentationClass, and then
             SegmentationClassAug for the images that it lacks.
         binary: For masks, as for `Pairs`.
@@ -88,6 +89,7 @@ class VOC(FilePerImage):
         split: Split | None = None,
         skip_unknown: bool = False,
         skip_invalid: bool = False,
+        missing: str = "raise",
         mask_folder: str | None = None,
         binary: bool | None = None,
         measure: bool = False,
@@ -97,7 +99,9 @@ class VOC(FilePerImage):
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid)
+        settings = Settings(
+            mode, exif, max_pixels, measure, skip_unknown, skip_invalid, missing=missing
+        )
         self.task = checks.choice("task", task, ("detection", "segmentation"))
         if (mask_folder, binary) != (None, None) and task != "segmentation":
             raise ValueError("mask_folder and binary need task='segmentation'")

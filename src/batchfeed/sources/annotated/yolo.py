@@ -56,6 +56,7 @@ class YOLO(Annotated):
         classes: The name of each label. By default those of the YAML file, `classes.txt` or
             `obj.names`; else the numbers up to the highest in any split.
         masks: As for `COCO`.
+        missing: "skip" leaves out label files without an image also where images lack theirs.
         skip_invalid, encoding, mode, exif, max_pixels: As for `VOC`.
 
     Attributes:
@@ -69,6 +70,7 @@ class YOLO(Annotated):
         *,
         classes: Sequence[str] | None = None,
         skip_invalid: bool = False,
+        missing: str = "raise",
         masks: bool | str = False,
         encoding: str | None = None,
         mode: str = "rgb",
@@ -76,7 +78,9 @@ class YOLO(Annotated):
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = Settings(mode, exif, max_pixels, skip_invalid=skip_invalid, masks=masks)
+        settings = Settings(
+            mode, exif, max_pixels, skip_invalid=skip_invalid, masks=masks, missing=missing
+        )
         with self.opening(storage_options):
             layout = Layout(store.absolute(root), encoding)
             own = _Split(layout, split)
@@ -90,7 +94,11 @@ class YOLO(Annotated):
             sizes = np.zeros((len(own.images), 2), np.int64)
             super().__init__(settings.files_at(own.images), settings, sizes)
             self._set_objects(*_in_pixels(arrays, labels, self._sizes))
-            self._leave_out(spare, "image")
+            doubt = ""
+            if spare and None in own.label_files:
+                bare = own.images[own.label_files.index(None)]
+                doubt = f"if it belongs to an image without labels, such as {bare}, name it so"
+            self._leave_out(spare, "image", doubt)
 
     def _where(self, index: int) -> tuple[str, str]:
         return super()._where(index)[0] or "a sample without a label file", ""
