@@ -79,8 +79,12 @@ def _new_generator(library: str, seed: int) -> Any:
 
 def install() -> None:
     """Prepare the libraries that are imported. Call it before users' code is pickled."""
-    if _prepared.issuperset(_LIBRARIES.keys() & sys.modules.keys()):
-        return
+    for name in _LIBRARIES:  # this runs for each sample
+        if name in sys.modules and name not in _prepared:
+            _prepare_imported()
+
+
+def _prepare_imported() -> None:
     # Importing waits for another thread's import of the same module, so it comes before the lock.
     modules = {name: import_module(name) for name in _LIBRARIES if name in sys.modules}
     with _installing:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class Anchors:
             ratios=_positive("ratios", ratios),
             base_size=_positive("base_size", [base_size])[0],
         )
-        for stride, cell in zip(self.strides, self._cells(), strict=True):
+        for stride, cell in zip(self.strides, self._cells, strict=True):
             if (cell[:, 2:] <= cell[:, :2]).any():
                 raise ValueError(f"at stride {stride}, an anchor would be a pixel wide or less")
 
@@ -85,9 +86,7 @@ class Anchors:
         shapes = self.shapes(height if width is None else (height, width))
         anchors = np.empty(sum(4 * rows * columns * each for rows, columns, each in shapes), "f4")
         start = 0
-        for stride, cell, (rows, columns, _) in zip(
-            self.strides, self._cells(), shapes, strict=True
-        ):
+        for stride, cell, (rows, columns, _) in zip(self.strides, self._cells, shapes, strict=True):
             # Whole rows of cells are added at once: NumPy is slow along a short last axis.
             top = (cell + np.arange(columns)[:, None, None] * (stride, 0, stride, 0)).reshape(-1)
             level = anchors[start : start + rows * len(top)].reshape(rows, -1)
@@ -97,6 +96,7 @@ class Anchors:
             start += level.size
         return anchors.reshape(-1, 4)
 
+    @cached_property
     def _cells(self) -> list[Array]:
         """The anchors of each level's first cell."""
         ratios, cells = np.array(self.ratios), []

@@ -78,12 +78,17 @@ def encode_boxes(boxes: Any, anchors: Any, *, means: Any = 0, stds: Any = 1) -> 
             raise ValueError(
                 f"{name} need a width and a height, unlike {array[~sound][0].tolist()}"
             )
-    centres, sides = _centres_and_sides(boxes)
-    origins, units = _centres_and_sides(anchors)
-    codes = np.concatenate([(centres - origins) / units, np.log(sides / units)], axis=-1)
+    codes = raw_codes(boxes, anchors)
     codes -= four_numbers("means", means)
     codes /= four_numbers("stds", stds, positive=True)
     return codes
+
+
+def raw_codes(boxes: Array, anchors: Array) -> Array:
+    """`encode_boxes` without checks, means or stds."""
+    centres, sides = _centres_and_sides(boxes)
+    origins, units = _centres_and_sides(anchors)
+    return np.concatenate([(centres - origins) / units, np.log(sides / units)], axis=-1)
 
 
 def decode_boxes(

@@ -13,7 +13,8 @@ from batchfeed.core.types import Array, Flags, Floats, Integers
 
 
 def widened(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype.name in ("bfloat16", "float16") else array
+    is_narrow = array.itemsize == 2 and array.dtype.name in ("bfloat16", "float16")
+    return array.astype(np.float32) if is_narrow else array
 
 
 def as_array(name: str, value: Any) -> Array:

@@ -12,7 +12,7 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Ragged
 from batchfeed.core.types import Array, Integers
 from batchfeed.detection.anchors import Anchors
-from batchfeed.detection.boxes import encode_boxes
+from batchfeed.detection.boxes import raw_codes
 from batchfeed.detection.inputs import as_boxes, four_numbers
 
 KEYS = 2**53  # a key for the random choice is below this
@@ -73,7 +73,9 @@ class AnchorRules:
         image, anchor, box = image[positive], anchor[positive], box[positive]
         codes, mask = np.zeros((*shape, 4), dtype), np.zeros((*shape, 4), dtype)
         matched = values[boxes.offsets[image] + box]
-        codes[image, anchor] = encode_boxes(matched, anchors[anchor], stds=self.stds)
+        raw = raw_codes(matched, anchors[anchor])
+        raw /= self.stds
+        codes[image, anchor] = raw
         mask[image, anchor] = 1
         return Targets(cls, codes, mask)
 

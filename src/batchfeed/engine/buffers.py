@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from operator import not_
@@ -21,7 +22,8 @@ from batchfeed.core.types import Array
 
 ALIGNMENT = 64  # JAX copies an array that has less
 _SMALLEST = 1 << 18  # below this, malloc reuses the memory of single arrays well enough
-_LARGE_BITS = 22  # sizes of this many bits, 2 MiB and more, belong to steps that run alone
+_LARGE_BITS = 22  # sizes of this many bits, 2 MiB and more, share one shelf
+_GROUPED = 1 << 24  # a spare block of this size may be up to 8 smaller ones
 _FORMS = 8  # the shapes for which grouped steps' arrays are kept
 
 Allocate = Callable[[int], Array]  # gives that many bytes
@@ -115,8 +117,7 @@ class Buffers:
     def take(self, size: int) -> Array:
         """`size` aligned bytes of a block, however few."""
         bits = min(size.bit_length(), _LARGE_BITS)
-        count = self._spare << min(_LARGE_BITS - bits, 3)
-        block = self._block(self._shelves.setdefault(bits, deque(maxlen=count)), size + ALIGNMENT)
+        block = self._block(self._shelves.setdefault(bits, deque()), size + ALIGNMENT)
         address = address_of(block)
         return leased(address + -address % ALIGNMENT, size, partial(self._give_back, bits, block))
 
@@ -134,6 +135,10 @@ class Buffers:
     def _give_back(self, bits: int, block: Array) -> None:
         if (shelf := self._shelves.get(bits)) is not None:
             shelf.append(block)
+            most = self._spare * min(max(_GROUPED // len(block), 1), 8)
+            with suppress(IndexError):  # another thread was quicker
+                while len(shelf) > most:
+                    shelf.popleft()
 
     def release(self) -> None:
         """Free the spare blocks, and those in use when their time comes."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from batchfeed.collate import Append
-from batchfeed.core.columns import Column, Ragged, numeric, offsets_of, rows_of, shapes_of
+from batchfeed.core.columns import Column, Ragged, numeric, rows_of, shapes_of
 from batchfeed.core.types import Array, Integers
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.layout import FieldLayout, Shapes
@@ -43,10 +44,13 @@ def _copies(parts: list[Array], buffers: Buffers) -> list[Array]:
 
 def _join_ragged(column: Ragged, shapes: Integers, layout: FieldLayout, batch: slice) -> Array:
     lengths, dtype = shapes[batch, 0], layout.kind.batch_dtype(column.values.dtype)
-    result = np.full((len(lengths), *layout.shape(shapes, batch)), layout.padding(dtype), dtype)
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    places = np.arange(len(owners)) - offsets_of(lengths)[owners]
+    shape = (len(lengths), *layout.shape(shapes, batch))
     values = column.values[column.offsets[batch.start] : column.offsets[batch.stop]]
+    padding = layout.padding(dtype)
+    if 0 < values.size == math.prod(shape):
+        return values.reshape(shape).astype(dtype, order="C")
+    result = np.full(shape, padding, dtype)
+    owners, places = (np.arange(shape[1]) < lengths[:, None]).nonzero()
     result[_corner(column.values.shape[1:], owners, places)] = values
     return result
 

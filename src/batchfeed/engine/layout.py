@@ -56,17 +56,18 @@ class FieldLayout(NamedTuple):
     def shape(self, shapes: Integers, batch: slice) -> tuple[int, ...]:
         """The shape of one row of a batch whose samples have `shapes[batch]`."""
         shapes = shapes[batch]
-        largest = shapes.max(axis=0)
-        fixed = shapes != shapes[0]
+        smallest, largest = shapes.min(axis=0).tolist(), shapes.max(axis=0).tolist()
+        fixed = [axis for axis, side in enumerate(largest) if side != smallest[axis]]
         if isinstance(self.rule, Pad):
-            axes = self._axes(self.rule, len(largest))
-            fixed[:, slice(None) if self.rule.axis is None else axes] = False
-            largest[axes] += -largest[axes] % self.rule.multiple
-        if fixed.any():
-            other = int(fixed.any(axis=1).argmax())
+            axes = {axis % len(largest) for axis in self._axes(self.rule, len(largest))}
+            fixed = [] if self.rule.axis is None else [axis for axis in fixed if axis not in axes]
+            for axis in axes:
+                largest[axis] += -largest[axis] % int(self.rule.multiple)
+        if fixed:
+            other = int((shapes != shapes[0])[:, fixed].any(axis=1).argmax())
             found = (tuple(shapes[0].tolist()), tuple(shapes[other].tolist()))
             raise self.mismatch((batch.start, batch.start + other), found, sizes=True)
-        return tuple(largest.tolist())
+        return tuple(largest)
 
     def _axes(self, rule: Pad, rank: int) -> list[int]:
         if rule.axis is None:
@@ -174,8 +175,13 @@ def _blocks(
         counts = [stop - start for start, stop in zip(starts, stops, strict=True)]
         blocks = {count: ((count, *shape), dtype) for count in set(counts)}
         return [blocks[count] for count in counts]
+    only_sizes_differ = not (np.ptp(track.dtypes) or np.ptp(track.channels))
+    dtype = track.kind.batch_dtype(track.dtype(0))
     return [
-        ((span.stop - span.start, *layout.shape(shapes, span)), _dtype(track, layout, span))
+        (
+            (span.stop - span.start, *layout.shape(shapes, span)),
+            dtype if only_sizes_differ else _dtype(track, layout, span),
+        )
         for span in (*batches, *borrowed)
     ]
 
@@ -220,7 +226,7 @@ def _deferred(
         return {n: [list(columns[n][batch]) for batch in batches] for n in late if n in columns}
     shapes, axes = _row_shapes(program, lead), list(layout.main_axes)
     for batch in batches:
-        height, width = (layout.shape(shapes, batch)[axis] for axis in axes)
+        height, width = map(layout.shape(shapes, batch).__getitem__, axes)
         if program.unpadded and (shapes[batch, axes] != (height, width)).any():
             raise CollateError(
                 f"{list(program.unpadded)} were made for each image's own size, because a function "

@@ -17,11 +17,11 @@ from batchfeed.workers.base import JOIN_SECONDS, Ticket
 from batchfeed.workers.options import WorkerChoice
 from batchfeed.workers.starting import start_workers
 
-# Tiny steps are submitted in groups, which share the fixed cost of planning. These bound a group.
-_TINY_BYTES = 2 << 20
+# Small steps are submitted in groups, which share the fixed cost of planning. These bound a group.
 _GROUP_STEPS = 64
-_GROUP_BYTES = 16 << 20
-_GROUP_SECONDS = 0.02
+_GROUP_SECONDS = 0.04
+_TINY_BYTES, _GROUP_BYTES = 2 << 20, 16 << 20  # for steps of few bytes
+_GROUP_ROWS, _FLIGHT_BYTES = 8, 192 << 20  # for steps of few rows; the bytes are of all groups
 _STAGED = 2  # tickets on the device: the one that is due, and the next
 
 
@@ -138,10 +138,17 @@ class Prefetcher:
             self._ready.append(outcome.failure)
         elif self._may_group:
             seconds = sum(outcome.seconds.values()) / len(outcome.results)
-            size = max(_bytes_in(outcome.results[0].batches), 1)
-            room = _GROUP_BYTES // size if size <= _TINY_BYTES else 1
-            limit = min(room, _GROUP_SECONDS / max(seconds, 1e-9))
+            limit = min(self._room(outcome.results[0]), _GROUP_SECONDS / max(seconds, 1e-9))
             self._group = max(1, int(min(limit, _GROUP_STEPS, 4 * self._group)))
+
+    def _room(self, result: Result) -> int:
+        """How many steps like this one a group may hold."""
+        size, in_flight = max(_bytes_in(result.batches), 1), self._workers.in_flight
+        if size <= _TINY_BYTES:
+            return _GROUP_BYTES // size
+        if in_flight == 1:  # nothing was to be made ahead
+            return 1
+        return min(_GROUP_ROWS // max(result.rows, 1), _FLIGHT_BYTES // in_flight // size)
 
 
 def _bytes_in(value: Any) -> int:
