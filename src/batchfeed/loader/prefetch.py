@@ -137,18 +137,20 @@ class Prefetcher:
         if outcome.failure is not None:
             self._ready.append(outcome.failure)
         elif self._may_group:
-            seconds = sum(outcome.seconds.values()) / len(outcome.results)
-            limit = min(self._room(outcome.results[0]), _GROUP_SECONDS / max(seconds, 1e-9))
-            self._group = max(1, int(min(limit, _GROUP_STEPS, 4 * self._group)))
+            self._group = max(1, int(min(self._room(outcome), _GROUP_STEPS, 4 * self._group)))
 
-    def _room(self, result: Result) -> int:
-        """How many steps like this one a group may hold."""
-        size, in_flight = max(_bytes_in(result.batches), 1), self._workers.in_flight
+    def _room(self, outcome: Outcome) -> float:
+        """How many full steps a group may hold, going by these. An epoch's last may be short."""
+        first, rows = outcome.results[0], self._schedule.batch_size
+        size = max(_bytes_in(first.batches), 1) * rows // first.rows or 1
+        seconds = sum(outcome.seconds.values()) * rows / sum(r.rows for r in outcome.results)
         if size <= _TINY_BYTES:
-            return _GROUP_BYTES // size
-        if in_flight == 1:  # nothing was to be made ahead
-            return 1
-        return min(_GROUP_ROWS // max(result.rows, 1), _FLIGHT_BYTES // in_flight // size)
+            room = _GROUP_BYTES // size
+        elif (in_flight := self._workers.in_flight) > 1:
+            room = min(_GROUP_ROWS // rows, _FLIGHT_BYTES // in_flight // size)
+        else:  # nothing is to be made ahead
+            room = 1
+        return min(room, _GROUP_SECONDS / max(seconds, 1e-9))
 
 
 def _bytes_in(value: Any) -> int:
