@@ -80,7 +80,7 @@ class Omniglot(SmallSet):
 
     def _parse(self, paths: list[str]) -> Content:
         (path,) = paths
-        if listing.isdir(path):
+        if not listing.isfile(path):
             names = listing.walk(path, (".png",))
             return self._drawings(path, {n: read_bytes(os.path.join(path, n)) for n in names})
         data = read_bytes(path)
@@ -112,7 +112,7 @@ class Omniglot(SmallSet):
         return ["/".join(parts[-3:][:levels]) for parts in sorted(n.split("/") for n in names)]
 
     def _classes_in(self, path: str) -> list[str]:
-        is_folder = listing.isdir(path)
+        is_folder = not listing.isfile(path)
         names = listing.walk(path, (".png",)) if is_folder else _members(read_bytes(path), path, 0)
         return list(dict.fromkeys(self._class_of_each(names)))
 
