@@ -76,7 +76,7 @@ def plan(program: Program, stage: Stage, rows: Rows, draws: Draws) -> Program:
     """The program after a stage's ops. Annotations are moved; no pixel is touched."""
     scene = Scene(program, rows.partners)
     for entry in stage.entries:
-        name, chosen = type(entry.op).__name__, chosen_rows(entry, rows, draws)
+        name, chosen = entry.op.title, chosen_rows(entry, rows, draws)
         try:
             with nullcontext() if chosen is None else scene.only(chosen):
                 entry.op.plan(scene, draws.of(entry.tag))

@@ -35,6 +35,11 @@ class Op(Checked, ABC):
     # Whether it leaves masks no ignore value, so that they must be padded with 0.
     binary_masks: ClassVar[bool] = False
 
+    @property
+    def title(self) -> str:
+        """What errors call it."""
+        return type(self).__name__
+
     @abstractmethod
     def plan(self, scene: Scene, draws: Draws) -> None:
         """Draw parameters for every row, and tell the scene what to do."""

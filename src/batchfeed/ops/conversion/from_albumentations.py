@@ -38,7 +38,7 @@ _PLACES = {"center": (0.5, 0.5), "random": None}
 _PLACES |= {"top_left": (0, 0), "top_right": (0, 1), "bottom_left": (1, 0), "bottom_right": (1, 1)}
 
 
-def _is_version_1() -> bool:
+def is_version_1() -> bool:
     return bool(sys.modules["albumentations"].__version__.startswith(("0.", "1.")))
 
 
@@ -48,7 +48,7 @@ def _converts(names: str, version_1: bool = True) -> Callable[[Converter], Conve
     def enter(converter: Converter) -> Converter:
         def with_chance(t: Arguments, form: Form) -> Any:
             require(form.type == "array", "it is not given an array")
-            require(version_1 or not _is_version_1(), "it is native only from version 2 on")
+            require(version_1 or not is_version_1(), "it is native only from version 2 on")
             require(not t.first("deterministic", "replay_mode"), "it records or replays its draws")
             result, p = converter(t, form), 1 if t.first("always_apply") else t.p
             ops, new = result if isinstance(result, Native) else (listed(result), form)
@@ -98,7 +98,7 @@ def _border(t: Arguments, form: Form) -> Border:
     has_points = form.targets & {"boxes", "keypoints"}
     require(mode in ("constant", "edge") or not has_points, "it reflects boxes and keypoints too")
     fill = np.ravel(t.first("fill", "value", default=0)).tolist()
-    if _is_version_1() and mode == "constant":  # OpenCV takes one number for the first channel's
+    if is_version_1() and mode == "constant":  # OpenCV takes one number for the first channel's
         require(len(fill) > 1 or not fill[0], "one number as its value has no native op")
     (mask_fill,) = set(np.ravel(t.first("fill_mask", "mask_value", default=0)).tolist())
     return Border(mode, tuple(fill), int(mask_fill))
@@ -167,7 +167,7 @@ def _pad(t: Arguments, form: Form) -> Any:
     return PadTo(size, _border(t, form), t.one_of("position", _PLACES), divisors)
 
 
-_MIRRORS = {
+_MIRRORS: dict[str, list[Geometric]] = {
     "HorizontalFlip": [warp.RandomHorizontalFlip(1)],
     "VerticalFlip": [warp.RandomVerticalFlip(1)],
     "Transpose": [warp.QuarterTurn(), warp.RandomVerticalFlip(1)],
@@ -227,7 +227,7 @@ def _hsv(t: Arguments, form: Form) -> Any:
     require(form.dtype == "uint8", "it is native only on bytes")
     limits = t.hue_shift_limit, t.sat_shift_limit, t.val_shift_limit
     hue, saturation, value = map(tuple, np.divide(limits, [[180], [255], [255]]).tolist())
-    return Recolour("hsv" if _is_version_1() else "hsv_of_colours", (hue, 1, saturation, value))
+    return Recolour("hsv" if is_version_1() else "hsv_of_colours", (hue, 1, saturation, value))
 
 
 @_converts("RGBShift", version_1=False)
@@ -266,9 +266,9 @@ def _box_blur(t: Arguments, form: Form) -> Any:
 def _dropout(t: Arguments, form: Form) -> Any:
     require(not isinstance(t.fill, str), f"fill={t.fill!r} has no native op")
     require(form.targets <= {"mask"}, "it drops the boxes and keypoints that it covers")
-    ranges = (tuple(each) for each in (t.num_holes_range, t.hole_height_range, t.hole_width_range))
+    ranges = tuple(t.num_holes_range), tuple(t.hole_height_range), tuple(t.hole_width_range)
     mask_fill = None if t.fill_mask is None else float(t.fill_mask)
-    return Holes(*ranges, tuple(np.ravel(t.fill).tolist()), mask_fill)  # type: ignore[call-arg]
+    return Holes(*ranges, tuple(np.ravel(t.fill).tolist()), mask_fill)
 
 
 @_converts("ToGray")

@@ -11,16 +11,17 @@ import numpy as np
 
 from batchfeed.core.scene import Border
 from batchfeed.ops import colour, containers, crops, patches, policies, resize, values, warp
+from batchfeed.ops.base import Geometric
 from batchfeed.ops.boxes import FilterBoxes
 from batchfeed.ops.conversion.forms import Form
 from batchfeed.ops.conversion.imitation import Rescale, imitated
-from batchfeed.ops.conversion.moves import Fit
+from batchfeed.ops.conversion.moves import Fit, OverlapCrop
 from batchfeed.ops.conversion.policies import AutoAugment, Candidate
-from batchfeed.ops.conversion.recolouring import Recolour, ShuffleChannels
+from batchfeed.ops.conversion.recolouring import GreyAsColour, Recolour, ShuffleChannels
 from batchfeed.ops.conversion.table import Arguments, Converter, Native, branch, converts, require
 
-FILTERS = {name: name for name in ("nearest", "bilinear", "bicubic")}
-FILTERS |= {0: "nearest", 2: "bilinear", 3: "bicubic"}  # type: ignore[dict-item]  # Pillow's
+FILTERS: dict[Any, str] = {name: name for name in ("nearest", "bilinear", "bicubic")}
+FILTERS |= {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
 
 
 def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[Converter], Converter]:
@@ -34,7 +35,7 @@ def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[Con
             require(form.type != "array", "it is given an array")
             require(not form.plain_targets, "it comes after ToPureTensor")
             op = converter(t, form)
-            moves = isinstance(op, crops.Geometric) and t.library == "v2" and form.targets
+            moves = isinstance(op, Geometric) and t.library == "v2" and form.targets
             by_corners = form.planar and getattr(op, "interpolation", None) == "nearest"
             return imitated(op, form) if rounds or moves or by_corners else op
 
@@ -138,6 +139,13 @@ def _zoom_out(t: Arguments, form: Form) -> Any:
     return crops.RandomZoomOut(side_range=t.side_range, p=t.p, **_fills(t, form))
 
 
+@converts("v2", "RandomIoUCrop")
+def _iou_crop(t: Arguments, form: Form) -> Any:
+    require(form.type != "array" and "boxes" in form.targets, "it needs an image and boxes")
+    ratio = t.min_aspect_ratio, t.max_aspect_ratio
+    return OverlapCrop((t.min_scale, t.max_scale), ratio, tuple(t.options), t.trials)
+
+
 @on_images("v1 v2", "RandomHorizontalFlip RandomVerticalFlip")
 def _flip(t: Arguments, form: Form) -> Any:
     return getattr(warp, type(t.transform).__name__)(t.p)
@@ -212,7 +220,7 @@ def _grey(t: Arguments, form: Form) -> Any:
 
 @on_images("v2", "RGB")
 def _rgb(t: Arguments, form: Form) -> Any:
-    return values.SelectChannels((0, -2, -1))
+    return GreyAsColour()
 
 
 @on_images("v1 v2", "RandomGrayscale")

@@ -13,7 +13,7 @@ from batchfeed.core import geometry
 from batchfeed.core.columns import Ragged
 from batchfeed.core.draws import Draws
 from batchfeed.core.instructions import CONVENTIONS, INSTRUCTIONS, INTERPOLATIONS, Instruction
-from batchfeed.core.kinds import BOXES
+from batchfeed.core.kinds import BOXES, KEYPOINTS
 from batchfeed.core.objects import MovedBoxes
 from batchfeed.core.scene import Scene
 from batchfeed.core.tracks import FLOAT32
@@ -21,7 +21,14 @@ from batchfeed.core.types import Floats, Integers
 from batchfeed.ops.base import Colour, Geometric, Op
 from batchfeed.ops.boxes import FilterBoxes
 from batchfeed.ops.conversion.forms import Form
+from batchfeed.ops.conversion.moves import Affine
 from batchfeed.ops.values import rescale
+from batchfeed.ops.warp import (
+    QuarterTurn,
+    RandomHorizontalFlip,
+    RandomQuarterTurn,
+    RandomVerticalFlip,
+)
 
 _FLOORED = {
     name: f"floored_{name}"
@@ -33,13 +40,15 @@ _INSTRUCTIONS = {
     "PyTorch": _FLOORED,
     "OpenCV": {name: _FLOORED[name] for name in ("linear", "contrast")},
 }
+# In these the libraries take a keypoint (0, 0) for the first pixel's centre, and not its corner.
+_BY_PIXEL_NUMBERS = RandomHorizontalFlip, RandomVerticalFlip, QuarterTurn, RandomQuarterTurn, Affine
 
 
 def imitated(op: Any, form: Form) -> Any:
     """`op` with the arithmetic of the library that works on images of this form."""
     library = {"pillow": "Pillow", "array": "OpenCV"}.get(form.type, "PyTorch")
     if isinstance(op, Geometric):
-        return GeometryLike(library, op, form.box_filter)
+        return GeometryLike(library, op, form.box_filter, "keypoints" in form.targets)
     return ColourLike(library, op)
 
 
@@ -71,6 +80,10 @@ class ColourLike(Colour):
     library: str
     op: Op
 
+    @property
+    def title(self) -> str:
+        return self.op.title
+
     def plan(self, scene: Scene, draws: Draws) -> None:
         with _arithmetic(scene, self.library):
             self.op.plan(scene, draws)
@@ -80,22 +93,33 @@ class ColourLike(Colour):
 class GeometryLike(Geometric):
     """`op`, sampling as `library` does.
 
-    A box becomes the hull of its moved corners, clipped. Only `box_filter` drops any.
+    A box becomes the hull of its moved corners, clipped. Only `box_filter` drops any. With
+    `own_keypoints`, keypoints move as in the library, which mirrors them as numbers of pixels.
     """
 
     library: str
     op: Op
     box_filter: FilterBoxes | None = field(default=None, repr=False)
+    own_keypoints: bool = field(default=False, repr=False)
+
+    @property
+    def title(self) -> str:
+        return self.op.title
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         before = {name: scene.ragged(name) for name in scene.fields(BOXES)}
-        so_far = scene.transform
-        if before:
+        so_far, has_coordinates = scene.transform, scene.has_coordinates
+        if has_coordinates:
             scene.transform = geometry.identity(len(scene))
         with _arithmetic(scene, self.library):
             self.op.plan(scene, draws)
-        if not before or (step := scene.transform) is None:
+        if not has_coordinates or (step := scene.transform) is None:
             return
+        if self.own_keypoints and isinstance(self.op, _BY_PIXEL_NUMBERS):
+            offsets = (step[:, :2, :2].sum(axis=2) - 1) / 2
+            for name in scene.fields(KEYPOINTS):
+                points = scene.ragged(name)  # a copy, since it has moved
+                points.values[..., :2] += offsets[points.owners, None]
         scene.transform = None if so_far is None else geometry.compose(step, so_far)
         scene.columns |= {name: _hulls(boxes, step, scene.size) for name, boxes in before.items()}
         (self.box_filter or FilterBoxes(0)).plan(scene, draws)

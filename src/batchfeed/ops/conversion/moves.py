@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from batchfeed.core import geometry
+from batchfeed.core.columns import Ragged
 from batchfeed.core.draws import Draws
+from batchfeed.core.kinds import BOXES
 from batchfeed.core.scene import Border, Scene
+from batchfeed.detection.boxes import overlaps
 from batchfeed.ops.base import Geometric
+from batchfeed.ops.boxes import FilterBoxes, boxes_of
 from batchfeed.ops.conversion.recolouring import Range
 from batchfeed.ops.warp import turn_and_shear
 
@@ -42,7 +46,7 @@ class Fit(Geometric):
         wanted = np.array(self.sizes)[draws.integers(len(self.sizes))] if self.sizes else old
         low, high = np.sort(wanted / old).T
         blend = 1 / (self.inside / low + (1 - self.inside) / high)
-        scale = {0: high, 1: low}.get(self.inside, blend)  # the ends are exact
+        scale = {0.0: high, 1.0: low}.get(self.inside, blend)  # the ends are exact
         scale = scale * draws.uniform(*self.zoom) ** (self.zoom_power * draws.chance(self.zoom_p))
         stretch = np.exp(draws.uniform(*np.log(self.stretch)) / 2 * draws.chance(self.stretch_p))
         new = old * np.column_stack([scale / stretch, scale * stretch])
@@ -81,12 +85,61 @@ class MiddleCrop(Geometric):
     def plan(self, scene: Scene, draws: Draws) -> None:
         size = scene.size
         scene.refuse(
-            (size < self.size).any(axis=1),
+            (size - self.size).min(axis=1) < 0,
             lambda row: ValueError(
                 f"the image's size {tuple(size[row].tolist())} is too small for the crop"
             ),
         )
         scene.crop(((size - self.size) // 2).T, self.size)
+
+
+@dataclass(frozen=True)
+class OverlapCrop(Geometric):
+    """torchvision's RandomIoUCrop. A box whose centre is cut off becomes all zeros.
+
+    It draws one of `options`, then `trials` windows, and takes the first that holds the centre of a
+    box with that IoU. If none does, it draws another option. An option of 1 keeps the image whole.
+    """
+
+    scale: Range
+    ratio: Range
+    options: tuple[float, ...]
+    trials: int
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        boxes, sides = boxes_of(scene), scene.size[:, None, ::-1]
+        corners, rows = boxes.values[:, None], np.arange(len(scene))
+        centres = (corners[..., :2] + corners[..., 2:]) / 2
+        taken = np.concatenate([0 * sides, sides], axis=2)[:, 0].astype(np.float64)
+        crops, searching = np.zeros(len(scene), bool), boxes.lengths > 0
+        zeroed = np.zeros(len(corners), bool)
+        for _ in range(100):  # each round ends the search of two rows in seven, or more
+            least = np.array(self.options)[draws.integers(len(self.options))]
+            if not (searching := searching & (least < 1)).any():
+                break
+            shares = draws.uniform(count=4 * self.trials).reshape(len(scene), -1, 4)
+            size = np.floor(sides * (self.scale[0] + np.ptp(self.scale) * shares[..., :2]))
+            start = np.floor((sides - size) * shares[..., 2:])
+            windows = np.concatenate([start, start + size], axis=2)
+            own = windows[boxes.owners]
+            held = ((own[..., :2] < centres) & (centres < own[..., 2:])).all(axis=2)
+            meets = np.zeros(windows.shape[:2], bool)
+            enough = overlaps(own, corners) >= least[boxes.owners, None]
+            np.logical_or.at(meets, boxes.owners, held & enough)
+            ratio = size[..., 0] / np.maximum(size[..., 1], 1e-9)
+            meets &= (self.ratio[0] <= ratio) & (ratio <= self.ratio[1]) & searching[:, None]
+            found, first = np.asarray(meets.any(axis=1)), meets.argmax(axis=1)
+            taken[found] = windows[rows, first][found]
+            zeroed |= found[boxes.owners] & ~held[np.arange(len(held)), first[boxes.owners]]
+            crops, searching = crops | found, searching & ~found
+        with scene.only(crops):
+            assert scene.active is not None
+            zeroed &= scene.active[boxes.owners]
+            name = str(scene.field(BOXES))
+            scene.columns[name] = Ragged(boxes.values * ~zeroed[:, None], boxes.offsets)
+            left, top, right, bottom = taken.astype(np.int64).T
+            scene.crop((top, left), (bottom - top, right - left))
+        FilterBoxes(0).plan(scene, draws)
 
 
 @dataclass(frozen=True)
@@ -108,10 +161,10 @@ class Affine(Geometric):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         sides = scene.size[:, ::-1]
-        scale = draws.uniform(*np.transpose(self.scale), count=2)
+        scale = np.column_stack([draws.uniform(*ends) for ends in self.scale])
         turned = turn_and_shear(-draws.uniform(*self.degrees))
         turned *= (scale[:, :1] if self.keep_ratio else scale)[:, None]
-        slopes = -np.tan(np.radians(draws.uniform(*np.transpose(self.shear), count=2)))
+        slopes = -np.tan(np.radians(np.column_stack([draws.uniform(*ends) for ends in self.shear])))
         linear = turned + slopes[:, :, None] * turned[:, ::-1]
         low, high = np.transpose(self.shift)
         if self.in_pixels:

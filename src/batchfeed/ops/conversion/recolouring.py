@@ -46,6 +46,17 @@ class ShuffleChannels(Colour):
 
 
 @dataclass(frozen=True)
+class GreyAsColour(Colour):
+    """Repeat the channel of grey images three times."""
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            with scene.only(image.channels == 1):
+                scene.emit(image, "grayscale", 3)
+                image.channels, image.flat = scene.update(image.channels, 3), False
+
+
+@dataclass(frozen=True)
 class Blur(Colour):
     """A Gaussian blur with one of the numbers of `taps`. With 0 it reaches 3.5 times `sigma`."""
 

@@ -1,0 +1,247 @@
+"""One call of another library's transform as a sample, and the result as it would have given it."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core.kinds import Kinds
+from batchfeed.core.tensors import is_torch
+from batchfeed.core.types import Array, Sample
+from batchfeed.detection.boxes import FORMATS, convert_boxes
+from batchfeed.ops.conversion.forms import Form
+from batchfeed.ops.conversion.from_albumentations import is_version_1
+from batchfeed.ops.conversion.pipeline import Conversion
+from batchfeed.ops.conversion.table import NotNative, family_of, require
+
+FormOf = Callable[[Any], "Form | None"]
+
+_ROWS = "object.row"  # each box's place in the call, which tells the ones that are left
+_MASK_DTYPES = ("bool", "uint8", "uint16", "int16", "int32", "int64", "float32", "float64")
+
+
+class Call(ABC):
+    """The arguments of one call.
+
+    Attributes:
+        form: What `Conversion.of` is to be given.
+        sample: What its ops are to run on. Calls with equal forms and fields can share a batch.
+        kinds: The kinds of those fields. The libraries never exchange left and right keypoints.
+    """
+
+    form: Form
+    sample: Sample
+    kinds = Kinds(keypoint_pairs=())
+
+    @staticmethod
+    def of(
+        transform: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], form_of: FormOf = Form.of
+    ) -> Call | None:
+        """None if the call has arguments that ops cannot take.
+
+        `form_of` may also know stand-ins for images, which go into `sample` untouched.
+        """
+        try:
+            if family_of(transform) == "albumentations":
+                require(not args, "it takes keywords")
+                return _ByKeywords(transform, kwargs, form_of)
+            require(args and not kwargs, "it takes no keywords")
+            return _ByTypes(args, form_of)
+        except NotNative:
+            return None
+
+    @abstractmethod
+    def result(self, conversion: Conversion, sample: Sample) -> Any:
+        """What the call returns, from what `conversion.ops` made. It runs `conversion.rest`."""
+
+    def _begin(self, image: Any, form: Form | None) -> None:
+        if form is None:
+            raise NotNative("it has no image")
+        self.form, self._is_flat = form, type(image) is np.ndarray and image.ndim == 2
+        self.sample = {"image": image.numpy().transpose(1, 2, 0) if is_torch(image) else image}
+
+    def _add(self, target: str, name: str, values: Array) -> None:
+        if target == "mask":
+            require(values.dtype.name in _MASK_DTYPES, "a mask has another dtype")
+        self.form = replace(self.form, targets=self.form.targets | {target})
+        self.sample[name] = values
+
+    def _add_boxes(self, corners: Array) -> None:
+        self._add("boxes", "boxes", corners.astype(np.float32))
+        self.sample[_ROWS] = np.arange(len(corners))
+
+    def _add_keypoints(self, points: Array) -> None:
+        require("boxes" not in self.sample, "keypoints would be dropped with boxes")
+        rows = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
+        self._add("keypoints", "keypoints", rows[:, None])
+
+    def _image(self, form: Form, sample: Sample) -> Any:
+        pixels = sample["image"]
+        if self._is_flat and form.type == "array" and pixels.shape[2:] == (1,):
+            pixels = pixels[..., 0]
+        return form.wrap(pixels)
+
+
+class _ByTypes(Call):
+    """torchvision finds the image and its targets by their types, in any nesting."""
+
+    def __init__(self, args: tuple[Any, ...], form_of: FormOf) -> None:
+        self._args, self._leaves = args, list(_leaves(args))
+        require(self._leaves, "it has no image")
+        self._begin(self._leaves[0], form_of(self._leaves[0]))
+        self._names = {0: "image"}
+        typed = sys.modules.get("torchvision.tv_tensors")
+        by_type: dict[str, list[int]] = {"BoundingBoxes": [], "KeyPoints": [], "Mask": []}
+        for place, leaf in enumerate(self._leaves[1:], 1):
+            if (name := type(leaf).__name__) in by_type and type(leaf) is getattr(typed, name, 0):
+                by_type[name].append(place)
+            elif not is_torch(leaf) or name != "Tensor":
+                require(isinstance(leaf, (str, int, float, np.generic, type(None))), "it has more")
+        for name, places in by_type.items():
+            require(name == "Mask" or len(places) <= 1, f"it has several {name}")
+            for place in places:
+                self._names[place] = self._take(name, self._leaves[place], place)
+
+    def _take(self, kind: str, target: Any, place: int) -> str:
+        values = target.numpy()
+        if kind == "BoundingBoxes":
+            form = target.format.value.lower()
+            require(form in FORMATS and getattr(target, "clamping_mode", True), "they are rotated")
+            self._add_boxes(convert_boxes(values.astype(np.float32), form, "xyxy"))
+            return "boxes"
+        if kind == "KeyPoints":
+            self._add_keypoints(values.reshape(-1, 2))
+            return "keypoints"
+        require(values.ndim in (2, 3), "a mask has more axes")
+        if values.ndim == 3 and "boxes" in self.sample and len(values) == len(self.sample["boxes"]):
+            self._add("mask", name := f"masks.{place}", values)
+        else:
+            require(values.size, "it has no masks")
+            planes = values if values.ndim == 2 else values.transpose(1, 2, 0)
+            self._add("mask", name := f"mask.{place}", planes)
+        return name
+
+    def result(self, conversion: Conversion, sample: Sample) -> Any:
+        form, leaves = conversion.form, list(self._leaves)
+        leaves[0] = self._image(form, sample)
+        size = sample["image"].shape[form.planar :][:2]
+        for place, name in list(self._names.items())[1:]:
+            leaves[place] = _like(leaves[place], name, sample[name], form, size)
+        if _ROWS in sample and len(sample[_ROWS]) < len(self.sample[_ROWS]):
+            labels, rows = list(self._labels(conversion)), sample[_ROWS].tolist()
+            leaves = [x[rows] if any(x is label for label in labels) else x for x in leaves]
+        args = _rebuilt(self._args, iter(leaves))
+        if (rest := conversion.rest) is not None:
+            return rest(*args)
+        return args if len(args) > 1 else args[0]
+
+    def _labels(self, conversion: Conversion) -> Iterator[Any]:
+        """The tensors that SanitizeBoundingBoxes takes rows from."""
+        for step in conversion.steps[: conversion.count]:
+            if find := getattr(step.transform, "_labels_getter", None):
+                found = find(self._args if len(self._args) > 1 else self._args[0])
+                yield from found if isinstance(found, (tuple, list)) else [found]
+
+
+def _like(target: Any, name: str, values: Array, form: Form, size: tuple[int, ...]) -> Any:
+    """`values` in the format, shape and type that `target` has after the pipeline."""
+    torch, dtype, options = sys.modules["torch"], target.dtype, {"canvas_size": tuple(size)}
+    if name == "boxes":
+        values = convert_boxes(values, "xyxy", target.format.value.lower())
+    elif name == "keypoints":
+        values = values[..., :2].reshape(target.shape)
+    else:
+        dtype, options = torch.int64 if form.long_masks else dtype, {}
+        if name.startswith("mask.") and target.ndim == 3:
+            values = np.atleast_3d(values).transpose(2, 0, 1)
+    tensor = torch.from_numpy(np.ascontiguousarray(values)).to(dtype)
+    wrap = sys.modules["torchvision.tv_tensors"].wrap
+    return tensor if form.plain_targets else wrap(tensor, like=target, **options)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if type(value) in (tuple, list, dict):
+        for item in value.values() if type(value) is dict else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _rebuilt(value: Any, leaves: Iterator[Any]) -> Any:
+    if type(value) is dict:
+        return {key: _rebuilt(item, leaves) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)([_rebuilt(item, leaves) for item in value])
+    return next(leaves)
+
+
+class _ByKeywords(Call):
+    """Albumentations finds them by their names. Its own processors pack boxes and labels."""
+
+    def __init__(self, transform: Any, kwargs: Mapping[str, Any], form_of: FormOf) -> None:
+        self._data = data = dict(kwargs)
+        self._begin(data.get("image"), form_of(data.get("image")))
+        require(not getattr(transform, "save_applied_params", False), "it reports its draws")
+        # They remember the labels that they have encoded.
+        self._processors = copy.deepcopy(getattr(transform, "processors", {}))
+        roles = {name: name for name in data} | getattr(transform, "additional_targets", {})
+        self._masks = [name for name in data if roles[name] in ("mask", "masks")]
+        labels = {n for each in self._processors.values() for n in each.params.label_fields or ()}
+        require(data.keys() <= {"image", *self._masks, *self._processors, *labels}, "it has more")
+        for name in self._masks:
+            masks = data[name] if roles[name] == "masks" else [data[name]]
+            require(len(masks) and all(type(m) is np.ndarray for m in masks), "they are no arrays")
+            alike = {(mask.shape, mask.dtype) for mask in masks}
+            require(len(alike) == 1 and masks[0].ndim in (2, 3), "they differ")
+            self._add("mask", f"mask.{name}", masks[0] if len(masks) == 1 else np.dstack(masks))
+        self._stacks = [name for name in self._masks if roles[name] == "masks"]
+        for name, processor in self._processors.items():
+            require(not is_version_1() and name in data, "it packs them in another way")
+            processor.ensure_data_valid(data)
+            processor.preprocess(data)
+            if name == "bboxes":
+                self._add_boxes(_table(data[name])[:, :4] * np.tile(data["image"].shape[1::-1], 2))
+            else:
+                self._add_keypoints(_table(data[name])[:, :2])
+
+    def result(self, conversion: Conversion, sample: Sample) -> Any:
+        form, data = conversion.form, dict(self._data)
+        size = sample["image"].shape[form.planar :][:2]
+        data["image"] = self._image(form, sample)
+        steps = conversion.steps[: conversion.count]
+        planar = any(getattr(step.transform, "transpose_mask", False) for step in steps)
+        for name in self._masks:
+            masks = data[name] if name in self._stacks else [data[name]]
+            parts = np.dsplit(np.atleast_3d(sample[f"mask.{name}"]), len(masks))
+            parts = [part.reshape(*size, *masks[0].shape[2:]) for part in parts]
+            parts = [
+                part.transpose(2, 0, 1) if planar and part.ndim == 3 else part for part in parts
+            ]
+            wrap = form.wrap if form.planar else np.asarray
+            parts = [np.ascontiguousarray(part, masks[0].dtype) for part in parts]
+            if name not in self._stacks:
+                data[name] = wrap(parts[0])
+            else:
+                is_array = isinstance(masks, np.ndarray)
+                data[name] = wrap(np.stack(parts)) if is_array else list(map(wrap, parts))
+        for name, processor in self._processors.items():
+            if len(table := _table(data[name])) and name == "bboxes":
+                data[name] = table[sample[_ROWS]]
+                data[name][:, :4] = sample["boxes"] / np.tile(size[::-1], 2)
+            elif len(table):
+                points = sample["keypoints"][:, 0]
+                table[:, :2] = points[:, :2]
+                data[name] = table[points[:, 2] > 0] if processor.params.remove_invisible else table
+            processor.postprocess(data)
+        return data if conversion.rest is None else conversion.rest(**data)
+
+
+def _table(rows: Any) -> Array:
+    """A copy of a processor's rows, which have no columns if there are none."""
+    return np.array(rows) if len(rows) else np.zeros((0, 4))
