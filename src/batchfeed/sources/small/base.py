@@ -29,17 +29,17 @@ _ROUNDING = 1e-5  # how far resizing may have left stored floats outside 0..1
 class Content(NamedTuple):
     """One split, as a parser finds it."""
 
-    images: Array  # (N, H, W)
+    images: Array  # (N, H, W) or (N, H, W, C)
     labels: Array
     classes: tuple[str, ...]
     keys: list[str] | None = None
 
 
 class SmallSet(StoredSource, Arrays):
-    """A published data set, read and checked whole. Gives `image`, (H, W, 1), and `label`.
+    """A published data set, read and checked whole. Gives `image`, (H, W, C), and `label`.
 
     Attributes:
-        images: All images, (N, H, W, 1): uint8, or float32 in 0..1. Read-only.
+        images: All images, (N, H, W, C): uint8, or float32 in 0..1. Read-only.
         files: The paths that were read.
     """
 
@@ -101,7 +101,7 @@ class SmallSet(StoredSource, Arrays):
             raise FormatError(
                 f"{paths[-1]} has the label {unknown[0]}, but labels are 0 to {len(classes) - 1}"
             )
-        images = _pixels(images, paths[0])[..., None]
+        images = _pixels(images, paths[0]).reshape(*images.shape[:3], -1)
         images.flags.writeable = False
         return Content(images, labels.astype(np.int64), classes, keys)
 

@@ -10,6 +10,7 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,15 @@ import numpy as np
 from batchfeed.core import limits
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
+
+# Frames only state lengths, which the other changes would make wrong.
+_AS_LIST = {
+    "EMPTY_DICT": pickle.EMPTY_LIST,
+    "DICT": pickle.LIST,
+    "SETITEMS": pickle.APPENDS,
+    "SETITEM": pickle.TUPLE2 + pickle.APPEND,
+    "FRAME": b"",
+}
 
 
 def _text(value: str | bytes) -> str:
@@ -70,20 +80,41 @@ class _ArrayUnpickler(pickle.Unpickler):
         raise ValueError(f"it would run {module}.{name}")
 
 
-def _check_instructions(data: bytes) -> None:
-    """Refuse what would crash the unpickler: huge numbers in its memo, and keys to be hashed."""
+def _instructions(data: bytes) -> Iterator[tuple[str, int]]:
+    """The name and the offset of each. Refuses huge numbers in the memo, which fill memory."""
     stream = io.BytesIO(data)
     while True:
         with suppress(UnicodeDecodeError):  # at a binary string of Python 2; go on after it
-            for code, argument, _ in pickletools.genops(stream):
-                if code.name.endswith(("DICT", "SET")):
-                    raise ValueError("it holds a dict or a set")
+            for code, argument, offset in pickletools.genops(stream):
                 if code.name.endswith("PUT") and int(argument or 0) > len(data):
                     raise ValueError("it numbers more objects than it can hold")
+                yield code.name, offset or 0
             return
 
 
-def load_arrays(data: bytes, path: str) -> Any:
+def _without_hashing(data: bytes, has_dict: bool) -> bytes:
+    """Hashing a key can crash the unpickler, so a dict becomes a list of its keys and values."""
+    parts, done = [], 0
+    for name, offset in _instructions(data):
+        if has_dict and name in _AS_LIST:
+            parts += [data[done:offset], _AS_LIST[name]]
+            done = offset + (9 if name == "FRAME" else 1)
+        elif name.endswith(("DICT", "SET")):
+            raise ValueError("it holds a dict or a set")
+    return b"".join([*parts, data[done:]])
+
+
+def load_dict(data: bytes, path: str) -> dict[str, Any]:
+    """As `load_arrays`, for one dict with texts as keys, whose values may hold texts too."""
+    items = load_arrays(data, path, has_dict=True)
+    if isinstance(items, list) and all(isinstance(item, list) for item in items):
+        items = [part for pair in items for part in pair]  # its items were set one by one
+    if not isinstance(items, list) or len(items) % 2 or {*map(type, items[::2])} - {str}:
+        raise FormatError(f"{path} is not a pickle of a dict")
+    return dict(zip(items[::2], items[1::2], strict=True))
+
+
+def load_arrays(data: bytes, path: str, has_dict: bool = False) -> Any:
     """Nested lists of arrays and numbers, from a pickle by Python 2 or 3. Tuples become lists."""
     limit, seen = limits.unpacked(), dict[int, tuple[Any, int]]()
 
@@ -93,6 +124,8 @@ def load_arrays(data: bytes, path: str) -> Any:
             return value.value, value.value.nbytes
         if isinstance(value, (int, float)):
             return value, 8
+        if has_dict and isinstance(value, (str, bytes)):
+            return value if isinstance(value, str) else value.decode(errors="replace"), len(value)
         if not isinstance(value, (list, tuple)):
             raise ValueError(f"it holds a {type(value).__name__}")
         if id(value) not in seen:
@@ -102,7 +135,7 @@ def load_arrays(data: bytes, path: str) -> Any:
         return seen[id(value)]
 
     try:
-        _check_instructions(data)
+        data = _without_hashing(data, has_dict)
         return resolved(_ArrayUnpickler(io.BytesIO(data), encoding="bytes").load())[0]
     except FormatError:
         raise
