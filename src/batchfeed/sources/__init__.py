@@ -4,16 +4,21 @@ from batchfeed.sources.annotated import COCO, VOC, YOLO, BoxTable, Labelme, Rela
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
+from batchfeed.sources.columnar import LMDB, MDS, Parquet
 from batchfeed.sources.combinators import Concat, Subset, split
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
 from batchfeed.sources.segmentation.pairs import Pairs
-from batchfeed.sources.small import MNIST, USPS, FashionMNIST, Omniglot
+from batchfeed.sources.small import CIFAR10, CIFAR100, MNIST, USPS, FashionMNIST, Omniglot
 from batchfeed.sources.synthetic import Synthetic
 from batchfeed.sources.tables.table import Table
 
 __all__ = [
+    "CIFAR10",
+    "CIFAR100",
     "COCO",
+    "LMDB",
+    "MDS",
     "MNIST",
     "TFDS",
     "USPS",
@@ -30,6 +35,7 @@ __all__ = [
     "Labelme",
     "Omniglot",
     "Pairs",
+    "Parquet",
     "RecordIO",
     "Relations",
     "Source",

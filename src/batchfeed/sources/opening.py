@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from batchfeed.core.errors import FormatError
-from batchfeed.sources import annotated, folders, records, small
+from batchfeed.sources import annotated, columnar, folders, records, small
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
@@ -46,6 +46,8 @@ class SplitFolders(Format):
 
 # Of formats that are equally sure, the first wins.
 _formats: list[Format] = [
+    *columnar.FORMATS,
+    *small.ARCHIVED,
     *records.FORMATS,
     *annotated.FORMATS,
     *small.FORMATS,

@@ -1,0 +1,261 @@
+"""Parquet and Arrow files, as groups of rows. pyarrow reads all but the places of images."""
+
+from __future__ import annotations
+
+import io
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core import checks, limits
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.columnar import pages
+from batchfeed.sources.columnar.groups import MEMORY, DataFiles, Groups
+from batchfeed.storage.derived import derived
+
+_FOOTER = 16 << 10  # holds most footers
+_TINY = 8 << 10  # images this small take longer to unpack one by one than to decode
+_BATCH = 16 << 20  # bytes that pyarrow gives at a time
+_NEXT, _ARROW = b"\xff\xff\xff\xff", b"ARROW1\0\0"
+_POINTER = "it is a pointer of Git LFS, not the data; fetch that with `git lfs pull`"
+
+
+def pyarrow() -> Any:
+    checks.optional_module("pyarrow.parquet", "parquet", "reading Parquet and Arrow files")
+    return checks.optional_module("pyarrow", "parquet", "reading Parquet and Arrow files")
+
+
+@contextmanager
+def _blaming(path: str, place: str) -> Iterator[None]:
+    """pyarrow reports bad content as its own errors, or as an OSError without a number."""
+    try:
+        yield
+    except (pyarrow().ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise FormatError.of(Fault(path, f"{place} is damaged: {str(error).strip()}")) from None
+
+
+class ArrowFiles(ABC):
+    """Files of one format.
+
+    Attributes:
+        schemas: Each file's, as pyarrow has it.
+    """
+
+    files: DataFiles
+    groups: Groups
+    schemas: list[Any]
+
+    @abstractmethod
+    def batches(self, group: int, columns: list[str]) -> Iterator[Any]:
+        """A group's rows, in record batches that have at least those columns."""
+
+    @abstractmethod
+    def places(self, group: int, column: str) -> Integers:
+        """Where a column's byte strings lie, or those of its member `bytes`: see `pages`."""
+
+    def _refusal(self, file: int, cause: str) -> FormatError:
+        head = self.files.read(file, 0, min(self.files.sizes[file], 64))
+        is_pointer = head.startswith(b"version https://git-lfs")
+        return FormatError.of(Fault(self.files.paths[file], _POINTER if is_pointer else cause))
+
+
+class ParquetFiles(ArrowFiles):
+    """Opening reads the footers alone."""
+
+    def __init__(self, files: DataFiles) -> None:
+        self.files, self._footers, self.schemas = files, [], []
+        for numbers in np.array_split(np.arange(len(files.paths)), len(files.paths) // 256 + 1):
+            self._read_footers(numbers)
+        self._row_groups = [
+            (file, number)
+            for file, footer in enumerate(self._footers)
+            for number in range(footer.num_row_groups)
+        ]
+        counts = [self._footers[f].row_group(n).num_rows for f, n in self._row_groups]
+        self.groups = Groups([file for file, _ in self._row_groups], counts)
+
+    def _read_footers(self, numbers: Integers) -> None:
+        pa, sizes = pyarrow(), self.files.sizes[numbers]
+        lengths = np.minimum(sizes, _FOOTER)
+        tails = self.files.ranges(numbers, sizes - lengths, lengths).tolist()
+        needed = np.array([int.from_bytes(tail[-8:-4], "little") + 8 for tail in tails])
+        for file, tail, size, length in zip(numbers, tails, sizes, needed, strict=True):
+            if not tail.endswith(b"PAR1") or length > size:
+                cause = f"it has no Parquet footer before its end at byte {size}: it is cut short"
+                is_locked = tail.endswith(b"PARE")
+                raise self._refusal(file, "it is encrypted" if is_locked else f"{cause} or damaged")
+            limits.unpacked().check(length, f"the footer of {self.files.paths[file]} is")
+        rests = self.files.ranges(numbers, sizes - needed, np.maximum(needed - lengths, 0))
+        for place, file in enumerate(numbers):
+            with _blaming(self.files.paths[file], "its footer"):
+                footer = pa.parquet.read_metadata(pa.BufferReader(rests[place] + tails[place]))
+                self.schemas.append(footer.schema.to_arrow_schema())
+            self._footers.append(footer)
+
+    def batches(self, group: int, columns: list[str]) -> Iterator[Any]:
+        file, number = self._row_groups[group]
+        footer, seen = self._footers[file], 0
+        row_group = footer.row_group(number)
+        step = row_group.num_rows * _BATCH // max(row_group.total_byte_size, 1) + 1
+        with _blaming(self.files.paths[file], f"row group {number}"):
+            reader = pyarrow().parquet.ParquetFile(
+                _Ranges(self.files, file),
+                metadata=footer,
+                buffer_size=_BATCH // 4 if row_group.total_byte_size > 4 * _BATCH else 0,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            for batch in reader.iter_batches(min(step, 1 << 16), [number], columns, False):
+                if (seen := seen + len(batch)) <= row_group.num_rows:
+                    yield batch
+            if seen != row_group.num_rows:
+                raise OSError(f"it has {seen} of its {row_group.num_rows} rows")
+
+    def places(self, group: int, column: str) -> Integers:
+        file, number = self._row_groups[group]
+        footer, count = self._footers[file], int(self.groups.counts[group])
+        paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
+        leaf = paths.index(column if column in paths else f"{column}.bytes")
+        chunk = footer.row_group(number).column(leaf)
+        is_snappy = chunk.compression == "SNAPPY"
+        is_tiny = chunk.total_uncompressed_size < _TINY * count and self.files.sizes.sum() < MEMORY
+        if is_tiny if is_snappy else chunk.compression != "UNCOMPRESSED":
+            return pages.no_places(count, pages.UNPLACED)
+        start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+        extent = range(start, start + chunk.total_compressed_size)
+        level = footer.schema.column(leaf).max_definition_level
+        return pages.places_in_pages(
+            partial(self.files.ranges, file), extent, count, level, is_snappy
+        )
+
+
+class _Ranges(io.RawIOBase):
+    """One of some files, for pyarrow. It fetches no more than it is asked for."""
+
+    def __init__(self, files: DataFiles, file: int) -> None:
+        self._files, self._file, self._size, self._at = files, file, int(files.sizes[file]), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        size = max(self._size - self._at, 0) if size < 0 else min(size, self._size - self._at)
+        self._at += size
+        return self._files.read(self._file, self._at - size, size)
+
+
+class IpcFiles(ArrowFiles):
+    """Arrow's streams, as `save_to_disk` writes them, and its files. A record batch is a group.
+
+    A stream has no footer, so opening steps from header to header, once, and caches the result.
+    """
+
+    _BATCH = 3  # the kind of message that holds rows; the others hold the schema and dictionaries
+
+    def __init__(self, files: DataFiles) -> None:
+        self.files, self.schemas = files, []
+        self._messages: list[Array] = []  # of each file: kind, offset, length and rows
+        self._batches: list[tuple[int, int]] = []
+        for file, (path, version) in enumerate(zip(files.paths, files.versions, strict=True)):
+            messages = derived("arrow-messages-1", path, version, partial(self._scan, file))["all"]
+            self._messages.append(messages)
+            self._batches += [(file, n) for n in np.flatnonzero(messages[:, 0] == self._BATCH)]
+            with _blaming(path, "its schema"):
+                head = files.read(file, *messages[0, 1:3])
+                self.schemas.append(pyarrow().ipc.open_stream(head).schema)
+        counts = [self._messages[file][number, 3] for file, number in self._batches]
+        self.groups = Groups([file for file, _ in self._batches], counts)
+
+    def _scan(self, file: int) -> dict[str, Array]:
+        size, messages = int(self.files.sizes[file]), []
+        at = len(_ARROW) * self.files.read(file, 0, min(size, 8)).startswith(_ARROW)
+        while (head := self.files.read(file, at, min(size - at, 4096)))[:8] != _NEXT + bytes(4):
+            try:
+                mark, length = struct.unpack_from("<4sI", head)
+                if mark != _NEXT or at + 8 + length > size:
+                    raise ValueError
+                head = head if 8 + length <= len(head) else self.files.read(file, at, 8 + length)
+                kind, body, rows = _message(head[8 : 8 + length])
+                if body < 0 or rows < 0 or at + 8 + length + body > size:
+                    raise ValueError
+            except (struct.error, ValueError):
+                cause = f"it is cut short or damaged at byte {at}, or is no Arrow file"
+                raise self._refusal(file, cause) from None
+            messages.append((kind, at, 8 + length + body, rows))
+            at += 8 + length + body
+        if not messages:
+            raise self._refusal(file, "it has no schema")
+        return {"all": np.array(messages, np.int64)}
+
+    def _read(self, group: int) -> tuple[Any, Any, int]:
+        """A record batch, the buffer that it points into, and that buffer's offset in the file."""
+        pa, (file, number) = pyarrow(), self._batches[group]
+        earlier = self._messages[file][:number]
+        _, offset, length, _ = self._messages[file][number]
+        parts = np.vstack([earlier[earlier[:, 0] != self._BATCH], self._messages[file][number]])
+        limits.unpacked().check(length, f"the record batch at byte {offset} is")
+        lane = Executor().lane
+        buffer = pa.py_buffer(self.files.ranges(file, parts[:, 1], parts[:, 2]).joined(lane))
+        with _blaming(self.files.paths[file], f"the record batch at byte {offset}"):
+            batch = pa.ipc.open_stream(buffer).read_next_batch()
+            batch.validate(full=True)
+        return batch, buffer, int(offset + length - buffer.size)
+
+    def batches(self, group: int, columns: list[str]) -> Iterator[Any]:
+        yield self._read(group)[0]
+
+    def places(self, group: int, column: str) -> Integers:
+        batch, buffer, shift = self._read(group)
+        values, types = byte_strings(batch.column(column)), pyarrow().types
+        is_large = types.is_large_binary(values.type)
+        if not (is_large or types.is_binary(values.type)) or not len(values):
+            return pages.no_places(len(values), pages.UNPLACED)
+        _, offsets, data = values.buffers()
+        if data is None or not 0 <= (start := data.address - buffer.address) <= buffer.size:
+            return pages.no_places(len(values), pages.UNPLACED)  # the batch is compressed
+        ends = np.frombuffer(offsets, "<i8" if is_large else "<i4", len(values) + 1).astype(
+            np.int64
+        )
+        places = pages.no_places(len(values), 0)
+        places[:, pages.OFFSET] = shift + start + ends[:-1]
+        places[:, pages.LENGTH] = places[:, pages.SIZE] = np.diff(ends)
+        places[np.asarray(values.is_null())] = pages.no_places(1, pages.NULL)
+        return places
+
+
+def byte_strings(column: Any) -> Any:
+    """An Arrow array of byte strings, or the member `bytes` of an array of structs."""
+    if not pyarrow().types.is_struct(column.type):
+        return column
+    return column.flatten()[column.type.get_field_index("bytes")]
+
+
+def _message(header: bytes) -> tuple[int, int, int]:
+    """The kind, the body's length and the rows of a message. pyarrow would read the body too."""
+
+    def number(code: str, at: int | None) -> int:
+        return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])
+
+    def field(table: int, slot: int) -> int | None:
+        """FlatBuffers lists the offsets of a table's fields at a distance before it."""
+        slots = table - number("i", table)
+        offset = number("H", slots + 4 + 2 * slot) if 4 + 2 * slot < number("H", slots) else 0
+        return table + offset if offset else None
+
+    root = number("I", 0)
+    kind, inner = number("B", field(root, 1)), field(root, 2) or 0
+    rows = number("q", field(inner + number("I", inner), 0)) if kind == IpcFiles._BATCH else 0
+    return kind, number("q", field(root, 3)), rows

@@ -1,0 +1,263 @@
+"""Rows that lie in groups, such as row groups or shards. Each is studied when first read."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+import batchfeed._native as _native
+from batchfeed.core.columns import offsets_of
+from batchfeed.core.errors import Fault, FormatError, RowFaults
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Array, Integers
+from batchfeed.storage import listing
+from batchfeed.storage.derived import cache_folder
+from batchfeed.storage.extents import Extents, Restarts, Shards, restart_arrays
+from batchfeed.storage.files import version_of
+
+T = TypeVar("T")
+
+MEMORY = 256 << 20  # for the unpacked groups of one source
+_SPARE = 0.1  # of the cache folder's disk stays free
+
+
+class DataFiles:
+    """Files that are read in ranges, on any store. Reading one that has changed is an error."""
+
+    def __init__(self, paths: list[str]) -> None:
+        listing.look_at(paths)
+        self.paths, self.versions = paths, list(map(version_of, paths))
+        self.sizes = np.array([size for size, _ in self.versions], np.int64)
+        plain = Restarts(np.zeros((0, 3), np.int64), np.zeros(0, np.uint8))
+        self._shards = Shards(paths, restart_arrays([plain] * len(paths)), versions=self.versions)
+
+    def rows(self, files: Any, starts: Any, lengths: Any, executor: Executor) -> _native.Blobs:
+        """A range for each row. Raises RowFaults."""
+        columns = (np.array(c, np.int64) for c in np.broadcast_arrays(files, starts, lengths))
+        extents = Extents(*columns)
+        ends = extents.offsets + extents.lengths
+        inside = (extents.offsets >= 0) & (extents.offsets <= ends)
+        inside &= ends <= self.sizes[extents.files]
+        extents.offsets[~inside] = extents.lengths[~inside] = 0
+        blobs, causes = self._shards.read(extents, executor)
+        for row in np.flatnonzero(~inside).tolist():
+            causes[row] = FormatError(
+                f"the file is cut short or damaged: it has no byte {ends[row]}"
+            )
+        if causes:
+            raise RowFaults(causes)
+        return blobs
+
+    def ranges(self, files: Any, starts: Any, lengths: Any) -> _native.Blobs:
+        """As `rows`, but the first fault is raised as it is, with its file."""
+        try:
+            return self.rows(files, np.atleast_1d(starts), lengths, Executor())
+        except RowFaults as faults:
+            row, cause = next(iter(faults.causes.items()))
+            path = self.paths[files[row] if np.ndim(files) else files]
+            if isinstance(cause, OSError):
+                raise OSError(cause.errno, cause.strerror, path) from None
+            raise FormatError.of(Fault(path, str(cause))) from None
+
+    def read(self, file: int, start: int, length: int) -> bytes:
+        return self.ranges(file, start, length)[0]
+
+
+class Groups:
+    """Consecutive runs of rows, each inside one file."""
+
+    def __init__(self, files: Sequence[int], counts: Sequence[int]) -> None:
+        self.files, self.counts = np.array(files, np.int64), np.array(counts, np.int64)
+        self.starts = offsets_of(self.counts)
+
+    def of(self, indices: Integers) -> Integers:
+        return np.searchsorted(self.starts, indices, "right") - 1
+
+    def in_file(self, indices: Integers) -> tuple[Integers, Integers]:
+        """The file of each row, and the row's number in it."""
+        files = self.files[self.of(indices)]
+        return files, indices - self.starts[np.searchsorted(self.files, files)]
+
+
+def each_group(work: Callable[[int], T], groups: Integers, executor: Executor) -> dict[int, T]:
+    """`work` for each distinct one of `groups`. Raises RowFaults, numbered by places in it."""
+    distinct = np.unique(groups).tolist()
+    try:
+        results = executor.map(lambda place: work(distinct[place]), len(distinct))
+    except RowFaults as faults:
+        failed = {distinct[place]: cause for place, cause in faults.causes.items()}
+        rows = enumerate(groups.tolist())
+        raise RowFaults({row: failed[group] for row, group in rows if group in failed}) from None
+    return dict(zip(distinct, results, strict=True))
+
+
+class _PerProcess:
+    """State that a copy in another process builds anew, in `_reset`."""
+
+    _kept: tuple[str, ...] = ()
+
+    def _reset(self) -> None:
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._turns: dict[Hashable, threading.Lock] = {}
+
+    def _turn(self, key: Hashable) -> threading.Lock:
+        """Held while a group is loaded, so that other threads wait and do not load it too."""
+        return self._turns.setdefault(key, threading.Lock())
+
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            self._reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_process": None, **{name: vars(self)[name] for name in self._kept}}
+
+
+class RowArrays(_PerProcess):
+    """Arrays with an item for each row. They grow as groups are read, and stay in memory."""
+
+    _kept = ("_groups",)
+
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
+        self._reset()
+
+    def _reset(self) -> None:
+        self._arrays: dict[str, Array] = {}
+        self._firsts, self._used = np.full(len(self._groups.counts), -1), 0
+        super()._reset()
+
+    def take(
+        self, indices: Integers, load: Callable[[int], Mapping[str, Array]], executor: Executor
+    ) -> dict[str, Array]:
+        """The items of those rows. `load` gives those of a whole group. Raises RowFaults."""
+        self._check_process()
+
+        def fill(group: int) -> None:
+            with self._turn(group):
+                if self._firsts[group] < 0:
+                    self._append(group, load(group))
+
+        groups = self._groups.of(indices)
+        if (self._firsts[groups] < 0).any():
+            each_group(fill, groups, executor)
+        places = self._firsts[groups] + indices - self._groups.starts[groups]
+        return {name: array[places] for name, array in self._arrays.items()}
+
+    def _append(self, group: int, new: Mapping[str, Array]) -> None:
+        with self._lock:
+            start, stop, arrays = self._used, self._used + self._groups.counts[group], {}
+            for name, items in new.items():
+                if len(array := self._arrays.get(name, items[:0])) < stop:
+                    room = min(2 * stop, self._groups.starts[-1])
+                    array, old = np.empty((room, *items.shape[1:]), items.dtype), array
+                    array[:start] = old[:start]
+                array[start:stop], arrays[name] = items, array
+            self._arrays, self._used = arrays, stop
+            self._firsts[group] = start
+
+
+class _Items(NamedTuple):
+    """Byte strings end to end: in memory, or in a file from the first offset on."""
+
+    offsets: Integers
+    data: bytearray | None
+
+
+class Unpacked(_PerProcess):
+    """The rows of groups that can only be unpacked whole, each as a byte string.
+
+    The latest groups stay in memory. A group that is needed again after it was dropped, as in a
+    shuffled epoch, goes into a nameless file in the cache folder, so none is unpacked thrice.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._in_memory: OrderedDict[Hashable, _Items] = OrderedDict()
+        self._on_disk: dict[Hashable, _Items] = {}
+        self._dropped: set[Hashable] = set()
+        self._file: IO[bytes] | None = None
+        self._held = 0
+        self._writing = threading.Lock()
+        super()._reset()
+
+    def __del__(self) -> None:
+        if file := getattr(self, "_file", None):
+            file.close()
+
+    def take(
+        self,
+        what: str,
+        groups: Groups,
+        indices: Integers,
+        unpack: Callable[[int], Iterable[bytes]],
+        executor: Executor,
+    ) -> list[bytes]:
+        """Those rows of `what`. `unpack` yields all rows of a group. Raises RowFaults."""
+        self._check_process()
+        owners = groups.of(indices)
+        numbers, found = (indices - groups.starts[owners]).tolist(), [b""] * len(indices)
+        rows_of: dict[int, list[int]] = {}
+        for row, group in enumerate(owners.tolist()):
+            rows_of.setdefault(group, []).append(row)
+
+        def fetch(group: int) -> None:
+            with self._turn(key := (what, group)):
+                offsets, data = self._known(key) or self._keep(key, lambda: unpack(group))
+            for row in rows_of[group]:
+                start, stop = offsets[numbers[row] : numbers[row] + 2].tolist()
+                if data is not None:
+                    found[row] = bytes(memoryview(data)[start:stop])
+                elif self._file:
+                    found[row] = os.pread(self._file.fileno(), stop - start, start)
+
+        keys = ((what, group) for group in rows_of)
+        is_ready = all(key in self._in_memory or key in self._on_disk for key in keys)
+        each_group(fetch, owners, Executor() if is_ready else executor)
+        return found
+
+    def _known(self, key: Hashable) -> _Items | None:
+        with self._lock:
+            if key in self._in_memory:
+                self._in_memory.move_to_end(key)
+            return self._in_memory.get(key) or self._on_disk.get(key)
+
+    def _keep(self, key: Hashable, unpack: Callable[[], Iterable[bytes]]) -> _Items:
+        if key in self._dropped and (stored := self._store(key, unpack)):
+            return stored
+        data, lengths, may_store = bytearray(), [], key not in self._dropped
+        for item in unpack():
+            data += item
+            lengths.append(len(item))
+            if may_store and len(data) > MEMORY // 2:  # it would push out all others
+                if stored := self._store(key, unpack):
+                    return stored
+                may_store = False
+        with self._lock:
+            self._held += len(data)
+            while self._in_memory and self._held > MEMORY:
+                oldest, (offsets, _) = self._in_memory.popitem(last=False)
+                self._held -= int(offsets[-1])
+                self._dropped.add(oldest)
+            return self._in_memory.setdefault(key, _Items(offsets_of(lengths), data))
+
+    def _store(self, key: Hashable, unpack: Callable[[], Iterable[bytes]]) -> _Items | None:
+        """None if the disk has no room."""
+        with self._writing, suppress(OSError):  # a fault in `unpack` comes again without the file
+            os.makedirs(folder := cache_folder(), exist_ok=True)
+            if (disk := shutil.disk_usage(folder)).free > _SPARE * disk.total:
+                file = self._file = self._file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                start = file.seek(0, os.SEEK_END)
+                offsets = start + offsets_of([file.write(item) for item in unpack()])
+                file.flush()
+                return self._on_disk.setdefault(key, _Items(offsets, None))
+        return None

@@ -1,0 +1,296 @@
+"""`bf.sources.MDS`: the shards of MosaicML's `streaming`."""
+
+from __future__ import annotations
+
+import bz2
+import copy
+import hashlib
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+import batchfeed._native as _native
+from batchfeed.codecs.decoding import MAX_PIXELS, Decoding, Stored, in_mode
+from batchfeed.codecs.encoded import Encoded
+from batchfeed.codecs.foreign import from_pillow
+from batchfeed.core import checks, limits
+from batchfeed.core.errors import Fault, FormatError, as_rows, refuse
+from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import Kinds
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.base import Source
+from batchfeed.sources.columnar.base import ColumnSource, Values
+from batchfeed.sources.columnar.fields import Choice, ColumnType
+from batchfeed.sources.columnar.groups import DataFiles, Groups, RowArrays, Unpacked
+from batchfeed.sources.documents import parse_json, read_json
+from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.small.pickles import load_arrays
+from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.stored import StorageOptions
+from batchfeed.storage import listing as store
+from batchfeed.storage.listing import Path
+
+_INDEX = "index.json"
+_DTYPES = {
+    **{bits: f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{bits + 1: f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{bits + 2: f"float{bits}" for bits in (16, 32, 64)},
+}
+_NUMBERS = {"int": "int64", **{name: name for name in _DTYPES.values()}}
+_TEXTS = {"str": str, "str_int": int, "str_float": float, "str_decimal": float, "json": parse_json}
+_FILES = ("jpeg", "png")
+_FILE_LISTS = {"list[jpeg]": 4, "list[png]": 4, "jpeg_array": 0, "jpegarray": 0}  # and their heads
+
+
+class MDS(ColumnSource):
+    """A folder of MosaicML's shards with their `index.json`. Columns become fields as in `Parquet`.
+
+    Args:
+        path: The folder, or its `index.json`.
+        columns, box_format, classes, binary: As for `Parquet`.
+        mode, exif, max_pixels, storage_options: As for `ImageFolder`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        columns: Choice = None,
+        *,
+        box_format: str | None = None,
+        classes: Sequence[str] | None = None,
+        binary: bool | None = None,
+        mode: str = "rgb",
+        exif: bool = True,
+        max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        self._decoding = Decoding(mode, exif, max_pixels)
+        with self.opening(storage_options):
+            path = store.absolute(path)
+            self._open(os.path.join(path, _INDEX) if store.isdir(path) else path)
+            stored = {name: self._described(name) for name in self._encodings}
+            self._adopt(stored, columns, self._decoding, classes, box_format, binary)
+
+    def _open(self, index: str) -> None:
+        self._index, folder = index, os.path.dirname(index)
+        try:
+            shards = read_json(index)["shards"]
+            layouts = [
+                [
+                    one["format"],
+                    *(one[f"column_{part}"] for part in ("names", "encodings", "sizes")),
+                ]
+                for one in shards
+            ]
+            if not shards or layouts[0][0] != "mds" or layouts.count(layouts[0]) < len(layouts):
+                raise FormatError.of(Fault(index, "it must list MDS shards with the same columns"))
+            _, names, encodings, sizes = layouts[0]
+            self._encodings = dict(zip(names, map(str, encodings), strict=True))
+            self._sizes = np.array([-1 if size is None else size for size in sizes], np.int64)
+            self._groups = Groups(range(len(shards)), [max(one["samples"], 0) for one in shards])
+            self._raw_sizes = [int(one["raw_data"]["bytes"]) for one in shards]
+            raws = [os.path.join(folder, one["raw_data"]["basename"]) for one in shards]
+            store.look_into(set(map(os.path.dirname, raws)))
+            # `streaming` leaves the unpacked shard beside the compressed one, or in its place.
+            self._codecs = [
+                one["compression"].partition(":")[0]
+                if one["zip_data"] and not store.isfile(raw)
+                else ""
+                for one, raw in zip(shards, raws, strict=True)
+            ]
+            pairs = zip(shards, self._codecs, strict=True)
+            entries = [one["zip_data" if codec else "raw_data"] for one, codec in pairs]
+            self.files = [store.normpath(os.path.join(folder, one["basename"])) for one in entries]
+            self._hashes = [dict(one["hashes"]) for one in entries]
+            expected = [int(one["bytes"]) for one in entries]
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+            raise FormatError.of(
+                Fault(index, f"it is no index of MDS shards ({error!r})")
+            ) from None
+        if outside := [
+            path for path in self.files if not path.startswith(os.path.join(folder, ""))
+        ]:
+            raise FormatError.of(Fault(index, f"it lists a shard outside its folder: {outside[0]}"))
+        if missing := [path for path in self.files if not store.isfile(path)]:
+            cause = f"this shard is missing, though {_INDEX} lists it"
+            raise FormatError.of(*(Fault(path, cause, kind="missing") for path in missing))
+        self._files = DataFiles(self.files)
+        if faults := [
+            Fault(path, f"it ends at byte {size}, but {_INDEX} gives it {stated} bytes")
+            for path, size, stated in zip(self.files, self._files.sizes, expected, strict=True)
+            if size != stated
+        ]:
+            raise FormatError.of(*faults)
+        self._identity = self._files.versions
+        self._is_packed = np.array(list(map(bool, self._codecs)))
+        self._extents, self._unpacked = RowArrays(self._groups), Unpacked()
+
+    def _described(self, name: str) -> ColumnType:
+        encoding = self._encodings[name]
+        if encoding == "json":
+            return ColumnType.like(
+                self._readable(np.arange(min(len(self), 64)), [name])[1].get(name, ())
+            )
+        if encoding in (*_FILES, "pil"):
+            return ColumnType("picture")
+        if "int" in _NUMBERS.get(encoding, "") or encoding == "str_int":
+            return ColumnType("whole")
+        return ColumnType({"bytes": "bytes", "str": "text"}.get(encoding, "other"))
+
+    def _splits(self) -> list[ColumnSource]:
+        splits = []
+        for path in sibling_splits(self._index):
+            splits.append(other := copy.copy(self))
+            other._open(path)
+        return [s for s in splits if not self._class_path or self._class_path[0] in s._encodings]
+
+    def _offsets(self, shard: int, head: bytes) -> Integers:
+        """A shard starts with its number of samples, and the offset of each and of its end."""
+        count = self._groups.counts[shard]
+        numbers = np.frombuffer(head, "<u4", min(count + 2, len(head) // 4)).astype(np.int64)
+        is_whole = len(numbers) == count + 2 and numbers[-1] == self._raw_sizes[shard]
+        if not is_whole or numbers[0] != count or (np.diff(numbers[1:]) < 0).any():
+            raise FormatError(f"the table of offsets at byte 0 does not fit {_INDEX}")
+        return numbers[1:]
+
+    def _read_extents(self, shard: int) -> dict[str, Array]:
+        offsets = self._offsets(
+            shard, self._files.read(shard, 0, 4 * self._groups.counts[shard] + 8)
+        )
+        return {"starts": offsets[:-1], "lengths": np.diff(offsets)}
+
+    def _unpack(self, shard: int) -> Iterator[bytes]:
+        limits.unpacked().check(size := self._raw_sizes[shard], "the shard unpacks to")
+        data = self._files.read(shard, 0, self._files.sizes[shard])
+        for name in sorted(self._hashes[shard].keys() & hashlib.algorithms_guaranteed)[:1]:
+            if hashlib.new(name, data).hexdigest() != self._hashes[shard][name]:
+                raise FormatError(f"the shard's {name} is not the one in {_INDEX}")
+        data = _decompressed(data, self._codecs[shard], size)
+        offsets = self._offsets(shard, data).tolist()
+        return (data[start:stop] for start, stop in pairwise(offsets))
+
+    def _samples(self, indices: Integers, executor: Executor) -> _native.Blobs:
+        shards = self._groups.of(indices)
+        packed, plain = (np.flatnonzero(self._is_packed[shards] == flag) for flag in (True, False))
+        parts = []
+        if len(plain):
+            with as_rows(plain):
+                found = self._extents.take(indices[plain], self._read_extents, executor)
+                parts.append(self._files.rows(shards[plain], *found.values(), executor))
+        if len(packed):
+            with as_rows(packed):
+                held = self._unpacked.take(
+                    "", self._groups, indices[packed], self._unpack, executor
+                )
+            parts.append(_native.Blobs(held))
+        return _native.Blobs.concat(parts).take(np.argsort(np.concatenate([plain, packed])))
+
+    def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
+        """A sample holds the sizes of its columns that vary in size, and then all columns."""
+        if not names:
+            return {}
+        samples, varying = self._samples(indices, executor), self._sizes < 0
+        head, lengths = 4 * int(varying.sum()), samples.lengths()
+        damaged = FormatError("the sizes of its columns do not add up to its own")
+        refuse(lengths < head, lambda _: damaged)
+        heads = samples.slices(np.zeros_like(lengths), np.full_like(lengths, head))
+        sizes = np.tile(self._sizes, (len(indices), 1))
+        sizes[:, varying] = heads.joined(executor.lane).view("<u4").reshape(len(indices), head // 4)
+        ends = head + sizes.cumsum(axis=1)
+        refuse(ends[:, -1] != lengths, lambda _: damaged)
+        values: Values = {}
+        for place, (name, encoding) in enumerate(self._encodings.items()):
+            if name not in names:
+                continue
+            cells = samples.slices(ends[:, place] - sizes[:, place], ends[:, place].copy())
+            if encoding in (*_FILES, "bytes"):
+                values[name] = cells
+            elif encoding in _NUMBERS:
+                values[name] = cells.joined(executor.lane).view(_NUMBERS[encoding])
+            else:
+                decode = partial(self._decoded, name, cells, executor.kinds)
+                values[name] = Executor().map(decode, len(cells))
+        return values
+
+    def _decoded(self, name: str, cells: _native.Blobs, kinds: Kinds, row: int) -> Any:
+        data, (encoding, *parameters) = cells[row], self._encodings[name].split(":")
+        try:
+            if encoding in _TEXTS:
+                return _TEXTS[encoding](data.decode())  # type: ignore[operator]
+            if encoding == "ndarray":
+                return _array(data, *parameters)
+            if encoding == "pkl":
+                return load_arrays(data, f"its column {name!r}")
+            if encoding == "pil":
+                return self._pixels(name, data, kinds)
+            if encoding in _FILE_LISTS:
+                return [Encoded(file) for file in _parts(data[_FILE_LISTS[encoding] :])]
+        except (ValueError, LookupError, TypeError, struct.error) as error:
+            raise FormatError(f"its column {name!r} is damaged: {error}") from None
+        raise FormatError(f"{encoding!r} is not read; leave out the column {name!r} with `columns`")
+
+    def _pixels(self, name: str, data: bytes, kinds: Kinds) -> Array:
+        """Width, height, Pillow's mode and its raw bytes. A palette is not stored."""
+        from PIL import Image
+
+        width, height, length = struct.unpack_from("<III", data)
+        self._decoding.check_size(height, width)
+        image = Image.frombytes(
+            data[12 : 12 + length].decode(), (width, height), data[12 + length :]
+        )
+        field = next((field for field, own in self._columns.items() if own == name), name)
+        kind = kinds[field] if kinds.is_declared(field) else Kinds(self.kinds)[field]
+        decoding = Decoding(kind.mode or self._decoding.full_mode)
+        pixels = in_mode(Stored(from_pillow(image, decoding.mode)), decoding)
+        return pixels[..., 0] if kind.class_map else pixels
+
+
+def _array(data: bytes, dtype: str = "", shape: str = "") -> Array:
+    """What the encoding's name does not state comes first: the dtype, then the shape."""
+    if not dtype:
+        dtype, data = _DTYPES[data[0]], data[1:]
+    if shape:
+        sides = list(map(int, shape.split(",")))
+    else:
+        rank, width = data[0] >> 2, 1 << (data[0] & 3)
+        sides, data = np.frombuffer(data, f"<u{width}", rank, 1).tolist(), data[1 + rank * width :]
+    return np.frombuffer(data, _NUMBERS[dtype]).reshape(sides).copy()
+
+
+def _parts(data: bytes) -> list[bytes]:
+    """A count, the size of each part, and the parts."""
+    (count,) = struct.unpack_from("<I", data)
+    ends = np.cumsum([4 + 4 * count, *np.frombuffer(data, "<u4", count, 4).tolist()]).tolist()
+    return [data[start:stop] for start, stop in pairwise(ends)]
+
+
+def _decompressed(data: bytes, codec: str, size: int) -> bytes:
+    try:
+        if codec in ("gz", "bz2"):
+            stream = zlib.decompressobj(31) if codec == "gz" else bz2.BZ2Decompressor()
+            data = stream.decompress(data, size + 1)
+        else:
+            pa = checks.optional_module("pyarrow", "parquet", f"unpacking {codec} shards")
+            data = pa.decompress(data, size, {"br": "brotli"}.get(codec, codec), asbytes=True)
+        if len(data) != size:
+            raise ValueError(f"it does not have {size} bytes")
+    except (OSError, ValueError, zlib.error) as error:
+        raise FormatError(f"the shard cannot be unpacked as {codec}: {error}") from None
+    return data
+
+
+class MDSFormat(Format):
+    def claim(self, listing: Listing, options: Options) -> float:
+        names = listing.having(".json") if listing.is_folder or len(listing.files) == 1 else []
+        indexes = [name for name in names if os.path.basename(name) == _INDEX]
+        return any(b'"column_encodings"' in listing.head(name, 4096) for name in indexes)
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(MDS, listing.path if listing.is_folder else listing.files[0], **options)

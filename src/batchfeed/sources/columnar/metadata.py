@@ -1,0 +1,194 @@
+"""Hugging Face's image folders whose metadata holds boxes or further pictures."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+from batchfeed.core.errors import Fault, FormatError, refuse
+from batchfeed.core.executor import Executor
+from batchfeed.core.types import Integers
+from batchfeed.sources.base import Source
+from batchfeed.sources.columnar.arrow_files import ParquetFiles
+from batchfeed.sources.columnar.base import ColumnSource, Values
+from batchfeed.sources.columnar.fields import Choice, ColumnType
+from batchfeed.sources.columnar.groups import DataFiles, Groups
+from batchfeed.sources.delimited import read_rows
+from batchfeed.sources.documents import parse_json
+from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.listing import Listing
+from batchfeed.sources.splits import sibling_splits, split_folders
+from batchfeed.sources.stored import StorageOptions
+from batchfeed.sources.text import read_text
+from batchfeed.storage import listing as store
+from batchfeed.storage.files import read_files
+from batchfeed.storage.listing import Path
+
+_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_FILE = re.compile(r"(?:(.+)_)?file_name")
+# What `Table` would not read: boxes in a list, or a second picture.
+_BEYOND_TABLE = re.compile(rb"""(?i)(b?box(es)?)["']+\s*:\s*(\[|array)|\w_file_name""")
+
+
+class ImageMetadata(ColumnSource):
+    """The images that a metadata file lists under `file_name`, with its other columns as fields.
+
+    Args:
+        path: `metadata.jsonl`, `metadata.csv` or `metadata.parquet`.
+        folder: Keeps the images in this one of the folders beside it.
+        encoding: As for `Table`.
+        columns, box_format, classes, binary, mode, exif, max_pixels: As for `Parquet`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        folder: str | None = None,
+        *,
+        columns: Choice = None,
+        box_format: str | None = None,
+        classes: Sequence[str] | None = None,
+        binary: bool | None = None,
+        encoding: str | None = None,
+        mode: str = "rgb",
+        exif: bool = True,
+        max_pixels: int = MAX_PIXELS,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        decoding, self._encoding = Decoding(mode, exif, max_pixels), encoding
+        with self.opening(storage_options):
+            self._open(store.absolute(path), folder)
+            self._adopt(self._stored, columns, decoding, classes, box_format, binary)
+
+    def _open(self, path: str, folder: str | None = None) -> None:
+        rows = _rows_in(path, self._encoding)
+        names = dict.fromkeys(name for row in rows.values() for name in row)
+        pictures = {name: found[1] or "image" for name in names if (found := _FILE.fullmatch(name))}
+        if not pictures:
+            raise FormatError.of(Fault(path, "it has no column file_name"))
+        first = "file_name" if "file_name" in pictures else next(iter(pictures))
+        if folder is not None:
+            rows = {n: r for n, r in rows.items() if _inside(r.get(first)).startswith(f"{folder}/")}
+        self.files, self._lines, self._first = [path], list(rows), pictures[first]
+        self._groups = Groups([0], [len(rows)])
+        self._cells: dict[str, list[Any]] = {}
+        self._stored = stored = dict[str, ColumnType]()
+        for name in (name for name in names if name not in pictures.values()):
+            cells = [row.get(name) for row in rows.values()]
+            own = pictures.get(name, name)
+            self._cells[own] = list(map(_inside, cells)) if name in pictures else cells
+            stored[own] = ColumnType("picture") if name in pictures else ColumnType.like(cells)
+
+    def _places(self, indices: Integers) -> list[tuple[str, int]]:
+        return [(self.files[0], self._lines[index]) for index in indices.tolist()]
+
+    def _keys(self, indices: Integers) -> list[str]:
+        return self._paths(self._first, indices)
+
+    def _paths(self, name: str, indices: Integers) -> list[str]:
+        root = os.path.dirname(self.files[0])
+        return [os.path.join(root, self._cells[name][index]) for index in indices.tolist()]
+
+    def _splits(self) -> list[ColumnSource]:
+        splits = []
+        for path in sibling_splits(self.files[0]):
+            splits.append(other := copy.copy(self))
+            other._open(path)
+        return [s for s in splits if not self._class_path or self._class_path[0] in s._stored]
+
+    def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
+        values: Values = {}
+        for name in names:
+            values[name] = cells = copy.deepcopy([self._cells[name][i] for i in indices.tolist()])
+            if self._stored[name].type == "picture":
+                cause = f"{self.files[0]} names no file in its folder as the {name}"
+                refuse(np.array([not cell for cell in cells]), lambda _: FormatError(cause))  # noqa: B023
+                paths = self._paths(name, indices)
+                values[name] = read_files(paths, executor, self._decoding.max_bytes)
+        return values
+
+
+def _inside(name: Any) -> str:
+    """A relative path, or nothing if it leads out of the folder."""
+    path = os.path.normpath(name.strip().replace("\\", "/")) if isinstance(name, str) else "."
+    return "" if path.startswith(("/", "../")) or path in (".", "..") else path
+
+
+def _rows_in(path: str, encoding: str | None) -> dict[int, dict[str, Any]]:
+    """By the number of their line, or of their row in a Parquet file."""
+    if path.lower().endswith(".parquet"):
+        table = ParquetFiles(DataFiles([path]))
+        groups, names = range(len(table.groups.counts)), table.schemas[0].names
+        batches = (batch for group in groups for batch in table.batches(group, names))
+        return dict(enumerate(row for batch in batches for row in batch.to_pylist()))
+    if path.lower().endswith(".csv"):
+        lines = read_rows(path, encoding)
+        top = next((n for n, row in enumerate(lines) if any(map(_is_file, row.cells))), len(lines))
+        header = [
+            c.lower() if _is_file(c) else c for row in lines[top : top + 1] for c in row.cells
+        ]
+        return {
+            line: {
+                name: _parsed(name, cell) for name, cell in zip(header, cells, strict=False) if name
+            }
+            for line, cells in lines[top + 1 :]
+        }
+    rows = {}
+    for line, text in enumerate(read_text(path, encoding).split("\n"), 1):
+        try:
+            if text.strip():
+                rows[line] = {**parse_json(text)}
+        except (ValueError, TypeError):
+            raise FormatError.of(Fault(path, "expected a JSON object", f"line {line}")) from None
+    return rows
+
+
+def _is_file(header: str) -> bool:
+    return bool(_FILE.fullmatch(header.lower()))
+
+
+def _parsed(name: str, cell: str) -> Any:
+    """A cell holds JSON, or what pandas writes for lists and dicts. Captions stay text."""
+    if re.fullmatch(r"(?i)(text|caption|prompt)s?", name) or _is_file(name):
+        return cell
+    if re.match(r"[-0-9[{]", cell):
+        for parse in (parse_json, ast.literal_eval)[: 1 + (cell[0] in "[{")]:
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return parse(cell)
+    return cell or None
+
+
+class MetadataFormat(Format):
+    """A folder with such a file. `Table` reads those that hold only labels and captions."""
+
+    def claim(self, listing: Listing, options: Options) -> float:
+        if not (path := _file_in(listing)) or options.keys() & {"root", "image", "label", "mask"}:
+            return False
+        if path.lower().endswith(".parquet"):
+            return 0.95 * any(map(_is_file, ParquetFiles(DataFiles([path])).schemas[0].names))
+        head = listing.head(os.path.basename(path) if listing.is_folder else path, 1 << 16)
+        is_listed = re.search(rb"(?i)\b(b?box(es)?)\b.*\n(?s:.*)\[\[", head)
+        return 0.95 * bool(
+            b"file_name" in head.lower() and (_BEYOND_TABLE.search(head) or is_listed)
+        )
+
+    def splits(self, listing: Listing, options: Options) -> list[str]:
+        return split_folders(listing)
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(ImageMetadata, _file_in(listing), split, **options)
+
+
+def _file_in(listing: Listing) -> str | None:
+    if listing.is_folder:
+        return listing.file(*_NAMES)
+    is_one = len(listing.files) == 1 and os.path.basename(listing.files[0]).lower() in _NAMES
+    return listing.files[0] if is_one else None

@@ -1,0 +1,179 @@
+"""The layouts of Hugging Face."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import commands
+from support.columnar import NAMES, jpegs, table, write
+from support.images import encode, noise
+
+import batchfeed as bf
+from batchfeed.sources.opening import splits_of
+
+FILES = jpegs(6)
+CARD = """---
+dataset_info:
+- config_name: small
+  features:
+  - name: label
+    dtype:
+      class_label:
+        names:
+          '0': 'no'
+          '1': yes
+configs:
+- config_name: large
+  data_files:
+  - split: train
+    path: big/train-*
+  - split: extra
+    path: [big/more.parquet, big/still/**]
+- config_name: small
+  default: true
+  data_files: little/*.parquet
+---
+# Pets
+"""
+
+
+def make(root, **counts):
+    for name, count in counts.items():
+        write(root / f"{name}.parquet", table(FILES[:count]))
+    return root
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("data/train-00000-of-00001", "data/validation-00000-of-00001-9a1c3e"),
+        ("plain_text/train-00000-of-00001", "plain_text/validation-00000-of-00001"),
+        ("default/train/0000", "default/validation/0000"),
+        ("pets_train", "pets_validation"),
+        ("split=train/part-0", "split=validation/part-0"),
+    ],
+)
+def test_splits_are_told_by_names(tmp_path, capsys, names):
+    make(tmp_path, **dict(zip(names, (5, 2), strict=True)))
+    (tmp_path / "README.md").write_text("# Pets")
+    (tmp_path / "teaser.jpg").write_bytes(FILES[0])
+    assert splits_of(tmp_path) == ["train", "validation"]
+    assert len(bf.open(tmp_path)) == 5 and len(bf.open(tmp_path, split="val")) == 2
+    assert "bee" in commands.text(capsys, "inspect", tmp_path)
+
+
+def test_the_card_names_configurations_splits_and_classes(tmp_path):
+    make(tmp_path, **{"big/train-0": 1, "big/train-1": 2, "big/more": 3, "big/still/a/b": 4})
+    write(tmp_path / "little/x.parquet", {"image": FILES[:2], "label": [1, 0]})
+    with pytest.raises(bf.FormatError, match=r"configurations big, .*choose one with config="):
+        bf.open(tmp_path)
+    (tmp_path / "README.md").write_text(CARD)
+    assert bf.open(tmp_path).classes == ["no", "yes"]
+    assert [len(bf.open(tmp_path, config="large", split=s)) for s in ("train", "extra")] == [3, 7]
+    with pytest.raises(FileNotFoundError, match="it has large, small"):
+        bf.open(tmp_path, config="huge")
+    (tmp_path / "big/more.parquet").unlink()
+    with pytest.raises(FileNotFoundError, match=r"more\.parquet"):
+        bf.open(tmp_path, config="large", split="extra")
+    (tmp_path / "README.md").write_text(CARD.replace("little/", "../"))
+    with pytest.raises(bf.FormatError, match="outside the set"):
+        bf.open(tmp_path)
+
+
+def test_a_missing_shard_is_noticed(tmp_path):
+    make(tmp_path, **{"data/train-00000-of-00002": 1, "data/test-00000-of-00001": 1})
+    for path in (tmp_path, tmp_path / "data/train-*"):
+        with pytest.raises(bf.FormatError, match=r"train-00001-of-00002.parquet: .* is missing"):
+            bf.open(path)
+    assert len(bf.open(tmp_path, split="test")) == 1
+
+
+def test_a_table_beside_images_is_not_the_set(tmp_path):
+    (tmp_path / "cats").mkdir()
+    (tmp_path / "cats/a.jpg").write_bytes(FILES[0])
+    write(tmp_path / "labels.parquet", {"file": ["a.jpg"], "label": [1]})
+    with pytest.raises(bf.FormatError, match="holds annotations"):
+        bf.open(tmp_path)
+
+
+def with_metadata(folder, ending, rows):
+    folder.mkdir()
+    for number, file in enumerate(FILES):
+        (folder / f"{number}.jpg").write_bytes(file)
+    path = folder / f"metadata.{ending}"
+    if ending == "jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    elif ending == "csv":
+        with path.open("w", newline="") as file:
+            (writer := csv.DictWriter(file, list(rows[0]))).writeheader()
+            writer.writerows(rows)
+    else:
+        write(path, {name: [row[name] for row in rows] for name in rows[0]})
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet"])
+def test_metadata_with_boxes_and_captions(tmp_path, ending):
+    for split, names in (("train", ["dog", "cat"]), ("test", ["dog", "dog"])):
+        objects = {"bbox": [[20.0, 14.0, 10.0, 9.0], [0, 0, 30, 22]], "categories": names}
+        rows = [{"file_name": f"{n}.jpg", "objects": objects, "text": str(n)} for n in (3, 1, 2)]
+        with_metadata(tmp_path / split, ending, rows)
+    source = bf.open(tmp_path, split="test")
+    sample = source[0]
+    assert sample["image"].data == FILES[3] and sample["key"] == str(tmp_path / "test/3.jpg")
+    assert sample["boxes"].tolist() == [[20, 14, 30, 23], [0, 0, 30, 22]]
+    assert (source.classes, sample["labels"].tolist()) == (["cat", "dog"], [1, 1])
+    assert sample["text"] == "3"
+
+
+def test_metadata_with_a_second_picture(tmp_path):
+    rows = [{"file_name": name, "mask_file_name": "m.png"} for name in ("0.jpg", "../0.jpg")]
+    with_metadata(tmp_path / "set", "jsonl", rows)
+    (tmp_path / "set/m.png").write_bytes(encode(mask := noise(24, 32)[..., 0] % 4, "PNG"))
+    source = bf.open(tmp_path / "set")
+    assert (np.asarray(source[0]["mask"]) == mask).all()
+    with pytest.raises(bf.SampleError, match="names no file in its folder"):
+        source[1]
+
+
+@pytest.mark.frameworks
+def test_what_datasets_itself_writes(tmp_path):
+    import datasets
+
+    label = datasets.ClassLabel(names=NAMES)
+    box = datasets.Sequence(datasets.Value("float32"), length=4)
+    features = datasets.Features(
+        image=datasets.Image(),
+        annotation=datasets.Image(),
+        objects=datasets.Sequence({"bbox": box, "category": label}),
+        grid=datasets.Array2D((2, 2), "int16"),
+        text=datasets.Value("string"),
+    )
+    masks = [noise(24, 32, seed=seed)[..., 0] % 7 for seed in range(6)]
+    rows = {
+        "image": [{"bytes": file, "path": None} for file in FILES],
+        "annotation": list(map(Image.fromarray, masks)),
+        "objects": [
+            {"bbox": [[20, 14, 10, 9], [0, 0, 30, 22]], "category": [n % 3, 1]} for n in range(6)
+        ],
+        "grid": [[[n, 1], [2, 3]] for n in range(6)],
+        "text": list("abcdef"),
+    }
+    whole = datasets.Dataset.from_dict(rows, features)
+    splits = datasets.DatasetDict(train=whole.select([0]), validation=whole)
+    splits.save_to_disk(tmp_path / "saved", num_shards={"train": 1, "validation": 3})
+    whole.to_parquet(tmp_path / "one.parquet", batch_size=4)
+    for source in (
+        bf.open(tmp_path / "saved", split="val"),
+        bf.open(tmp_path / "saved/validation"),
+        bf.sources.Parquet(tmp_path / "saved/validation"),
+        bf.open(tmp_path / "one.parquet"),
+    ):
+        assert source.classes == NAMES and len(source) == 6
+        for number, sample in enumerate(source):
+            assert sample["image"].data == FILES[number] and sample["text"] == rows["text"][number]
+            assert (np.asarray(sample["mask"]) == masks[number]).all()
+            assert sample["boxes"].tolist() == [[20, 14, 30, 23], [0, 0, 30, 22]]
+            assert sample["labels"].tolist() == [number % 3, 1]
+            assert sample["grid"].tolist() == rows["grid"][number]
