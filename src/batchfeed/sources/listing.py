@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from batchfeed.sources.names import pick, some
 from batchfeed.storage import listing
@@ -66,8 +67,12 @@ class Listing:
     def having(self, *extensions: str) -> list[str]:
         """Those of `files` that have one of the extensions, given as in ".xml"."""
         if extensions not in self._having:
-            self._having[extensions] = [n for n in self.files if n.lower().endswith(extensions)]
+            self._having[extensions] = listing.with_extension(self.files, extensions, self._present)
         return self._having[extensions]
+
+    @cached_property
+    def _present(self) -> set[str]:
+        return listing.extensions_of(self.files)
 
     def file(self, *names: str) -> str | None:
         """The path of a file in the folder."""

@@ -87,19 +87,28 @@ def derived(
         build: Makes the arrays. Of several processes that ask at once, one calls it.
         wanted: Says by its name whether an array is read from the cache. `build` gives all.
     """
-    path = os.path.join(cache_folder(), kind, _digest(subject))
-    stamp = _digest(version)
+    path, stamp = _path(kind, subject), _digest(version)
     if (arrays := _load(path, stamp, wanted)) is not None:
         return arrays
     with exclusively(path + ".lock"):
         if (arrays := _load(path, stamp, wanted)) is not None:
             return arrays
-        built = dict(build())
-        try:
-            _save(path, stamp, built)
-        except OSError as error:
-            _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)
+        _save(path, stamp, built := dict(build()))
     return built
+
+
+def load_derived(kind: str, subject: Any, version: Any) -> dict[str, Array] | None:
+    """With `save_derived`, the halves of `derived`, for arrays that are brought up to date."""
+    return _load(_path(kind, subject), _digest(version), bool)
+
+
+def save_derived(kind: str, subject: Any, version: Any, arrays: Mapping[str, Array]) -> None:
+    with exclusively((path := _path(kind, subject)) + ".lock"):
+        _save(path, _digest(version), arrays)
+
+
+def _path(kind: str, subject: Any) -> str:
+    return os.path.join(cache_folder(), kind, _digest(subject))
 
 
 def _digest(value: Any) -> str:
@@ -108,9 +117,12 @@ def _digest(value: Any) -> str:
 
 def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
     """An `.npz` file. Its first member says whose it is, and lists the stamp and the names."""
-    with atomic(path) as file:
-        members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
-        np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
+    members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
+    try:
+        with atomic(path) as file:
+            np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
+    except OSError as error:
+        _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)
 
 
 def _load(path: str, stamp: str, wanted: Callable[[str], bool]) -> dict[str, Array] | None:

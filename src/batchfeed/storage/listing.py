@@ -7,6 +7,7 @@ import fnmatch
 import glob
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -41,6 +42,26 @@ def not_found(reason: str, path: Path) -> FileNotFoundError:
 
 def has_extension(name: str, extensions: tuple[str, ...]) -> bool:
     return name.lower().endswith(extensions)
+
+
+def extensions_of(names: list[str]) -> set[str]:
+    """The extensions that occur, in lower case. A name without one counts with its last letter."""
+    usual = os.path.splitext(names[len(names) // 2])[1] if names else ""
+    if usual and ("\0".join(names) + "\0").count(usual + "\0") == len(names):
+        return {usual.lower()}
+    return set(map(str.lower, {name[name.rfind(".") :] for name in names}))
+
+
+def with_extension(
+    names: list[str], extensions: tuple[str, ...], present: set[str] | None = None
+) -> list[str]:
+    """`names` itself if all have one of the extensions. `present` are their `extensions_of`."""
+    present = extensions_of(names) if present is None else present
+    if all(one.endswith(extensions) for one in present):
+        return names
+    if not any(one.endswith(e) or e.endswith(one) for one in present for e in extensions):
+        return []
+    return [name for name in names if name.lower().endswith(extensions)]
 
 
 # The functions of `os.path` that an address would mislead.
@@ -98,18 +119,22 @@ def scan(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _visible(names: list[str]) -> list[str]:
-    return sorted([name for name in names if name[0] != "." and name not in _LITTER])
+    names = sorted(names)
+    for first, after in ((".", "/"), *((name, name + "\0") for name in _LITTER)):
+        del names[bisect_left(names, first) : bisect_left(names, after)]
+    return names
 
 
-def walk(root: str, extensions: tuple[str, ...]) -> Iterator[str]:
+def walk(root: str, extensions: tuple[str, ...]) -> list[str]:
     """Files under `root`, relative to it: folders sorted by path, then files by name.
 
     This is torchvision's order. Links are followed, but no folder is visited twice.
     """
-    found = _tree(root)
+    found, names = _tree(root), list[str]()
     for folder in sorted(found):
-        prefix = os.path.join(folder, "")
-        yield from [prefix + n for n in found.pop(folder) if n.lower().endswith(extensions)]
+        own, prefix = with_extension(found.pop(folder), extensions), os.path.join(folder, "")
+        names += [prefix + name for name in own] if prefix else own
+    return names
 
 
 def _tree(root: str) -> dict[str, list[str]]:

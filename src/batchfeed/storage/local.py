@@ -13,6 +13,7 @@ import batchfeed._native as _native
 from batchfeed.core.errors import native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.storage.base import Contents, Rows, Store
+from batchfeed.storage.remembered import entries_of
 
 _SECOND, _TICK = 10**9, 10**7  # nanoseconds; file times advance in ticks, or in whole seconds
 
@@ -27,20 +28,17 @@ class LocalStore(Store):
 
     def contents(self, folder: str) -> Contents:
         """A link to a folder that contains it, such as `up -> ..`, is left out."""
-        folders, files, links = found = Contents([], [], set())
-        above: list[str] = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.is_dir():
-                    files.append(entry.name)
-                elif not entry.is_symlink():
-                    folders.append(entry.name)
-                else:
-                    above = above or [_real(folder), *map(_real, pathlib.Path(folder).parents)]
-                    target = _real(entry.path)
-                    if not any(path.startswith(target) for path in above):
-                        folders.append(entry.name)
-                        links.add(entry.name)
+        folders, files, others = entries_of(folder)
+        found, above = Contents(folders, files, set()), list[str]()
+        for name in others:
+            if not os.path.isdir(path := os.path.join(folder, name)):
+                files.append(name)
+                continue
+            above = above or [_real(folder), *map(_real, pathlib.Path(folder).parents)]
+            target = _real(path)
+            if not any(one.startswith(target) for one in above):
+                folders.append(name)
+                found.links.add(name)
         return found
 
     def identity(self, folder: str) -> Hashable:

@@ -7,7 +7,7 @@ block, which holds one source's `storage_options`, its secrets, and what it has 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage.base import Rows, Store
 from batchfeed.storage.local import LocalStore
+from batchfeed.storage.remembered import remembering
 from batchfeed.storage.remote.store import STEP, RemoteStore
 from batchfeed.storage.urls import is_url
 
@@ -36,10 +37,13 @@ def remote_store() -> RemoteStore:
     return _current.get() or RemoteStore()
 
 
-def opening(options: StorageOptions = None) -> AbstractContextManager[RemoteStore]:
-    """A block in which addresses are opened. Without options, it shares the outer store."""
+@contextmanager
+def opening(options: StorageOptions = None) -> Iterator[RemoteStore]:
+    """A block in which a data set is opened. Without options, it shares the outer store."""
     outer = remote_store()
-    return using(outer if options is None else RemoteStore(options, outer.secrets))
+    store = outer if options is None else RemoteStore(options, outer.secrets)
+    with using(store), remembering():
+        yield store
 
 
 @contextmanager
