@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -103,12 +104,12 @@ class ImageFolder(FileSource):
             listing.look_into(map(top.join, label_of))
             counts = []
 
-            def names() -> Iterator[str]:
+            def names() -> Iterator[list[str]]:
                 for folder in label_of:
                     counts.append(len(found := images_under(top.join(folder))))
-                    yield from (folder + os.sep + name for name in found)
+                    yield _below(folder + os.sep, found)
 
-            super().__init__(ImageFiles(top.path, names(), decoding))
+            super().__init__(ImageFiles(top.path, chain.from_iterable(names()), decoding))
         loose = top.having(*EXTENSIONS)
         if not len(self):
             hint = f" ({len(loose)} lie directly in it: use bf.sources.Images)" if loose else ""
@@ -196,7 +197,8 @@ class Images(FileSource):
             found = [find_images(one) for one in patterns]
             root = listing.commonpath([folder for folder, _ in found])
             start = len(os.path.join(root, ""))
-            names = (os.path.join(top, "")[start:] + n for top, names in found for n in names)
+            parts = (_below(os.path.join(top, "")[start:], names) for top, names in found)
+            names = chain.from_iterable(parts)
             super().__init__(ImageFiles(root, names, decoding))
 
 
@@ -217,15 +219,18 @@ def find_images(pattern: Path) -> tuple[str, list[str]]:
     return folder, names
 
 
+def _below(prefix: str, names: list[str]) -> list[str]:
+    return [prefix + name for name in names] if prefix else names
+
+
 def images_under(folder: str) -> list[str]:
     """The images at any depth, relative to the folder."""
-    return _each_photo_once(folder, list(listing.walk(folder, _PICTURES)))
+    return _each_photo_once(folder, listing.walk(folder, _PICTURES))
 
 
 def _each_photo_once(folder: str, names: list[str]) -> list[str]:
     """Leave out an original that lies beside its JPEG, and refuse others that cannot be read."""
-    tails = {tail.lower() for tail in {name[-5:] for name in names}}
-    if not any(tail.endswith(_ORIGINALS) for tail in tails):
+    if listing.extensions_of(names).isdisjoint(_ORIGINALS):
         return names
     originals = {name for name in names if name.lower().endswith(_ORIGINALS)}
     copied = {stem(name) for name in names if name not in originals}

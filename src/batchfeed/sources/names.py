@@ -15,6 +15,11 @@ _MASK = r"(?:mask|seg|segmentation|label|annotation|gt|ground_?truth|matte|trima
 MASK_SUFFIX = re.compile(rf"[-_. ]{_MASK}$", re.IGNORECASE)
 MASK_FOLDER = re.compile(rf"(?:(.+)[-_ ])?{_MASK}", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(r"(?:(.+)[-_ ])?(?:image|img)s?", re.IGNORECASE)
+# In the folded name of a file that is about a whole set, and not about its samples.
+ABOUT_THE_SET = re.compile(
+    r"(?<![a-z])(read_?me|licen[cs]es?|copying|copyright|notice|citation|credits|authors|"
+    r"attributions?|changelog|checksums?|md5(sums?)?|sha\d*(sums?)?)(?![a-z])"
+)
 
 
 def folded(name: str) -> str:
@@ -24,7 +29,9 @@ def folded(name: str) -> str:
 
 def stem(name: str) -> str:
     """A name without its extension. Its folders stay."""
-    return os.path.splitext(name)[0]
+    before, _, extension = name.rpartition(".")
+    is_plain = before and before[-1] not in "./" and os.sep not in extension
+    return before if is_plain else os.path.splitext(name)[0]
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -9,15 +9,19 @@ from collections.abc import Iterator, Sequence
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, folded, some, stem
+from batchfeed.sources.names import (
+    ABOUT_THE_SET,
+    IMAGE_FOLDER,
+    MASK_FOLDER,
+    MASK_SUFFIX,
+    folded,
+    some,
+    stem,
+)
 
 _TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".lst")
 _TABLES = (".mat", ".parquet", ".arrow", ".xlsx", ".xls", ".geojson", ".pts", ".cat", ".pbtxt")
 _ARRAYS = (".npy", ".npz", ".pkl", ".h5", ".names")  # these count only by their names
-_ABOUT_THE_SET = re.compile(
-    r"(?<![a-z])(read_?me|licen[cs]es?|copying|copyright|notice|citation|credits|authors|"
-    r"attributions?|changelog|checksums?|md5(sums?)?|sha\d*(sums?)?)(?![a-z])"
-)
 _ABOUT_SAMPLES = re.compile(r"label|annot|truth|(?<![a-z])(gt|b?box(es)?|targets?)(?![a-z])")
 _WORDS = re.compile(r"[^\s,;|:\"'<>=\[\]{}/\\]+")
 _NAMES_SEEN = 20_000  # of the images in one folder
@@ -53,7 +57,7 @@ def _annotations(folder: Listing, images: set[str], top: Listing) -> Iterator[st
     read = 0
     for name in folder.having(*_TEXTS, *_TABLES, *_ARRAYS)[:_NAMES_SEEN]:
         title, extension = os.path.splitext(folded(name))
-        if _ABOUT_THE_SET.search(title):
+        if ABOUT_THE_SET.search(title):
             continue
         is_named_so = bool(_ABOUT_SAMPLES.search(title))
         if extension in _TEXTS and not images.isdisjoint((title, stem(title))):

@@ -59,7 +59,8 @@ class LocalStore(Store):
         return open(path, "rb")
 
     def read_files(self, paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:
-        blobs, faults = _native.read_files(executor.lane, paths, size, cut)
+        cache = executor.cache(_native.PixelCache)
+        blobs, faults = _native.read_files(executor.lane, paths, size, cut, cache)
         return blobs, native_causes(faults)
 
 

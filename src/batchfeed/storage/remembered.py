@@ -139,7 +139,6 @@ def _file_system(folder: str) -> str:
     path = os.fsencode(os.path.join(os.path.realpath(folder), ""))
     path = re.sub(rb"[ \t\n\\]", lambda sign: b"\\%03o" % sign[0][0], path)
     with suppress(OSError), open("/proc/self/mounts", "rb") as file:
-        for _, point, kind, *_ in (line.split(b" ") for line in reversed(file.readlines())):
-            if path.startswith(os.path.join(point, b"")):
-                return kind.decode()
+        kinds = {os.path.join(point, b""): kind for _, point, kind, *_ in map(bytes.split, file)}
+        return kinds.get(max(filter(path.startswith, kinds), key=len, default=b""), b"").decode()
     return ""
