@@ -37,7 +37,7 @@ class Listing:
     @classmethod
     def of(cls, folder: str) -> Listing:
         """The entries of a folder."""
-        folders, files = listing.scan(folder)
+        folders, files = listing.scan(folder := listing.looked_through(folder))
         return cls(folder, files, folders)
 
     @classmethod

@@ -12,8 +12,9 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from batchfeed.storage import urls
-from batchfeed.storage.stores import remote_store, store_of
+from batchfeed.storage.stores import is_remote, remote_store, store_of
 from batchfeed.storage.urls import is_url
+from batchfeed.storage.zips import ZipStore
 
 Path: TypeAlias = "str | os.PathLike[str]"
 
@@ -76,7 +77,21 @@ def isdir(path: str) -> bool:
 
 
 def isfile(path: str) -> bool:
-    return store_of(path).kind(path) == "file"
+    return store_of(path).kind(path) == "file" or is_archive(path)
+
+
+def is_archive(path: str) -> bool:
+    """Whether a path is a zip, which is a file and a folder at once."""
+    return isinstance(store := store_of(path), ZipStore) and store.path == path
+
+
+def looked_through(folder: str) -> str:
+    """The folder itself, or the top folder of an archive that holds nothing else."""
+    if is_archive(folder):
+        folders, files = scan(folder)
+        if len(folders) == 1 and not files:
+            return os.path.join(folder, folders[0])
+    return folder
 
 
 def normpath(path: str) -> str:
@@ -102,13 +117,13 @@ def commonpath(paths: Iterable[str]) -> str:
 
 def look_at(paths: Iterable[str]) -> None:
     """Ask a server about many files at once, ahead of the questions about each."""
-    if addresses := list(filter(is_url, paths)):
+    if addresses := list(filter(is_remote, paths)):
         remote_store().look_at(addresses)
 
 
 def look_into(folders: Iterable[str]) -> None:
     """List many of a server's folders at once, ahead of the scans of each."""
-    if addresses := list(filter(is_url, folders)):
+    if addresses := list(filter(is_remote, folders)):
         remote_store().look_into(addresses)
 
 

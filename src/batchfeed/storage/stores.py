@@ -21,6 +21,7 @@ from batchfeed.storage.local import LocalStore
 from batchfeed.storage.remembered import remembering
 from batchfeed.storage.remote.store import STEP, RemoteStore
 from batchfeed.storage.urls import is_url
+from batchfeed.storage.zips import ARCHIVE_END, ZipStore
 
 StorageOptions: TypeAlias = "Mapping[str, Any] | None"
 
@@ -29,7 +30,21 @@ _current: ContextVar[RemoteStore | None] = ContextVar("batchfeed_store", default
 
 
 def store_of(path: str) -> Store:
-    return remote_store() if is_url(path) else LOCAL
+    """An archive is opened once in a block, so a source sees it in one version."""
+    store: Store = remote_store() if is_url(path) else LOCAL
+    for found in ARCHIVE_END.finditer(path):
+        archives, archive = remote_store().archives, path[: found.end()]
+        if archive not in archives:
+            if (kind := store.kind(archive)) is None:
+                break
+            archives[archive] = ZipStore(archive, store) if kind == "file" else None
+        store = archives[archive] or store
+    return store
+
+
+def is_remote(path: str) -> bool:
+    """Whether a path is an address that does not lead into an archive."""
+    return is_url(path) and (".zip/" not in path.lower() or store_of(path) is remote_store())
 
 
 def remote_store() -> RemoteStore:
@@ -69,7 +84,7 @@ def read_in_groups(groups: Array, read: Callable[[Any, Integers], Rows]) -> Rows
 
 def stores_of(paths: list[str]) -> tuple[list[Store], Integers]:
     """The distinct stores of some paths, and for each path the place of its own among them."""
-    if "://" not in "".join(paths):
+    if "://" not in (text := "".join(paths)) and ".zip" not in text.lower():
         return [LOCAL], np.zeros(len(paths), np.int64)
     places: dict[Store, int] = {}
     with opening():

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
+from itertools import pairwise
 from typing import IO, Any, BinaryIO, Literal, TypeVar
 
 import numpy as np
@@ -30,6 +31,7 @@ T = TypeVar("T")
 STEP: ContextVar[Executor | None] = ContextVar("batchfeed_step", default=None)
 
 _GAP, _REQUEST = 32 << 10, 4 << 20  # parts this close share a request, up to this size
+_PIECE = 32 << 20  # a long stretch is fetched in pieces of about this size, side by side
 _AHEAD, _SMALL = 128, 256 << 10  # how many files are read ahead, and of how many bytes at most
 
 
@@ -55,6 +57,7 @@ class RemoteStore(Store):
         self.secrets = secrets or Secrets()
         self.has_found = False  # anything at all
         self.is_hasty = False  # whether to give up at the first fault without a Retry-After
+        self.archives: dict[str, Store | None] = {}  # by path; None if that is no file
         self._inventory = Inventory()
         self._identity = uuid.uuid4().hex
         self._ahead: dict[str, bytes] = {}  # files that were read before they were asked for
@@ -128,7 +131,7 @@ class RemoteStore(Store):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         if status.size == UNKNOWN:
             return io.BytesIO(self.read_bytes(path))
-        return io.BufferedReader(_RemoteFile(self, path, status.size))
+        return io.BufferedReader(RangedFile(self, path, status.size))
 
     def _expected(self, url: str) -> Status:
         """What a file must still be when it is read."""
@@ -142,6 +145,17 @@ class RemoteStore(Store):
         status = self._expected(url := urls.normal(path))
         _checked(self.ask("copy", [url], [FileRange(url)], [status], [file], [meter], lane=lane)[0])
         file.flush()
+
+    def copy_range(self, part: FileRange, file: IO[bytes], lane: _native.Lane) -> None:
+        """Write a range that has a `stop` into an empty file of the operating system."""
+        assert part.stop is not None
+        status = self._expected(url := urls.normal(part.path))
+        count = max((length := part.stop - part.start) // _PIECE, 1)
+        ends = [part.start + length * number // count for number in range(count + 1)]
+        parts = [FileRange(url, *pair) for pair in pairwise(ends)]
+        pieces = [_Piece(file, start - part.start) for start in ends[:-1]]
+        for result in self.ask("copy", [url] * count, parts, [status] * count, pieces, lane=lane):
+            _checked(result)
 
     def read_bytes(self, path: str) -> bytes:
         """Whoever reads the small files of a folder one by one gets the next ones fetched too."""
@@ -268,12 +282,29 @@ def _joined(first: FileRange, second: FileRange) -> FileRange | None:
     return first._replace(stop=max(first.stop, second.stop))
 
 
-class _RemoteFile(io.RawIOBase):
-    """An object to seek and read in. It is fetched in aligned blocks, which can be cached."""
+class _Piece:
+    """What a transfer takes for an empty file: the part of another from some offset on."""
+
+    def __init__(self, file: IO[bytes], start: int) -> None:
+        self._file, self._start, self._position = file, start, start
+
+    def write(self, data: bytes) -> None:
+        self._file.seek(self._position)
+        self._position += self._file.write(data)
+
+    def seek(self, offset: int) -> None:
+        self._position = self._start + offset
+
+    def truncate(self) -> None:
+        """Nothing is to do, as the same range is written again."""
+
+
+class RangedFile(io.RawIOBase):
+    """A file to seek and read in. It is fetched in aligned blocks, which can be cached."""
 
     _BLOCK, _KEPT = 1 << 20, 4
 
-    def __init__(self, store: RemoteStore, url: str, size: int) -> None:
+    def __init__(self, store: Store, url: str, size: int) -> None:
         self.name, self._store, self._size, self._position = url, store, size, 0
         self._blocks: dict[int, bytes] = {}
 

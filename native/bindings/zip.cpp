@@ -1,0 +1,26 @@
+#include "records/zip.h"
+
+#include "bindings/bindings.h"
+
+namespace batchfeed::bindings {
+namespace {
+
+std::pair<Blobs, Faults> unzip(Lane& lane, const Blobs& members, const In<int64_t>& facts) {
+  const size_t rows = members.items.size();
+  require(facts.size() == 4 * rows, "each member needs four facts");
+  Blobs contents{std::vector<Bytes>(rows)};
+  Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
+    const int64_t* own = facts.data() + 4 * row;
+    contents.items[row] = zip::content(members.items[row], {own[0], own[1], own[2], own[3]});
+  });
+  return {std::move(contents), std::move(faults)};
+}
+
+void bind(nb::module_& module) {
+  module.def("unzip", unzip, nb::arg("lane"), nb::arg("members"), nb::arg("facts").noconvert());
+}
+
+const Registration registration(bind);
+
+}  // namespace
+}  // namespace batchfeed::bindings
