@@ -14,11 +14,12 @@ import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.core.types import Array
+from batchfeed.order.blocks import InBlocks, blocks_of
 from batchfeed.order.buckets import Bucketed
 from batchfeed.order.repeats import ByClass, ByWeight, InRuns
 from batchfeed.order.samplers import Order, Sequential
 
-__all__ = ["Balanced", "Buckets", "Repeated", "Sampler", "Weighted"]
+__all__ = ["Balanced", "Blocks", "Buckets", "Repeated", "Sampler", "Weighted"]
 
 
 class Sampler(ABC):
@@ -27,6 +28,10 @@ class Sampler(ABC):
     @abstractmethod
     def order(self, plain: Order, seed: int) -> Order:
         """The order that replaces `plain`, the sequential or shuffled order of the source."""
+
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
+        """As `order`, for a sampler that looks at the source."""
+        return self.order(plain, seed)
 
 
 def _array(name: str, values: Any) -> Array:
@@ -136,6 +141,30 @@ class Repeated(Sampler):
         return InRuns(
             f"Repeated({self._times}, {length}), {plain.name}", length, plain, self._times
         )
+
+
+class Blocks(Sampler):
+    """Reads a few shards at a time, so that remote reads are large and are made ahead.
+
+    Each epoch takes the shards in a new order, and each shard's samples too. Every sample comes
+    once in each epoch. The order is random whatever `shuffle` says. Parquet's row groups count as
+    shards, and so do runs of 1,024 samples in a source that has none.
+
+    Args:
+        window: How many shards the whole job reads at a time. More mix better. Make it a multiple
+            of the number of ranks, or several ranks fetch the same shards.
+    """
+
+    def __init__(self, window: int = 16) -> None:
+        self._window = checks.integer("window", window, 1)
+
+    def order(self, plain: Order, seed: int) -> Order:
+        return self.order_for(range(plain.length), plain, seed)
+
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
+        starts = blocks_of(source)
+        digest = hashlib.blake2b(starts.astype("<i8").data, digest_size=6).hexdigest()
+        return InBlocks(f"Blocks({digest}, {self._window})", seed, starts, self._window)
 
 
 class Buckets(Sampler):

@@ -33,6 +33,9 @@ def read(pipeline: Pipeline, rows: Rows, executor: Executor) -> Fields:
     """The fields that the ops and `keys` need."""
     source, wanted, kinds = pipeline.source, pipeline.stages.fields, pipeline.stages.kinds
     executor.kinds, executor.seeds = kinds, rows.draws().of("source").keys
+    order, world = pipeline.schedule.order, pipeline.schedule.world
+    if (runs := order.upcoming(rows.epoch, rows.offset, world)) is not None:
+        source.expect(runs, executor)
     columns = source.read(rows.index, wanted, executor)
     if wanted is None and (named := source.on_request & {*(pipeline.keys or pipeline.rules)}):
         columns |= source.read(rows.index, named, executor)

@@ -126,7 +126,9 @@ def _substitute(pipeline: Pipeline, rows: Rows, row: int, errors: list[SampleErr
         message = f"most samples are unreadable: {_SUBSTITUTES} substitutes failed after {first}"
         raise SampleError(message, first.key, first.index) from first.__cause__
     key = derive(rows.seed, "substitute", rows.epoch[[row]], rows.offset[[row]])
-    return int(_native.uniform(key, len(errors), 1)[0, 0] * len(pipeline.source))
+    unit = float(_native.uniform(key, len(errors), 1)[0, 0])
+    place = int(rows.epoch[row]), int(rows.offset[row])
+    return pipeline.schedule.order.substitute(*place, unit, len(errors), len(pipeline.source))
 
 
 def _results(

@@ -24,10 +24,12 @@ from batchfeed.loader.feed import Feed
 from batchfeed.loader.fingerprint import check_same_data, fingerprint_of
 from batchfeed.loader.position import Position
 from batchfeed.loader.stats import Stats
+from batchfeed.loader.streaming import StreamFeed
 from batchfeed.loader.trainers import TrainerEpochs
 from batchfeed.order.schedule import LAST_BATCH, Schedule
 from batchfeed.samplers import Sampler
 from batchfeed.sources.adapter import as_source
+from batchfeed.sources.stream import Stream, StreamReader
 from batchfeed.workers.options import Processes, Ray, WorkerChoice, checked_workers
 from batchfeed.workers.starting import advice_on_threads, describe_workers
 
@@ -96,7 +98,8 @@ class Loader:
         reduced_decode: bool = True,
     ) -> None:
         keys = options.checked_keys(keys)
-        source = as_source(source)
+        is_stream = isinstance(source, Stream)
+        source = StreamReader(source) if is_stream else as_source(source)
         stages = Stages.of(() if ops is None else ops, keys, Kinds.of(source, kinds))
         if not len(source):
             raise ValueError(f"the source is empty: {source!r}")
@@ -104,7 +107,7 @@ class Loader:
         splits = splits if splits is None else checks.integer("splits", splits, 1, batch_size)
         collate = options.checked_collate(collate)
         schedule = Schedule(
-            options.checked_order(len(source), shuffle, sampler, seed),
+            options.checked_order(source, shuffle, sampler, seed, batch_size),
             seed,
             batch_size,
             checks.choice("last_batch", last_batch, LAST_BATCH),
@@ -128,7 +131,7 @@ class Loader:
             uses_jax=checks.choice("output", output, OUTPUTS) == "jax",
         )
         self._devices = checked_devices(output, device, splits)
-        self._feed = Feed(
+        self._feed = (StreamFeed if is_stream else Feed)(
             pipeline,
             position,
             checked_workers(workers),
@@ -188,7 +191,13 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's steps in the coming whole epoch."""
+        if not self._has_length:
+            raise TypeError("a loader over a Stream has a length only if that has `steps`")
         return self._trainer_epochs.length()
+
+    @property
+    def _has_length(self) -> bool:
+        return not isinstance(self.source, Stream) or self.source.steps is not None
 
     def __bool__(self) -> bool:
         return True
@@ -206,7 +215,7 @@ class Loader:
         self._feed.position.set_epoch(checks.integer("the epoch", n, 0))
 
     def _data(self) -> str:
-        if not self._fingerprint:
+        if not self._fingerprint and not isinstance(self.source, Stream):
             is_sent = isinstance(self._feed.workers, Processes | Ray)
             self._fingerprint = fingerprint_of(self._feed.pipeline.source, is_sent)
         return self._fingerprint
@@ -240,9 +249,10 @@ class Loader:
     def explain(self) -> str:
         """What is fused, what runs in Python, and why."""
         feed, schedule = self._feed, self._feed.position.schedule()
+        steps = len(self) if self._has_length else "uncounted"
         lines = [
             f"order    {schedule.order.name}, seed {schedule.seed}; rank {schedule.rank} of "
-            f"{schedule.world}; {len(self)} steps of {schedule.batch_size}; "
+            f"{schedule.world}; {steps} steps of {schedule.batch_size}; "
             f"last_batch={schedule.last_batch!r}",
             *explain(replace(feed.pipeline, schedule=schedule)),
             f"workers  {describe_workers(feed.workers, feed.prefetch)}",

@@ -10,14 +10,21 @@ from batchfeed.collate import Rule
 from batchfeed.core import checks
 from batchfeed.engine.pipeline import Collate
 from batchfeed.loader.position import Shard
-from batchfeed.order.samplers import Order, Sequential, Shuffled
+from batchfeed.loader.streaming import Streamed, Unshuffled
+from batchfeed.order.samplers import Order
 from batchfeed.samplers import Sampler
+from batchfeed.sources.base import Source
+from batchfeed.sources.stream import StreamReader
 
 _RULES = "batchfeed.collate"  # its classes must be called first, unlike `list`
 
 
-def checked_order(length: int, shuffle: Any, sampler: Any, seed: int) -> Order:
-    plain = Shuffled(length, seed) if checks.flag("shuffle", shuffle) else Sequential(length)
+def checked_order(source: Source, shuffle: Any, sampler: Any, seed: int, batch: int) -> Order:
+    shuffle = checks.flag("shuffle", shuffle)
+    if isinstance(source, StreamReader):
+        plain: Order = (Streamed if shuffle else Unshuffled)(source.dataset, batch)
+    else:
+        plain = source.order(shuffle, seed)
     if sampler is None:
         return plain
     if not isinstance(sampler, Sampler):
@@ -25,7 +32,9 @@ def checked_order(length: int, shuffle: Any, sampler: Any, seed: int) -> Order:
             f"sampler must be one of bf.samplers, not {sampler!r:.80}; `shard` divides samples "
             "among ranks, and bf.sources.Subset takes a fixed list of indices"
         )
-    return sampler.order(plain, seed)
+    if source.has_order:
+        raise ValueError(f"{source!r} sets the order itself, and takes no sampler")
+    return sampler.order_for(source, plain, seed)
 
 
 def checked_shard(shard: Any) -> Shard:

@@ -160,6 +160,10 @@ class Position:
         if self._loop is not None:
             self._loop.end = bookmark.epoch + self.epochs
 
+    def refit(self) -> None:
+        """Make the schedule anew, as its order has changed. The cursor stays."""
+        self._origin, self._schedule = self.bookmark(), None
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop run that epoch. A loaded state or open loop within it goes on."""
         if epoch != self.epoch:

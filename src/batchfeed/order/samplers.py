@@ -49,6 +49,14 @@ class Order(ABC):
         """All that another run needs to go on from this cursor."""
         return Bookmark(epoch, offset)
 
+    def upcoming(self, epochs: Integers, positions: Integers, world: int) -> Integers | None:
+        """For `Source.expect`: index ranges that the rank with these positions will read whole."""
+        return None
+
+    def substitute(self, epoch: int, offset: int, unit: float, tries: int, count: int) -> int:
+        """Which of `count` samples replaces a bad one, given a random `unit` in [0, 1)."""
+        return int(unit * count)
+
     def carry(self, epoch: int, global_batch: int) -> int:
         """How many samples of earlier epochs open this one, if tails roll over."""
         return epoch * self.length % global_batch

@@ -16,6 +16,7 @@ from batchfeed.core.errors import RowFaults, SampleError
 from batchfeed.core.executor import Executor
 from batchfeed.core.retry import retry
 from batchfeed.core.types import Integers, Sample
+from batchfeed.order.samplers import Order, Sequential, Shuffled
 
 FieldNames: TypeAlias = frozenset[str] | None  # None stands for all
 
@@ -38,6 +39,8 @@ class Source(ABC):
     Where they apply, a source also has `classes` (names), `labels` (N,) and `sizes` (N, 2: height
     and width), none of which decodes pixels, and `keypoint_pairs`, which a mirror exchanges.
     """
+
+    has_order = False  # whether `order` is part of what the source means, as a Mix's shares are
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -66,6 +69,23 @@ class Source(ABC):
     def key(self, index: int) -> str | None:
         """The name of a sample, without reading it."""
         return None
+
+    def order(self, shuffle: bool, seed: int) -> Order:
+        """The order in which a loader without a sampler takes the samples."""
+        return Shuffled(len(self), seed) if shuffle else Sequential(len(self))
+
+    @property
+    def blocks(self) -> Integers | None:
+        """For `bf.samplers.Blocks`: the index at which each shard begins, and then the length."""
+        return None
+
+    def expect(self, runs: Integers, executor: Executor) -> None:  # noqa: B027
+        """Prepare to read whole index ranges, given as rows (start, stop), such as by fetching."""
+
+    @property
+    def indexed(self) -> int:
+        """How many of the first samples can be read without downloading a shard for each."""
+        return len(self)
 
     @cached_property
     def kinds(self) -> Mapping[str, str]:

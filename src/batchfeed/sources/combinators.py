@@ -17,6 +17,7 @@ from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kinds
 from batchfeed.core.types import Array, Integers
+from batchfeed.order.blocks import blocks_of
 from batchfeed.order.samplers import Shuffled
 from batchfeed.sources.adapter import as_source
 from batchfeed.sources.base import FieldNames, Source
@@ -36,6 +37,15 @@ def _shared(name: str) -> cached_property[Any]:
         return first
 
     return cached_property(get)
+
+
+def _part(value: Any) -> Source:
+    if (source := as_source(value)).has_order:
+        raise TypeError(
+            f"a {type(source).__name__} goes straight to the loader, as it sets the order; "
+            "choose from, join or split what it is made of"
+        )
+    return source
 
 
 class _Combined(Source):
@@ -85,7 +95,7 @@ class Subset(_Combined):
     """The samples of `source` at `indices`, which may repeat, or where a boolean mask is true."""
 
     def __init__(self, source: Any, indices: Any) -> None:
-        self._source: Any = as_source(source)
+        self._source: Any = _part(source)
         self._sources = [self._source]
         length = len(self._source)
         chosen = np.array(indices if hasattr(indices, "__array__") else list(indices))
@@ -115,6 +125,17 @@ class Subset(_Combined):
     def key(self, index: int) -> str | None:
         key: str | None = self._source.key(int(self.indices[index]))
         return key
+
+    @property
+    def blocks(self) -> Integers | None:
+        if (inner := self._source.blocks) is None:
+            return None
+        owners = np.searchsorted(inner, self.indices, "right")
+        return np.flatnonzero(np.diff(owners, prepend=-1, append=-1))
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        spans = (self.indices[start:stop] for start, stop in runs.tolist())
+        self._source.expect(np.array([(own.min(), own.max() + 1) for own in spans]), executor)
 
     @property
     def classes(self) -> list[str]:
@@ -147,7 +168,7 @@ class Concat(_Combined):
     def __init__(self, sources: Iterable[Any], classes: Sequence[str] | None = None) -> None:
         if isinstance(sources, Source):
             raise TypeError("Concat takes a list of sources")
-        self._sources = [as_source(source) for source in sources]
+        self._sources = list(map(_part, sources))
         if not self._sources:
             raise ValueError("Concat needs at least one source")
         self._starts = offsets_of([len(source) for source in self._sources])
@@ -210,6 +231,23 @@ class Concat(_Combined):
         owner = int(np.searchsorted(self._starts, index, "right")) - 1
         key: str | None = self._sources[owner].key(index - int(self._starts[owner]))
         return key
+
+    @property
+    def blocks(self) -> Integers:
+        parts = zip(self._starts, self._sources, strict=False)
+        return np.unique(np.concatenate([start + blocks_of(source) for start, source in parts]))
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        owners = np.searchsorted(self._starts, runs[:, 0], "right") - 1
+        for owner, source in enumerate(self._sources):
+            if len(own := runs[owners == owner]):
+                source.expect(own - self._starts[owner], executor)
+
+    @property
+    def indexed(self) -> int:
+        pairs = zip(self._starts.tolist(), self._sources, strict=False)
+        ends = (start + part.indexed for start, part in pairs if part.indexed < len(part))
+        return next(ends, len(self))
 
     def _relabelled(self, part: int, columns: Columns) -> Columns:
         if (new := self._new_labels.get(part)) is None:

@@ -18,7 +18,10 @@ from batchfeed.core.errors import FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage.base import FileRange, Rows, Store, temporary_file
+from batchfeed.storage.copies import Copies, Copy, Pending
+from batchfeed.storage.disk_cache import DiskCache
 from batchfeed.storage.local import LocalStore
+from batchfeed.storage.remote.store import RemoteStore
 from batchfeed.storage.stores import LOCAL, read_in_groups, stores_of
 
 
@@ -51,6 +54,24 @@ def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
     }
 
 
+def plain_arrays(count: int) -> dict[str, Array]:
+    """As `restart_arrays`, for so many files that are not compressed."""
+    return {
+        "first_points": np.zeros(count + 1, np.int64),
+        "points": np.zeros(0, np.int64),
+        "windows": np.zeros(0, np.uint8),
+    }
+
+
+def _from_copies(copies: list[Copy], extents: Extents, executor: Executor) -> Rows:
+    """Each extent from its own copy."""
+    paths, files = np.unique([copy.path for copy in copies], return_inverse=True)
+    shards = _native.Shards(paths.tolist(), *plain_arrays(len(paths)).values())
+    offsets = extents.offsets - [copy.start for copy in copies]
+    blobs, faults = shards.read(executor.lane, files, offsets, extents.lengths)
+    return blobs, native_causes(faults)
+
+
 class Shards:
     """Any number of files, of which a few are open at a time. Any thread may read them.
 
@@ -72,6 +93,7 @@ class Shards:
         self._stores, self._store_of_file = stores_of(paths)
         self._arrays = {name: arrays[name] for name in ("first_points", "points", "windows")}
         self._versions = None if versions is None else np.array(versions, np.int64)
+        self._copies = Copies()
         self._open()
 
     def _open(self) -> None:
@@ -95,15 +117,56 @@ class Shards:
                     version[1] = LOCAL.version(path)[1]
         self._open()
 
+    @property
+    def is_local(self) -> bool:
+        return self._is_local
+
     def is_compressed(self, file: int) -> bool:
         firsts = self._arrays["first_points"]
         return bool(firsts[file + 1] > firsts[file])
+
+    def expect(self, stretches: Extents, executor: Executor) -> None:
+        """Fetch these stretches of plain, remote files in the background, for `read` to use.
+
+        Call it before each read, with all that is still wanted. A disk cache takes its place.
+        """
+        if self._is_local or executor.cache(DiskCache) is not None:
+            return
+        wanted = []
+        for file, start, length in zip(*(column.tolist() for column in stretches), strict=True):
+            store = self._stores[self._store_of_file[file]]
+            if isinstance(store, RemoteStore) and length and not self.is_compressed(file):
+                wanted.append((store, FileRange(self.paths[file], start, start + length)))
+        self._copies.expect(wanted)
+
+    def copy(self, file: int, size: int, executor: Executor) -> Copy:
+        """A whole remote file: the copy that was expected, or else a new one."""
+        store, part = self._stores[self._store_of_file[file]], FileRange(self.paths[file], 0, size)
+        assert isinstance(store, RemoteStore)
+        pending = self._copies.holding(part)
+        return pending.wait(executor.lane) if pending else Copy(store, part, executor.lane)
 
     def read(self, extents: Extents, executor: Executor) -> Rows:
         """The bytes of each extent, and the cause for each row that could not be read."""
         if self._is_local:
             return self._local(extents, executor)
+        if not self._copies:
+            return self._from_stores(extents, executor)
+        rows = zip(*(column.tolist() for column in extents), strict=True)
+        held = [self._copies.holding(FileRange(self.paths[f], at, at + n)) for f, at, n in rows]
+        copies: dict[Pending | None, Copy] = {}
+        for pending in filter(None, dict.fromkeys(held)):
+            with suppress(OSError, FormatError):  # each row then gets its own error, or its bytes
+                copies[pending] = pending.wait(executor.lane)
 
+        def read_group(is_copied: bool, rows: Integers) -> Rows:
+            if not is_copied:
+                return self._from_stores(extents.take(rows), executor)
+            return _from_copies([copies[held[row]] for row in rows], extents.take(rows), executor)
+
+        return read_in_groups(np.array([pending in copies for pending in held]), read_group)
+
+    def _from_stores(self, extents: Extents, executor: Executor) -> Rows:
         def read_group(group: int, rows: Integers) -> Rows:
             store = self._stores[group // 2]
             if group < 0:

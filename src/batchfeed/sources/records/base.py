@@ -165,6 +165,23 @@ class RecordSource(StoredSource):
         return self._index.keys(self._records(np.array([index])))[0]
 
     @property
+    def blocks(self) -> Integers | None:
+        if self._rows is None:
+            return self._index.starts
+        return np.flatnonzero(np.diff(self._index.files_of(self._rows), prepend=-1, append=-1))
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        spans = runs.tolist()
+        if (rows := self._rows) is not None:
+            spans = [(rows[start:stop].min(), rows[start:stop].max() + 1) for start, stop in spans]
+        self._index.expect(spans, executor)
+
+    @property
+    def indexed(self) -> int:
+        is_whole = self._index.indexed == len(self._index)
+        return len(self) if is_whole else min(self._index.indexed, len(self))
+
+    @property
     def on_request(self) -> frozenset[str]:
         return self._on_request
 

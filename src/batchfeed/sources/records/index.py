@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -48,7 +48,7 @@ class RecordIndex:
     ) -> None:
         self.shards = Shards(paths, arrays, framing == "tfrecord", versions[: len(paths)])
         self.starts: Integers = arrays["starts"]  # the first record of each file
-        self.identity: Any = None  # subject and version, for other cached arrays about this set
+        self._identity: Any = None
         self._offsets, self.lengths = arrays["offsets"], arrays["lengths"]
         self._limit = limits.record()
         notes = json.loads(arrays["notes"].tobytes())
@@ -65,6 +65,7 @@ class RecordIndex:
         probe: Callable[[RecordIndex], Facts] | None = None,
         options: Any = None,
         companions: Sequence[str] = (),
+        scan: Callable[[list[str], list[int], str], list[Entries]] = scan_files,
     ) -> RecordIndex:
         """The cached index, or a new one if any file has changed.
 
@@ -75,12 +76,13 @@ class RecordIndex:
             probe: Learns facts by reading records.
             options: JSON values on which those two depend.
             companions: Other files on which they depend.
+            scan: Finds the entries, from the files, their sizes and the framing.
         """
         versions = [version_of(path) for path in (*paths, *companions)]
 
         def build() -> dict[str, Array]:
-            files = scan_files(paths, [size for size, _ in versions[: len(paths)]], framing)
-            _check_scans(files, framing)
+            files = scan(paths, [size for size, _ in versions[: len(paths)]], framing)
+            check_scans(files, framing)
             facts = arrange(files) if arrange else {}
             arrays, damage = _joined(files)
             files.clear()
@@ -95,7 +97,7 @@ class RecordIndex:
         subject = [framing, paths, options, companions]
         arrays = derived(f"records-{_VERSION}", subject, versions, build)
         index = cls(paths, versions, arrays, framing)
-        index.identity = (subject, versions)
+        index._identity = (subject, versions)
         if probe and index.facts.get("probed_under", index._limit.most) != index._limit.most:
             index.facts |= probe(index)  # the records that were too large may tell more
         if faults := index.faults():
@@ -103,7 +105,45 @@ class RecordIndex:
         return index
 
     def __len__(self) -> int:
-        return len(self._offsets)
+        return int(self.starts[-1])
+
+    @property
+    def identity(self) -> Any:
+        """A subject and a version, for other cached arrays about this set."""
+        return self._identity
+
+    @property
+    def indexed(self) -> int:
+        """How many of the first records have places that were known at opening."""
+        return len(self)
+
+    def _places(self, indices: Integers, executor: Executor) -> tuple[Integers, Integers]:
+        """The offsets and the lengths of some records."""
+        return self._offsets.take(indices), self.lengths.take(indices).astype(np.int64)
+
+    def _cause(self, index: int) -> str:
+        """What is wrong with a record of length 0."""
+        return self._damage[bisect_right(self._damage, index, key=lambda pair: pair[0]) - 1][1]
+
+    def expect(self, runs: Iterable[tuple[int, int]], executor: Executor) -> None:
+        """Have the bytes of these ranges of records fetched ahead, if they are remote."""
+        if self.shards.is_local:
+            return
+        stretches = []
+        for start, stop in runs:
+            first, last = self.files_of(np.array([start, stop - 1])).tolist()
+            for file in range(first, last + 1):
+                low, high = np.clip([start, stop], *self.starts[file : file + 2]).tolist()
+                if low < high and (stretch := self._stretch(file, low, high)):
+                    stretches.append((file, *stretch))
+        columns = np.array(stretches, np.int64).reshape(-1, 3).T
+        self.shards.expect(Extents(*columns), executor)
+
+    def _stretch(self, file: int, start: int, stop: int) -> tuple[int, int] | None:
+        """The offset and the length of what holds some records of a file, unless they lie apart."""
+        offsets, lengths = self._places(np.arange(start, stop), Executor())
+        low, high = int(offsets.min()), int((offsets + lengths).max())
+        return (low, high - low) if high - low <= 2 * lengths.sum() else None
 
     def files_of(self, indices: Integers) -> Integers:
         return np.searchsorted(self.starts, indices, "right") - 1
@@ -157,21 +197,20 @@ class RecordIndex:
     def _try(
         self, indices: Integers, executor: Executor
     ) -> tuple[_native.Blobs, dict[int, BaseException]]:
-        lengths = self.lengths.take(indices).astype(np.int64)
-        lengths[lengths > self._limit.most] = 0
-        extents = Extents(self.files_of(indices), self._offsets.take(indices), lengths)
+        offsets, stored = self._places(indices, executor)
+        lengths = np.where(stored > self._limit.most, 0, stored)
+        extents = Extents(self.files_of(indices), offsets, lengths)
         blobs, causes = self.shards.read(extents, executor)
         for row in np.flatnonzero(lengths == 0).tolist():
-            if length := int(self.lengths[indices[row]]):
+            if length := int(stored[row]):
                 causes[row] = self._too_large(length)
-                continue
-            latest = bisect_right(self._damage, indices[row], key=lambda pair: pair[0]) - 1
-            causes[row] = FormatError(self._damage[latest][1])
+            else:
+                causes[row] = FormatError(self._cause(int(indices[row])))
         return blobs, causes
 
     def _fault(self, index: int, cause: str, kind: str = "unreadable") -> Fault:
         file = int(self.files_of(np.array([index]))[0])
-        place = f"byte {self._offsets[index]}"
+        place = f"byte {self._places(np.array([index]), Executor())[0][0]}"
         cause += " (offsets count inflated bytes)" * self.shards.is_compressed(file)
         return Fault(self.shards.paths[file], cause, place, kind)
 
@@ -191,7 +230,8 @@ class RecordIndex:
             raise
 
 
-def _check_scans(files: list[Entries], framing: str) -> None:
+def check_scans(files: list[Entries], framing: str) -> None:
+    """Raise if the files are in another format, or if none of their bytes can be trusted."""
     damaged = [file for file in files if file.damage]
     if damaged and not any(file.lengths.any() for file in files):
         file = damaged[0]

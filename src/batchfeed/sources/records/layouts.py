@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.core.columns import rows_of
 from batchfeed.core.executor import Executor
 from batchfeed.sources.records import example, note
@@ -95,16 +96,22 @@ def probe(index: RecordIndex) -> Facts:
 
 def _notes(index: RecordIndex) -> Iterator[tuple[str, str, int | None]]:
     """What `note.summary` takes, from the first record of each file."""
-    counts, name = np.diff(index.starts), FeatureName(note.FEATURE)
+    counts = np.diff(index.starts)
     damaged = {fault.file for fault in index.faults()}
     firsts = index.starts[:-1][counts > 0]
     for start in range(0, len(firsts), 64):
         records, frames = index.readable(firsts[start : start + 64])
-        texts = example.parse(frames, [name], Executor())[0][name].as_stored(False, BYTES)
-        for file, text in zip(index.files_of(records), rows_of(texts), strict=True):
+        for file, text in zip(index.files_of(records), note_texts(frames), strict=True):
             path = index.shards.paths[file]
             samples = None if path in damaged else int(counts[file])
-            yield path, b"".join(text).decode(errors="replace"), samples
+            yield path, text, samples
+
+
+def note_texts(frames: _native.Blobs) -> list[str]:
+    """The note in each of these records, or nothing."""
+    name = FeatureName(note.FEATURE)
+    texts = example.parse(frames, [name], Executor())[0][name].as_stored(False, BYTES)
+    return [b"".join(text).decode(errors="replace") for text in rows_of(texts)]
 
 
 def _summary(name: FeatureName, values: FeatureValues) -> SeenFeature:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAX_PIXELS
+from batchfeed.codecs.depth import spread
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core import checks
+from batchfeed.core import checks, limits
 from batchfeed.core.columns import Columns, Ragged, offsets_of
 from batchfeed.core.errors import Fault, FormatError, RowFaults, raise_faults, refuse
 from batchfeed.core.executor import Executor
@@ -24,7 +26,9 @@ from batchfeed.sources.records.shards import Pattern, find_shards
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.text import read_text
 from batchfeed.storage import listing
-from batchfeed.storage.scanning import Entries
+from batchfeed.storage.extents import Extents, Restarts, Shards, plain_arrays
+from batchfeed.storage.scanning import Entries, scan_files
+from batchfeed.storage.stores import LOCAL, store_of
 from batchfeed.storage.urls import is_url
 
 _TASKS = ("auto", "classification", "detection", "raw")
@@ -63,8 +67,9 @@ class RecordIO(RecordSource):
             paths = find_shards(path).paths
             named = {rec: os.path.splitext(rec)[0] + ".idx" for rec in paths}
             lists = {rec: idx for rec, idx in named.items() if listing.exists(idx)}
-            arrange = partial(_as_listed, lists)
-            index = RecordIndex.open(paths, "recordio", arrange, _probe, None, [*lists.values()])
+            arrange, scan = partial(_as_listed, lists), partial(_scanned, lists)
+            companions = list(lists.values())
+            index = RecordIndex.open(paths, "recordio", arrange, _probe, None, companions, scan)
             facts = index.facts
             normalized = facts["fractions"] if normalized is None else normalized
             self._normalized = checks.flag("normalized", normalized)
@@ -77,6 +82,10 @@ class RecordIO(RecordSource):
             decodings = Decodings(mode, exif, max_pixels, None, {})
             super().__init__(index, fields, ["image"], decodings, self.task, rows)
             self._classes = None if classes is None else checked_classes(classes)
+
+    @property
+    def blocks(self) -> None:
+        """A set is mostly one large file, so it is read in the usual runs."""
 
     def _columns(
         self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
@@ -180,17 +189,53 @@ def _objects(labels: Ragged) -> Ragged:
     return Ragged(values, offsets).select(values[:, 0] != -1)
 
 
-def _listed_offsets(path: str) -> Integers:
-    """The offsets in an `.idx` file, in the order of its lines, which read "key<TAB>offset"."""
-    offsets = []
+def _scanned(
+    lists: dict[str, str], paths: list[str], sizes: list[int], framing: str
+) -> list[Entries]:
+    """A remote file is not downloaded if its `.idx` lists all of its records."""
+    size_of = dict(zip(paths, sizes, strict=True))
+    found = {
+        path: entries
+        for path, idx in lists.items()
+        if is_url(path) and (entries := _from_list(path, size_of[path], idx))
+    }
+    if others := [path for path in size_of if path not in found]:
+        found |= zip(others, scan_files(others, [size_of[p] for p in others], framing), strict=True)
+    return [replace(found[path]) for path in paths]
+
+
+def _from_list(path: str, size: int, idx: str) -> Entries | None:
+    """None if a key is left out, or if some evenly spread records do not end at the next offset."""
+    keys, listed = _listed(idx)
+    numbers, offsets = {int(key) for key in keys if key.isdecimal()}, np.unique(listed)
+    if not (
+        0 < len(numbers) == len(offsets) == max(numbers, default=0) - min(numbers, default=0) + 1
+    ):
+        return None
+    lengths = np.diff(offsets, append=size)
+    if offsets[0] or not 0 < lengths.min() <= lengths.max() <= limits.record().most:
+        return None
+    rows = spread(len(offsets), 16)
+    extents = Extents(np.zeros_like(rows), offsets[rows], lengths[rows])
+    frames, causes = Shards([path], plain_arrays(1)).read(extents, Executor())
+    if causes or _native.unframe(Executor().lane, "recordio", frames)[1]:
+        return None
+    restarts = Restarts(np.zeros((0, 3), np.int64), np.zeros(0, np.uint8))
+    return Entries(path, offsets, lengths.astype(np.uint32), {}, restarts)
+
+
+def _listed(path: str) -> tuple[list[str], Integers]:
+    """The keys and the offsets in an `.idx` file, whose lines read "key<TAB>offset"."""
+    keys, offsets = [], []
     for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
         words = [word.strip() for word in line.split("\t" if "\t" in line else None)]
         if len(words) == 2 and words[1].isdecimal() and len(words[1]) < 19:
+            keys.append(words[0])
             offsets.append(int(words[1]))
         elif line:
             cause = f"expected a key and an offset, not {line[:80]!r}"
             raise FormatError.of(Fault(path, cause, f"line {number}"))
-    return np.array(offsets, np.int64)
+    return keys, np.array(offsets, np.int64)
 
 
 def _as_listed(lists: dict[str, str], files: list[Entries]) -> Facts:
@@ -198,7 +243,7 @@ def _as_listed(lists: dict[str, str], files: list[Entries]) -> Facts:
     for file in files:
         if (idx := lists.get(file.path)) is None:
             continue
-        offsets = _listed_offsets(idx)
+        offsets = _listed(idx)[1]
         entries = np.maximum(np.searchsorted(file.offsets, offsets, "right") - 1, 0)
         starts, lengths = np.append(file.offsets, -1), np.append(file.lengths, np.uint32(0))
         lengths = np.where(starts[entries] == offsets, lengths[entries], np.uint32(0))
@@ -228,7 +273,7 @@ def _check_fresh(idx: str, file: Entries, offsets: Integers, hits: int) -> None:
 
 
 def _is_older(path: str, other: str) -> bool:
-    return not is_url(path) and os.stat(path).st_mtime_ns < os.stat(other).st_mtime_ns
+    return store_of(path) is LOCAL and os.stat(path).st_mtime_ns < os.stat(other).st_mtime_ns
 
 
 def _readable(frames: _native.Blobs) -> tuple[Ragged, Array, _native.Blobs]:

@@ -29,6 +29,7 @@ from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Options, SplitNeeded
 from batchfeed.sources.records import note
 from batchfeed.sources.records.base import Decodings, RecordSource, checked_names, orient
+from batchfeed.sources.records.counted import counted
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, ShardList, find_shards
 from batchfeed.sources.records.tar_layouts import DAMAGED, arrange, field_of, type_of
@@ -37,6 +38,7 @@ from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 
 _LOG = logging.getLogger("batchfeed")
+_USUAL_PICTURES = ("jpg", "jpeg", "png", "webp")
 
 
 class Tar(RecordSource):
@@ -191,7 +193,15 @@ def _indexed(paths: list[str], layout: str, root: str) -> RecordIndex:
     checks.choice("layout", layout, ("auto", "webdataset", "folders"))
     root = "".join(part + "/" for part in root.split("/") if part not in ("", "."))
     arranging = partial(arrange, layout, root)
-    return RecordIndex.open(paths, "tar", arrange=arranging, options=[layout, root])
+    index_of = partial(RecordIndex.open, framing="tar", arrange=arranging, options=[layout, root])
+    if not root and (index := counted(paths, "tar", index_of, partial(arrange, "webdataset", ""))):
+        facts = index.facts
+        # Classes and splits that folders give are known only once all archives have been seen.
+        if facts["layout"] == "webdataset" and not (facts["classes"] or facts["splits"]):
+            facts["unturned"] = True  # a later shard may have such marks, and other image formats
+            facts["unseen"] = [e for e in _USUAL_PICTURES if e not in facts["extensions"]]
+            return index
+    return index_of(paths)
 
 
 def split_roots(shards: ShardList, options: Options) -> dict[str, str]:
@@ -259,6 +269,8 @@ def _chosen_members(
             name = f"{name}.{extension}" if type_of(extension) == "picture" else extension
         fields.setdefault(name, []).append(extension)
         totals[name] = totals.get(name, 0) + counts[extension]
+    if "image" in fields and type_of(fields["image"][0]) == "picture":
+        fields["image"] += facts.get("unseen", ())
     if columns is not None:
         return fields
     usual = {name: fields[name] for name in fields if 2 * totals[name] > facts["samples"]}

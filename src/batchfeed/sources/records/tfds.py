@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
-from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.kinds import EXTRAS, IMAGE, default_kind
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import Source
@@ -17,6 +16,8 @@ from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.records import tfds_info
 from batchfeed.sources.records.base import Decodings
+from batchfeed.sources.records.counted import counted, fit_to_count
+from batchfeed.sources.records.counts import Counts
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.layouts import Survey, probe
@@ -66,7 +67,12 @@ class TFDS(Examples):
             lengths = {piece.path: piece.length for piece in pieces}
             _check_present(list(lengths), prepared)
             arrange, counts = partial(_to_declared_lengths, lengths), list(lengths.values())
-            index = RecordIndex.open(list(lengths), "tfrecord", arrange, probe, counts)
+
+            def index_of(paths: list[str]) -> RecordIndex:
+                return RecordIndex.open(paths, "tfrecord", arrange, probe, counts[: len(paths)])
+
+            paths, stated = list(lengths), Counts(counts, INFO)
+            index = counted(paths, "tfrecord", index_of, counts=stated) or index_of(paths)
             self._lengths, rows = [piece.stop - piece.start for piece in pieces], None
             if self._lengths != counts:
                 firsts = dict(zip(lengths, index.starts.tolist(), strict=False))
@@ -126,18 +132,8 @@ def _check_present(paths: list[str], prepared: Prepared) -> None:
 
 
 def _to_declared_lengths(lengths: dict[str, int], files: list[Entries]) -> Facts:
-    """Records that are missing become bad samples, so that every slice keeps its place."""
     for file in files:
-        found, declared = len(file.offsets), lengths[file.path]
-        cause = f"the shard has {found} records, but {INFO} says {declared}"
-        if found > declared:
-            place = f"byte {file.offsets[min(file.damage)]}" if file.damage else ""
-            raise FormatError.of(Fault(file.path, cause, place))
-        if found < declared:
-            end = file.offsets[-1] + file.lengths[-1] if found else 0
-            file.offsets = np.pad(file.offsets, (0, declared - found), constant_values=end)
-            file.lengths = np.pad(file.lengths, (0, declared - found))
-            file.damage[found] = cause
+        fit_to_count(file, lengths[file.path], INFO)
     return {}
 
 

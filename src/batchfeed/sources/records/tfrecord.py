@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import batchfeed._native as _native
@@ -17,6 +18,7 @@ from batchfeed.core.types import Integers
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.records import note
 from batchfeed.sources.records.base import Decodings, RecordSource, checked_names
+from batchfeed.sources.records.counted import counted
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import RecordIndex
 from batchfeed.sources.records.layouts import Survey, known_layout, probe
@@ -164,7 +166,8 @@ class TFRecord(Examples):
     ) -> None:
         with self.opening(storage_options):
             shards = find_shards(pattern)
-            index = RecordIndex.open(shards.paths, "tfrecord", probe=probe)
+            index_of = partial(RecordIndex.open, framing="tfrecord", probe=probe)
+            index = counted(shards.paths, "tfrecord", index_of) or index_of(shards.paths)
             noted = note.checked(index.facts["note"], shards) if schema == "auto" else {}
             if noted:
                 schema = {name: Feature(**arguments) for name, arguments in noted["fields"].items()}

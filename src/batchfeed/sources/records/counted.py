@@ -1,0 +1,182 @@
+"""An index of remote shards whose counts are known. Each shard is scanned when it is first read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchfeed.core import limits
+from batchfeed.core.columns import offsets_of
+from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.executor import Executor
+from batchfeed.core.threads import ThreadPool
+from batchfeed.core.types import Array, Integers
+from batchfeed.sources.records.counts import Counts, counts_of
+from batchfeed.sources.records.index import Facts, RecordIndex, check_scans
+from batchfeed.storage import listing, stores
+from batchfeed.storage.derived import derived
+from batchfeed.storage.extents import Shards, plain_arrays
+from batchfeed.storage.files import version_of
+from batchfeed.storage.scanning import Entries, scan_files
+
+Arrange = Callable[[list[Entries]], Facts]
+
+_FEW = 8  # shards; so few are scanned at once, which tells all about them
+_SCANNERS = 8
+_KEPT = 16 << 20  # records whose places stay in memory
+
+
+class _Scanned(NamedTuple):
+    offsets: Integers
+    lengths: Array
+    damage: dict[int, str]  # a cause holds until the next one
+
+
+def counted(
+    paths: list[str],
+    framing: str,
+    index_of: Callable[[list[str]], RecordIndex],
+    arrange: Arrange | None = None,
+    counts: Counts | None = None,
+) -> CountedIndex | None:
+    """The index, if these are many plain, remote shards, and the first one has its stated count.
+
+    Args:
+        paths: The shards.
+        framing: "tfrecord" or "tar".
+        index_of: Scans shards at once. What it learns of the first is taken to hold for all.
+        arrange: Makes the records of each shard.
+        counts: By default, they are looked for.
+    """
+    if len(paths) <= _FEW or not all(stores.is_remote(path) for path in paths):
+        return None
+    if (counts := counts or counts_of(paths, framing)) is None or not counts.samples[0]:
+        return None
+    first = index_of(paths[:1])
+    if len(first) != counts.samples[0] or first.shards.is_compressed(0):
+        return None
+    return CountedIndex(paths, framing, counts, first, arrange)
+
+
+class CountedIndex(RecordIndex):
+    """A shard with fewer records than stated ends in bad samples. With more, all of it is bad."""
+
+    def __init__(
+        self,
+        paths: list[str],
+        framing: str,
+        counts: Counts,
+        first: RecordIndex,
+        arrange: Arrange | None,
+    ) -> None:
+        self.shards = Shards(paths, plain_arrays(len(paths)), framing == "tfrecord")
+        self.starts = offsets_of(counts.samples)
+        self.facts = first.facts | {"note": counts.note}
+        self._framing, self._arrange, self._witness = framing, arrange, counts.witness
+        self._store, self._limit = stores.remote_store(), limits.record()
+        self._mean_length = first.mean_length()
+        self._scanned: dict[int, _Scanned] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_scanned": {}}
+
+    @property
+    def indexed(self) -> int:
+        return int(self.starts[1])
+
+    @property
+    def identity(self) -> Any:
+        with stores.using(self._store):
+            listing.look_at(paths := self.shards.paths)
+            return [self._framing, paths], [*map(version_of, paths), self.starts.tolist()]
+
+    def mean_length(self) -> int:
+        return self._mean_length
+
+    def faults(self) -> list[Fault]:
+        """Those of the shards that have been read."""
+        return [
+            Fault(self.shards.paths[file], cause, f"byte {own.offsets[number]}")
+            for file, own in sorted(self._scanned.items())
+            for number, cause in own.damage.items()
+        ]
+
+    def _places(self, indices: Integers, executor: Executor) -> tuple[Integers, Integers]:
+        files = self.files_of(indices)
+        offsets, lengths = np.zeros((2, len(indices)), np.int64)
+        for file, own in self._of_files(np.unique(files).tolist(), executor).items():
+            rows = np.flatnonzero(files == file)
+            numbers = indices[rows] - self.starts[file]
+            offsets[rows], lengths[rows] = own.offsets[numbers], own.lengths[numbers]
+        return offsets, lengths
+
+    def _cause(self, index: int) -> str:
+        file = int(self.files_of(np.array([index]))[0])
+        damage = self._of_files([file], Executor())[file].damage
+        return damage[max(number for number in damage if number <= index - self.starts[file])]
+
+    def _stretch(self, file: int, start: int, stop: int) -> tuple[int, int] | None:
+        if file in self._scanned:
+            return super()._stretch(file, start, stop)
+        return 0, self._store.version(self.shards.paths[file])[0]
+
+    def _of_files(self, files: list[int], executor: Executor) -> dict[int, _Scanned]:
+        known = self._scanned
+        found = {file: known[file] for file in files if file in known}
+        if missing := [file for file in files if file not in found]:
+            with ThreadPool("batchfeed-index", min(len(missing), _SCANNERS)) as threads:
+                new = threads.map(lambda file: self._load(file, executor), missing)
+                found |= zip(missing, new, strict=True)
+            kept = self._scanned | found
+            excess = sum(len(own.offsets) for own in kept.values()) - _KEPT
+            for file in list(kept):
+                if excess > 0 and file not in found:
+                    excess -= len(kept.pop(file).offsets)
+            self._scanned = kept
+        return found
+
+    def _load(self, file: int, executor: Executor) -> _Scanned:
+        path, count = self.shards.paths[file], int(self.starts[file + 1] - self.starts[file])
+
+        def build() -> dict[str, Array]:
+            local = self.shards.copy(file, version[0], executor)
+            try:
+                own = self._scan(path, local.path, version[0], count)
+            except FormatError as error:
+                cause = error.faults[0].cause if error.faults else str(error)
+                own = _Scanned(np.zeros(count, np.int64), np.zeros(count, np.uint32), {0: cause})
+            damage = np.frombuffer(json.dumps(list(own.damage.items())).encode(), np.uint8)
+            return {"offsets": own.offsets, "lengths": own.lengths, "damage": damage}
+
+        version = self._store.version(path)
+        arrays = derived("shard-1", [self._framing, path], [version, count, self._witness], build)
+        damage = dict(json.loads(arrays["damage"].tobytes()))
+        return _Scanned(arrays["offsets"], arrays["lengths"], damage)
+
+    def _scan(self, path: str, local: str, size: int, count: int) -> _Scanned:
+        (entries,) = scan_files([local], [size], self._framing)
+        entries.path = path
+        if len(entries.restarts.points):
+            raise FormatError("it is compressed, unlike the first shard")
+        check_scans([entries], self._framing)
+        if self._arrange:
+            self._arrange([entries])
+        fit_to_count(entries, count, self._witness)
+        return _Scanned(entries.offsets, entries.lengths, entries.damage)
+
+
+def fit_to_count(file: Entries, count: int, witness: str) -> None:
+    """Records that are missing become bad samples, so that all later ones keep their places."""
+    found = len(file.offsets)
+    cause = f"the shard has {found} records, but {witness} says {count}"
+    if found > count:
+        place = f"byte {file.offsets[min(file.damage)]}" if file.damage else ""
+        raise FormatError.of(Fault(file.path, cause, place))
+    if found < count:
+        end = file.offsets[-1] + file.lengths[-1] if found else 0
+        file.offsets = np.pad(file.offsets, (0, count - found), constant_values=end)
+        file.lengths = np.pad(file.lengths, (0, count - found))
+        file.damage[found] = cause

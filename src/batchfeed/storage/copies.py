@@ -1,0 +1,102 @@
+"""Temporary local copies of the stretches of remote files that are about to be read."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any
+
+import batchfeed._native as _native
+from batchfeed.core.threads import ThreadPool
+from batchfeed.storage.base import FileRange, temporary_file
+from batchfeed.storage.remote.store import RemoteStore
+
+_FETCHERS = 32  # threads, which only wait
+_KEPT_CALLS = 8  # a copy outlives so many calls that do not expect it, as steps overtake each other
+
+
+class Copy:
+    """A stretch of a remote file, in a file that has no name and so goes with its process."""
+
+    def __init__(self, store: RemoteStore, part: FileRange, lane: _native.Lane) -> None:
+        with temporary_file(lambda file: store.copy_range(part, file, lane)) as path:
+            descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        self.path, self.start = f"/dev/fd/{descriptor}", part.start
+
+
+class Pending:
+    """A copy that is there or on its way."""
+
+    def __init__(self, store: RemoteStore, part: FileRange, threads: ThreadPool) -> None:
+        assert part.stop is not None
+        self.start, self.stop, self.expected = part.start, part.stop, 0
+        lane = _native.Lane(None, 0)
+        self._future: Future[Copy] = threads.submit(Copy, store, part, lane)
+        weakref.finalize(self, lane.cancel)
+
+    def wait(self, lane: _native.Lane) -> Copy:
+        """Raises the error of the transfer."""
+        while not self._future.done() and wait([self._future], 0.05).not_done:
+            if lane.cancelled:
+                raise _native.Cancelled
+        return self._future.result()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._future.done() and self._future.exception() is not None
+
+
+class Copies:
+    """The copies of one set of files. Any thread may use it; each process has its own."""
+
+    def __init__(self) -> None:
+        self._pid, self._lock, self._calls = os.getpid(), threading.Lock(), 0
+        self._held: dict[str, list[Pending]] = {}
+        self._threads = ThreadPool("batchfeed-fetcher", _FETCHERS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Copies, ()
+
+    def __del__(self) -> None:
+        if self._pid == os.getpid():
+            with suppress(Exception):  # the interpreter may be shutting down
+                self._threads.cancel()
+
+    def _own(self) -> None:
+        if self._pid != os.getpid():  # a fork has no threads, so its copies would never arrive
+            vars(self).update(vars(fresh := Copies()))
+            fresh._pid = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def expect(self, wanted: Iterable[tuple[RemoteStore, FileRange]]) -> None:
+        """Begin to fetch these, and drop the copies that have not been expected of late."""
+        self._own()
+        with self._lock:
+            self._calls += 1
+            held = {
+                path: kept
+                for path, own in self._held.items()
+                if (kept := [one for one in own if self._calls - one.expected <= _KEPT_CALLS])
+            }
+            self._held = held
+            for store, part in wanted:
+                if (pending := self.holding(part)) is None:
+                    pending = Pending(store, part, self._threads)
+                    held[part.path] = [pending, *held.get(part.path, ())]
+                pending.expected = self._calls
+
+    def holding(self, part: FileRange) -> Pending | None:
+        """The copy that has all of a range. After one has failed, the next attempt is a new one."""
+        self._own()
+        for pending in self._held.get(part.path, ()):
+            is_inside = pending.start <= part.start and (part.stop or 0) <= pending.stop
+            if is_inside and not pending.has_failed:
+                return pending
+        return None
