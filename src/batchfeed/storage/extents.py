@@ -67,7 +67,7 @@ def _from_copies(copies: list[Copy], extents: Extents, executor: Executor) -> Ro
     """Each extent from its own copy."""
     paths, files = np.unique([copy.path for copy in copies], return_inverse=True)
     shards = _native.Shards(paths.tolist(), *plain_arrays(len(paths)).values())
-    offsets = extents.offsets - [copy.start for copy in copies]
+    offsets = extents.offsets - np.array([copy.start for copy in copies], np.int64)
     blobs, faults = shards.read(executor.lane, files, offsets, extents.lengths)
     return blobs, native_causes(faults)
 

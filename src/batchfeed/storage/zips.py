@@ -129,7 +129,9 @@ class ZipStore(Store):
         return io.BytesIO(self.read_bytes(path))
 
     def copy(self, path: str, file: IO[bytes], lane: _native.Lane | None = None) -> None:
-        (self._outer if path == self.path else super()).copy(path, file, lane)
+        if path == self.path:
+            return self._outer.copy(path, file, lane)
+        return super().copy(path, file, lane)
 
     def read_bytes(self, path: str) -> bytes:
         """The next small members of the same type are read too, as annotations come in a row."""
