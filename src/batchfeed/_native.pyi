@@ -144,6 +144,12 @@ _Values: TypeAlias = tuple[
     _Integers, _Bytes, _Integers, Blobs, NDArray[np.float32], _Integers, _Bytes | None
 ]
 
+def snappy_points(lane: Lane, packed: Blobs, /) -> tuple[_Integers, _Faults]:
+    """Pairs of offsets, in one row of Snappy elements and in its content, to unpack from."""
+
+def unsnap(lane: Lane, packed: Blobs, sizes: _Integers) -> tuple[Blobs, _Faults]:
+    """Unpack each row of Snappy elements to its size. A row whose size is 0 stays as it is."""
+
 def parse_examples(
     lane: Lane,
     frames: Blobs,

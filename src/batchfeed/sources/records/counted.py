@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +117,11 @@ class CountedIndex(RecordIndex):
         file = int(self.files_of(np.array([index]))[0])
         damage = self._of_files([file], Executor())[file].damage
         return damage[max(number for number in damage if number <= index - self.starts[file])]
+
+    def expect(self, runs: Sequence[Sequence[int]], executor: Executor) -> None:
+        files = self.files_of(np.array([start for start, _ in runs])).tolist()
+        self._store.look_at([self.shards.paths[file] for file in files])
+        super().expect(runs, executor)
 
     def _stretch(self, file: int, start: int, stop: int) -> tuple[int, int] | None:
         if file in self._scanned:

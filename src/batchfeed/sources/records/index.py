@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -125,7 +125,7 @@ class RecordIndex:
         """What is wrong with a record of length 0."""
         return self._damage[bisect_right(self._damage, index, key=lambda pair: pair[0]) - 1][1]
 
-    def expect(self, runs: Iterable[tuple[int, int]], executor: Executor) -> None:
+    def expect(self, runs: Sequence[Sequence[int]], executor: Executor) -> None:
         """Have the bytes of these ranges of records fetched ahead, if they are remote."""
         if self.shards.is_local:
             return
