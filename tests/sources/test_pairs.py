@@ -364,7 +364,7 @@ def test_tgs_salt(data):
 
 def test_a_palette_file_is_read_by_its_header_and_loses_no_class(tmp_path):
     folders = masked(tmp_path, [np.full((24, 32, 3), (1, 2, 3), np.uint8)])
-    text = "Our colours\nb,id,name,g,r\n0,1,void,0,0\n3.0,2,owl,2,1\n"
+    text = "Our colours\nb,id,name,g,r\n0,1,void,0,0\n3.0,2,owl,2,1\n3,3,Total,2,1\n"
     (tmp_path / "class_dict.csv").write_text(text)
     assert (Pairs(*folders).classes, masks_of(Pairs(*folders)).min()) == (["void", "owl"], 1)
     (tmp_path / "class_dict.csv").write_text(text.replace("void,0", "void,n/a"))

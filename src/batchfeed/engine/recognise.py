@@ -170,7 +170,7 @@ def _covers(shape: tuple[int, ...], size: tuple[int, ...]) -> bool:
 
 
 def _advice(name: str, own: Kind, mover: Any, reason: str, kind: str | None) -> str:
-    op = mover.describe() if hasattr(mover, "describe") else type(mover).__name__
+    op = mover.describe() if hasattr(mover, "describe") else mover.title
     still = OBJECT.name if own == OBJECT else PLAIN.name
     if kind is None:
         remedy = (

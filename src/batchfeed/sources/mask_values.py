@@ -33,6 +33,7 @@ _LEGENDS = (
     *("class_dict.csv", "class_dict_seg.csv", "label_class_dict.csv"),
 )
 _NAME_HEADERS = ("name", "class", "class_name", "class_names", "label")
+_TOTALS = ("total", "totals", "grand total")  # a spreadsheet's last row, and no class
 _VOID = 0xE0E0C0  # the colour of Pascal VOC's ignored outlines
 _GREY = 0x010101
 _ROUNDS = (4, 16, 32, 64, 128, 256, 512)  # masks that have been read after each round
@@ -104,6 +105,8 @@ def _table_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
             column = next((c for c in texts if header[c] in _NAME_HEADERS), (*texts, -1)[0])
             for label, (line, cells) in enumerate(rows):
                 cells = cells + [""] * (len(header) + 1)
+                if cells[column].lower().rstrip(":") in _TOTALS:
+                    continue
                 yield line, cells[column] or str(label), [cells[header.index(w)] for w in words]
 
 

@@ -168,7 +168,13 @@ def test_the_splits_of_a_webdataset_are_not_mixed(tmp_path):
 
 
 def test_texts_about_the_set_are_no_samples(tmp_path):
-    members = {"README.md": b"", "a.jpg": JPEG, "a.cls": b"1", "sizes.json": b"{}"}
+    members = {
+        "README.md": b"",
+        "NOTICE.txt": b"",
+        "a.jpg": JPEG,
+        "a.cls": b"1",
+        "sizes.json": b"{}",
+    }
     source = opened(tmp_path, members | {"info.jpg": JPEG, "info.cls": b"2", "LICENSE.txt": b""})
     assert [sample["label"] for sample in source] == [1, 2]
 

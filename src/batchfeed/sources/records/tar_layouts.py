@@ -14,7 +14,7 @@ from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.kinds import default_kind
 from batchfeed.sources.classes import UNKNOWN
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER
+from batchfeed.sources.names import ABOUT_THE_SET, IMAGE_FOLDER, MASK_FOLDER
 from batchfeed.sources.records import note
 from batchfeed.sources.records.index import Facts
 from batchfeed.sources.splits import split_folders, word_in
@@ -24,9 +24,9 @@ _PICTURES = tuple(extension for extension in EXTENSIONS if extension != ".npy")
 _DECODED = ("cls", "txt", "json", "npy")
 _NAMES = {"cls": "label", "seg": "mask", "segmentation": "mask"}
 _LITTER = re.compile(r"/\.|/__MACOSX/|^/__[^/]*(?<=__)(?:/|$)")  # in "/" and a member's name
-_ABOUT_THE_SET = re.compile(  # such a text is no sample, though one of the last three may list them
-    r"(?:.*/)?(?:read_?me|licen[cs]e|citation|(?:dataset_)?info|stats|sizes|class(?:es|_?names)"
-    r"|(meta(?:data)?|manifest|index))\.(?:txt|md|json|ya?ml|cff)",
+_NO_SAMPLE = re.compile(  # though one of the texts in the group `list` may list the samples
+    rf"(?:.*/)?(?:{ABOUT_THE_SET.pattern}|(?:dataset_)?info|stats|sizes|class(?:es|_?names)"
+    r"|(?P<list>meta(?:data)?|manifest|index))\.(?:txt|md|json|ya?ml|cff)",
     re.IGNORECASE,
 )
 _ANNOTATIONS = re.compile(r"\.(xml|jsonl?|csv|tsv|mat)$|(label|annot).*\.txt$", re.IGNORECASE)
@@ -173,8 +173,8 @@ def _guess(files: list[Entries], root: str, top: _Folder) -> tuple[str, list[str
 
 
 def _may_annotate(name: str) -> bool:
-    about = _ABOUT_THE_SET.fullmatch(name)
-    return bool(about[1] if about else _ANNOTATIONS.search(name))
+    about = _NO_SAMPLE.fullmatch(name)
+    return bool(about["list"] if about else _ANNOTATIONS.search(name))
 
 
 def _keep(file: Entries, runs: list[tuple[int, int]]) -> None:
@@ -201,7 +201,7 @@ def _as_webdataset(files: list[Entries], root: str) -> Facts:
             if not name:
                 runs.append((number, number))
                 current = None
-            elif extension and (sizes[stem] > 1 or not _ABOUT_THE_SET.fullmatch(name)):
+            elif extension and (sizes[stem] > 1 or not _NO_SAMPLE.fullmatch(name)):
                 extensions[extension] += 1
                 samples += stem != current
                 runs.append((runs.pop()[0] if stem == current else number, number))
