@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import batchfeed as bf
+from batchfeed.engine.buffers import Buffers
+from batchfeed.workers import threads
+from tests.support.streams import frozen
 
 
 @pytest.mark.parametrize("ops", [[], [bf.ops.Normalize()]])
@@ -33,3 +36,26 @@ def test_a_view_of_a_batch_keeps_its_memory_from_being_reused():
     with bf.Loader(source, [bf.ops.Normalize()], batch_size=8, workers=2) as loader:
         kept = [batch["image"][0, 0] for step, batch in enumerate(loader) if step % 7 == 0]
     assert [view[0, 0] for view in kept] == values[::56].tolist()
+
+
+def test_huge_batches_take_turns_and_stay_the_same(monkeypatch):
+    source = bf.sources.Arrays(image=np.arange(90 * 64, dtype=np.uint16).reshape(90, 8, 8, 1))
+    ops, options = [bf.ops.RandomResizedCrop(32), lambda sample: sample], {"batch_size": 9}
+    expected = frozen(bf.Loader(source, ops, workers=0, **options))
+    monkeypatch.setattr(threads, "_HUGE_BYTES", 1)
+    with bf.Loader(source, ops, workers=2, prefetch=4, **options) as loader:
+        start = loader.state_dict()
+        next(iter(loader))
+        loader.load_state_dict(start)  # a step that is thrown away must pass its turn on
+        assert frozen(loader) == expected
+
+
+def test_a_block_that_is_outgrown_is_replaced():
+    buffers = Buffers(spare=8)
+    tracemalloc.start()
+    try:
+        for size in range(4_000_000, 7_000_000, 100_000):
+            buffers.take(size)
+        assert tracemalloc.get_traced_memory()[0] < 9_000_000
+    finally:
+        tracemalloc.stop()

@@ -83,6 +83,9 @@ class Executor:
             raise RowFaults(job.causes)
         return job.results
 
+    def before_allocating(self, size: int) -> None:
+        """Called before the step takes so many bytes for its batches. Workers may hold it back."""
+
     def seconds(self, caller: float) -> dict[str, float]:
         """The time spent in each of STAGES, given the CPU time of the calling thread."""
         (read, decode, render), python = self.lane.seconds, sum(self._python_seconds, 0.0)

@@ -122,15 +122,22 @@ class Buffers:
         return leased(address + -address % ALIGNMENT, size, partial(self._give_back, bits, block))
 
     def _block(self, shelf: deque[Array], size: int) -> Array:
+        outgrown = None
         for _ in range(len(shelf)):
             try:
                 block = shelf.pop()
             except IndexError:  # another thread was quicker
                 break
             if size <= len(block) <= 2 * size:
+                if outgrown is not None:
+                    shelf.appendleft(outgrown)
                 return block
-            shelf.appendleft(block)
-        return (self._allocate or _on_the_heap)(size)
+            if outgrown is None and size // 2 < len(block) < size:
+                outgrown = block
+            else:
+                shelf.appendleft(block)
+        # Batches whose sizes vary get a larger block in place of a small one, not beside it.
+        return (self._allocate or _on_the_heap)(size if outgrown is None else size * 5 // 4)
 
     def _give_back(self, bits: int, block: Array) -> None:
         if (shelf := self._shelves.get(bits)) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -61,6 +62,8 @@ def render(program: Program, shapes: Shapes, renderer: Renderer) -> dict[str, li
         if track is None:
             fields[name] = join(program.columns[name], layout, shapes, renderer.buffers)
         elif name in shapes.blocks:
+            shape, dtype = shapes.blocks[name][0]
+            renderer.executor.before_allocating(math.prod(shape) * dtype.itemsize)
             outputs = renderer.buffers.several(shapes.blocks[name])
             padding = layout.padding(outputs[0].dtype) if isinstance(layout.rule, Pad) else 0
             renderer.fill(outputs, track, planar, padding)

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import itertools
 import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
@@ -23,13 +25,33 @@ from batchfeed.engine.step import Outcome, run_steps
 from batchfeed.order.schedule import Cursor
 from batchfeed.workers.base import JOIN_SECONDS, Ticket, Workers, closed_error
 
+_HUGE_BYTES = 128 << 20  # of a batch, for each thread; beside that much work a pause costs nothing
+_HANDOVER_SECONDS = 0.002  # for each such share, up to ten
+
 
 class _PooledExecutor(Executor):
-    """An executor that passes its Python jobs to `run_job`."""
+    """An executor that passes its Python jobs to `run_job`. `turn` is held by the step before."""
 
-    def __init__(self, lane: _native.Lane, run_job: Callable[[PythonJob[Any]], None]) -> None:
+    def __init__(
+        self,
+        lane: _native.Lane,
+        run_job: Callable[[PythonJob[Any]], None],
+        turn: threading.Lock,
+        threads: int,
+    ) -> None:
         super().__init__(lane)
         self._run_job = run_job
+        self._turn = turn
+        self._threads = threads
+
+    def before_allocating(self, size: int) -> None:
+        """Fresh memory can cost more than the pixels in it, so huge batches take turns.
+
+        A loop that gets the batch before this one lets go of an older one, whose memory is reused.
+        """
+        if (multiple := size // (_HUGE_BYTES * self._threads)) and self._turn.locked():
+            with self._turn:
+                time.sleep(_HANDOVER_SECONDS * min(multiple, 10))
 
     def _complete(self, job: PythonJob[Any]) -> None:
         self._run_job(job)
@@ -51,13 +73,19 @@ class Threads(Workers):
         self._python_pool = ThreadPool("batchfeed-python", count)
         self._planners = ThreadPool("batchfeed-planner", in_flight)
         self._numbers = itertools.count()
+        self._turn = threading.Lock()  # held until the latest step has ended
         self._closing: Future[None] = Future()
 
     def submit(self, steps: Sequence[Cursor]) -> Ticket:
         number = next(self._numbers)
         lane = _native.Lane(self._native_pool, number)
-        executor = _PooledExecutor(lane, partial(self._run_job, number))
-        return Ticket.of(self._planners.submit(self._run_steps, steps, executor), lane.cancel)
+        executor = _PooledExecutor(lane, partial(self._run_job, number), self._turn, self._count)
+        future = self._planners.submit(self._run_steps, steps, executor)
+        turn = threading.Lock()
+        turn.acquire()
+        future.add_done_callback(lambda _: turn.release())
+        self._turn = turn
+        return Ticket.of(future, lane.cancel)
 
     def _run_steps(self, steps: Sequence[Cursor], executor: Executor) -> Outcome:
         try:
