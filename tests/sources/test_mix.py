@@ -7,7 +7,7 @@ import pytest
 from support.images import write_folder
 
 import batchfeed as bf
-from batchfeed.sources.mix import Mix
+from batchfeed.sources import Mix
 
 
 def mix(weights=(0.7, 0.2, 0.1), **options):

@@ -7,7 +7,7 @@ import pytest
 from support.images import encode, noise
 
 import batchfeed as bf
-from batchfeed.sources.stream import Stream
+from batchfeed.sources import Stream
 
 
 def counting(length, **options):

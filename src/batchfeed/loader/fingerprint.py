@@ -23,6 +23,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import KEY, PLAIN, Kinds
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import Source
+from batchfeed.sources.combinators import Subset
 
 _LISTED = 4096  # samples whose names and annotations count, if the source has them in memory
 _READ = 64  # samples that are read whole
@@ -39,18 +40,20 @@ def fingerprint_of(source: Source, is_sent: bool) -> str:
     first use could not be sent.
     """
     checksums: _Checksums = {}
+    prefix = "first." * (source.indexed < len(source))  # other samples would cost a shard each
+    source = Subset(source, range(source.indexed)) if prefix else source
     is_users = source.runs_python and not source.clip_decoder
     for part in (_of_users_samples,) if is_users else (_of_samples, _of_listing):
         # A checkpoint must never fail for this. If the data is at fault, a batch will say so.
         with suppress(Exception, _native.Cancelled):
             checksums |= part(_copy(source) if is_sent and is_users else source)
-    return " ".join(f"{quote(name)}={value:08x}" for name, value in sorted(checksums.items()))
+    return " ".join(f"{prefix}{quote(name)}={n:08x}" for name, n in sorted(checksums.items()))
 
 
 def check_same_data(saved: str, own: str) -> None:
     theirs, ours = _parsed(saved), _parsed(own)
     differing = (name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
-    if names := {unquote(name).removeprefix("many.") for name in differing}:
+    if names := {unquote(name).removeprefix("first.").removeprefix("many.") for name in differing}:
         raise StateError(
             f"the state was saved over other data, or the same in another order: the samples "
             f"differ in {sorted(names)}. To go on from its place all the same, load "

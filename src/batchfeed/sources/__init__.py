@@ -7,9 +7,11 @@ from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.columnar import LMDB, MDS, Parquet
 from batchfeed.sources.combinators import Concat, Subset, split
 from batchfeed.sources.files import ImageFolder, Images
+from batchfeed.sources.mix import Mix
 from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.small import CIFAR10, CIFAR100, MNIST, USPS, FashionMNIST, Omniglot
+from batchfeed.sources.stream import Stream
 from batchfeed.sources.synthetic import Synthetic
 from batchfeed.sources.tables.table import Table
 
@@ -33,6 +35,7 @@ __all__ = [
     "ImageFolder",
     "Images",
     "Labelme",
+    "Mix",
     "Omniglot",
     "Pairs",
     "Parquet",
@@ -40,6 +43,7 @@ __all__ = [
     "Relations",
     "Source",
     "StanfordDogs",
+    "Stream",
     "Subset",
     "Synthetic",
     "TFRecord",

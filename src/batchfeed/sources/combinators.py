@@ -138,6 +138,12 @@ class Subset(_Combined):
         self._source.expect(np.array([(own.min(), own.max() + 1) for own in spans]), executor)
 
     @property
+    def indexed(self) -> int:
+        if self._source.indexed == len(self._source) or not len(self):
+            return len(self)
+        return int(blocks_of(self)[1])
+
+    @property
     def classes(self) -> list[str]:
         return list(self._source.classes)
 

@@ -93,6 +93,16 @@ def test_any_order_works_and_so_does_a_copy(site, tmp_path):
     assert source.labels.tolist() == list(range(120))
 
 
+def test_a_state_is_saved_without_fetching_more_shards(site, tmp_path):
+    write(tmp_path / "set", "wids")
+    state = bf.Loader(bf.open(site.set)).state_dict()
+    assert set(site.gets(".tar")) == {"/set/00000.tar"}
+    bf.Loader(bf.open(tmp_path / "set")).load_state_dict(state)
+    put(tmp_path / "set/00000.tar", tar_of(1))
+    with pytest.raises(bf.StateError, match="label"):
+        bf.Loader(bf.open(site.set)).load_state_dict(state)
+
+
 def test_a_wrong_count_or_a_cut_is_an_error_that_names_the_shard(site, tmp_path):
     write(tmp_path / "set", "wids")
     put(tmp_path / "set/00002.tar", tar_of(2, 11))

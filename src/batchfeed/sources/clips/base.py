@@ -22,7 +22,7 @@ from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.files import folder_labels, strays
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StoredSource
-from batchfeed.storage import listing, stores, urls
+from batchfeed.storage import listing, stores
 from batchfeed.storage.remote.store import RemoteStore
 
 _MEASURERS = 8  # threads that mostly wait for the disk
@@ -33,7 +33,7 @@ def span_of(frames: int, stride: int, pad: str) -> Span:
 
 
 class _Remote(Footage):
-    """Footage in an object store. It is decoded after `read` has returned, on other threads."""
+    """Footage that needs its store, though it is decoded after `read`, on other threads."""
 
     def __init__(self, footage: Footage, store: RemoteStore, step: Executor | None) -> None:
         self.name, self.length = footage.name, footage.length
@@ -116,9 +116,9 @@ class ClipSource(StoredSource):
         return {name: column for name, column in columns.items() if wants(fields, name)}
 
     def _fields_of(self, path: str, step: Executor) -> Mapping[str, Footage]:
-        if not urls.is_url(path):
-            return self._footage(path)
         with stores.using(self.store, step):
+            if stores.store_of(path) is stores.LOCAL:
+                return self._footage(path)
             return {n: _Remote(one, self.store, step) for n, one in self._footage(path).items()}
 
     @cached_property
