@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +33,15 @@ def parse_json(content: str | bytes) -> Any:
 
 def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     """`object_hook` replaces each object once it is parsed, which can keep a large file small."""
+    return decode_json(read_bytes(path), path, object_hook)
+
+
+def decode_json(
+    data: bytes, path: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
+) -> Any:
+    """As `read_json`, for bytes that have been read from `path`."""
     try:
-        return json.loads(read_bytes(path), object_hook=object_hook)
+        return json.loads(data, object_hook=object_hook)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").lower()
         cause += ", but the file ends" if error.pos >= len(error.doc) else ""
@@ -45,13 +54,22 @@ def read_json(path: str, object_hook: Callable[[dict[str, Any]], Any] | None = N
         raise _malformed(path, "JSON", _TOO_DEEP) from None
 
 
-def read_xml(path: str) -> Element:
-    """The outermost element. Declared entities are refused, so no other file is ever read."""
+@functools.cache
+def _xml_parser() -> tuple[Any, Any]:
+    """lxml and a parser, which is dearer to make than a small file is to parse. It has a lock."""
     from lxml import etree
 
-    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    return etree, etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+
+
+os.register_at_fork(after_in_child=_xml_parser.cache_clear)
+
+
+def decode_xml(data: bytes, path: str) -> Element:
+    """The outermost element. Declared entities are refused, so no other file is ever read."""
+    etree, parser = _xml_parser()
     try:
-        root = etree.fromstring(read_bytes(path), parser)
+        root: Element = etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
         cause = error.msg.partition(", line ")[0].strip()
         raise _malformed(path, "XML", cause, *error.position) from None

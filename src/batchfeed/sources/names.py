@@ -57,30 +57,35 @@ class FileIndex:
         self.root = root
         self.names = list(names)
         self.stems = list(map(stem, self.names)) if stems is None else stems
-        self._rows: dict[str, list[int]] = {}
-        for row, name in enumerate(self.stems):
-            self._rows.setdefault(folded(name), []).append(row)
+        self._prefix = os.path.join(root, "")
+        keys = list(map(folded, self.stems))
+        self._last = dict(zip(keys, range(len(keys)), strict=True))  # the row of each stem
+        self._shared: dict[str, list[int]] = {}  # all rows of the stems that have several
+        for row, key in enumerate(keys) if len(self._last) < len(keys) else ():
+            if self._last[key] != row or key in self._shared:
+                self._shared.setdefault(key, []).append(row)
 
     def __contains__(self, name: str) -> bool:
-        return folded(name) in self._rows
+        return folded(name) in self._last
 
     def rows(self, name: str, preferred: str = "") -> list[int]:
         """The files with that stem. Of several, the same case wins, then the name `preferred`."""
-        rows = self._rows.get(folded(name), [])
-        if len(rows) > 1:
-            rows = [row for row in rows if self.stems[row] == name] or rows
-            rows = [row for row in rows if os.path.basename(self.names[row]) == preferred] or rows
-        return rows
+        if (rows := self._shared.get(key := folded(name))) is None:
+            return [self._last[key]] if key in self._last else []
+        rows = [row for row in rows if self.stems[row] == name] or rows
+        return [row for row in rows if os.path.basename(self.names[row]) == preferred] or rows
 
     def row(self, name: str, preferred: str = "") -> int | None:
         """The one file that `rows` finds. Several are an error."""
+        if not self._shared:
+            return self._last.get(folded(name))
         if len(rows := self.rows(name, preferred)) > 1:
             found = reprlib.repr([self.names[row] for row in rows])
             raise FormatError(f"{name!r} could be any of {found} in {self.root}; keep one of them")
         return rows[0] if rows else None
 
     def path(self, row: int) -> str:
-        return os.path.join(self.root, self.names[row])
+        return self._prefix + self.names[row]
 
     def find(self, name: str, preferred: str = "") -> str | None:
         """The path of the file that `row` finds."""

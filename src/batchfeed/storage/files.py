@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 import batchfeed._native as _native
@@ -9,6 +10,8 @@ from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.storage.base import Rows
 from batchfeed.storage.stores import read_in_groups, store_of, stores_of
+
+_TOGETHER, _SMALL = 256, 1 << 18  # files, and bytes
 
 
 def read_files(paths: list[str], executor: Executor, max_bytes: int) -> _native.Blobs:
@@ -26,6 +29,15 @@ def read_heads(paths: list[str], executor: Executor, size: int) -> _native.Blobs
         if isinstance(cause, ConnectionError):  # what is made of a head must not depend on luck
             raise cause
     return blobs
+
+
+def read_each(paths: Sequence[str]) -> Iterator[bytes]:
+    """`read_bytes` of many files. The small ones are read together, which is quicker."""
+    for start in range(0, len(paths), _TOGETHER):
+        some = list(paths[start : start + _TOGETHER])
+        blobs, causes = _read(some, Executor(), _SMALL, False)
+        for row, content in enumerate(blobs.tolist()):
+            yield read_bytes(some[row]) if row in causes else content
 
 
 def _read(paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:

@@ -309,7 +309,8 @@ class AnnotatedFormat(Format):
 
 def relative(paths: Sequence[str]) -> tuple[str, list[str]]:
     """The folder that holds all of `paths`, and their names in it."""
-    root = listing.commonpath(list({os.path.dirname(path) for path in paths}))
+    one_each = {path.rpartition(os.sep)[0]: path for path in paths}
+    root = listing.commonpath(list(set(map(os.path.dirname, one_each.values()))))
     skipped = len(os.path.join(root, ""))
     return root, [path[skipped:] for path in paths]
 

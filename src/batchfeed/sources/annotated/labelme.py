@@ -14,7 +14,7 @@ from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
 from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, SplitRows
 from batchfeed.sources.annotated.trees import FilePerImage, Tree
 from batchfeed.sources.classes import checked_classes
-from batchfeed.sources.documents import read_json
+from batchfeed.sources.documents import decode_json
 from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StorageOptions
@@ -88,8 +88,8 @@ class LabelmeFormat(AnnotatedFormat):
         return tree.splits(tree.files)
 
 
-def read_annotation(path: str) -> Annotation:
-    content, place = read_json(path), ""
+def parse_annotation(data: bytes, path: str) -> Annotation:
+    content, place = decode_json(data, path), ""
     objects: dict[Any, LabelledObject] = {}
     try:
         if not isinstance(shapes := values.member(content, "shapes"), list):
@@ -133,4 +133,4 @@ def _merged(first: LabelledObject, other: LabelledObject) -> LabelledObject:
 
 
 _MARK = re.compile(rb'"shapes"\s*:\s*\[|"imagePath"\s*:')
-_JSON = FileType(".json", _MARK, read_annotation, "shapes[{}]", "labelme-2")
+_JSON = FileType(".json", _MARK, parse_annotation, "shapes[{}]", "labelme-3")

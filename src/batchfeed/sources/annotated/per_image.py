@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from batchfeed.sources.classes import UNKNOWN, labels_of
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
+from batchfeed.storage.files import read_each
 
 _FLAGGED = re.compile(r"(.*\S)\s+(-1|0|1)")
 _IMAGE_PATH = re.compile(r"(?:.*?/)?JPEGImages/(.+?)\.\w+(?:\s.*)?")
@@ -48,7 +50,7 @@ class FileType(NamedTuple):
 
     extension: str
     mark: re.Pattern[bytes]  # found near the start of each
-    parse: Callable[[str], Annotation]  # its FormatError holds a Fault
+    parse: Callable[[bytes, str], Annotation]  # of content and path; its FormatError holds a Fault
     place: str  # words an object's place, as "line {}" does
     cache: str
 
@@ -64,40 +66,51 @@ class AnnotationFiles:
         self.names = values.unpack(self.arrays["names"])
 
     def _parse(self, paths: list[str]) -> dict[str, Array]:
-        annotations, faults = [], []
+        filenames, databases, faults = [], set(), dict[int, Fault]()
+        sizes, counts, kinds, places = (array("q") for _ in range(4))
+        corners, flags, names = array("d"), bytearray(), dict[str, int]()
+        polygons, polygon_counts = list[list[float]](), []
         with progress(len(paths), "Reading annotations") as advance:
-            for path in paths:
+            for row, (path, data) in enumerate(zip(paths, read_each(paths), strict=True)):
                 try:
-                    annotations.append(self.file_type.parse(path))
-                    faults.append(Fault(path, ""))
+                    filename, size, objects, database = self.file_type.parse(data, path)
                 except FormatError as error:
-                    annotations.append(Annotation())
-                    faults.append(error.faults[0])
+                    filename, size, objects, database = Annotation()
+                    faults[row] = error.faults[0]
+                filenames.append(filename)
+                databases.add(database)
+                sizes.extend(size)
+                counts.append(len(objects))
+                for name, box, place, difficult, truncated, shapes in objects:
+                    kinds.append(names.setdefault(name, len(names)))
+                    corners.extend(box)
+                    places.append(place)
+                    flags.append(difficult + 2 * truncated)
+                    polygons += shapes
+                    polygon_counts.append(len(shapes))
                 advance(1)
-        objects = [one for annotation in annotations for one in annotation.objects]
-        offsets = offsets_of([len(annotation.objects) for annotation in annotations])
-        names: dict[str, int] = {}
+        offsets = offsets_of(counts)
 
         def fault(number: int, cause: str) -> Fault:
-            place = self.file_type.place.format(objects[number].place)
+            place = self.file_type.place.format(places[number])
             return Fault(paths[offsets.searchsorted(number, "right") - 1], cause, place)
 
         outlines = OutlineBuilder(fault)
-        polygons = values.joined_numbers([shape for one in objects for shape in one.polygons])
-        outlines.add(*polygons, [len(one.polygons) for one in objects], {})
+        outlines.add(*values.joined_numbers(polygons), polygon_counts, {})
         return outlines.arrays() | {
-            "filenames": values.pack(annotation.filename for annotation in annotations),
-            "sizes": np.array([one.size for one in annotations], np.int64).reshape(-1, 2),
-            "databases": values.pack({annotation.database for annotation in annotations}),
-            "fault_causes": values.pack(fault.cause for fault in faults),
-            "fault_places": values.pack(fault.place for fault in faults),
+            "filenames": values.pack(filenames),
+            "sizes": np.array(sizes).reshape(-1, 2),
+            "databases": values.pack(databases),
+            "fault_rows": np.array(list(faults), np.int64),
+            "fault_causes": values.pack(fault.cause for fault in faults.values()),
+            "fault_places": values.pack(fault.place for fault in faults.values()),
             "offsets": offsets,
-            "numbers": np.arange(len(objects)),
-            "corners": np.array([one.corners for one in objects], np.float64).reshape(-1, 4),
-            "difficult": np.array([one.difficult for one in objects], bool),
-            "truncated": np.array([one.truncated for one in objects], bool),
-            "places": np.array([one.place for one in objects], np.int64),
-            "kinds": np.array([names.setdefault(o.name, len(names)) for o in objects], np.int64),
+            "numbers": np.arange(len(kinds)),
+            "corners": np.array(corners).reshape(-1, 4),
+            "difficult": np.array(flags) & 1 > 0,
+            "truncated": np.array(flags) & 2 > 0,
+            "places": np.array(places),
+            "kinds": np.array(kinds),
             "names": values.pack(names),
         }
 
@@ -114,8 +127,9 @@ class SplitRows:
         arrays, rows = self.parsed.arrays, self.rows.tolist()
         causes, places = (values.unpack(arrays[name]) for name in ("fault_causes", "fault_places"))
         self.origins = [self.parsed.files.path(row) for row in rows]
-        pairs = zip(self.origins, rows, strict=True)
-        if faults := [Fault(path, causes[row], places[row]) for path, row in pairs if causes[row]]:
+        faulty = zip(arrays["fault_rows"].tolist(), causes, places, strict=True)
+        known = {row: Fault(self.parsed.files.path(row), cause, at) for row, cause, at in faulty}
+        if faults := [known[row] for row in rows if row in known]:
             raise FormatError.of(*faults)
         self.sizes: Integers = arrays["sizes"][self.rows]
         self.paths: list[str] = []
@@ -132,7 +146,7 @@ class SplitRows:
         The name stated in the file is often stale. It counts only if no image is named so, and if
         the one that it names has no annotation file of its own.
         """
-        stated = os.path.basename(values.with_slashes(stated))
+        stated = values.with_slashes(stated).rpartition(os.sep)[2]
         path = self.images.find(name, stated)
         if path is None and listing.has_extension(name, EXTENSIONS):  # as in a.jpg.xml
             path = self.images.find(stem(name), os.path.basename(name))
@@ -169,6 +183,8 @@ def read_ids(path: str, files: FileIndex, encoding: str | None = None) -> list[t
     the class: those flagged 1, or 0 for difficult. `files` tells that from ids like "photo 1".
     """
     lines = [(n, values.with_slashes(line)) for n, line in values.text_lines(path, encoding)]
+    if all(line in files for _, line in lines):
+        return lines
     flagged = [(n, match) for n, line in lines if (match := _FLAGGED.fullmatch(line))]
     if len(flagged) == len(lines) and not any(line in files for _, line in lines):
         return [(n, match[1]) for n, match in flagged if match[2] != "-1"]

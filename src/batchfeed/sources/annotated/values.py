@@ -112,7 +112,12 @@ def turned(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
 
 def text_lines(path: str, encoding: str | None = None) -> list[tuple[int, str]]:
     """The number and stripped text of each line that is neither blank nor a `#` comment."""
-    lines = (line.strip("\ufeff\x1a").strip() for line in read_text(path, encoding).split("\n"))
+    return lines_of(read_text(path, encoding))
+
+
+def lines_of(text: str) -> list[tuple[int, str]]:
+    """As `text_lines`, for a text that has been read."""
+    lines = [line.strip("\ufeff\x1a").strip() for line in text.split("\n")]
     return [(place, line) for place, line in enumerate(lines, 1) if line and line[0] != "#"]
 
 

@@ -6,8 +6,8 @@ import numbers
 import os
 import re
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from batchfeed.sources.annotated.per_image import Annotation, FileType, Labelled
 from batchfeed.sources.annotated.trees import ANNOTATION_FOLDERS, IMAGE_FOLDERS, FilePerImage, Tree
 from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
-from batchfeed.sources.documents import read_xml
+from batchfeed.sources.documents import decode_xml
 from batchfeed.sources.format import LIKELY, NO, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.mask_files import MaskFiles
@@ -47,6 +47,7 @@ PASCAL_CLASSES = (
 _PASCAL_ID = re.compile(r"(20(0[7-9]|1[0-2])_)?0\d{5}")
 _FIRST_MASK_OF_2007 = "000032"  # home-made sets in a folder VOC2007 count from 0 or 1
 _YEAR = re.compile(r"VOC\d{4}", re.IGNORECASE)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationClassAug")
 
 
@@ -302,55 +303,81 @@ class VOCFormat(AnnotatedFormat):
         return build(VOC, listing.path, **{"task": self._task(listing), "split": split, **options})
 
 
-def _children(element: Element | None) -> dict[str, Element]:
-    """The first child with each tag, whatever its case and namespace."""
-    return {} if element is None else {_tag(child): child for child in reversed(element)}
+@lru_cache(1024)
+def _plain(tag: str) -> str:
+    """A tag, whatever its case and namespace."""
+    return tag.rpartition("}")[2].lower()
 
 
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
+# A set has few different names, sizes and flags, and very many of each.
+_class_name = lru_cache(1 << 16)(values.class_name)
+_stated_size = lru_cache(1 << 16)(values.stated_size)
+_flag = lru_cache(1024)(values.flag)
 
 
-def _text(children: dict[str, Element], tag: str) -> str:
-    return (children[tag].text or "").strip() if tag in children else ""
+def _texts(element: Element) -> dict[str, str]:
+    """The text of the first child with each tag."""
+    return {_plain(child.tag): child.text or "" for child in element[::-1]}
 
 
-def read_annotation(path: str) -> Annotation:
+def parse_annotation(data: bytes, path: str) -> Annotation:
     """The objects of one image. The `<part>`s of an object are not objects."""
-    element = root = read_xml(path)
-    top, objects = _children(root), []
+    element = root = decode_xml(data, path)
+    objects, size, groups = [], None, dict[str, dict[str, str]]()
+    filename: str | None = None
     try:
-        if _tag(root) != "annotation":
-            raise FormatError(f"the outermost element is <{_tag(root)}>, not VOC's <annotation>")
-        sides = _children(element := top.get("size", root))
-        size = values.stated_size(_text(sides, "height"), _text(sides, "width"))
-        for element in root:
-            if _tag(element) == "object":
+        if (tag := _plain(root.tag)) != "annotation":
+            raise FormatError(f"the outermost element is <{tag}>, not VOC's <annotation>")
+        for element in root[:]:
+            if (tag := _plain(element.tag)) == "object":
                 objects.append(_object(element))
-            elif "object" in _children(element):
-                raise FormatError(f"<object> must lie in <annotation>, not in <{_tag(element)}>")
+            elif tag == "filename" and filename is None:
+                filename = (element.text or "").strip()
+            elif len(element):
+                if "object" in (texts := _texts(element)):
+                    raise FormatError(f"<object> must lie in <annotation>, not in <{tag}>")
+                groups.setdefault(tag, texts)
+                if tag == "size" and size is None:
+                    size = _size(texts)
+        element = root
+        size = size or _size(_texts(root))
     except FormatError as cause:
         raise FormatError.of(Fault(path, str(cause), f"line {element.sourceline}")) from None
-    database = _text(_children(top.get("source")), "database")
-    return Annotation(_text(top, "filename"), size, objects, database)
+    database = groups["source"].get("database", "").strip() if "source" in groups else ""
+    return Annotation(filename or "", size, objects, database)
+
+
+def _size(texts: dict[str, str]) -> tuple[int, int]:
+    return _stated_size(texts.get("height", "").strip(), texts.get("width", "").strip())
 
 
 def _object(element: Element) -> LabelledObject:
-    children = _children(element)
-    if not (name := values.class_name(_text(children, "name"))):
+    texts, boxes, attributes = {}, [], None
+    for child in element[::-1]:
+        if (tag := _plain(child.tag)) == "bndbox":
+            boxes.append(child)
+        elif tag == "attributes":
+            attributes = child
+        else:
+            texts[tag] = child.text or ""
+    if not (name := _class_name(texts.get("name", ""))):
         raise FormatError("the object has no <name>")
-    if (count := list(map(_tag, element)).count("bndbox")) != 1:
-        raise FormatError(f"the object {name!r} must have one <bndbox>, not {count}")
-    box = _children(children["bndbox"])
-    corners: Sequence[float] = [
-        values.number(f"<{tag}>", _text(box, tag)) for tag in ("xmin", "ymin", "xmax", "ymax")
-    ]
-    for attribute in map(_children, children.get("attributes", ())):
-        if _text(attribute, "name") == "rotation":
-            corners = values.turned(corners, values.number("rotation", _text(attribute, "value")))
-    difficult, truncated = (values.flag(_text(children, tag)) for tag in ("difficult", "truncated"))
-    return LabelledObject(name, corners, cast(int, element.sourceline), difficult, truncated)
+    if len(boxes) != 1:
+        raise FormatError(f"the object {name!r} must have one <bndbox>, not {len(boxes)}")
+    box = _texts(boxes[0])
+    corners: Sequence[float]
+    try:
+        corners = float(box["xmin"]), float(box["ymin"]), float(box["xmax"]), float(box["ymax"])
+    except (KeyError, ValueError):
+        corners = [values.number(f"<{tag}>", box.get(tag, "").strip()) for tag in _CORNERS]
+    for one in () if attributes is None else map(_texts, attributes):
+        if one.get("name", "").strip() == "rotation":
+            corners = values.turned(
+                corners, values.number("rotation", one.get("value", "").strip())
+            )
+    difficult, truncated = _flag(texts.get("difficult")), _flag(texts.get("truncated"))
+    return LabelledObject(name, corners, element.sourceline or 0, difficult, truncated)
 
 
 _MARK = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
-XML = FileType(".xml", _MARK, read_annotation, "line {}", "voc-3")
+XML = FileType(".xml", _MARK, parse_annotation, "line {}", "voc-4")

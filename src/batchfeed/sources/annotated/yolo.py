@@ -7,6 +7,7 @@ import re
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,15 +33,17 @@ from batchfeed.sources.base import FieldNames
 from batchfeed.sources.classes import checked_classes, joined, labels_of
 from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
+from batchfeed.sources.names import ABOUT_THE_SET, folded
 from batchfeed.sources.splits import find_split, role_of, sibling_splits
 from batchfeed.sources.stored import StorageOptions
+from batchfeed.sources.text import decode_text
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
+from batchfeed.storage.files import read_each
 from batchfeed.storage.listing import Path
 
 _LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?,?([ \t]+[-+\d.,eE]+){4,}[ \t]*([\r\n\x1a]|$)")
 _NAMES_SPLIT = re.compile(rb"(?:^|\r)[\x80-\xff]*(train|val)\s*:", re.MULTILINE)
-_NOT_LABELS = re.compile(r"classes|readme.*|licen[cs]e.*", re.IGNORECASE)
 _REACH = 2  # coordinates are fractions of the image, and may overshoot a little
 
 
@@ -152,7 +155,7 @@ class _Split:
             files.path(row)
             for files in (self.folders if self.whole_folders else ())
             for row, name in enumerate(files.stems)
-            if files.path(row) not in used and not role_of(name) and not _NOT_LABELS.fullmatch(name)
+            if files.path(row) not in used and not role_of(name) and not _is_about_the_set(name)
         ]
         bare = len(self.images) - len(used)
         if len(used) < min(bare, len(spare)) or not (used or self.is_test):
@@ -190,6 +193,10 @@ class _Split:
             with suppress(FormatError):
                 highest = split.parsed()["labels"].max(initial=highest)
         return list(map(str, range(highest + 1)))
+
+
+def _is_about_the_set(name: str) -> bool:
+    return folded(name) == "classes" or bool(ABOUT_THE_SET.match(folded(name)))
 
 
 def _in_pixels(
@@ -256,9 +263,10 @@ def read_labels(
     """
     counts, labels, lines, vertex_counts = (array("q") for _ in range(4))
     boxes, extras, faults = array("d"), array("d"), []
+    contents = read_each(list(filter(None, paths)))
     with progress(len(paths), "Reading labels") as advance:
         for path in paths:
-            rows = values.text_lines(path) if path else []
+            rows = values.lines_of(decode_text(next(contents), path)) if path else []
             for line, text in rows:
                 try:
                     label, box, extra = _object(text, keypoint_shape)
@@ -302,9 +310,7 @@ def _object(
         numbers = [values.number("a coordinate", w.rstrip(",").replace(",", ".")) for w in words]
     wanted = 4 + (keypoint_shape[0] * keypoint_shape[1] if keypoint_shape else 0)
     is_polygon = len(numbers) != wanted and _is_polygon(numbers, wanted)
-    label = values.whole("the class", first.rstrip(","), MAX_CLASSES)
-    if label < 0:
-        raise FormatError(f"the class must be 0 or more, not {label}")
+    label = _label(first)
     for number in numbers if is_polygon else numbers[:4]:
         if not abs(number) <= _REACH:
             raise FormatError(f"coordinates must be fractions of the image's size, not {number:g}")
@@ -320,6 +326,13 @@ def _object(
             "does not fit in its image; move the confidences to the end, or remove them"
         )
     return label, box, numbers[4:wanted]
+
+
+@lru_cache(1 << 16)
+def _label(word: str) -> int:
+    if (label := values.whole("the class", word.rstrip(","), MAX_CLASSES)) < 0:
+        raise FormatError(f"the class must be 0 or more, not {label}")
+    return label
 
 
 def _is_polygon(numbers: list[float], wanted: int) -> bool:

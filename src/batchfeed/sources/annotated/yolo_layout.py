@@ -180,7 +180,7 @@ class Layout:
 
     def _images_at(self, entry: str) -> Iterator[str]:
         if listing.isdir(entry):
-            yield from (os.path.join(entry, name) for name in listing.walk(entry, EXTENSIONS))
+            yield from map(os.path.join(entry, "").__add__, listing.walk(entry, EXTENSIONS))
             return
         bases = [os.path.dirname(entry), self.root.path]
         folders: dict[str, str] = {}
@@ -226,9 +226,9 @@ def label_files(images: list[str]) -> tuple[list[str | None], list[FileIndex]]:
     listed: dict[str, FileIndex] = {}
     found: list[str | None] = []
     for path in images:
-        folder, name = os.path.split(path)
+        folder, _, name = path.rpartition(os.sep)
         if folder not in listed:
-            root = _label_folder(folder)
+            root = _label_folder(os.path.dirname(path))
             listed[folder] = FileIndex(root, Listing.of(root).having(".txt"))
         found.append(listed[folder].find(stem(name)) or listed[folder].find(name))
     return found, list(listed.values())
