@@ -1,18 +1,12 @@
-"""What needs PyTorch."""
+"""The gradient penalty of WGAN-GP."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+import torch
 
 from batchfeed.core import checks
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = checks.optional_module("torch", "torch", "batchfeed.torch")
-
-__all__ = ["gradient_penalty"]
 
 
 def gradient_penalty(

@@ -1,0 +1,282 @@
+"""Where batches are made: on threads, in PyTorch's worker processes, or in the loop itself.
+
+Threads are quickest, but users' code may be unsafe on them, and holds the GIL. So they are used
+only where no such code runs.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent import futures
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data._utils.pin_memory import pin_memory
+
+import batchfeed._native as _native
+from batchfeed.codecs import entry_points
+from batchfeed.core.executor import Executor
+from batchfeed.core.threads import ThreadPool
+from batchfeed.engine.buffers import Buffers
+from batchfeed.engine.render import Renderer
+from batchfeed.torch.calls import NeedsPython, Workshop
+from batchfeed.torch.epoch import Epoch, Job, seed_of
+from batchfeed.torch.making import Maker
+from batchfeed.torch.randomness import SeededGlobals, seed_globals
+from batchfeed.workers.base import JOIN_SECONDS
+from batchfeed.workers.cpus import default_workers
+
+__all__ = ["IterableDataset", "WorkerProcesses", "batches", "explain", "is_iterable", "stream"]
+
+_PLANNERS = 3
+
+
+def is_iterable(loader: DataLoader[Any]) -> bool:
+    return isinstance(loader.dataset, IterableDataset)
+
+
+def _maker(loader: DataLoader[Any]) -> Maker:
+    return Maker(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
+
+
+def _why_not_threads(loader: DataLoader[Any], maker: Maker) -> str | None:
+    if loader.num_workers and loader.worker_init_fn is not None:
+        return "worker_init_fn expects a process"
+    if not loader.num_workers and not _is_torchs(loader.sampler, loader.batch_sampler):
+        return "the sampler may depend on the loop, so it is not read ahead"
+    return maker.python_code
+
+
+def _is_torchs(*samplers: Any) -> bool:
+    libraries = ("torch.", "accelerate.", "lightning.", "pytorch_lightning.", "builtins")
+    return all(type(sampler).__module__.startswith(libraries) for sampler in samplers)
+
+
+def explain(loader: DataLoader[Any]) -> Iterator[str]:
+    maker = _maker(loader)
+    yield from maker.explain()
+    if not (reason := _why_not_threads(loader, maker)):
+        yield f"workers  {loader.num_workers or default_workers()} threads, and no processes"
+    elif loader.num_workers:
+        yield f"workers  {loader.num_workers} of PyTorch's processes: {reason}"
+    else:
+        yield f"workers  none, so each batch is made when it is asked for: {reason}"
+
+
+def batches(
+    loader: DataLoader[Any], epoch: Epoch, processes: WorkerProcesses
+) -> Generator[Any, None, None]:
+    """None once the work has begun, and then each batch that is due, or its `Failure`."""
+    if is_iterable(loader):  # the epoch draws from `stream`, and so its jobs are done already
+        yield None
+        yield from (job.indices for job in epoch.jobs())
+        return
+    maker = _maker(loader)
+    if not _why_not_threads(loader, maker):
+        with closing(_Local(loader)) as local:
+            yield from _on_threads(loader, maker, epoch.jobs(), local)
+    elif loader.num_workers:
+        yield from processes.run(loader, epoch.seed, epoch.jobs())
+    else:
+        yield None
+        with closing(_Local(loader)) as local:
+            workshop = local.workshop(0)
+            for job in epoch.jobs():
+                yield local.pinned(_in_the_loop(maker, job, workshop))
+
+
+def stream(loader: DataLoader[Any], seed: int, processes: WorkerProcesses) -> Iterator[Any]:
+    """The batches of an IterableDataset."""
+    if loader.num_workers:
+        yield from itertools.islice(processes.run(loader, seed, None), 1, None)
+        return
+    with closing(_Local(loader)) as local:
+        made = _maker(loader).stream(seed, loader.batch_size, loader.drop_last, local.workshop(0))
+        yield from map(local.pinned, made)
+
+
+def _in_the_loop(maker: Maker, job: Job, workshop: Workshop) -> Any:
+    if not maker.may_draw:
+        return maker.make(job, workshop)
+    with SeededGlobals(job.seed):
+        return maker.make(job, workshop)
+
+
+def _renderer(executor: Executor, buffers: Buffers) -> Renderer:
+    """A JPEG decoded at a reduced scale could be more than one level off the data set's own."""
+    return Renderer(executor, buffers, reduced_decode=False, index=entry_points.stored())
+
+
+class _Local:
+    """The threads and the memory for making batches in the training process."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._pid = os.getpid()
+        self._pool = _native.Pool(loader.num_workers or default_workers())
+        self.planners = ThreadPool("batchfeed-planner", _PLANNERS)
+        self._buffers = Buffers(2 * _PLANNERS + 2)
+        # The current device is a property of the thread, and this is the loop's.
+        pins = loader.pin_memory and torch.cuda.is_available()
+        self._device = torch.cuda.current_device() if pins else None
+
+    def workshop(self, priority: int) -> Workshop:
+        renderer = _renderer(Executor(_native.Lane(self._pool, priority)), self._buffers)
+        return Workshop(renderer, None if self._device is None else self._pinned_tensor)
+
+    def _pinned_tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        with torch.cuda.device(self._device):
+            return torch.empty(shape, dtype=dtype, pin_memory=True)
+
+    def pinned(self, batch: Any) -> Any:
+        return batch if self._device is None else pin_memory(batch)  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:  # a fork copied the pool and its locks, but no threads
+            self._pool.abandon()
+            return
+        self.planners.cancel()
+        self._pool.close()
+        self.planners.close(JOIN_SECONDS)
+        self._buffers.release()
+
+
+def _on_threads(
+    loader: DataLoader[Any], maker: Maker, jobs: Iterator[Job], local: _Local
+) -> Iterator[Any]:
+    def submit() -> None:
+        for job in itertools.islice(jobs, _PLANNERS - len(ahead)):
+            number = next(numbers)
+            work = partial(maker.make_on_thread, job, local.workshop(number))
+            ahead.append((job, local.planners.submit(work, priority=number)))
+
+    ahead: deque[tuple[Job, Any]] = deque()
+    numbers = itertools.count()
+    if loader.num_workers:  # PyTorch's sampler then draws in `iter`, and else in the first `next`
+        submit()
+    yield None
+    submit()
+    while ahead:
+        try:
+            batch = ahead[0][1].result(loader.timeout or None)
+        except NeedsPython:
+            batch = _in_the_loop(maker, ahead[0][0], local.workshop(0))
+        except futures.TimeoutError:
+            raise RuntimeError(f"DataLoader timed out after {loader.timeout} seconds") from None
+        ahead.popleft()
+        submit()
+        yield local.pinned(batch)
+        del batch
+
+
+class WorkerProcesses:
+    """A loader of PyTorch's own, whose samples are our finished batches."""
+
+    def __init__(self) -> None:
+        self._idle: DataLoader[Any] | None = None  # with persistent workers
+
+    def run(self, loader: DataLoader[Any], seed: int, jobs: Iterator[Job] | None) -> Iterator[Any]:
+        """None once the workers have begun, and then their batches."""
+        inner, self._idle = self._idle, None
+        inner = _inner_loader(loader, seed) if inner is None else inner
+        if isinstance(inner.sampler, _Jobs):
+            inner.sampler.jobs = jobs
+        made = iter(inner)
+        try:
+            yield None
+            yield from made
+        except GeneratorExit:
+            pass
+        if loader.persistent_workers:
+            self._idle = inner
+
+
+class _Jobs:
+    jobs: Any = ()
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self.jobs)
+
+
+def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
+    parts = loader.dataset, loader.collate_fn, loader.batch_sampler is not None
+    work: Any = _Work(*parts)
+    if is_iterable(loader):
+        work = _StreamWork(*parts, loader.batch_size, loader.drop_last)
+    return DataLoader(
+        work,
+        batch_size=None,
+        sampler=None if is_iterable(loader) else _Jobs(),
+        num_workers=loader.num_workers,
+        collate_fn=_unchanged,
+        pin_memory=loader.pin_memory,
+        timeout=loader.timeout,
+        worker_init_fn=partial(_start_worker, loader.worker_init_fn),
+        multiprocessing_context=loader.multiprocessing_context,
+        generator=torch.Generator().manual_seed(seed),
+        prefetch_factor=loader.prefetch_factor,
+        persistent_workers=loader.persistent_workers,
+    )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(worker_init_fn: Any, number: int) -> None:
+    """Users' code expects its own data set in `get_worker_info()`."""
+    info: Any = get_worker_info()
+    object.__setattr__(info, "dataset", info.dataset.dataset)
+    if worker_init_fn is not None:
+        worker_init_fn(number)
+
+
+def _shared_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """As in `default_collate`. The public `share_memory_` would copy."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)
+
+
+@dataclass(eq=False)
+class _Work:
+    """What a worker process does. It looks at the data set after `worker_init_fn` has run."""
+
+    dataset: Any
+    collate: Any
+    batched: bool
+
+    @cached_property
+    def maker(self) -> Maker:
+        return Maker(self.dataset, self.collate, self.batched)
+
+    @cached_property
+    def workshop(self) -> Workshop:
+        return Workshop(_renderer(Executor(), Buffers(2)), _shared_tensor)
+
+    def __getitem__(self, job: Job) -> Any:
+        if self.maker.may_draw:
+            seed_globals(job.seed)
+        return self.maker.make(job, self.workshop)
+
+
+@dataclass(eq=False)
+class _StreamWork(_Work, IterableDataset[Any]):
+    """The global generators stay as they are, as workers may have to shuffle alike."""
+
+    batch_size: int | None
+    drop_last: bool
+    passes: int = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        info: Any = get_worker_info()
+        self.passes += 1
+        seed = seed_of(info.seed, self.passes)
+        return self.maker.stream(seed, self.batch_size, self.drop_last, self.workshop)
