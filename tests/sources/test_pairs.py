@@ -370,3 +370,9 @@ def test_a_palette_file_is_read_by_its_header_and_loses_no_class(tmp_path):
     (tmp_path / "class_dict.csv").write_text(text.replace("void,0", "void,n/a"))
     with pytest.raises(bf.FormatError, match=r"class_dict\.csv, line 3: 'void' needs a colour"):
         Pairs(*folders)
+
+
+def test_a_remark_after_a_colours_name_is_no_part_of_it(tmp_path):
+    folders = masked(tmp_path, [np.full((24, 32, 3), (1, 2, 3), np.uint8)])
+    (tmp_path / "label_colors.txt").write_text("0 0 0\tvoid\n1 2 3\tbarn owl\tchecked\n")
+    assert Pairs(*folders).classes == ["void", "barn owl"]

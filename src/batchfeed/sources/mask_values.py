@@ -122,7 +122,7 @@ def _line_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
             yield number, name.strip(), colour.replace(",", " ").split()
         else:
             cells = line.split(None, 3)
-            yield number, "".join(cells[3:]), [*cells, "", ""][:3]
+            yield number, "".join(cells[3:]).partition("\t")[0], [*cells, "", ""][:3]
 
 
 def _packed(colour: Iterable[int]) -> int:
