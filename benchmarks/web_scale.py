@@ -77,7 +77,7 @@ class Server(ThreadingHTTPServer):
         """The loader hangs up on what it was fetching ahead."""
 
 
-def first_batch(url: str, ranks: int) -> tuple[int, float, float]:
+def first_batch(url: str, ranks: int) -> tuple[int, float, float, float]:
     began = time.perf_counter()
     import batchfeed as bf
 
@@ -85,7 +85,7 @@ def first_batch(url: str, ranks: int) -> tuple[int, float, float]:
     options = {"batch_size": 64, "shard": (0, ranks), "keys": ("image", "label")}
     with bf.Loader(source, bf.recipes.imagenet_train(), sampler=sampler, **options) as loader:
         next(iter(loader))
-        return len(source), time.perf_counter() - began, _usage()[1]
+        return len(source), time.perf_counter() - began, *_usage()
 
 
 def main() -> None:
@@ -109,12 +109,13 @@ def main() -> None:
         os.environ["BATCHFEED_CACHE"] = cache
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             url = f"http://127.0.0.1:{server.server_port}/"
-            samples, seconds, megabytes = pool.apply(first_batch, (url, settings.ranks))
+            samples, seconds, cpu, megabytes = pool.apply(first_batch, (url, settings.ranks))
         server.shutdown()
     total = len(shard) * len(names)
     print(
         f"{machine()}; {samples:,} samples in {len(names):,} shards, {total / 1e9:,.0f} GB\n"
-        f"first batch after {seconds:.1f} s, with {megabytes:.0f} MB, {len(sent):,} requests "
+        f"first batch after {seconds:.1f} s ({cpu:.1f} s of CPU time), with {megabytes:.0f} MB, "
+        f"{len(sent):,} requests "
         f"and {100 * sum(sent) / total:.3g}% of the bytes"
     )
 

@@ -147,9 +147,9 @@ class ZipStore(Store):
         blobs, causes = self._members(np.array(rows), Executor())
         if 0 in causes:
             raise causes[0]
-        kept = {n: blobs[place] for place, n in enumerate(rows) if place not in causes}
-        self._kept = kept
-        return kept[row]
+        small = (pair for pair in enumerate(rows) if table[pair[1], _SIZE] <= _SMALL)
+        self._kept = {n: blobs[place] for place, n in small if place not in causes}
+        return blobs[0]
 
     def read(
         self, parts: Sequence[FileRange], executor: Executor, check: Check | None = None
@@ -176,6 +176,7 @@ class ZipStore(Store):
             raise too_large(exceeded[0])
         if member[_METHOD] != _STORED or any(part.stop is None for part in parts):
             content = self.read_bytes(path)
+            self._kept[self._row(path)] = content  # its other ranges are likely to follow
             return [content[part.start : part.stop] for part in parts]
         (header,) = _whole(self._extents(member[[_OFFSET]], np.array([_HEADER]), executor))
         start = member[_OFFSET] + _HEADER + sum(struct.unpack("<2H", header[26:]))

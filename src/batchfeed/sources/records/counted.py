@@ -58,6 +58,8 @@ def counted(
     first = index_of(paths[:1])
     if len(first) != counts.samples[0] or first.shards.is_compressed(0):
         return None
+    if first.facts.get("note") and not counts.note:  # the notes disagree, or have no counts
+        return None
     return CountedIndex(paths, framing, counts, first, arrange)
 
 

@@ -99,7 +99,7 @@ def _listed(paths: list[str], framing: str) -> Counts | None:
     """One file for the whole folder: the index of wids, timm's `_info.json`, or `sizes.json`."""
     found: dict[str, int] = {}
     witness = ""
-    for folder in dict.fromkeys(map(os.path.dirname, paths)):
+    for folder in dict.fromkeys(path.rpartition("/")[0] for path in paths):
         try:
             names = [name for name in listing.scan(folder)[1] if name.endswith(".json")]
         except (FileNotFoundError, PermissionError):  # it cannot be listed

@@ -27,6 +27,7 @@ _ENDINGS: dict[type[Source], re.Pattern[str]] = {
 _COMPANIONS = (".json", ".txt", ".idx", ".lst", ".csv", ".parquet", ".pbtxt", ".md", ".xml")
 _SNIFFED = 64  # files; if none of the first holds records, the others are not opened
 _found: WeakKeyDictionary[Listing, dict[type[Source], list[str]]] = WeakKeyDictionary()
+_lists: WeakKeyDictionary[Listing, ShardList] = WeakKeyDictionary()
 
 
 class ShardFormat(Format):
@@ -39,7 +40,7 @@ class ShardFormat(Format):
 
     def splits(self, listing: Listing, options: Options) -> list[str]:
         kind, paths = _only_kind(listing)
-        if listing.is_folder and any(word_in(os.path.basename(path)) for path in paths):
+        if listing.is_folder and any(word_in(path.rpartition("/")[2]) for path in paths):
             return in_order(set(map(_split_of, paths)))
         return list(split_roots(_shard_list(listing, paths), options)) if kind is Tar else []
 
@@ -58,7 +59,10 @@ class ShardFormat(Format):
 
 
 def _shard_list(listing: Listing, paths: list[str]) -> ShardList:
-    return find_shards(ShardList(paths, ["*"] if listing.is_folder else globs_in(listing.path)))
+    if (known := _lists.get(listing)) is None or known.paths != paths:
+        globs = ["*"] if listing.is_folder else globs_in(listing.path)
+        known = _lists[listing] = ShardList(paths, globs)
+    return find_shards(known)
 
 
 def _split_of(path: str) -> str:

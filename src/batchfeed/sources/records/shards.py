@@ -6,8 +6,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.storage.listing import Path, expanded
@@ -19,11 +20,17 @@ _WILDCARD = re.compile(r"[*?[]")
 FOR_A_PART = "to read only the shards that are there, give their paths to the source as a list"
 
 
-class ShardList(NamedTuple):
-    """The paths of shards, and the globs by which they were found, without their folders."""
+@dataclass(eq=False)
+class ShardList:
+    """The paths of shards, and the globs by which they were found, without their folders.
+
+    It keeps what has been found out about them, as they may be a hundred thousand.
+    """
 
     paths: list[str]
     globs: list[str]
+    is_complete: bool = False
+    indexes: dict[Any, Any] = field(default_factory=dict)  # by the options that shape them
 
 
 Pattern: TypeAlias = "Path | Iterable[Path] | ShardList"
@@ -38,14 +45,19 @@ def find_shards(pattern: Pattern) -> ShardList:
         parts = list(pattern) if isinstance(pattern, Iterator) else pattern
         pattern = ShardList(shard_paths(parts), globs_in(parts))
 
+    if pattern.is_complete:
+        return pattern
+    globs = pattern.globs
+
     def is_wanted(path: str) -> bool:
-        return any(fnmatchcase(os.path.basename(path), glob) for glob in pattern.globs)
+        return "*" in globs or any(fnmatchcase(path.rpartition("/")[2], glob) for glob in globs)
 
     paths = list(dict.fromkeys(filter(is_wanted, pattern.paths)))
     if missing := list(filter(is_wanted, [*_short_of_count(paths), *_gaps(paths)])):
         cause = "this shard is missing, going by the names of the others"
         faults = [Fault(path, cause, kind="missing") for path in missing]
         raise FormatError.of(*faults, remedy=FOR_A_PART)
+    pattern.is_complete = True
     return pattern
 
 
@@ -60,7 +72,7 @@ def _short_of_count(paths: list[str]) -> Iterator[str]:
     """The shards that names like train-00003-of-00128 call for. They may lie in several folders."""
     seen: dict[tuple[str, str, int], str] = {}
     sets: dict[tuple[str, int], list[tuple[str, re.Match[str]]]] = {}
-    for folder, name in map(os.path.split, paths):
+    for folder, name in (os.path.split(path) for path in paths if "of" in path):
         if parts := COUNTED.fullmatch(name):
             if (twin := seen.setdefault((folder, parts[1], int(parts[2])), name)) != name:
                 fault = Fault(os.path.join(folder, name), f"{twin} has the same number")
@@ -77,9 +89,10 @@ def _short_of_count(paths: list[str]) -> Iterator[str]:
 def _gaps(paths: list[str]) -> Iterator[str]:
     """The holes in runs like 000.tar, 001.tar, 003.tar. Years and sizes make no run."""
     runs: dict[tuple[str, str], list[str]] = {}
-    for folder, name in map(os.path.split, paths):
-        if not COUNTED.fullmatch(name) and (parts := _NUMBERED.fullmatch(name)):
-            runs.setdefault((os.path.join(folder, parts[1]), parts[3]), []).append(parts[2])
+    for path in paths:
+        folder, slash, name = path.rpartition("/")
+        if not ("of" in name and COUNTED.fullmatch(name)) and (parts := _NUMBERED.fullmatch(name)):
+            runs.setdefault((folder + slash + parts[1], parts[3]), []).append(parts[2])
     for (start, end), digits in runs.items():
         numbers = set(map(int, digits))
         low, high = min(numbers), max(numbers)

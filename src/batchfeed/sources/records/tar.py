@@ -76,7 +76,7 @@ class Tar(RecordSource):
         with self.opening(storage_options):
             names = None if classes is None else checked_classes(classes)
             shards = find_shards(pattern)
-            index, path = _indexed(shards.paths, layout, root), shards.paths[0]
+            index, path = _index_of(shards, layout, root), shards.paths[0]
             _check_layout(index, layout, root, names)
             lone = index.facts["classes"] if index.facts["layout"] == "webdataset" else []
             if lone and len(_classes_of_all_splits(index.facts, shards.paths, root)) > 1:
@@ -189,6 +189,14 @@ def _array(data: bytes) -> Any:
 _READERS: dict[str, Callable[[bytes], Any]] = {"cls": _label, "json": parse_json, "npy": _array}
 
 
+def _index_of(shards: ShardList, layout: str, root: str) -> RecordIndex:
+    """`bf.open` asks twice: for the splits, and then for the samples."""
+    if (key := repr((layout, root))) not in shards.indexes:
+        shards.indexes[key] = _indexed(shards.paths, layout, root)
+    index: RecordIndex = shards.indexes[key]
+    return index
+
+
 def _indexed(paths: list[str], layout: str, root: str) -> RecordIndex:
     checks.choice("layout", layout, ("auto", "webdataset", "folders"))
     root = "".join(part + "/" for part in root.split("/") if part not in ("", "."))
@@ -206,7 +214,7 @@ def _indexed(paths: list[str], layout: str, root: str) -> RecordIndex:
 
 def split_roots(shards: ShardList, options: Options) -> dict[str, str]:
     """The `root` of each split, if the archives have a folder for each."""
-    index = _indexed(shards.paths, options.get("layout", "auto"), options.get("root", ""))
+    index = _index_of(shards, options.get("layout", "auto"), options.get("root", ""))
     return _split_roots(index.facts, options.get("layout", "auto"), options.get("classes"))
 
 

@@ -21,6 +21,7 @@ _CONTENT_RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+|\*)")
 _ADDRESS = re.compile(r"([^/]*//[^/?]*)(.*)", re.DOTALL)
 _PLAIN = re.compile(r"[A-Za-z0-9:/._-]*")
 _LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
+_BARE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _READS_AS_SYNTAX = re.compile(r"%(?=[0-9a-fA-F]{2})|\?")
 _TIME_TAG = re.compile(r'W/.*|"[0-9a-f]{8}-[0-9a-f]+"|')  # weak, nginx's, or none
 
@@ -88,6 +89,9 @@ class WebClient(Client):
         (page := _Links()).feed(text)
         found, folder = {}, unquote(base)
         for link in page.links:
+            if _BARE_NAME.fullmatch(link) and base.endswith("/"):  # most are, and need no parsing
+                found[link] = UNSEEN
+                continue
             target = urlsplit(urljoin(base, link))._replace(query="", fragment="").geturl()
             if (target := unquote(target, errors="surrogateescape")).startswith(folder):
                 name, slash, below = target.removeprefix(folder).partition("/")
