@@ -40,8 +40,10 @@ def fingerprint_of(source: Source, is_sent: bool) -> str:
     first use could not be sent.
     """
     checksums: _Checksums = {}
-    prefix = "first." * (source.indexed < len(source))  # other samples would cost a shard each
-    source = Subset(source, range(source.indexed)) if prefix else source
+    prefix = "first." * (
+        source.indexed_length < len(source)
+    )  # other samples would cost a shard each
+    source = Subset(source, range(source.indexed_length)) if prefix else source
     is_users = source.runs_python and not source.clip_decoder
     for part in (_of_users_samples,) if is_users else (_of_samples, _of_listing):
         # A checkpoint must never fail for this. If the data is at fault, a batch will say so.

@@ -24,7 +24,7 @@ def checked_order(source: Source, shuffle: Any, sampler: Any, seed: int, batch: 
     if isinstance(source, StreamReader):
         plain: Order = (Streamed if shuffle else Unshuffled)(source.dataset, batch)
     else:
-        plain = source.order(shuffle, seed)
+        plain = source.sample_order(shuffle, seed)
     if sampler is None:
         return plain
     if not isinstance(sampler, Sampler):

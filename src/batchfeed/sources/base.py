@@ -40,7 +40,7 @@ class Source(ABC):
     and width), none of which decodes pixels, and `keypoint_pairs`, which a mirror exchanges.
     """
 
-    has_order = False  # whether `order` is part of what the source means, as a Mix's shares are
+    has_order = False  # whether `sample_order` is part of what it means, as a Mix's shares are
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -70,11 +70,11 @@ class Source(ABC):
         """The name of a sample, without reading it."""
         return None
 
-    def order(self, shuffle: bool, seed: int) -> Order:
+    def sample_order(self, shuffle: bool, seed: int) -> Order:
         """The order in which a loader without a sampler takes the samples."""
         return Shuffled(len(self), seed) if shuffle else Sequential(len(self))
 
-    @property
+    @cached_property
     def blocks(self) -> Integers | None:
         """For `bf.samplers.Blocks`: the index at which each shard begins, and then the length."""
         return None
@@ -83,7 +83,7 @@ class Source(ABC):
         """Prepare to read whole index ranges, given as rows (start, stop), such as by fetching."""
 
     @property
-    def indexed(self) -> int:
+    def indexed_length(self) -> int:
         """How many of the first samples can be read without downloading a shard for each."""
         return len(self)
 

@@ -138,8 +138,8 @@ class Subset(_Combined):
         self._source.expect(np.array([(own.min(), own.max() + 1) for own in spans]), executor)
 
     @property
-    def indexed(self) -> int:
-        if self._source.indexed == len(self._source) or not len(self):
+    def indexed_length(self) -> int:
+        if self._source.indexed_length == len(self._source) or not len(self):
             return len(self)
         return int(blocks_of(self)[1])
 
@@ -250,9 +250,11 @@ class Concat(_Combined):
                 source.expect(own - self._starts[owner], executor)
 
     @property
-    def indexed(self) -> int:
+    def indexed_length(self) -> int:
         pairs = zip(self._starts.tolist(), self._sources, strict=False)
-        ends = (start + part.indexed for start, part in pairs if part.indexed < len(part))
+        ends = (
+            start + part.indexed_length for start, part in pairs if part.indexed_length < len(part)
+        )
         return next(ends, len(self))
 
     def _relabelled(self, part: int, columns: Columns) -> Columns:

@@ -51,5 +51,5 @@ class Mix(Concat):
     def __repr__(self) -> str:
         return f"Mix({len(self)} samples of {len(self._sources)} sources, {self.weights})"
 
-    def order(self, shuffle: bool, seed: int) -> Order:
+    def sample_order(self, shuffle: bool, seed: int) -> Order:
         return InShares(self._rows, seed, self._starts, self.weights, shuffle)

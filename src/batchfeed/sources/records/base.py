@@ -177,9 +177,9 @@ class RecordSource(StoredSource):
         self._index.expect(spans, executor)
 
     @property
-    def indexed(self) -> int:
-        is_whole = self._index.indexed == len(self._index)
-        return len(self) if is_whole else min(self._index.indexed, len(self))
+    def indexed_length(self) -> int:
+        is_whole = self._index.indexed_length == len(self._index)
+        return len(self) if is_whole else min(self._index.indexed_length, len(self))
 
     @property
     def on_request(self) -> frozenset[str]:

@@ -86,7 +86,7 @@ class CountedIndex(RecordIndex):
         return vars(self) | {"_scanned": {}}
 
     @property
-    def indexed(self) -> int:
+    def indexed_length(self) -> int:
         return int(self.starts[1])
 
     @property

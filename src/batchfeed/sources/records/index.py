@@ -113,7 +113,7 @@ class RecordIndex:
         return self._identity
 
     @property
-    def indexed(self) -> int:
+    def indexed_length(self) -> int:
         """How many of the first records have places that were known at opening."""
         return len(self)
 
