@@ -42,8 +42,8 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("folder")
     parser.add_argument("--delay", type=float, default=30, help="in ms; default: %(default)s")
-    parser.add_argument("--shards", type=int, default=24, help="default: %(default)s")
-    parser.add_argument("--samples", type=int, default=500, help="in each; default: %(default)s")
+    parser.add_argument("--shards", type=int, default=12, help="default: %(default)s")
+    parser.add_argument("--samples", type=int, default=700, help="in each; default: %(default)s")
     parser.add_argument("--window", type=int, default=2, help="default: %(default)s")
     settings = parser.parse_args()
     if stores.weed() is None:
