@@ -55,7 +55,8 @@ class seeded:
         if self._mode is not None:
             self._mode.__exit__(*error)
         _thread.block = self._outer
-        _thread.spare = self._generators.pop("numpy.random", _thread.spare)
+        if "numpy.random" in self._generators:
+            _thread.spare = self._generators.pop("numpy.random")
 
     def generator(self, library: str) -> Any:
         """The block's own generator for one library."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def is_pillow(value: Any) -> bool:
 def named(value: Any) -> Mapping[str, Any]:
     """The fields of a dict, an (image, label) pair or a lone image, with values as they are."""
     if isinstance(value, (tuple, list)) and len(value) in (1, 2):
-        return dict(zip(("image", "label"), value, strict=False))
+        return {"image": value[0], "label": value[1]} if len(value) == 2 else {"image": value[0]}
     if isinstance(value, Mapping):
         for name in value:
             if not isinstance(name, str):
@@ -69,7 +70,7 @@ def plain(value: Any, kind: Kind) -> Any:
 
 def as_columns(samples: Sequence[Sample]) -> Columns:
     """Raises RowFaults for the samples that lack a field which others have."""
-    names = dict.fromkeys(name for sample in samples for name in sample)
+    names = dict.fromkeys(chain.from_iterable(samples))
     lacking = {
         row: FormatError(f"it lacks {sorted(names - sample.keys())}, which other samples have")
         for row, sample in enumerate(samples)
@@ -81,7 +82,7 @@ def as_columns(samples: Sequence[Sample]) -> Columns:
 
 
 def _column(values: list[Any]) -> Column:
-    if all(isinstance(value, (int, float, np.number, np.bool_)) for value in values):
+    if all(issubclass(kind, (int, float, np.number, np.bool_)) for kind in set(map(type, values))):
         array = numeric(values)
         return values if array is None else array
     return values

@@ -36,15 +36,20 @@ def in_turn(dataset: Any, lane: _native.Lane) -> Callable[[int], Mapping[str, An
     for leaf in leaves(dataset):
         if id(leaf) not in _in_use and not _is_safe(leaf):
             _watch(leaf)
+    own = vars(type(dataset)).get("__getitem__")  # it need not take the lock a second time
+    get = MethodType(own.method, dataset) if isinstance(own, _InTurn) else dataset.__getitem__
 
     def fields(index: int) -> Mapping[str, Any]:
         lock = _lock
-        while not lock.acquire(timeout=_POLL_SECONDS):
+        while not (lock.acquire(False) or lock.acquire(timeout=_POLL_SECONDS)):
             if lane.cancelled:
                 raise _native.Cancelled
         try:
-            values = named(dataset[index]).items()
-            return {n: v if type(v) in SIMPLE_TYPES else _detached(v) for n, v in values}
+            values = dict(named(get(index)))
+            for name, value in values.items():
+                if type(value) not in SIMPLE_TYPES:
+                    values[name] = _detached(value)
+            return values
         finally:
             lock.release()
 
@@ -63,12 +68,12 @@ class _InTurn:
     """A `__getitem__` that makes the program's own `dataset[i]` wait for a prefetching loader."""
 
     def __init__(self, method: Any) -> None:
-        self._method = method
+        self.method = method
         functools.update_wrapper(self, method)
 
     def __call__(self, dataset: Any, *arguments: Any, **options: Any) -> Any:
         with _lock if id(dataset) in _in_use else contextlib.nullcontext():
-            return self._method(dataset, *arguments, **options)
+            return self.method(dataset, *arguments, **options)
 
     def __get__(self, dataset: Any, owner: type | None = None) -> Any:
         return self if dataset is None else MethodType(self, dataset)
