@@ -37,12 +37,19 @@ void trace(const Matrix& m, int y, int width, int32_t* xs, int32_t* ys) {
     return static_cast<int32_t>((position + kFar) * kOne + 0.5) -
            static_cast<int32_t>((kFar + 0.5) * kOne);
   };
-  for (int x = 0; x < width; ++x) {
-    const double u = x + 0.5, w = dw * u + w0;
-    const double scale = 1 / (w > 0 ? w : 0.0);  // beyond the horizon is infinitely far
-    xs[x] = fixed((dx * u + x0) * scale);
-    ys[x] = fixed((dy * u + y0) * scale);
-  }
+  const auto fill_row = [&](auto scale_at) {
+    for (int x = 0; x < width; ++x) {
+      const double u = x + 0.5, scale = scale_at(u);
+      xs[x] = fixed((dx * u + x0) * scale);
+      ys[x] = fixed((dy * u + y0) * scale);
+    }
+  };
+  const auto scale_at = [=](double u) {
+    const double w = dw * u + w0;
+    return 1 / (w > 0 ? w : 0.0);  // beyond the horizon is infinitely far
+  };
+  if (dw != 0) return fill_row(scale_at);
+  fill_row([scale = scale_at(0)](double) { return scale; });  // affine maps need no division
 }
 
 struct Source {
@@ -51,10 +58,18 @@ struct Source {
   const uint8_t* fill;
   size_t step;  // bytes in a pixel
 
+  bool holds(int y, int x) const {
+    return static_cast<unsigned>(y) < static_cast<unsigned>(image.height) &&
+           static_cast<unsigned>(x) < static_cast<unsigned>(image.width);
+  }
+
   const uint8_t* at(int y, int x) const {
+    if (holds(y, x)) [[likely]]
+      return image.row(y) + x * step;
+    if (border == Border::constant) return fill;
     y = border_index(y, image.height, border);
     x = border_index(x, image.width, border);
-    return y < 0 || x < 0 ? fill : image.row(y) + x * step;
+    return image.row(y) + x * step;
   }
 };
 
@@ -190,19 +205,20 @@ PillowWeights pillow_weights(bool cubic) {
 
 constexpr int kMargin = 2, kLanes = 4;
 
-// Copies bytes with their edges repeated and four to a pixel, so that four taps are one vector.
-template <int kChannels>
+// Copies bytes with their edges repeated and four values to a pixel, so that a tap is one vector.
+template <int kChannels, class T>
 void widen_pixels(const Image from, const Image to) {
   for (int y = 0; y < to.height; ++y) {
     const uint8_t* row = from.row(std::clamp(y - kMargin, 0, from.height - 1));
-    uint8_t* wide = to.row(y);
+    auto* wide = reinterpret_cast<T*>(to.row(y));
     for (int x = 0; x < to.width; ++x, wide += kLanes) {
-      std::memcpy(wide, row + std::clamp(x - kMargin, 0, from.width - 1) * kChannels, kChannels);
+      const uint8_t* pixel = row + std::clamp(x - kMargin, 0, from.width - 1) * kChannels;
+      for (int k = 0; k < kLanes; ++k) wide[k] = k < kChannels ? pixel[k] : 0;
     }
   }
 }
 
-template <int kChannels>
+template <int kChannels, class T>
 void sample_like_pillow(const Image wide, const uint8_t* fill, const PillowWeights* weights,
                         const int32_t* xs, const int32_t* ys, int width, uint8_t* to) {
   using Pixel = float __attribute__((vector_size(kLanes * sizeof(float))));
@@ -217,12 +233,13 @@ void sample_like_pillow(const Image wide, const uint8_t* fill, const PillowWeigh
     }
     const auto &down = (*weights)[ys[x] & (kOne - 1)], &across = (*weights)[xs[x] & (kOne - 1)];
     const uint8_t* corner = wide.row((ys[x] >> kFraction) + kMargin - 1) +
-                            ((xs[x] >> kFraction) + kMargin - 1) * kLanes;
+                            ((xs[x] >> kFraction) + kMargin - 1) * kLanes * sizeof(T);
     float sums[4 * kLanes];
 #pragma GCC unroll 1  // which leaves it to the vectoriser
     for (int k = 0; k < 4 * kLanes; ++k) {
       const auto tap = [&](int i) {
-        return static_cast<float>(corner[i * wide.stride + k]) * down[i];
+        return static_cast<float>(reinterpret_cast<const T*>(corner + i * wide.stride)[k]) *
+               down[i];
       };
       sums[k] = (tap(0) + tap(1)) + (tap(2) + tap(3));
     }
@@ -236,19 +253,24 @@ void sample_like_pillow(const Image wide, const uint8_t* fill, const PillowWeigh
   }
 }
 
-template <int kChannels>
+template <int kChannels, class T = float>
 void warp_like_pillow(const Source source, const Matrix& backward, bool cubic, const Image& to) {
   static const PillowWeights weights[] = {pillow_weights(false), pillow_weights(true)};
   thread_local Scratch memory;
   const Image& from = source.image;
-  const Image wide = Image::allocate(
-      {from.height + 2 * kMargin, from.width + 2 * kMargin, kLanes, DType::u8}, memory);
-  widen_pixels<kChannels>(from, wide);
+  // Floats are quicker to sample, while they fit the processor's caches. The result is the same.
+  constexpr DType kType = std::is_same_v<T, float> ? DType::f32 : DType::u8;
+  if (kType == DType::f32 && pixel_count(from) > 1 << 18) {
+    return warp_like_pillow<kChannels, uint8_t>(source, backward, cubic, to);
+  }
+  const Image wide =
+      Image::allocate({from.height + 2 * kMargin, from.width + 2 * kMargin, kLanes, kType}, memory);
+  cpu::vectorised<widen_pixels<kChannels, T>>(from, wide);
   std::vector<int32_t> xs(to.width), ys(to.width);
   for (int y = 0; y < to.height; ++y) {
     cpu::vectorised<trace>(backward, y, to.width, xs.data(), ys.data());
-    cpu::vectorised<sample_like_pillow<kChannels>>(wide, source.fill, &weights[cubic], xs.data(),
-                                                   ys.data(), to.width, to.row(y));
+    cpu::vectorised<sample_like_pillow<kChannels, T>>(wide, source.fill, &weights[cubic], xs.data(),
+                                                      ys.data(), to.width, to.row(y));
   }
 }
 

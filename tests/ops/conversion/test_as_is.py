@@ -43,7 +43,9 @@ def test_torchvision_and_timm():
     assert_follows_the_seed([v1.RandomChoice(changes), v1.RandomOrder(changes)])
     assert_follows_the_seed([bf.ops.Apply(lambda image: image * torch.rand(3).numpy())])
     options = {"auto_augment": "rand-m9-mstd0.5", "re_prob": 0.5, "re_mode": "pixel"}
-    assert_follows_the_seed([data.create_transform(24, is_training=True, **options)])
+    train = data.create_transform(24, is_training=True, **options)
+    assert_follows_the_seed([train], bf.Processes(1))
+    assert_follows_the_seed([bf.ops.Apply(train)])
     assert_follows_the_seed([data.RandomResizedCropAndInterpolation(16)])
 
 
@@ -55,7 +57,7 @@ def made(monkeypatch):
 
 @pytest.mark.frameworks
 def test_albumentations_follows_the_seed(made):
-    either = made.OneOf([made.GaussNoise(), made.RandomBrightnessContrast()], p=1)
+    either = made.OneOf([made.ISONoise(), made.RandomBrightnessContrast()], p=1)
     transform = made.Compose([made.RandomCrop(20, 20), either, made.Rotate()])
     assert_follows_the_seed([transform])
     assert_follows_the_seed([lambda sample: transform(image=sample["image"])])
@@ -87,7 +89,7 @@ def assert_cropped_and_mirrored(transform):
 @pytest.mark.frameworks
 @pytest.mark.parametrize("form", ["pascal_voc", "coco", "yolo", "albumentations"])
 def test_albumentations_moves_masks_and_boxes(made, form):
-    steps = [made.CenterCrop(6, 6), made.HorizontalFlip(p=1)]
+    steps = [made.Crop(2, 2, 8, 8), made.HorizontalFlip(p=1)]  # the first has no native op
     transform = made.Compose(steps, made.BboxParams(form, label_fields=["names"]))
     assert_cropped_and_mirrored(transform)
     empty = {name: value[:0] for name, value in scene().items() if len(value) == 2}
@@ -100,6 +102,7 @@ def test_v2_moves_declared_fields():
     v2 = pytest.importorskip("torchvision.transforms.v2")
     steps = [v2.CenterCrop(6), v2.RandomHorizontalFlip(1), v2.SanitizeBoundingBoxes()]
     assert_cropped_and_mirrored(steps)
+    assert_cropped_and_mirrored([v2.RandomOrder(steps[:2]), steps[2]])  # which has no native op
 
 
 @pytest.mark.frameworks

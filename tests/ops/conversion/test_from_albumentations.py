@@ -48,7 +48,8 @@ MOVES = [
         A.Rotate((40, 40), border_mode=2, interpolation=2, p=1),
         A.RandomBrightnessContrast((0.1, 0.1), (-0.15, -0.15), p=1),
         A.ColorJitter((1.2, 1.2), (1, 1), (1, 1), (0, 0), p=1),
-        A.ColorJitter((1, 1), (0.7, 0.7), (1.3, 1.3), (0, 0), p=1),
+        A.ColorJitter((1, 1), (0.7, 0.7), (1, 1), (0, 0), p=1),
+        A.ColorJitter((1, 1), (1, 1), (1.3, 1.3), (0, 0), p=1),
         A.ColorJitter((1, 1), (1, 1), (1, 1), (0.1, 0.1), p=1),
         A.HueSaturationValue((9, 9), (-20, -20), (12, 12), p=1),
         A.RGBShift((10.3, 10.3), (-20.6, -20.6), (5, 5), p=1),
@@ -71,17 +72,18 @@ def test_fixed_steps(step):
 @pytest.mark.parametrize(
     "data",
     [
-        {"image": PIXELS[..., 0], "mask": MASK.astype(np.float32)},
+        {"image": PIXELS[..., 0], "mask": np.float32(MASK / 2)},
         {"image": PIXELS, "mask": np.dstack([MASK] * 5), "other": MASK[..., None]},
         {"image": PIXELS, "masks": [MASK, MASK[::-1].copy()]},
         {"image": np.float32(PIXELS / 255), "masks": np.stack([MASK] * 3).astype(np.int32)},
     ],
 )
 @pytest.mark.parametrize("last", [A.NoOp(), A.ToTensorV2(transpose_mask=True)], ids=named)
-def test_shapes_and_dtypes(data, last):
-    steps = [A.Resize(30, 44), A.Normalize(0.5, 0.2), last]
+@pytest.mark.parametrize("interpolation", [1, 4], ids=["native", "Lanczos"])
+def test_shapes_and_dtypes(data, last, interpolation):
+    steps = [A.Resize(30, 44, interpolation), A.Normalize(0.5, 0.2), last]
     transform = A.Compose(steps, additional_targets={"other": "mask"})
-    assert_alike(natively(transform, **data), transform(**data))
+    assert_alike(natively(transform, native=interpolation == 1, **data), transform(**data))
 
 
 @pytest.mark.parametrize(

@@ -61,10 +61,11 @@ def test_fixed_steps(transform, image):
     assert_alike(natively(transform, image), transform(image))
 
 
-def test_warps_round_as_pillow_does():
+@pytest.mark.parametrize("image", [PHOTO, PHOTO.resize((600, 500)), SMALL.resize((1, 200))])
+def test_warps_round_as_pillow_does(image):
     for mode in (MODE.BILINEAR, MODE.BICUBIC):
         transform = v1.RandomRotation((33, 33), mode, fill=(200, 0, 90))
-        assert_alike(natively(transform, PHOTO), transform(PHOTO), levels=0.1)
+        assert_alike(natively(transform, image), transform(image), levels=0.1)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +184,12 @@ def test_segmentation_masks():
     ours, theirs = natively(transform, PHOTO, mask), transform(PHOTO, mask)
     assert_alike(ours, theirs)
     assert ours[1].equal(theirs[1])
+
+
+def test_a_mask_follows_through_a_step_that_runs_as_it_is():
+    mask = typed.Mask(torch.from_numpy(PIXELS[None, ..., 0] // 80))
+    transform = v2.Compose([v2.Resize((30, 40), MODE.LANCZOS), v2.ToImage()])
+    assert_alike(natively(transform, PHOTO, mask, native=False), transform(PHOTO, mask))
 
 
 def test_keypoints():

@@ -36,7 +36,7 @@ class _Foreign(Function):
 
     @abstractmethod
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
-        """The new image, masks and boxes, and the old row of each box that is left."""
+        """The new image, (N, H, W) masks and boxes, and the old row of each box that is left."""
 
     def _typed(self, pixels: Array) -> Any:
         """(H, W, C) pixels as what the transform is given. What Pillow cannot hold is a tensor."""
@@ -64,16 +64,26 @@ class _Foreign(Function):
                 "wrap it in bf.ops.Apply"
             )
         boxes = others.pop(lead) if lead else None
-        image, others, boxes, rows = self._transform(value_of(sample, name), others, boxes, kinds)
+        stacks = {n: _planes(mask, kinds[n].framed) for n, mask in others.items()}
+        image, stacks, boxes, rows = self._transform(value_of(sample, name), stacks, boxes, kinds)
+        for other, stack in stacks.items():
+            stack, has_channels = to_numpy(stack), np.ndim(others[other]) == 3
+            if not kinds[other].framed:
+                stack = stack.transpose(1, 2, 0) if has_channels else stack[0]
+            others[other] = stack
         if isinstance(image, (list, tuple)):  # as from FiveCrop
             raise TypeError("it must return one image, not several; bf.ops.Views makes several")
         if is_torch(image):
             image = to_numpy(image if self.planar or image.ndim < 3 else image.movedim(-3, -1))
         if lead:
-            others[lead] = boxes
+            others[lead] = to_numpy(boxes)
             if len(rows) < len(sample[lead]):
                 sample = _keeping(sample, rows.tolist(), kinds)
-        return {**sample, name: image, **{n: to_numpy(value) for n, value in others.items()}}
+        return {**sample, name: image, **others}
+
+
+def _planes(mask: Array, framed: bool) -> Array:
+    return mask if framed else np.atleast_3d(mask).transpose(2, 0, 1)
 
 
 def _keeping(sample: Sample, rows: list[int], kinds: Kinds) -> Sample:
@@ -115,7 +125,10 @@ class Transforms(_Foreign):
         if not masks and boxes is None:
             return self.f(self._typed(image)), {}, None, None
         typed = import_module("torchvision.tv_tensors")
-        given = {"image": self._typed(image), **{n: typed.Mask(mask) for n, mask in masks.items()}}
+        given = {
+            "image": self._typed(image),
+            **{n: typed.Mask(mask.copy()) for n, mask in masks.items()},
+        }
         if boxes is not None:
             given["boxes"] = typed.BoundingBoxes(boxes, format="XYXY", canvas_size=image.shape[:2])
             # Row numbers stand in for the labels, and so tell which boxes are dropped.
@@ -159,9 +172,10 @@ class Albumentation(_Foreign):
 
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
         # It takes all masks as one list of planes, in a dtype that OpenCV can move.
-        stacks = {n: mask if kinds[n].framed else mask[None] for n, mask in masks.items()}
+        dtype: Any = np.result_type(np.uint8, *masks.values())
+        dtype = dtype if dtype == np.uint8 else np.float32 if dtype.kind == "f" else np.int32
         given: Sample = {"image": self._typed(image)}
-        if planes := [plane.astype(np.int32) for stack in stacks.values() for plane in stack]:
+        if planes := [plane.astype(dtype) for stack in masks.values() for plane in stack]:
             given["masks"] = planes
         if processor := getattr(self.f, "processors", {}).get("bboxes"):
             form, in_shares = _BOX_FORMATS[processor.params.format]
@@ -177,11 +191,10 @@ class Albumentation(_Foreign):
             boxes = convert_boxes(found[:, :4], form, "xyxy") * (sides if in_shares else 1)
             rows = found[:, 4].astype(np.int64)
         moved, results = map(to_numpy, new.get("masks", ())), {}
-        for name, stack in stacks.items():
+        for name, stack in masks.items():
             stack = np.array([next(moved) for _ in stack], stack.dtype)
             stack = stack if len(stack) else stack.reshape(0, int(sides[1]), int(sides[0]))
-            stack = stack[rows] if kinds[name].per_box and rows is not None else stack
-            results[name] = stack if kinds[name].framed else stack[0]
+            results[name] = stack[rows] if kinds[name].per_box and rows is not None else stack
         return new["image"], results, boxes, rows
 
 

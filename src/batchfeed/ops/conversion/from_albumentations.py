@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,19 +39,24 @@ _PLACES = {"center": (0.5, 0.5), "random": None}
 _PLACES |= {"top_left": (0, 0), "top_right": (0, 1), "bottom_left": (1, 0), "bottom_right": (1, 1)}
 
 
+def _is_before(version: str) -> bool:
+    installed = re.findall(r"\d+", sys.modules["albumentations"].__version__)
+    return list(map(int, installed)) < list(map(int, version.split(".")))
+
+
 def is_version_1() -> bool:
-    return bool(sys.modules["albumentations"].__version__.startswith(("0.", "1.")))
+    return _is_before("2")
 
 
-def _converts(names: str, version_1: bool = True) -> Callable[[Converter], Converter]:
+def _converts(names: str, since: str = "1") -> Callable[[Converter], Converter]:
     """Enter a converter that need not mind `p`. Its geometry gets OpenCV's arithmetic."""
 
     def enter(converter: Converter) -> Converter:
         def with_chance(t: Arguments, form: Form) -> Any:
             require(form.type == "array", "it is not given an array")
-            require(version_1 or not is_version_1(), "it is native only from version 2 on")
+            require(not _is_before(since), f"it is native only from version {since} on")
             require(not t.first("deterministic", "replay_mode"), "it records or replays its draws")
-            result, p = converter(t, form), 1 if t.first("always_apply") else t.p
+            result, p = converter(t, form), 1 if t.first("always_apply") and is_version_1() else t.p
             ops, new = result if isinstance(result, Native) else (listed(result), form)
             ops = [imitated(op, form) if _is_ours(op) else op for op in ops]
             if p < 1:
@@ -139,9 +145,10 @@ def _fit(t: Arguments, form: Form) -> Any:
     return Fit(sizes, inside=int(type(t.transform).__name__ == "LongestMaxSize"), **_filter(t))
 
 
-@_converts("RandomScale", version_1=False)
+@_converts("RandomScale")
 def _scale(t: Arguments, form: Form) -> Any:
-    low, high = t.scale_limit
+    t.first("scale_limit")  # which some versions keep with 1 added
+    low, high = t.transform.get_transform_init_args()["scale_limit"]
     return Fit((), zoom=(1 + low, 1 + high), round_down=True, **_filter(t))
 
 
@@ -195,9 +202,19 @@ def _rotate(t: Arguments, form: Form) -> Any:
     return Affine(tuple(t.limit), t.one_of("interpolation", _WARP_FILTERS), _border(t, form))
 
 
-@_converts("Affine ShiftScaleRotate", version_1=False)
+@_converts("ShiftScaleRotate")
+def _shift_scale_rotate(t: Arguments, form: Form) -> Any:
+    shift = tuple(t.shift_limit_x), tuple(t.shift_limit_y)
+    degrees, scale = tuple(t.rotate_limit), tuple(t.scale_limit)
+    if hasattr(t.transform, "translate_percent"):  # from 1.4 on it is an Affine
+        return _affine(t, form)
+    looks = t.one_of("interpolation", _WARP_FILTERS), _border(t, form)
+    return Affine(degrees, *looks, (scale, scale), keep_ratio=True, shift=shift, whole=False)
+
+
+@_converts("Affine")
 def _affine(t: Arguments, form: Form) -> Any:
-    t.first("shift_limit_x", "shift_limit_y", "scale_limit", "rotate_limit")  # kept twice
+    require(not is_version_1(), "it is native only from version 2 on")
     shift = t.first("translate_px", "translate_percent", default={"x": (0, 0), "y": (0, 0)})
     return Affine(
         tuple(t.rotate),
@@ -230,7 +247,7 @@ def _hsv(t: Arguments, form: Form) -> Any:
     return Recolour("hsv" if is_version_1() else "hsv_of_colours", (hue, 1, saturation, value))
 
 
-@_converts("RGBShift", version_1=False)
+@_converts("RGBShift", since="2")
 def _rgb_shift(t: Arguments, form: Form) -> Any:
     limits = t.r_shift_limit, t.g_shift_limit, t.b_shift_limit
     shares = (np.divide(each, 255 if np.abs(each).max() > 1 else 1).tolist() for each in limits)
@@ -243,12 +260,12 @@ def _gamma(t: Arguments, form: Form) -> Any:
     return Recolour("floored_gamma", ((low / 100, high / 100),))
 
 
-@_converts("GaussNoise", version_1=False)
+@_converts("GaussNoise", since="2")
 def _noise(t: Arguments, form: Form) -> Any:
     return Recolour("noise", (tuple(t.mean_range), tuple(t.std_range), True, (0, 1)))
 
 
-@_converts("GaussianBlur", version_1=False)
+@_converts("GaussianBlur", since="2.0.8")
 def _gaussian_blur(t: Arguments, form: Form) -> Any:
     (least, most), sigma = t.blur_limit, tuple(t.sigma_limit)
     require(min(sigma) > 0, "a sigma of 0 has no native op")
@@ -262,7 +279,7 @@ def _box_blur(t: Arguments, form: Form) -> Any:
     return Blur((1e6, 1e6), tuple(range(least, most + 1, 2)))  # so wide a bell is flat
 
 
-@_converts("CoarseDropout", version_1=False)
+@_converts("CoarseDropout", since="2")
 def _dropout(t: Arguments, form: Form) -> Any:
     require(not isinstance(t.fill, str), f"fill={t.fill!r} has no native op")
     require(form.targets <= {"mask"}, "it drops the boxes and keypoints that it covers")

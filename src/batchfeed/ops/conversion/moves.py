@@ -146,8 +146,8 @@ class OverlapCrop(Geometric):
 class Affine(Geometric):
     """Albumentations' warp about the middle: scale, turn counter-clockwise, shear and shift.
 
-    `scale`, `shear` and `shift` have a range for x and one for y. Shifts are whole pixels, given as
-    such or as shares of the sides.
+    `scale`, `shear` and `shift` have a range for x and one for y. Shifts are given `in_pixels` or
+    as shares of the sides, and may be cut to `whole` pixels.
     """
 
     degrees: Range
@@ -158,6 +158,7 @@ class Affine(Geometric):
     shear: tuple[Range, Range] = ((0, 0), (0, 0))
     shift: tuple[Range, Range] = ((0, 0), (0, 0))
     in_pixels: bool = False
+    whole: bool = True
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         sides = scene.size[:, ::-1]
@@ -170,5 +171,6 @@ class Affine(Geometric):
         if self.in_pixels:
             shift = low + draws.integers(high - low + 1, 2)
         else:
-            shift = np.trunc(draws.uniform(low, high, 2) * sides)
+            shift = draws.uniform(low, high, 2) * sides
+        shift = np.trunc(shift) if self.whole else shift
         scene.warp(geometry.about(sides / 2, linear, shift), None, self.interpolation, self.border)

@@ -28,7 +28,7 @@ def _around_one(level: Floats) -> Floats:
 
 
 def _steps(level: Floats, count: int, most: float = np.inf) -> Floats:
-    return np.floor(np.abs(level) * count).clip(max=most)
+    return np.asarray(np.minimum(np.floor(np.abs(level) * count), most))
 
 
 def _blur(level: Floats) -> tuple[Any, ...]:
