@@ -2,6 +2,7 @@
 
 import csv
 import json
+from urllib.parse import parse_qs, unquote
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 from support import commands
 from support.columnar import NAMES, jpegs, table, write
 from support.images import encode, noise
+from support.web import website
 
 import batchfeed as bf
 from batchfeed.sources.opening import splits_of
@@ -177,3 +179,40 @@ def test_what_datasets_itself_writes(tmp_path):
             assert sample["boxes"].tolist() == [[20, 14, 30, 23], [0, 0, 30, 22]]
             assert sample["labels"].tolist() == [number % 3, 1]
             assert sample["grid"].tolist() == rows["grid"][number]
+
+
+@pytest.mark.frameworks
+def test_the_hub_is_read_through_its_own_file_system(tmp_path):
+    root = tmp_path / "datasets/owner/pets/resolve/main"
+    make(root, **{"data/train-00000-of-00001": 5, "data/test-00000-of-00001": 2})
+    (root / "README.md").write_text("---\nlicense: mit\n---\n")
+
+    def entry(path):
+        kind, name = "directory" if path.is_dir() else "file", str(path.relative_to(root))
+        return {"type": kind, "path": name, "size": path.stat().st_size, "oid": name}
+
+    def api(handler):
+        route = unquote(handler.path).partition("?")[0]
+        if not route.startswith("/api/"):
+            return False
+        _, is_tree, inner = route.partition("/tree/main")
+        folder, answer = root / inner.strip("/"), {"id": "owner/pets"}
+        if is_tree:
+            answer = list(map(entry, folder.iterdir())) if folder.is_dir() else None
+        elif "/paths-info/" in route:
+            form = parse_qs(handler.rfile.read(int(handler.headers["Content-Length"])).decode())
+            answer = [entry(root / name) for name in form["paths"] if (root / name).exists()]
+        handler.send_response(404 if answer is None else 200)
+        handler.send_header("X-Error-Code", "EntryNotFound" if answer is None else "")
+        handler.send_header("Content-Length", str(len(body := json.dumps(answer).encode())))
+        handler.end_headers()
+        handler.wfile.write(body)
+        return True
+
+    with website(tmp_path) as site:
+        site.intercept = api
+        site.RequestHandlerClass = type("Hub", (site.RequestHandlerClass,), {"do_POST": api})
+        options = {"endpoint": site.url, "token": False}
+        source = bf.open("hf://datasets/owner/pets", split="test", storage_options=options)
+        assert [sample["image"].data for sample in source] == FILES[:2]
+        assert source.classes == NAMES

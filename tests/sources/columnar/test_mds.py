@@ -53,6 +53,10 @@ def test_a_remote_set_opens_from_its_index(tmp_path):
         source = bf.sources.MDS(f"{site.url}/index.json")
         assert not [path for verb, path in site.requests if verb == "GET" and "shard" in path]
         assert len(source) == 10 and source[9]["image"].data == FILES[9]
+        site.requests.clear()
+        loader = bf.Loader(source, batch_size=2, sampler=bf.samplers.Blocks(1), keys=("note",))
+        assert sorted(note for (notes,) in loader for note in notes) == [f"n{n}" for n in range(10)]
+        assert len(site.requests) == 3
 
 
 def test_damage_is_named(tmp_path):

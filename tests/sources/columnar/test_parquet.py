@@ -20,6 +20,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.sources import Parquet
 from batchfeed.sources.columnar import groups
 
+KEYS = ("image", "label", "index")
 SMALL = jpegs(12)
 LARGE = jpegs(24, 96, 128)  # 14 KB each, so that pages span several of Snappy's blocks
 
@@ -271,6 +272,40 @@ def test_boxes_that_fit_several_formats(tmp_path):
     write(path, {"image": SMALL[:1], "bboxes": [CORNERS.tolist()], "labels": [[1]]})
     with pytest.raises(bf.SampleError, match="5 boxes, but 1 of 'labels'"):
         Parquet(path, box_format="xyxy")[0]
+
+
+def test_corners_by_name_and_one_label_for_all_boxes(tmp_path):
+    corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), CORNERS.T.tolist(), strict=True))
+    listed = [dict(zip(corners, box, strict=True), name="dog") for box in CORNERS.tolist()]
+    for column in ({"objects": [corners]}, {"objects": [listed]}):
+        sample = Parquet(write(tmp_path / "a.parquet", {"image": SMALL[:1], **column}))[0]
+        assert sample["boxes"].tolist() == CORNERS.tolist() and sample["labels"].tolist() == [0] * 5
+    path = write(tmp_path / "a.parquet", table(SMALL[:1], [2], bbox=[CORNERS.tolist()]))
+    (batch,) = bf.Loader(Parquet(path), batch_size=1)
+    assert batch["label"].tolist() == [2] and list(batch["labels"][0]) == [2] * 5
+
+
+def test_a_large_arrow_batch_is_read_column_by_column(tmp_path, bytes_read):
+    rows = table([*LARGE, None], text=[f"t{n}" for n in range(25)])
+    with pa.ipc.new_stream(path := tmp_path / "a.arrow", rows.schema) as file:
+        file.write_table(rows)
+    sample = (source := Parquet(path))[20]
+    assert (sample["image"].data, sample["label"], sample["text"]) == (LARGE[20], 2, "t20")
+    assert sum(bytes_read) < path.stat().st_size / 3
+    with pytest.raises(bf.SampleError, match="is empty"):
+        source[24]
+
+
+def test_blocks_fetch_each_remote_row_group_once(tmp_path):
+    write(tmp_path / "a.parquet", table(LARGE), row_group_size=8)
+    with website(tmp_path) as site:
+        source = Parquet(f"{site.url}/a.parquet")
+        site.requests.clear()
+        batches = list(bf.Loader(source, batch_size=4, sampler=bf.samplers.Blocks(2), keys=KEYS))
+        assert len(site.requests) == 3
+    images, labels, indices = map(np.concatenate, zip(*batches, strict=True))
+    assert sorted(indices) == list(range(24)) and (labels == indices % 3).all()
+    assert (images[5] == pillow(LARGE[indices[5]])).all()
 
 
 def test_cut_and_unlike_files_are_named(tmp_path):

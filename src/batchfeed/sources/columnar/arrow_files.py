@@ -14,7 +14,6 @@ import numpy as np
 
 from batchfeed.core import checks, limits
 from batchfeed.core.errors import Fault, FormatError
-from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.columnar import pages
 from batchfeed.sources.columnar.groups import MEMORY, DataFiles, Groups
@@ -23,6 +22,7 @@ from batchfeed.storage.derived import derived
 _FOOTER = 16 << 10  # holds most footers
 _TINY = 8 << 10  # images this small take longer to unpack one by one than to decode
 _BATCH = 16 << 20  # bytes that pyarrow gives at a time
+_SMALL_BATCH = 256 << 10  # bytes of a record batch that are quicker to read at once
 _NEXT, _ARROW = b"\xff\xff\xff\xff", b"ARROW1\0\0"
 _POINTER = "it is a pointer of Git LFS, not the data; fetch that with `git lfs pull`"
 
@@ -62,6 +62,10 @@ class ArrowFiles(ABC):
     def places(self, group: int, column: str) -> Integers:
         """Where a column's byte strings lie, or those of its member `bytes`: see `pages`."""
 
+    @abstractmethod
+    def stretches(self, group: int, columns: list[str]) -> list[tuple[int, int, int]]:
+        """The file, offset and length of the bytes that hold those columns."""
+
     def _refusal(self, file: int, cause: str) -> FormatError:
         head = self.files.read(file, 0, min(self.files.sizes[file], 64))
         is_pointer = head.startswith(b"version https://git-lfs")
@@ -72,7 +76,7 @@ class ParquetFiles(ArrowFiles):
     """Opening reads the footers alone."""
 
     def __init__(self, files: DataFiles) -> None:
-        self.files, self._footers, self.schemas = files, [], []
+        self.files, self.schemas, self._footers = files, [], list[Any]()
         for numbers in np.array_split(np.arange(len(files.paths)), len(files.paths) // 256 + 1):
             self._read_footers(numbers)
         self._row_groups = [
@@ -130,12 +134,26 @@ class ParquetFiles(ArrowFiles):
         is_tiny = chunk.total_uncompressed_size < _TINY * count and self.files.sizes.sum() < MEMORY
         if is_tiny if is_snappy else chunk.compression != "UNCOMPRESSED":
             return pages.no_places(count, pages.UNPLACED)
-        start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-        extent = range(start, start + chunk.total_compressed_size)
         level = footer.schema.column(leaf).max_definition_level
         return pages.places_in_pages(
-            partial(self.files.ranges, file), extent, count, level, is_snappy
+            partial(self.files.ranges, file), _extent(chunk), count, level, is_snappy
         )
+
+    def stretches(self, group: int, columns: list[str]) -> list[tuple[int, int, int]]:
+        file, number = self._row_groups[group]
+        row_group, names = self._footers[file].row_group(number), tuple(f"{c}." for c in columns)
+        chunks = map(row_group.column, range(row_group.num_columns))
+        wanted = [_extent(one) for one in chunks if f"{one.path_in_schema}.".startswith(names)]
+        start = min((one.start for one in wanted), default=0)
+        length = max((one.stop for one in wanted), default=0) - start
+        if length <= 1.1 * sum(map(len, wanted)):
+            return [(file, start, length)]
+        return [(file, one.start, len(one)) for one in wanted]
+
+
+def _extent(chunk: Any) -> range:
+    start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+    return range(start, start + chunk.total_compressed_size)
 
 
 class _Ranges(io.RawIOBase):
@@ -172,7 +190,7 @@ class IpcFiles(ArrowFiles):
         for file, (path, version) in enumerate(zip(files.paths, files.versions, strict=True)):
             messages = derived("arrow-messages-1", path, version, partial(self._scan, file))["all"]
             self._messages.append(messages)
-            self._batches += [(file, n) for n in np.flatnonzero(messages[:, 0] == self._BATCH)]
+            self._batches += [(file, int(n)) for n in np.flatnonzero(messages[:, 0] == self._BATCH)]
             with _blaming(path, "its schema"):
                 head = files.read(file, *messages[0, 1:3])
                 self.schemas.append(pyarrow().ipc.open_stream(head).schema)
@@ -188,11 +206,15 @@ class IpcFiles(ArrowFiles):
                 if mark != _NEXT or at + 8 + length > size:
                     raise ValueError
                 head = head if 8 + length <= len(head) else self.files.read(file, at, 8 + length)
-                kind, body, rows = _message(head[8 : 8 + length])
+                kind, body, rows, _ = _message(head[8 : 8 + length])
                 if body < 0 or rows < 0 or at + 8 + length + body > size:
                     raise ValueError
             except (struct.error, ValueError):
                 cause = f"it is cut short or damaged at byte {at}, or is no Arrow file"
+                if at == len(_ARROW) and not head.startswith(_NEXT):
+                    cause = (
+                        "its schema lacks its frame, as from Polars' write_ipc; save it as Parquet"
+                    )
                 raise self._refusal(file, cause) from None
             messages.append((kind, at, 8 + length + body, rows))
             at += 8 + length + body
@@ -200,37 +222,72 @@ class IpcFiles(ArrowFiles):
             raise self._refusal(file, "it has no schema")
         return {"all": np.array(messages, np.int64)}
 
-    def _read(self, group: int) -> tuple[Any, Any, int]:
-        """A record batch, the buffer that it points into, and that buffer's offset in the file."""
+    def _column(self, group: int, name: str, is_whole: bool) -> tuple[Any, int]:
+        """A column of a record batch, and what turns its addresses into offsets in the file.
+
+        Only its own buffers are read. If not `is_whole`, it holds byte strings, and only their
+        offsets are.
+        """
         pa, (file, number) = pyarrow(), self._batches[group]
-        earlier = self._messages[file][:number]
-        _, offset, length, _ = self._messages[file][number]
-        parts = np.vstack([earlier[earlier[:, 0] != self._BATCH], self._messages[file][number]])
+        earlier, (_, offset, length, _) = (
+            self._messages[file][:number],
+            self._messages[file][number],
+        )
         limits.unpacked().check(length, f"the record batch at byte {offset} is")
-        lane = Executor().lane
-        buffer = pa.py_buffer(self.files.ranges(file, parts[:, 1], parts[:, 2]).joined(lane))
+        before = earlier[earlier[:, 0] != self._BATCH]
+        prefix = b"".join(self.files.ranges(file, before[:, 1], before[:, 2]).tolist())
+        memory = np.zeros(len(prefix) + length, np.uint8)
+        memory[: len(prefix)] = np.frombuffer(prefix, np.uint8)
+        buffer = pa.py_buffer(memory)
+        shift = int(offset - len(prefix) - buffer.address)
+
+        def fill(start: int, size: int) -> None:
+            data = self.files.read(file, start, size := min(size, offset + length - start))
+            memory[start - offset + len(prefix) :][:size] = np.frombuffer(data, np.uint8)
+
+        def parsed() -> Any:
+            column = pa.ipc.open_stream(buffer).read_next_batch().column(name)
+            return column if is_whole else byte_strings(column)
+
         with _blaming(self.files.paths[file], f"the record batch at byte {offset}"):
-            batch = pa.ipc.open_stream(buffer).read_next_batch()
-            batch.validate(full=True)
-        return batch, buffer, int(offset + length - buffer.size)
+            head = self.files.read(file, offset, min(length, _FOOTER))
+            size = 8 + int.from_bytes(head[4:8], "little")
+            if size > len(head) or length < _SMALL_BATCH or _message(head[8:size])[3]:
+                fill(offset, length)
+            else:
+                fill(offset, size)
+                column = pa.ipc.open_stream(buffer).read_next_batch().column(name)
+                unread = [] if is_whole else byte_strings(column).buffers()[2:]
+                skipped = {part.address for part in filter(None, unread)}
+                for part in filter(None, column.buffers()):
+                    if part.address not in skipped and offset <= part.address + shift:
+                        fill(part.address + shift, part.size)
+            (column := parsed()).validate(full=True)
+        return column, shift
 
     def batches(self, group: int, columns: list[str]) -> Iterator[Any]:
-        yield self._read(group)[0]
+        arrays = [self._column(group, name, True)[0] for name in columns]
+        yield pyarrow().record_batch(arrays, names=columns)
+
+    def stretches(self, group: int, columns: list[str]) -> list[tuple[int, int, int]]:
+        file, number = self._batches[group]
+        _, offset, length, _ = self._messages[file][number].tolist()
+        return [(file, offset, length)]
 
     def places(self, group: int, column: str) -> Integers:
-        batch, buffer, shift = self._read(group)
-        values, types = byte_strings(batch.column(column)), pyarrow().types
+        (values, shift), types = self._column(group, column, False), pyarrow().types
+        ((_, offset, length),) = self.stretches(group, [column])
         is_large = types.is_large_binary(values.type)
         if not (is_large or types.is_binary(values.type)) or not len(values):
             return pages.no_places(len(values), pages.UNPLACED)
         _, offsets, data = values.buffers()
-        if data is None or not 0 <= (start := data.address - buffer.address) <= buffer.size:
+        if data is None or not offset <= (start := data.address + shift) <= offset + length:
             return pages.no_places(len(values), pages.UNPLACED)  # the batch is compressed
         ends = np.frombuffer(offsets, "<i8" if is_large else "<i4", len(values) + 1).astype(
             np.int64
         )
         places = pages.no_places(len(values), 0)
-        places[:, pages.OFFSET] = shift + start + ends[:-1]
+        places[:, pages.OFFSET] = start + ends[:-1]
         places[:, pages.LENGTH] = places[:, pages.SIZE] = np.diff(ends)
         places[np.asarray(values.is_null())] = pages.no_places(1, pages.NULL)
         return places
@@ -243,8 +300,8 @@ def byte_strings(column: Any) -> Any:
     return column.flatten()[column.type.get_field_index("bytes")]
 
 
-def _message(header: bytes) -> tuple[int, int, int]:
-    """The kind, the body's length and the rows of a message. pyarrow would read the body too."""
+def _message(header: bytes) -> tuple[int, int, int, bool]:
+    """A message's kind, body length, rows and whether it is compressed. pyarrow needs the body."""
 
     def number(code: str, at: int | None) -> int:
         return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])
@@ -257,5 +314,8 @@ def _message(header: bytes) -> tuple[int, int, int]:
 
     root = number("I", 0)
     kind, inner = number("B", field(root, 1)), field(root, 2) or 0
-    rows = number("q", field(inner + number("I", inner), 0)) if kind == IpcFiles._BATCH else 0
-    return kind, number("q", field(root, 3)), rows
+    if kind != IpcFiles._BATCH:
+        return kind, number("q", field(root, 3)), 0, False
+    batch = inner + number("I", inner)
+    rows, is_compressed = number("q", field(batch, 0)), field(batch, 3) is not None
+    return kind, number("q", field(root, 3)), rows, is_compressed

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import MASK, Kinds, default_kind
 from batchfeed.core.progress import progress
 from batchfeed.core.retry import retry
+from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import FieldNames
 from batchfeed.sources.classes import checked_classes, joined, labels_of
@@ -37,6 +39,7 @@ from batchfeed.sources.names import some
 from batchfeed.sources.records.base import in_pixels, orient, picture_sizes
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.derived import derived
+from batchfeed.storage.urls import is_url
 
 Values: TypeAlias = "dict[str, _native.Blobs | Column]"
 
@@ -53,6 +56,7 @@ class ColumnSource(StoredSource):
 
     files: list[str]
     _groups: Groups
+    _on_request: frozenset[str] = frozenset()
     _identity: Any = None  # JSON values that change with the files; None keeps out of the cache
 
     @abstractmethod
@@ -64,7 +68,15 @@ class ColumnSource(StoredSource):
 
     @property
     def blocks(self) -> Integers | None:
-        return np.unique(self._groups.starts) if len(self._groups.counts) > 1 else None
+        return np.unique(self._groups.starts) if np.count_nonzero(self._groups.counts) > 1 else None
+
+    @cached_property
+    def _is_remote(self) -> bool:
+        return any(map(is_url, self.files))
+
+    @property
+    def indexed(self) -> int:
+        return int(self.blocks[1]) if self._is_remote and self.blocks is not None else len(self)
 
     def _places(self, indices: Integers) -> list[tuple[str, int]]:
         """The file of each sample, and its row there."""
@@ -100,10 +112,10 @@ class ColumnSource(StoredSource):
         self._depths: dict[str, SetDepth] = {}
         members = {name: list(column.members) for name, column in stored.items()}
         self._objects = ObjectColumns.among(self._columns, members)
-        taken = self._objects.columns if self._objects else []
-        self._on_request = frozenset(n for n, c in self._columns.items() if c in taken) - {
-            *(self._objects.made if self._objects else ())
-        }
+        if objects := self._objects:  # their columns would not move with the image
+            taken = {name for name, column in self._columns.items() if column in objects.columns}
+            is_single = "label" in taken and stored[self._columns["label"]].type != "list"
+            self._on_request = frozenset(taken - {*objects.made, *["label"] * is_single})
         self._class_path = self._objects and self._objects.paths.get("labels")
         if not self._class_path and "label" in self._columns.keys() - self._pictures:
             self._class_path = (self._columns["label"],)
@@ -129,21 +141,37 @@ class ColumnSource(StoredSource):
             return checked_classes(given)
         if column.names or column.type not in ("text", "list") or not len(self):
             return list(column.names) or None
-        found = joined(sorted(split._texts(path)) for split in self._splits())
+        found = joined(split._texts(path) for split in self._splits())
         return found or None
 
-    def _texts(self, path: tuple[str, ...]) -> set[str]:
+    def _texts(self, path: tuple[str, ...]) -> list[str]:
         """The distinct texts in a column, or in a member of it. Numbers end the search."""
-        texts: set[str] = set()
-        for indices in np.array_split(np.arange(len(self)), len(self) // 4096 + 1):
-            for cell in self._readable(indices, [path[0]])[1].get(path[0], ()):
-                with suppress(FormatError):
-                    cell = ObjectColumns.member(cell, path[1]) if path[1:] else cell
-                    items = cell if isinstance(cell, (list, np.ndarray)) else [cell]
-                    texts.update(item for item in items if isinstance(item, str))
-                    if not texts and len(items) and items[0] is not None:
-                        return texts
-        return texts
+
+        def read(indices: Integers) -> Any:
+            return self._readable(indices, [path[0]])[1].get(path[0], ())
+
+        def items() -> Iterator[Any]:
+            parts = np.split(np.arange(len(self)), range(16, len(self), 256))
+            pool = ThreadPool("batchfeed-classes", _READERS)
+            with pool, progress(len(self), "classes") as advance:
+                for cells in chain(map(read, parts[:1]), pool.map(read, parts[1:])):
+                    for cell in cells:
+                        with suppress(FormatError):
+                            cell = ObjectColumns.member(cell, path[1]) if path[1:] else cell
+                            yield from cell if isinstance(cell, (list, np.ndarray)) else [cell]
+                    advance(len(cells))
+
+        def build() -> Array:
+            texts = takewhile(lambda item: item is None or isinstance(item, str), items())
+            return np.array(sorted({*texts} - {None}), str)
+
+        return list(map(str, self._cached("classes", path, build)))
+
+    def _cached(self, what: str, meaning: Any, build: Callable[[], Array]) -> Array:
+        if self._identity is None:
+            return build()
+        kind, subject = f"column-{what}-1", [self.files, meaning]
+        return derived(kind, subject, self._identity, lambda: {what: build()})[what]
 
     def _readable(self, indices: Integers, names: list[str]) -> tuple[Integers, dict[str, Any]]:
         """The rows that are not damaged, and their values. A fault of the machine raises."""
@@ -362,7 +390,7 @@ class ColumnSource(StoredSource):
         if name not in self._columns:
             raise AttributeError(f"{self!r} has no {what}: its samples have no {name!r}")
 
-        def build() -> dict[str, Array]:
+        def build() -> Array:
             executor, parts = Executor(_native.Lane(_native.Pool(_READERS), 0)), []
             with progress(len(self), what) as advance:
                 for start in range(0, len(self), step):
@@ -370,14 +398,18 @@ class ColumnSource(StoredSource):
                     with self.naming_faults(indices):
                         column = self.read(indices, frozenset({name}), executor)[name]
                         is_image = name == "image"
-                        parts.append(picture_sizes(column, executor) if is_image else column)
+                        parts.append(
+                            picture_sizes(column, executor) if is_image else np.asarray(column)
+                        )
                     advance(len(indices))
-            return {what: np.concatenate(parts or [np.zeros(0, np.int64)])}
+            return np.concatenate(parts or [np.zeros(0, np.int64)])
 
-        if self._identity is None:
-            return build()[what]
-        subject = [self.files, self._columns, self._classes, repr(self._decoding)]
-        return derived(f"column-{what}-1", subject, self._identity, build)[what]
+        return self._cached(what, [self._columns, self._classes, repr(self._decoding)], build)
+
+
+def _holds_numbers(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, (int, float)) or (first is not None and _holds_numbers(first))
 
 
 def _plain(values: Any) -> Column:
@@ -388,5 +420,5 @@ def _plain(values: Any) -> Column:
         return values  # type: ignore[no-any-return]
     if all(isinstance(value, (int, float, np.number)) for value in values):
         return values if (array := numeric(values)) is None else array
-    arrays = (numeric(value) if isinstance(value, list) and value else None for value in values)
+    arrays = (numeric(value) if _holds_numbers(value) else None for value in values)
     return [value if array is None else array for value, array in zip(values, arrays, strict=True)]

@@ -20,7 +20,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage import listing
 from batchfeed.storage.derived import cache_folder
-from batchfeed.storage.extents import Extents, Restarts, Shards, restart_arrays
+from batchfeed.storage.extents import Extents, Shards, plain_arrays
 from batchfeed.storage.files import version_of
 
 T = TypeVar("T")
@@ -36,8 +36,13 @@ class DataFiles:
         listing.look_at(paths)
         self.paths, self.versions = paths, list(map(version_of, paths))
         self.sizes = np.array([size for size, _ in self.versions], np.int64)
-        plain = Restarts(np.zeros((0, 3), np.int64), np.zeros(0, np.uint8))
-        self._shards = Shards(paths, restart_arrays([plain] * len(paths)), versions=self.versions)
+        self._shards = Shards(paths, plain_arrays(len(paths)), versions=self.versions)
+
+    def expect(self, stretches: Iterable[tuple[int, int, int]], executor: Executor) -> None:
+        """Have remote stretches, each a file, an offset and a length, fetched in the background."""
+        table = np.array([*dict.fromkeys(stretches)], np.int64).reshape(-1, 3)
+        inside = (table[:, 1:] >= 0).all(axis=1) & (table[:, 1:].sum(1) <= self.sizes[table[:, 0]])
+        self._shards.expect(Extents(*table[inside].T), executor)
 
     def rows(self, files: Any, starts: Any, lengths: Any, executor: Executor) -> _native.Blobs:
         """A range for each row. Raises RowFaults."""

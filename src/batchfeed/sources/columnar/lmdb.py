@@ -33,6 +33,7 @@ from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
 
 _DATA = "data.mdb"
+_BLOCK = 1024  # entries
 _LSUN = re.compile(r"(.+)_(?:train|val)_lmdb")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _DATUM_TAGS = b"\x08\x10\x18\x22"  # a Datum starts with its channels, height, width or data
@@ -137,6 +138,19 @@ class LMDB(ColumnSource):
         pairs = zip(*(part.tolist() for part in self._groups.in_file(indices)), strict=True)
         keys = ((self.files[file], self._names[file][row].tobytes()) for file, row in pairs)
         return [f"{path}#{key.decode(errors='backslashreplace')}" for path, key in keys]
+
+    @property
+    def blocks(self) -> Integers:
+        return np.union1d(self._groups.starts, np.arange(0, len(self), _BLOCK))
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        """Values lie in the order in which they were written, which is often that of the keys."""
+        stretches = []
+        for (start, stop), file in zip(runs, self._groups.of(runs[:, 0]), strict=True):
+            offsets, lengths = self._extents[start:stop, :2].T
+            if (span := (offsets + lengths).max() - offsets.min()) < 2 * lengths.sum():
+                stretches.append((file, offsets.min(), span))
+        self._files.expect(stretches, executor)
 
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         files, extents = self._groups.of(indices), self._extents[indices]

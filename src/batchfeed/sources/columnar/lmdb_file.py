@@ -92,8 +92,9 @@ class _Nodes:
         self._at = self._tops + self._number(self._tops + _HEAD + 2 * slots, 2)
         self._require(self._at + 8 <= self._tops + page)
 
-    def _number(self, at: Integers, size: int) -> Integers:
-        return self._data[at[:, None] + np.arange(size)].astype(np.int64) @ (256 ** np.arange(size))
+    def _number(self, at: Integers, size: int) -> Array:
+        digits = self._data[at[:, None] + np.arange(size)].astype(np.int64)
+        return np.asarray(digits @ 256 ** np.arange(size))
 
     def _require(self, good: Array, cause: str = "this page is damaged") -> None:
         if not good.all():

@@ -9,6 +9,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -20,7 +21,7 @@ from batchfeed.codecs.decoding import MAX_PIXELS, Decoding, Stored, in_mode
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core import checks, limits
-from batchfeed.core.errors import Fault, FormatError, as_rows, refuse
+from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import Kinds
 from batchfeed.core.types import Array, Integers
@@ -183,7 +184,8 @@ class MDS(ColumnSource):
         if len(plain):
             with as_rows(plain):
                 found = self._extents.take(indices[plain], self._read_extents, executor)
-                parts.append(self._files.rows(shards[plain], *found.values(), executor))
+                starts, lengths = found["starts"], found["lengths"]
+                parts.append(self._files.rows(shards[plain], starts, lengths, executor))
         if len(packed):
             with as_rows(packed):
                 held = self._unpacked.take(
@@ -191,6 +193,21 @@ class MDS(ColumnSource):
                 )
             parts.append(_native.Blobs(held))
         return _native.Blobs.concat(parts).take(np.argsort(np.concatenate([plain, packed])))
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        """Whole shards, unless a run is a small part of one that is not compressed."""
+        stretches = []
+        for (start, stop), shard in zip(runs, self._groups.of(runs[:, 0]), strict=True):
+            first, end = 0, self._files.sizes[shard]
+            is_part = 2 * (stop - start) <= self._groups.counts[shard]
+            if self._is_remote and is_part and not self._is_packed[shard]:
+                with suppress(RowFaults):  # they come again when the rows are read
+                    ends = self._extents.take(
+                        np.array([start, stop - 1]), self._read_extents, executor
+                    )
+                    first, end = ends["starts"][0], ends["starts"][1] + ends["lengths"][1]
+            stretches.append((shard, first, end - first))
+        self._files.expect(stretches, executor)
 
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         """A sample holds the sizes of its columns that vary in size, and then all columns."""

@@ -22,7 +22,7 @@ _NAMES = {
     "boxes": ("boxes", "bbox", "bboxes", "box", "bounding_box", "bounding_boxes"),
     "labels": (
         *("labels", "label", "category", "categories", "category_id", "category_ids"),
-        *("class", "classes", "class_id", "class_ids", "class_labels", "name", "names"),
+        *("class", "classes", "class_id", "class_ids", "class_labels", "names"),
     ),
     "crowd": ("crowd", "iscrowd", "is_crowd"),
     "difficult": ("difficult", "is_difficult"),
@@ -54,13 +54,19 @@ class ObjectColumns:
         cls, columns: Mapping[str, str], members: Mapping[str, Sequence[str]]
     ) -> ObjectColumns | None:
         """Given the column of each field, and the members of the columns that are structs."""
+        choices: list[dict[str, tuple[str, ...]]]
         choices = [{name: (c, name) for name in members.get(c, ())} for c in columns.values()]
-        for own in [*choices, {name: (column,) for name, column in columns.items()}]:
+        for own in choices:
+            if any({*names} <= {*own} for names in _CORNERS):
+                own.setdefault("boxes", next(iter(own.values()))[:1])
+            if "name" in own:
+                own.setdefault("names", own["name"])
+        choices.append({name: (column,) for name, column in columns.items()})
+        for own in choices:
             found = {field: pick([*own], names) for field, names in _NAMES.items()}
             if found["boxes"]:
-                return cls(
-                    {field: own[name] for field, name in found.items() if name}, own.get("area")
-                )
+                paths = {field: own[name] for field, name in found.items() if name}
+                return cls(paths, own.get("area"))
         return None
 
     @property
@@ -85,12 +91,10 @@ class ObjectColumns:
     def _boxes(self, row: Mapping[str, Any]) -> tuple[Array, bool]:
         """The numbers as stored, and whether names say that they are corners."""
         items, is_named = self._items(row, self.paths["boxes"]), False
-        if len(items) and isinstance(items[0], dict):
-            for names in (names for names in _CORNERS if {*names} <= {*items[0]} and not is_named):
-                items, is_named = (
-                    list(zip(*(self.member(items, n) for n in names), strict=True)),
-                    True,
-                )
+        keys = {*items[0]} if len(items) and isinstance(items[0], dict) else set()
+        if names := next((names for names in _CORNERS if {*names} <= keys), None):
+            sides = numeric([self.member(items, name) for name in names])
+            items, is_named = items if sides is None else sides.reshape(4, -1).T, True
         boxes = numeric(items)
         if boxes is None or (len(boxes) and boxes.shape not in ((4,), (len(boxes), 4))):
             raise FormatError(f"a box is four numbers, but it has {items!r:.80}", kind="box")
@@ -137,7 +141,10 @@ class ObjectColumns:
             if len(boxes) and self.box_format is None:
                 raise FormatError(f"the format of its boxes is unknown; {_CHOICE}", kind="box")
             for name, path in list(self.paths.items())[1:]:
-                if len(items := self._items(row, path)) != len(boxes):
+                items = self._items(row, path)
+                if not path[1:] and np.isscalar(row[path[0]]):  # it holds for the whole image
+                    items = items * len(boxes)
+                if len(items) != len(boxes):
                     cause = f"it has {len(boxes)} boxes, but {len(items)} of {path[-1]!r}"
                     raise FormatError(cause, kind="box")
                 found[name] = number(items) if name == "labels" else np.array(items, bool)
@@ -147,7 +154,8 @@ class ObjectColumns:
         rows = Executor().map(one, count)
         fields = {name: Ragged.of([row[name] for row in rows]) for name in self.paths}
         boxes = fields["boxes"]
-        boxes.values = _corners(boxes.values, self.box_format or "xyxy").astype(np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            boxes.values = _corners(boxes.values, self.box_format or "xyxy").astype(np.float32)
         labels = Ragged(np.zeros(len(boxes.values), np.int64), boxes.offsets)  # of a single class
         return {"labels": labels, **fields}
 

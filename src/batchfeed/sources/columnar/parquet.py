@@ -139,6 +139,12 @@ class Parquet(ColumnSource):
                 other._open(paths)
         return [s for s in splits if not self._class_path or self._class_path[0] in s._stored]
 
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        if self._is_remote:
+            groups, names = self._groups.of(runs[:, 0]).tolist(), list(self._columns.values())
+            stretches = (one for group in groups for one in self._table.stretches(group, names))
+            self._table.files.expect(stretches, executor)
+
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         values: Values = {}
         for name in names:
