@@ -46,20 +46,23 @@ def main() -> None:
     parser.add_argument("--year", type=int, default=2012)
     parser.add_argument("--split", default="trainval")
     parser.add_argument("--recipe", choices=("c4", "fpn", "yolo"), default="c4")
-    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--batch-size", type=int, nargs="+", default=[4], help="one or several")
     parser.add_argument("--python", default=sys.executable, help="for GluonCV's environment")
     settings = parser.parse_args()
     arguments = {
         "root": settings.root,
         "splits": [(settings.year, settings.split)],
-        "batch_size": settings.batch_size,
         "recipe": settings.recipe,
     }
-    contenders = [Contender("batchfeed", "jobs/detection_batchfeed.py", arguments)]
+    loaders = [("batchfeed", "jobs/detection_batchfeed.py", sys.executable, "")]
     if any(part in "GluonCV" for part in settings.only or [""]):
         python = environment("gluoncv", GLUONCV, settings.python)
-        script = "jobs/detection_gluoncv.py"
-        contenders.append(Contender("GluonCV", script, arguments, python, "worker processes"))
+        loaders.append(("GluonCV", "jobs/detection_gluoncv.py", python, "worker processes"))
+    contenders = [
+        Contender(f"{name}, batch {size},", script, arguments | {"batch_size": size}, python, note)
+        for name, script, python, note in loaders
+        for size in settings.batch_size
+    ]
     compare(contenders, settings)
     print()
     for batch_size in (1, 16):

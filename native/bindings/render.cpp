@@ -22,7 +22,7 @@ Instruction instruction_of(const InstructionTuple& tuple, size_t rows) {
           active ? active->data() : nullptr};
 }
 
-void add_destinations(const Output& output, bool planar, bool bfloat16,
+void add_destinations(const Output& output, bool planar, bool bfloat16, bool bypass_caches,
                       std::vector<Destination>& destinations) {
   const auto side = [&](size_t axis) {
     require(output.shape(axis) <= INT_MAX, "an output's side is out of range");
@@ -33,7 +33,7 @@ void add_destinations(const Output& output, bool planar, bool bfloat16,
   if (bfloat16 && slot.dtype == DType::u16) slot.dtype = DType::bf16;  // NumPy has no such type
   slot.plane = planar ? static_cast<size_t>(slot.height) * slot.width : 0;
   slot.data = static_cast<uint8_t*>(output.data());
-  slot.bypass_caches = output.nbytes() > kCachedBytes;
+  slot.bypass_caches = bypass_caches;
   for (size_t i = 0; i < output.shape(0); ++i, slot.data += side(1) * slot.bytes()) {
     destinations.push_back({slot, side(1)});
   }
@@ -54,7 +54,11 @@ Faults render(Lane& lane, const Pictures& pictures,
 
   std::vector<Destination> destinations;
   destinations.reserve(rows);
-  for (const Output& output : outputs) add_destinations(output, planar, bfloat16, destinations);
+  size_t bytes = 0;
+  for (const Output& output : outputs) bytes += output.nbytes();
+  for (const Output& output : outputs) {
+    add_destinations(output, planar, bfloat16, bytes > kCachedBytes, destinations);
+  }
   require(destinations.size() == rows, "the outputs do not match the rows");
 
   return run_rows(lane, Phase::render, rows, [&](size_t row) {

@@ -14,7 +14,7 @@ _Integers: TypeAlias = NDArray[np.int64]
 JPEG: str | None  # libjpeg-turbo's version, if it is built in
 PNG: str | None  # libpng's
 ZLIB: str | None  # zlib's
-SIMD: str  # "avx2" or "portable"
+SIMD: str  # "avx512", "avx2", "sse4", "neon" or "portable"
 DIGEST: str  # the hash by which caches know a file
 INSTRUCTIONS: dict[str, tuple[str, ...]]  # each one's parameters; a last "*name" takes the rest
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
+from collections.abc import Callable
 from typing import Any
 
 import batchfeed._native as _native
@@ -55,7 +56,7 @@ class Cache:
         self.memory = 0 if memory is None else byte_count("memory", memory)
         self.disk = 0 if disk is None else byte_count("disk", disk)
         self.directory = None if directory is None else absolute(directory)
-        self._data: str | None = None  # names the data set of the first loader
+        self._data = ""  # names the data set of the first loader
         self._pixels: _native.PixelCache | None = None
         self._is_shared = True
         self._disk = None
@@ -67,17 +68,16 @@ class Cache:
     def __repr__(self) -> str:
         return f"Cache(memory={self.memory}, disk={self.disk}, directory={self.directory!r})"
 
-    def open(self, data: str) -> None:
-        """Join or make the memory for the data set that `data` names, unless that has been done."""
-        if self._data is None:
-            self._data = data
+    def open(self, name_data: Callable[[], str]) -> None:
+        """Join or make the memory. The first call decides which data set it is known by."""
         if self.memory and self._pixels is None:
+            self._data = self._data or name_data()
             shared = pixel_cache.open_shared(self.memory, self._data) if self._is_shared else None
             self._pixels = shared or pixel_cache.open_private(self.memory)
             self._is_shared = shared is not None
 
     def attach(self, executor: Executor) -> None:
-        self.open("")  # a copy that was sent to a worker is opened by its first step
+        self.open(str)  # a copy that was sent to a worker has its name, but no memory yet
         executor.caches = self._pixels, self._disk
 
     def stats(self) -> dict[str, int]:

@@ -36,7 +36,7 @@ class Pipeline:
             object.__setattr__(self, "stages", self.stages.for_detectors())
         if self.cache is not None:
             source = self.source
-            self.cache.open(f"{type(source).__qualname__} {len(source)} {source.key(0)}")
+            self.cache.open(lambda: f"{type(source).__qualname__} {len(source)} {source.key(0)}")
 
     @property
     def runs_python(self) -> bool:
