@@ -53,7 +53,7 @@ def write(folder, witness):
     splits = [{"name": "train", "shardLengths": [str(EACH)] * SHARDS}]
     documents = {
         "wids": {"index.json": {"shardlist": [{"url": t, "nsamples": EACH} for t in tars]}},
-        "sizes": {"sizes.json": dict.fromkeys(tars, EACH)},
+        "sizes": {"sizes.json": dict.fromkeys(tars, str(EACH))},
         "timm": {
             "_info.json": {"splits": {"a": {"filenames": tars, "shard_lengths": [EACH] * 12}}}
         },

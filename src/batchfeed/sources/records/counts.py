@@ -114,10 +114,12 @@ def _listed(paths: list[str], framing: str) -> Counts | None:
 
 def _in_document(document: Any, name: str, folder: str) -> dict[str, int]:
     def path(shard: str) -> str:
-        return f"{folder}/{shard.rpartition('/')[2]}"
+        """A whole address is where the set was published, and this may be a copy."""
+        is_whole = shard.startswith("/") or "://" in shard
+        return f"{folder}/{shard.rpartition('/')[2] if is_whole else shard.removeprefix('./')}"
 
     if name == "sizes.json":
-        return {path(shard): count for shard, count in document.items()}
+        return {path(shard): int(count) for shard, count in document.items()}
     if "shardlist" in document:
         shards = document["shardlist"]
         return {path(shard["url"]): shard["nsamples"] for shard in shards}
