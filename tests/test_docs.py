@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import pages
+from support import columnar, pages
 
 import batchfeed as bf
 
@@ -34,6 +34,7 @@ SET_UPS = {
     "images": pages.photos,
     "limits": pages.photos,
     "loader": pages.photos,
+    "modern-data": columnar.page,
     "ops": pages.photos,
     "performance": pages.photos,
     "records": pages.record_files,
