@@ -187,3 +187,14 @@ def test_a_loop_that_is_left_leaves_no_threads(folder):
 def test_memory_is_pinned_where_pytorch_pins_it(folder, kind):
     loader = like_pytorch(kind(folder, fixed()), 4, pin_memory=True)
     assert [part.is_pinned() for part in next(iter(loader))] == [torch.cuda.is_available()] * 2
+
+
+def test_a_workers_memory_is_reused_only_when_its_batch_is_gone(folder):
+    dataset = data.Subset(Photos(folder, fixed()), [*range(11)] * 4)
+    expected = [images for images, _ in DataLoader(dataset, 2)]
+    kept = {}
+    for number, (images, _) in enumerate(DataLoader(dataset, 2, num_workers=1)):
+        assert images.equal(expected[number])
+        if number % 3 == 0:
+            kept[number] = images[1]
+    assert all(image.equal(expected[number][1]) for number, image in kept.items())

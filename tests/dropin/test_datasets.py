@@ -287,3 +287,15 @@ class Forgiving(datasets.ImageFolder):
 
 def test_a_dataset_may_handle_its_bad_files_itself(damaged):
     like_pytorch(Forgiving(damaged, fixed()), 4)
+
+
+def test_boxes_and_their_labels(folder, monkeypatch):
+    def then(call, image, mask):
+        corners = [[1.0, 2, 9, 8], [70, 60, 110, 100]]
+        boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=mask.shape)
+        return call(Image.fromarray(image), {"boxes": boxes, "labels": torch.tensor([4, 7])})
+
+    steps = [v2.CenterCrop(100), v2.Resize(50), v2.SanitizeBoundingBoxes(), v2.ToImage()]
+    loader = like_pytorch(Segments(folder, v2.Compose(steps), then), 4, collate_fn=list)
+    assert next(iter(loader))[0][1]["labels"].tolist() == [7]
+    assert_native(loader, monkeypatch)

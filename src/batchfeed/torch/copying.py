@@ -159,7 +159,7 @@ class DatasetCopy:
         if kind is FunctionType:
             return self._function(value, path, depth)
         if kind is MethodType:
-            if _reseeds(value.__func__, type(value.__self__)):
+            if id(value.__self__) in self._seen or _reseeds(value.__func__, type(value.__self__)):
                 return value
             owner = self._object(value.__self__, path, min(depth, 2))
             return value if owner is value.__self__ else MethodType(value.__func__, owner)
@@ -203,6 +203,10 @@ class DatasetCopy:
         changed = self._changed(vars(value), path, depth)
         if all(readers.is_pillow_loader(old) for old, _ in changed.values()):
             return value
+        if any(readers.is_pillow_loader(old) for old, _ in changed.values()):
+            self.notes.append(
+                f"decode   {path}'s files natively, if they go straight to a transform"
+            )
         self._twins.append(_Twin(value, object.__new__(kind), changed))
         return self._twins[-1].copy
 

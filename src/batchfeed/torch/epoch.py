@@ -109,6 +109,10 @@ class Epoch:
         self.delivered += 1
         return self._ahead.popleft()
 
+    def close(self) -> None:
+        """Let go of the iterator, and so of any workers behind it. The place stays."""
+        self._items = iter(())
+
     def saved(self, look_ahead: bool) -> dict[str, Any] | None:
         """What `resumed` needs, or None if the epoch is over.
 

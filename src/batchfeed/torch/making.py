@@ -110,15 +110,16 @@ class Maker:
             return samples
         calls.run_waiting()
         if self._stacks:
-            calls.finish_unstacked()
             return samples
         return replaced(samples, lambda v: v._real() if type(v) is DeferredResult else v)
 
     def _collated(self, samples: Any) -> Any:
         if not self._batched:
             return self._collate_fn(real(samples[0]))
-        if not (self._stacks and self.defers):
+        if not self.defers:
             return self._collate_fn(samples)
+        if not self._stacks:
+            return real(self._collate_fn(samples))
         return collate(samples, collate_fn_map={**default_collate_fn_map, DeferredResult: _stack})
 
 

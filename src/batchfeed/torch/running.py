@@ -25,18 +25,21 @@ import batchfeed._native as _native
 from batchfeed.codecs import entry_points
 from batchfeed.core.executor import Executor
 from batchfeed.core.threads import ThreadPool
+from batchfeed.core.types import Array
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.render import Renderer
 from batchfeed.torch.calls import NeedsPython, Workshop
 from batchfeed.torch.epoch import Epoch, Job, seed_of
 from batchfeed.torch.making import Maker
 from batchfeed.torch.randomness import SeededGlobals, seed_globals
+from batchfeed.torch.sharing import SharedBlocks
 from batchfeed.workers.base import JOIN_SECONDS
 from batchfeed.workers.cpus import default_workers
 
 __all__ = ["IterableDataset", "WorkerProcesses", "batches", "explain", "is_iterable", "stream"]
 
 _PLANNERS = 3
+_KEPT_BLOCKS = 8  # by a worker: for four batches of images and masks
 
 
 def is_iterable(loader: DataLoader[Any]) -> bool:
@@ -76,8 +79,9 @@ def batches(
 ) -> Generator[Any, None, None]:
     """None once the work has begun, and then each batch that is due, or its `Failure`."""
     if is_iterable(loader):  # the epoch draws from `stream`, and so its jobs are done already
-        yield None
-        yield from (job.indices for job in epoch.jobs())
+        with closing(epoch):
+            yield None
+            yield from (job.indices for job in epoch.jobs())
         return
     maker = _maker(loader)
     if not _why_not_threads(loader, maker):
@@ -131,9 +135,12 @@ class _Local:
         renderer = _renderer(Executor(_native.Lane(self._pool, priority)), self._buffers)
         return Workshop(renderer, None if self._device is None else self._pinned_tensor)
 
-    def _pinned_tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    def _pinned_tensor(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
+        """PyTorch's allocator knows when a copy to the device has done with the memory."""
+        kind = torch.from_numpy(np.empty(0, dtype)).dtype
         with torch.cuda.device(self._device):
-            return torch.empty(shape, dtype=dtype, pin_memory=True)
+            tensor = torch.empty(shape, dtype=kind, pin_memory=True)
+        return tensor.numpy(), tensor
 
     def pinned(self, batch: Any) -> Any:
         return batch if self._device is None else pin_memory(batch)  # type: ignore[no-untyped-call]
@@ -238,13 +245,6 @@ def _start_worker(worker_init_fn: Any, number: int) -> None:
         worker_init_fn(number)
 
 
-def _shared_tensor(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """As in `default_collate`. The public `share_memory_` would copy."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
-    return torch.empty(0, dtype=dtype).set_(storage, 0, shape)
-
-
 @dataclass(eq=False)
 class _Work:
     """What a worker process does. It looks at the data set after `worker_init_fn` has run."""
@@ -259,7 +259,7 @@ class _Work:
 
     @cached_property
     def workshop(self) -> Workshop:
-        return Workshop(_renderer(Executor(), Buffers(2)), _shared_tensor)
+        return Workshop(_renderer(Executor(), Buffers(2)), SharedBlocks(_KEPT_BLOCKS).allocate)
 
     def __getitem__(self, job: Job) -> Any:
         if self.maker.may_draw:

@@ -1,0 +1,62 @@
+"""Shared memory for a worker's batches, used again once the training process has let go of it.
+
+PyTorch takes fresh pages for each batch, which costs more than cropping and normalising does.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+
+from batchfeed.core.types import Array
+from batchfeed.engine.buffers import ALIGNMENT, leased
+
+_HEAD = ALIGNMENT  # bytes before the pixels; the first is 1 while the training process has them
+
+
+class SharedBlocks:
+    """Keeps the last `count` blocks. It belongs to one worker."""
+
+    def __init__(self, count: int) -> None:
+        self._blocks: deque[tuple[torch.Tensor, weakref.ref[Array]]] = deque(maxlen=count)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
+        """An array, and what arrives as its tensor when it is sent."""
+        size = _HEAD + math.prod(shape) * dtype.itemsize
+        for place, (block, user) in enumerate(self._blocks):
+            if user() is None and size <= len(block) <= 2 * size and not block[0]:
+                del self._blocks[place]
+                break
+        else:  # as `default_collate` does it; the public `share_memory_` would copy
+            storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+            block = torch.empty(0, dtype=torch.uint8).set_(storage)
+        whole = block.numpy()  # every view refers to this
+        self._blocks.append((block, weakref.ref(whole)))
+        array = whole[_HEAD:size].view(dtype).reshape(shape)
+        return array, _Outgoing(block, array)
+
+
+class _Outgoing:
+    def __init__(self, block: torch.Tensor, array: Array) -> None:
+        self._block, self._array = block, array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._block[0] = 1
+        return _received, (self._block, self._array.nbytes, self._array.shape, self._array.dtype)
+
+
+def _received(block: torch.Tensor, size: int, shape: Any, dtype: Any) -> torch.Tensor:
+    whole, pid = block.numpy(), os.getpid()
+
+    def give_back() -> None:
+        if os.getpid() == pid:  # and not a fork, whose parent may still have the batch
+            whole[0] = 0
+
+    pixels = leased(block.data_ptr() + _HEAD, size, give_back)
+    return torch.from_numpy(pixels.view(dtype).reshape(shape))
