@@ -198,3 +198,9 @@ def test_a_workers_memory_is_reused_only_when_its_batch_is_gone(folder):
         if number % 3 == 0:
             kept[number] = images[1]
     assert all(image.equal(expected[number][1]) for number, image in kept.items())
+
+
+def test_workers_that_are_spawned(folder):
+    dataset = ImageFolder(folder, random_crops(), float)
+    spawned = DataLoader(dataset, 4, num_workers=1, multiprocessing_context="spawn")
+    assert_alike(epochs_of(spawned), epochs_of(DataLoader(dataset, 4)))

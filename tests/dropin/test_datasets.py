@@ -115,6 +115,9 @@ def test_hugging_face(folder, monkeypatch):
             name: data.default_collate([s[name] for s in samples]) for name in ("pixels", "label")
         }
 
+    broken = {"image": [{"path": "x.jpg", "bytes": images[0]["bytes"][:1500]}], "label": [0]}
+    with pytest.raises(bf.SampleError, match=r"x\.jpg \(sample 0\)"):
+        list(DataLoader(library.Dataset.from_dict(broken, features).with_transform(with_pixels)))
     loader = like_pytorch(rows.with_transform(with_pixels), 4, collate_fn=collate)
     assert_native(loader, monkeypatch, decodes=True)
 

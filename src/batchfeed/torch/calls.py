@@ -141,6 +141,7 @@ class DeferredResult(Deferred):
     """
 
     __slots__ = ("_calls", "_key", "_name", "_pending", "_value")
+    _value: Any
 
     def __init__(self, calls: Calls, pending: Pending, name: str, key: Any = None) -> None:
         set_slot = object.__setattr__  # it is quicker
@@ -212,7 +213,7 @@ class Calls:
     @property
     def was_reseeded(self) -> bool:
         """Whether the data set has seeded PyTorch, as it may to repeat a transform's draws."""
-        return torch.default_generator.initial_seed() != self._torch_seed
+        return bool(torch.default_generator.initial_seed() != self._torch_seed)
 
     def add(self, pending: Pending, size: int = 0) -> Pending:
         """Note a call, whose decoded inputs take `size` bytes."""

@@ -96,7 +96,7 @@ class DatasetCopy:
             twin = copy.copy(dataset)
             vars(twin).update({"dataset": new[0]} if kind is Subset else {"datasets": new})
             return twin
-        self.may_draw |= kind is not TensorDataset
+        self.may_draw |= kind not in (TensorDataset, torch.Tensor, list, tuple, range)
         start = len(self.notes)
         reader = self._reader(dataset)
         how = (

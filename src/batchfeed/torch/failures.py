@@ -39,7 +39,7 @@ class Failure:
         raise _error(self.kind, self.message, self.key, self.index) from self.cause
 
 
-def _error(kind: type[Exception], message: str, key: str | None, index: Any) -> SampleError:
+def _error(kind: Any, message: str, key: str | None, index: Any) -> SampleError:
     """A SampleError that is also a `kind`, so that a script's `except` clauses keep working."""
     try:
         error: SampleError = _also(kind)(message, key, index)
@@ -79,6 +79,8 @@ def _file_in(error: Exception) -> str | None:
 def _file_of(value: Any) -> str | None:
     """The file that a path, an open file or a Pillow image stands for."""
     kind = type(value)  # `isinstance` would make a deferred value real
+    if kind is dict and value.keys() == {"bytes", "path"}:  # as Hugging Face stores an image
+        return str(value["path"]) if value["path"] else None
     if kind.__module__.startswith("PIL."):
         value = getattr(value, "filename", None) or getattr(
             getattr(value, "fp", None), "name", None

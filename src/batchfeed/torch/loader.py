@@ -22,14 +22,15 @@ T_co = TypeVar("T_co", covariant=True)
 _VERSION = 1
 
 
-class DataLoader(torch.utils.data.DataLoader[T_co]):
+class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
     """PyTorch's DataLoader, with its arguments, order and batches, but native transforms.
 
     The batches follow from `torch.manual_seed` or `generator`, whatever `num_workers` is. The data
     set and its transforms are looked at anew for each epoch, and are never changed.
     """
 
-    @functools.wraps(torch.utils.data.DataLoader.__init__)  # Lightning reads the signature
+    # Lightning reads the signature.
+    @functools.wraps(torch.utils.data.DataLoader.__init__)  # type: ignore[misc]
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._progress = _Progress()
@@ -87,8 +88,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
 
 def _length(dataset: Any) -> int | None:
-    is_sized = isinstance(dataset, Sized)
-    return len(dataset) if is_sized and not isinstance(dataset, running.IterableDataset) else None
+    is_stream = isinstance(dataset, torch.utils.data.IterableDataset)
+    return len(dataset) if isinstance(dataset, Sized) and not is_stream else None
 
 
 class _Progress:
@@ -117,11 +118,9 @@ class _Progress:
     def _start(self, loader: DataLoader[Any], resumes: bool) -> tuple[int, Iterator[Any]]:
         """Open the sampler and draw a seed, in PyTorch's order."""
         items = iter(index_sampler(loader))
-        if resumes:
-            pass
-        elif self.seed is not None and loader.persistent_workers:
-            self.reuses += 1
-        else:
+        if self.seed is not None and loader.persistent_workers:
+            self.reuses += not resumes
+        elif not resumes:
             self.seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator))
         assert self.seed is not None
         seed = seed_of(self.seed, self.reuses)

@@ -14,6 +14,7 @@ from torch.utils.data import Sampler
 
 States = dict[str, Any]  # JSON values, by the generators' names
 
+_numpy_random: Any = np.random  # its stubs lack the documented `set_bit_generator`
 _GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.random}
 _INTEGERS = (int, np.integer)
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
@@ -42,14 +43,14 @@ class SeededGlobals:
 
     def __enter__(self) -> None:
         # NumPy's is exchanged, as saving and restoring its state takes ten times as long.
-        self._numpy = np.random.get_bit_generator()
+        self._numpy = _numpy_random.get_bit_generator()
         self._own = _spare.generators.pop() if _spare.generators else np.random.MT19937()
-        np.random.set_bit_generator(self._own)
+        _numpy_random.set_bit_generator(self._own)
         self._python, self._torch = random.getstate(), torch.default_generator.get_state()
         seed_globals(self._seed)
 
     def __exit__(self, *error: object) -> None:
-        np.random.set_bit_generator(self._numpy)
+        _numpy_random.set_bit_generator(self._numpy)
         _spare.generators.append(self._own)
         random.setstate(self._python)
         torch.default_generator.set_state(self._torch)

@@ -36,8 +36,6 @@ from batchfeed.torch.sharing import SharedBlocks
 from batchfeed.workers.base import JOIN_SECONDS
 from batchfeed.workers.cpus import default_workers
 
-__all__ = ["IterableDataset", "WorkerProcesses", "batches", "explain", "is_iterable", "stream"]
-
 _PLANNERS = 3
 _KEPT_BLOCKS = 8  # by a worker: for four batches of images and masks
 
@@ -143,7 +141,7 @@ class _Local:
         return tensor.numpy(), tensor
 
     def pinned(self, batch: Any) -> Any:
-        return batch if self._device is None else pin_memory(batch)  # type: ignore[no-untyped-call]
+        return batch if self._device is None else pin_memory(batch)
 
     def close(self) -> None:
         if os.getpid() != self._pid:  # a fork copied the pool and its locks, but no threads
@@ -206,10 +204,10 @@ class WorkerProcesses:
 
 
 class _Jobs:
-    jobs: Any = ()
+    jobs: Iterator[Job] = iter(())
 
     def __iter__(self) -> Iterator[Job]:
-        return iter(self.jobs)
+        return self.jobs
 
 
 def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
@@ -268,7 +266,7 @@ class _Work:
 
 
 @dataclass(eq=False)
-class _StreamWork(_Work, IterableDataset[Any]):
+class _StreamWork(_Work, IterableDataset[Any]):  # type: ignore[misc]
     """The global generators stay as they are, as workers may have to shuffle alike."""
 
     batch_size: int | None

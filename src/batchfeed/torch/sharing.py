@@ -34,7 +34,7 @@ class SharedBlocks:
                 del self._blocks[place]
                 break
         else:  # as `default_collate` does it; the public `share_memory_` would copy
-            storage = torch.UntypedStorage._new_shared(size)  # type: ignore[no-untyped-call]
+            storage = torch.UntypedStorage._new_shared(size)
             block = torch.empty(0, dtype=torch.uint8).set_(storage)
         whole = block.numpy()  # every view refers to this
         self._blocks.append((block, weakref.ref(whole)))
