@@ -191,7 +191,7 @@ class WorkerProcesses:
         """None once the workers have begun, and then their batches."""
         inner, self._idle = self._idle, None
         inner = _inner_loader(loader, seed) if inner is None else inner
-        if isinstance(inner.sampler, _Jobs):
+        if jobs is not None:
             inner.sampler.jobs = jobs
         made = iter(inner)
         try:
