@@ -129,6 +129,19 @@ def test_metadata_with_boxes_and_captions(tmp_path, ending):
     assert sample["text"] == "3"
 
 
+def test_odd_boxes_in_metadata(tmp_path):
+    boxes = [["1", "2", "3", "4"], [1, 2, float("nan"), 4]]
+    rows = [{"file_name": f"{n}.jpg", "bbox": box} for n, box in enumerate(boxes)]
+    with_metadata(tmp_path / "a", "jsonl", rows)
+    source = bf.open(tmp_path / "a", box_format="xywh")
+    assert source[0]["boxes"].tolist() == [[1, 2, 4, 6]]
+    with pytest.raises(bf.SampleError, match=r"1\.jpg .*four finite numbers"):
+        source[1]
+    with_metadata(tmp_path / "b", "jsonl", [row | {"file_name": "0.jpg"} for row in rows])
+    with pytest.raises(bf.FormatError, match=r"line 2: 0\.jpg has other boxes in line 1"):
+        bf.open(tmp_path / "b", box_format="xywh")
+
+
 def test_metadata_with_a_second_picture(tmp_path):
     rows = [{"file_name": name, "mask_file_name": "m.png"} for name in ("0.jpg", "../0.jpg")]
     with_metadata(tmp_path / "set", "jsonl", rows)

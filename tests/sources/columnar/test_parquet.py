@@ -131,6 +131,14 @@ def test_batches_equal_those_of_a_folder_and_resume(tmp_path, photos):
     assert source.sizes.tolist() == folder.sizes.tolist()
 
 
+def test_worker_processes_give_the_same_batches(tmp_path):
+    rows = table(SMALL, text=list("abcdefghijkl"))
+    source = Parquet(write(tmp_path / "a.parquet", rows, row_group_size=5, compression="zstd"))
+    expected = list(bf.Loader(source, batch_size=4, shuffle=True))
+    with bf.Loader(source, batch_size=4, shuffle=True, workers=bf.Processes(1)) as loader:
+        np.testing.assert_equal(list(loader), expected)
+
+
 def test_other_columns_keep_their_values(tmp_path):
     columns = {
         "text": ["a cat", None, "ёж"],

@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 MEMORY = 256 << 20  # for the unpacked groups of one source
 _SPARE = 0.1  # of the cache folder's disk stays free
+_resetting = threading.Lock()
 
 
 class DataFiles:
@@ -110,8 +111,9 @@ class _PerProcess:
     _kept: tuple[str, ...] = ()
 
     def _reset(self) -> None:
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._lock = threading.Lock()
         self._turns: dict[Hashable, threading.Lock] = {}
+        self._process = os.getpid()  # last, as other threads go ahead once they see it
 
     def _turn(self, key: Hashable) -> threading.Lock:
         """Held while a group is loaded, so that other threads wait and do not load it too."""
@@ -119,7 +121,9 @@ class _PerProcess:
 
     def _check_process(self) -> None:
         if self._process != os.getpid():
-            self._reset()
+            with _resetting:
+                if self._process != os.getpid():
+                    self._reset()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_process": None, **{name: vars(self)[name] for name in self._kept}}

@@ -67,6 +67,18 @@ class ImageMetadata(ColumnSource):
         with self.opening(storage_options):
             self._open(store.absolute(path), folder)
             self._adopt(self._stored, columns, decoding, classes, box_format, binary)
+        if self._objects:
+            self._refuse_rows_for_boxes(self._objects.paths["boxes"][0])
+
+    def _refuse_rows_for_boxes(self, column: str) -> None:
+        """With a row for each box, every sample would lack most of its image's objects."""
+        firsts: dict[str, int] = {}
+        for row, name in enumerate(self._cells[self._first]):
+            first, cells = firsts.setdefault(name, row), self._cells[column]
+            if name and cells[first] != cells[row]:
+                cause = f"{name} has other boxes in line {self._lines[first]}"
+                fault = Fault(self.files[0], cause, f"line {self._lines[row]}")
+                raise FormatError.of(fault, remedy="list all of an image's boxes in one row")
 
     def _open(self, path: str, folder: str | None = None) -> None:
         rows = _rows_in(path, self._encoding)
@@ -133,7 +145,9 @@ def _rows_in(path: str, encoding: str | None) -> dict[int, dict[str, Any]]:
         lines = read_rows(path, encoding)
         top = next((n for n, row in enumerate(lines) if any(map(_is_file, row.cells))), len(lines))
         header = [
-            c.lower() if _is_file(c) else c for row in lines[top : top + 1] for c in row.cells
+            c.lower().replace(" ", "_") if _is_file(c) else c
+            for row in lines[top : top + 1]
+            for c in row.cells
         ]
         return {
             line: {
@@ -152,7 +166,7 @@ def _rows_in(path: str, encoding: str | None) -> dict[int, dict[str, Any]]:
 
 
 def _is_file(header: str) -> bool:
-    return bool(_FILE.fullmatch(header.lower()))
+    return bool(_FILE.fullmatch(header.lower().replace(" ", "_")))
 
 
 def _parsed(name: str, cell: str) -> Any:
@@ -177,7 +191,7 @@ class MetadataFormat(Format):
         head = listing.head(os.path.basename(path) if listing.is_folder else path, 1 << 16)
         is_listed = re.search(rb"(?i)\b(b?box(es)?)\b.*\n(?s:.*)\[\[", head)
         return 0.95 * bool(
-            b"file_name" in head.lower() and (_BEYOND_TABLE.search(head) or is_listed)
+            re.search(rb"(?i)file[_ ]name", head) and (_BEYOND_TABLE.search(head) or is_listed)
         )
 
     def splits(self, listing: Listing, options: Options) -> list[str]:

@@ -95,10 +95,12 @@ class ObjectColumns:
         if names := next((names for names in _CORNERS if {*names} <= keys), None):
             sides = numeric([self.member(items, name) for name in names])
             items, is_named = items if sides is None else sides.reshape(4, -1).T, True
-        boxes = numeric(items)
-        if boxes is None or (len(boxes) and boxes.shape not in ((4,), (len(boxes), 4))):
-            raise FormatError(f"a box is four numbers, but it has {items!r:.80}", kind="box")
-        return boxes.reshape(-1, 4).astype(np.float64), is_named
+        with suppress(ValueError, TypeError, OverflowError):
+            boxes = np.array(items, np.float64)
+            is_shaped = not len(boxes) or boxes.shape in ((4,), (len(boxes), 4))
+            if is_shaped and (np.abs(boxes) < 1e30).all():
+                return boxes.reshape(-1, 4), is_named
+        raise FormatError(f"a box is four finite numbers, but it has {items!r:.80}", kind="box")
 
     def choose_format(
         self,
@@ -117,8 +119,7 @@ class ObjectColumns:
                 if areas is None or areas.shape != (len(boxes),):
                     areas = np.full(len(boxes), np.nan)
                 rows.append(np.column_stack([boxes, np.tile(size, (len(boxes), 1)), areas]))
-        table = np.concatenate(rows)
-        if not len(table := table[np.isfinite(table[:, :4]).all(axis=1)]):
+        if not len(table := np.concatenate(rows)):
             return
         self.are_fractions = bool(np.median(table[:, 2:4]) <= 1 and table[:, :4].max() < 4)
         if self.box_format is None:
@@ -154,8 +155,7 @@ class ObjectColumns:
         rows = Executor().map(one, count)
         fields = {name: Ragged.of([row[name] for row in rows]) for name in self.paths}
         boxes = fields["boxes"]
-        with np.errstate(over="ignore", invalid="ignore"):
-            boxes.values = _corners(boxes.values, self.box_format or "xyxy").astype(np.float32)
+        boxes.values = _corners(boxes.values, self.box_format or "xyxy").astype(np.float32)
         labels = Ragged(np.zeros(len(boxes.values), np.int64), boxes.offsets)  # of a single class
         return {"labels": labels, **fields}
 
