@@ -1,9 +1,22 @@
 #include "render/sink.h"
 
 #include "base/errors.h"
+#include "cpu/cpu.h"
 #include "kernels/kernels.h"
 
 namespace batchfeed {
+namespace {
+
+void split_rgb(const uint8_t* __restrict pixels, size_t width, uint8_t* __restrict red,
+               uint8_t* __restrict green, uint8_t* __restrict blue) {
+  for (size_t x = 0; x < width; ++x) {
+    red[x] = pixels[3 * x];
+    green[x] = pixels[3 * x + 1];
+    blue[x] = pixels[3 * x + 2];
+  }
+}
+
+}  // namespace
 
 void Sink::open(const Slot& slot, const Shape& shape, const Scaling& scaling) {
   require(
@@ -13,6 +26,8 @@ void Sink::open(const Slot& slot, const Shape& shape, const Scaling& scaling) {
   shape_ = shape;
   scale_ = scaling.scale;
   bias_ = scaling.bias;
+  splits_bytes_ = scale_.empty() && slot.plane != 0 && shape.channels == 3 &&
+                  shape.dtype == DType::u8 && slot.dtype == DType::u8;
   scaled_ = !scale_.empty() || slot.plane != 0;  // only the scaling code knows planes
   if (scaled_) {
     scale_.resize(shape.channels, 1);
@@ -32,6 +47,9 @@ void Sink::write(int y, const uint8_t* pixels, int count, size_t stride) {
 void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {
   uint8_t* to = slot_.data + offset * (slot_.plane ? size_of(slot_.dtype) : slot_.pixel_bytes());
   if (!scaled_) return convert(pixels, shape_.dtype, to, slot_.dtype, width * shape_.channels);
+  if (splits_bytes_) {
+    return cpu::vectorised<split_rgb>(pixels, width, to, to + slot_.plane, to + 2 * slot_.plane);
+  }
   const ScaledRow row{pixels,       width,       shape_.channels,    scale_.data(),
                       bias_.data(), slot_.plane, slot_.bypass_caches};
   if (shape_.dtype == DType::u8 && slot_.dtype == DType::f32) {

@@ -39,7 +39,7 @@ class Sink {
 
   Slot slot_;
   Shape shape_;
-  bool scaled_ = false;
+  bool scaled_ = false, splits_bytes_ = false;
   std::vector<float> scale_, bias_, values_, channel_;
 };
 

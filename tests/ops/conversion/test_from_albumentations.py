@@ -51,7 +51,7 @@ MOVES = [
         A.ColorJitter((1, 1), (0.7, 0.7), (1, 1), (0, 0), p=1),
         A.ColorJitter((1, 1), (1, 1), (1.3, 1.3), (0, 0), p=1),
         A.ColorJitter((1, 1), (1, 1), (1, 1), (0.1, 0.1), p=1),
-        A.HueSaturationValue((9, 9), (-20, -20), (12, 12), p=1),
+        A.HueSaturationValue((9.7, 9.7), (-20, -20), (12, 12), p=1),
         A.RGBShift((10.3, 10.3), (-20.6, -20.6), (5, 5), p=1),
         A.RandomGamma((130, 130), p=1),
         A.GaussianBlur(sigma_limit=(1.4, 1.4), p=1),

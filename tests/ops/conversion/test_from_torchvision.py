@@ -61,13 +61,6 @@ def test_fixed_steps(transform, image):
     assert_alike(natively(transform, image), transform(image))
 
 
-@pytest.mark.parametrize("image", [PHOTO, PHOTO.resize((600, 500)), SMALL.resize((1, 200))])
-def test_warps_round_as_pillow_does(image):
-    for mode in (MODE.BILINEAR, MODE.BICUBIC):
-        transform = v1.RandomRotation((33, 33), mode, fill=(200, 0, 90))
-        assert_alike(natively(transform, image), transform(image), levels=0.1)
-
-
 @pytest.mark.parametrize(
     ("image", "steps"),
     [

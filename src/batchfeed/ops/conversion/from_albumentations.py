@@ -18,7 +18,7 @@ from batchfeed.ops.containers import RandomApply, RandomChoice
 from batchfeed.ops.conversion.forms import Form
 from batchfeed.ops.conversion.imitation import Rescale, imitated
 from batchfeed.ops.conversion.moves import Affine, Fit, MiddleCrop, PadTo
-from batchfeed.ops.conversion.recolouring import Blur, Holes, Recolour, ShuffleChannels
+from batchfeed.ops.conversion.recolouring import Blur, Holes, HsvShifts, Recolour, ShuffleChannels
 from batchfeed.ops.conversion.table import (
     Arguments,
     Converter,
@@ -242,9 +242,8 @@ def _jitter(t: Arguments, form: Form) -> Any:
 @_converts("HueSaturationValue")
 def _hsv(t: Arguments, form: Form) -> Any:
     require(form.dtype == "uint8", "it is native only on bytes")
-    limits = t.hue_shift_limit, t.sat_shift_limit, t.val_shift_limit
-    hue, saturation, value = map(tuple, np.divide(limits, [[180], [255], [255]]).tolist())
-    return Recolour("hsv" if is_version_1() else "hsv_of_colours", (hue, 1, saturation, value))
+    limits = tuple(t.hue_shift_limit), tuple(t.sat_shift_limit), tuple(t.val_shift_limit)
+    return HsvShifts(*limits, tints_grey=is_version_1())
 
 
 @_converts("RGBShift", since="2")

@@ -31,6 +31,22 @@ class Recolour(Colour):
 
 
 @dataclass(frozen=True)
+class HsvShifts(Colour):
+    """Shifts in OpenCV's 8-bit units, in the whole steps that Albumentations adds."""
+
+    hue: Range
+    saturation: Range
+    value: Range
+    tints_grey: bool
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        hue = np.floor(draws.uniform(*self.hue)) / 180
+        shifts = np.array([draws.uniform(*self.saturation), draws.uniform(*self.value)])
+        shifts = np.where(shifts < 0, np.floor(shifts), np.rint(shifts)) / 255
+        recolour(scene, [(None, "hsv" if self.tints_grey else "hsv_of_colours", hue, 1, *shifts)])
+
+
+@dataclass(frozen=True)
 class ShuffleChannels(Colour):
     """With probability `p`, put the channels of colour images in a random order."""
 
