@@ -16,6 +16,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kind, Kinds
 from batchfeed.core.types import Integers, Sample
 from batchfeed.sources.base import Source
+from batchfeed.sources.columnar.base import ColumnSource
 from batchfeed.sources.combinators import split
 from batchfeed.sources.records.base import RecordSource
 
@@ -80,7 +81,7 @@ def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -
         "unreadable": unreadable if sample else min(len(source), _TRIES),
     }
     if counted is not None:
-        is_costly = kinds[counted].picture or isinstance(source, RecordSource)
+        is_costly = kinds[counted].picture or isinstance(source, (RecordSource, ColumnSource))
         indices = indices if is_costly else np.arange(len(source))
         work, counts = partial(_count, source, counted, kinds[counted]), Counter[int]()
         for part in in_parallel(work, indices, workers, "classes", 16 if is_costly else 4096):
