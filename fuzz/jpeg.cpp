@@ -60,8 +60,9 @@ void batchfeed::fuzz::run(Input& input) {
   const int width = (picture.shape.width + reduction - 1) / reduction;
   const Rect window = input.window(height, width);
   const auto decode = [&](const Rect& rect, Scratch& scratch, const Bytes& table) {
-    return unless_refused(
-        [&] { return jpeg::decode(input.file, picture.shape, rect, reduction, scratch, table); });
+    return unless_refused([&] {
+      return jpeg::open(input.file, picture.shape, rect, reduction, scratch, table).whole(scratch);
+    });
   };
   Scratch first, second;
   const auto part = decode(window, first, {});

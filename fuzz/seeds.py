@@ -22,6 +22,8 @@ def recorded(*patterns):
 
 def jpeg():
     yield from (images.random_jpeg(rng, seed, largest=64) for seed in range(60))
+    for subsampling in range(3):  # long enough for several lanes
+        yield images.encode(images.noise(64, 72), quality=85, subsampling=subsampling)
     exif = Image.Exif()
     exif[0x0112] = 6
     yield images.encode(images.scenery(20, 30), exif=exif)

@@ -11,34 +11,39 @@ Decoder& thread_decoder() {
   return *decoder;
 }
 
-Image read_window(Decoder& decoder, const Rect& window, int channels, Scratch& scratch) {
-  // Rows are written from the top, so a right margin may lie in the next row. Of the left margin,
-  // only an odd window uses one pixel.
-  const Shape shape{window.height, window.width, channels};
-  const size_t stride = shape.row_bytes() + window.left % 2 * channels,
-               margin = size_t{Decoder::kMargin} * channels;
-  uint8_t* const first = scratch.reserve(shape.height * stride + 2 * margin) + margin;
-  const Image image{shape, first, stride, first + shape.height * stride + margin};
-  for (int y = 0; y < image.height;) {
-    for (const int ready = decoder.advance(y); y < ready; ++y)
-      decoder.row(y, channels, image.row(y));
-  }
-  return image;
-}
-
 }  // namespace
 
-Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
-             Scratch& scratch, const Bytes& entry_points) {
+Image Window::whole(Scratch& scratch) const {
+  if (!decoder) return image;
+  // Rows are written from the top, so what is written past one lands in the next.
+  const size_t stride = image.row_bytes() + decoder->bytes_before_row();
+  const size_t size = image.height * stride + Decoder::kMargin;
+  uint8_t* const first = scratch.reserve(Decoder::kMargin + size) + Decoder::kMargin;
+  const Image pixels{image, first, stride, first + size};
+  for (int y = 0; y < pixels.height;) {
+    for (const int ready = decoder->advance(y); y < ready; ++y)
+      decoder->row(y, pixels.channels, pixels.row(y));
+  }
+  return pixels;
+}
+
+Window open(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
+            Scratch& scratch, const Bytes& entry_points) {
   Decoder& decoder = thread_decoder();
   const std::optional<Frame> frame = read_frame(bytes);
-  const bool ours = frame && frame->height == shape.height && frame->width == shape.width &&
-                    decoder.open(*frame, window, reduction, entry_points);
-  Image image =
-      ours ? read_window(decoder, window, std::max(frame->component_count, shape.channels), scratch)
-           : decode_with_library(bytes, shape, window, reduction, scratch);
-  if (image.channels != shape.channels) rgb_to_grey(image);
-  return image;
+  Window result;
+  if (frame && frame->height == shape.height && frame->width == shape.width &&
+      decoder.open(*frame, window, reduction, entry_points)) {
+    const int channels = std::max(frame->component_count, shape.channels);
+    result = {{{window.height, window.width, channels}}, &decoder};
+  } else {
+    result.image = decode_with_library(bytes, shape, window, reduction, scratch);
+  }
+  if (result.image.channels != shape.channels) {
+    result = {result.whole(scratch)};
+    rgb_to_grey(result.image);
+  }
+  return result;
 }
 
 std::vector<uint8_t> entry_points(const Bytes& bytes) {

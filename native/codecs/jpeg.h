@@ -18,11 +18,23 @@ Header read_header(const Bytes& bytes);
 // The libjpeg-turbo version, or null in a build without it.
 const char* version();
 
+class Decoder;
+
+// Pixels that are in `image`; or, if there is a `decoder`, that it makes row by row, while `image`
+// has only their shape. A thread has one decoder, so it can have one such window at a time.
+struct Window {
+  Image image;
+  Decoder* decoder = nullptr;
+
+  // All of the pixels, in `scratch` unless they are in memory already.
+  Image whole(Scratch& scratch) const;
+};
+
 // The same pixels as that window of a whole decode at 1/`reduction` scale. Rows below the window
-// are never looked at, and columns beside it are only entropy-decoded.
-// With the file's `entry_points`, little but the window is.
-Image decode(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
-             Scratch& scratch, const Bytes& entry_points = {});
+// are not decoded, and the data above and beside it is only walked through.
+// With the file's `entry_points`, little but the window is looked at.
+Window open(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
+            Scratch& scratch, const Bytes& entry_points = {});
 
 // A table of about 4% of the file's size; empty for the files that libjpeg-turbo decodes.
 std::vector<uint8_t> entry_points(const Bytes& bytes);

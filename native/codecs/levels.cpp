@@ -227,7 +227,11 @@ Image as_shown(Image image, const Levels& levels, int channels) {
 }
 
 Image binarised(Image image) {
-  (image.dtype == DType::u8 ? binarise<uint8_t> : binarise<uint16_t>)(image);
+  if (image.dtype == DType::u8) {
+    cpu::vectorised<binarise<uint8_t>>(image);
+  } else {
+    binarise<uint16_t>(image);
+  }
   image.dtype = DType::u8;
   return image;
 }

@@ -52,15 +52,11 @@ void probe_png(Picture& picture) {
   picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
 }
 
-Image decode(const Picture& picture, const Rect& window, int reduction, Scratch& scratch,
-             const Bytes& entry_points = {}) {
-  if (picture.format == Format::jpeg) {
-    return jpeg::decode(picture.bytes, picture.shape, window, reduction, scratch, entry_points);
-  }
+Image decode_png(const Picture& picture, const Rect& window, Scratch& scratch) {
   const Decoding& decoding = picture.decoding;
   const bool binary = decoding.mode == Mode::binary;
-  const Image image =
-      png::decode(picture.bytes, binary ? Mode::index : decoding.mode, decoding.bits, scratch);
+  const Image image = png::decode(content_of(picture.bytes), binary ? Mode::index : decoding.mode,
+                                  decoding.bits, scratch);
   if (decoding.table.classes) {  // a stray level counts wherever it lies
     return classified(binary ? binarised(image) : image, decoding.table).window(window);
   }
@@ -92,23 +88,23 @@ void Picture::verify() const {
   fetch(0, {(shape.height - 1) / 8, (shape.width - 1) / 8, 1, 1}, 8, scratch);
 }
 
-Image Picture::fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
-                     const DecodeCaches& caches) const {
+jpeg::Window Picture::open(int frame, const Rect& window, int reduction, Scratch& scratch,
+                           const DecodeCaches& caches) const {
   require(format != Format::foreign, "the picture has not been decoded");
   if (format == Format::raw) {
     auto* pixels = const_cast<uint8_t*>(bytes.data) + frame * shape.bytes();
-    return Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window);
+    return {Image{shape, pixels, shape.row_bytes(), bytes.data + bytes.size}.window(window)};
   }
   if (caches.cache) {
     if (const auto whole = caches.cache->whole(*this, reduction, scratch)) {
-      return whole->window(window);
+      return {whole->window(window)};
     }
   }
-  Picture file = *this;
-  file.bytes = content_of(bytes);
-  const bool indexed = format == Format::jpeg && caches.index && caches.index->size() > 0;
-  const Digest digest = indexed ? digest_of(file.bytes.data, file.bytes.size) : Digest{};
-  return decode(file, window, reduction, scratch, indexed ? caches.index->find(digest) : Bytes{});
+  if (format == Format::png) return {decode_png(*this, window, scratch)};
+  const Bytes file = content_of(bytes);
+  const bool indexed = caches.index && caches.index->size() > 0;
+  return jpeg::open(file, shape, window, reduction, scratch,
+                    indexed ? caches.index->find(digest_of(file.data, file.size)) : Bytes{});
 }
 
 }  // namespace batchfeed

@@ -3,6 +3,7 @@
 
 #include "base/image.h"
 #include "codecs/caches.h"
+#include "codecs/jpeg.h"
 #include "codecs/levels.h"
 
 namespace batchfeed {
@@ -51,7 +52,13 @@ struct Picture {
 
   // The pixels of `window`, given in the coordinates of the picture shrunk by `reduction`.
   Image fetch(int frame, const Rect& window, int reduction, Scratch& scratch,
-              const DecodeCaches& caches = {}) const;
+              const DecodeCaches& caches = {}) const {
+    return open(frame, window, reduction, scratch, caches).whole(scratch);
+  }
+
+  // The same for a caller that can take a JPEG's rows as they are decoded.
+  jpeg::Window open(int frame, const Rect& window, int reduction, Scratch& scratch,
+                    const DecodeCaches& caches) const;
 };
 
 }  // namespace batchfeed

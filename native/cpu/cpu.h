@@ -20,19 +20,31 @@ __attribute__((target("avx2"), flatten)) auto compiled_for_avx2(Arguments... arg
   return kFunction(arguments...);
 }
 
+#ifdef __clang__
+#define BATCHFEED_WIDE_VECTORS
+#else
+#define BATCHFEED_WIDE_VECTORS ",prefer-vector-width=512"
+#endif
+template <auto kFunction, class... Arguments>
+__attribute__((target("avx512bw,avx512dq,avx512vl,avx512vbmi" BATCHFEED_WIDE_VECTORS),
+               flatten)) auto compiled_for_avx512(Arguments... arguments) {
+  return kFunction(arguments...);
+}
+
 template <auto kFunction, class... Arguments>
 __attribute__((target("bmi,bmi2,movbe"), flatten)) auto compiled_for_bmi2(Arguments... arguments) {
   return kFunction(arguments...);
 }
 #endif
 
-// Calls a function whose loops the compiler vectorises, in a copy for AVX2 if the CPU has it.
-// Both copies round alike.
+// Calls a function whose loops the compiler vectorises, in a copy for the CPU's widest vectors.
+// All copies round alike.
 template <auto kFunction, class... Arguments>
 auto vectorised(Arguments... arguments) {
 #ifdef __x86_64__
-  static const bool avx2 = features().avx2;
-  if (avx2) return compiled_for_avx2<kFunction>(arguments...);
+  static const Features has = features();
+  if (has.avx512) return compiled_for_avx512<kFunction>(arguments...);
+  if (has.avx2) return compiled_for_avx2<kFunction>(arguments...);
 #endif
   return kFunction(arguments...);
 }

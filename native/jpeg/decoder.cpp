@@ -132,7 +132,7 @@ void Decoder::row(int y, int channels, uint8_t* output) {
     std::copy_n(luma, width, output);
     return;
   }
-  const size_t before = widening_ == Widening::none ? 0 : window_.left % 2;  // start with a pair
+  const size_t before = bytes_before_row() / 3;  // two pixels share a sample, so both are made
   YccRow samples{luma - before, {}, {}, y % 2 == 1, widening_, width + before};
   for (int c = 0; c < 2; ++c) {
     const int near = half_height_ ? y / 2 : y;

@@ -17,10 +17,11 @@ class Decoder {
   // Those before y are lost.
   int advance(int y);
 
-  // Writes RGB, or one channel of a grey frame. Memory from kMargin pixels before the row to as
-  // many after it may be written too.
+  // Writes RGB, or one channel of a grey frame. It may also write `bytes_before_row`, and kMargin
+  // bytes after the row.
   void row(int y, int channels, uint8_t* output);
-  static constexpr int kMargin = Kernels::kOverrun;
+  size_t bytes_before_row() const { return widening_ == Widening::none ? 0 : window_.left % 2 * 3; }
+  static constexpr size_t kMargin = 3 * Kernels::kOverrun;
 
   Scan scan;
 

@@ -13,43 +13,35 @@ bool rarely(bool condition) { return __builtin_expect(condition, 0); }
 
 template <int kCount>
 int skip(const Machine<Skip>* machine, const uint8_t* data, SkipLane* lanes, uint32_t* log) {
-  // x86 has registers for three numbers a lane, so `place` holds both `logged` and `position`.
-  uint64_t bits[kCount], place[kCount], state[kCount];
+  uint64_t bits[kCount], place[kCount];
   BATCHFEED_UNROLLED
-  for (int i = 0; i < kCount; ++i) {
-    place[i] = uint64_t{lanes[i].logged} << 32 | lanes[i].position;
-    state[i] = lanes[i].state;
-  }
+  for (int i = 0; i < kCount; ++i) place[i] = lanes[i].place;
   const int stopped = [&] {
     for (;;) {
       BATCHFEED_UNROLLED
       for (int i = 0; i < kCount; ++i) {
-        const auto position = static_cast<uint32_t>(place[i]);
-        if (rarely(position + kRoundBits > lanes[i].limit)) return i;
+        const int position = SkipLane::position_of(place[i]);
+        if (rarely(position > lanes[i].pause)) return i;
         bits[i] = bits_at(data, position);
       }
       BATCHFEED_UNROLLED
-      for (int turn = 0; turn < kMovesPerLoad; ++turn) {
+      for (int turn = 1; turn <= Skip::kPerLoad; ++turn) {
         BATCHFEED_UNROLLED
         for (int i = 0; i < kCount; ++i) {
-          const Skip& move = machine->table[state[i]][bits[i] >> machine->shift[state[i]]];
-          const uint64_t length = move.length, step = move.step;
-          if (rarely(length == 0)) return i;
+          const size_t state = static_cast<uint32_t>(place[i]) >> Skip::kStepShift;
+          const uint64_t move = machine->table[state][bits[i] >> machine->shift[state]].packed;
           // Each position is written over by the next, unless a block starts there.
           log[place[i] >> 32] = static_cast<uint32_t>(place[i]);
-          place[i] += machine->advance[state[i]] + length;
-          state[i] = machine->settled[state[i]] + step;
-          bits[i] <<= length;
+          place[i] += machine->advance[state];
+          place[i] += move;
+          bits[i] <<= move & 63;
+          if (turn == Skip::kPerLoad && rarely(move == 0)) return i;  // it has stood still
         }
       }
     }
   }();
   BATCHFEED_UNROLLED
-  for (int i = 0; i < kCount; ++i) {
-    lanes[i].position = static_cast<uint32_t>(place[i]);
-    lanes[i].logged = static_cast<uint32_t>(place[i] >> 32);
-    lanes[i].state = static_cast<uint32_t>(state[i]);
-  }
+  for (int i = 0; i < kCount; ++i) lanes[i].place = place[i];
   return stopped;
 }
 
@@ -72,25 +64,25 @@ int read(const Machine<Read>* machine, const uint8_t* data, ReadLane* lanes) {
   const int stopped = [&] {
     for (;;) {
       BATCHFEED_UNROLLED
-      for (int turn = 0; turn < kMovesPerLoad; ++turn) {
+      for (int i = 0; i < kCount; ++i) {
+        const int64_t position = lanes[i].position += __builtin_ctzll(bits[i]);
+        bits[i] = bits_at(data, position) | 1;
+        if (rarely(position > lanes[i].pause)) return i;
+      }
+      BATCHFEED_UNROLLED
+      for (int turn = 0; turn < Read::kPerLoad; ++turn) {
         BATCHFEED_UNROLLED
         for (int i = 0; i < kCount; ++i) {
-          const uintptr_t base = cursor[i] + machine->advance[state[i]];
-          const uint64_t settled = machine->settled[state[i]];
-          if (turn == 0) {
-            const uint32_t position = lanes[i].position += __builtin_ctzll(bits[i]);
-            bits[i] = bits_at(data, position) | 1;
-            if (rarely(position + kRoundBits > lanes[i].limit)) return i;
-            if (rarely(base + 2 * settled >= lanes[i].end)) return i;
-          }
           const Read& move = machine->table[state[i]][bits[i] >> machine->shift[state[i]]];
           const uint64_t length = move.length;
           if (rarely(length == 0)) return i;
-          cursor[i] = base;
-          state[i] = settled + move.step;
-          const auto value = static_cast<int16_t>((bits[i] >> (-length & 63)) + move.bias);
-          put(base + 2 * settled, move.lead);
-          put(base + 2 * state[i] - 2, value);
+          cursor[i] += machine->advance[state[i]];
+          state[i] = machine->settled[state[i]];
+          if (turn == 0 && rarely(cursor[i] + 2 * state[i] >= lanes[i].end)) return i;
+          put(cursor[i] + 2 * state[i], move.lead);
+          state[i] += move.step;
+          put(cursor[i] + 2 * state[i] - 2,
+              static_cast<int16_t>((bits[i] >> (-length & 63)) + move.bias));
           bits[i] <<= length;
         }
       }
@@ -98,15 +90,15 @@ int read(const Machine<Read>* machine, const uint8_t* data, ReadLane* lanes) {
   }();
   BATCHFEED_UNROLLED
   for (int i = 0; i < kCount; ++i) {
-    lanes[i].position += __builtin_ctzll(bits[i]);
-    lanes[i].state = static_cast<uint32_t>(state[i]);
+    lanes[i].bits = bits[i];
+    lanes[i].state = state[i];
     lanes[i].cursor = cursor[i];
   }
   return stopped;
 }
 
 // Calls `work` with `count` as a constant.
-template <int kMost = kLanes, class Work>
+template <int kMost, class Work>
 int with_count(int count, Work work) {
   if constexpr (kMost > 1) {
     if (count < kMost) return with_count<kMost - 1>(count, work);
@@ -118,15 +110,17 @@ int with_count(int count, Work work) {
 
 int skip_lanes(const Machine<Skip>& machine, const uint8_t* data, SkipLane* lanes, int count,
                uint32_t* log) {
-  return with_count(count, [&](auto constant) {
+  return with_count<SkipLane::kMost>(count, [&](auto constant) {
     return cpu::with_fast_shifts<skip<constant()>>(&machine, data, lanes, log);
   });
 }
 
 int read_lanes(const Machine<Read>& machine, const uint8_t* data, ReadLane* lanes, int count) {
-  return with_count(count, [&](auto constant) {
+  const int stopped = with_count<ReadLane::kMost>(count, [&](auto constant) {
     return cpu::with_fast_shifts<read<constant()>>(&machine, data, lanes);
   });
+  for (int i = 0; i < count; ++i) lanes[i].position += __builtin_ctzll(lanes[i].bits);
+  return stopped;
 }
 
 }  // namespace batchfeed::jpeg

@@ -6,30 +6,37 @@
 
 namespace batchfeed::jpeg {
 
-#ifndef LANES
-#define LANES 4
-#endif
-constexpr int kLanes = LANES;
-
-// Only finds where blocks start.
+// Only finds where blocks start, and notes that in a log. Positions are in bits, and below 2^20.
 struct SkipLane {
-  uint32_t position = 0, limit = 0;  // in bits
-  uint32_t state = 0;
-  uint32_t logged = 0;  // where in the log the next block's position goes
+  static constexpr int kMost = 5;  // at once
+  static constexpr int kRoundBits = Skip::kPerLoad * Skip::kMaxLength;
+
+  static int position_of(uint64_t place) {
+    return static_cast<int>(place % (1 << Skip::kStepShift));
+  }
+  int position() const { return position_of(place); }
+  unsigned state() const { return static_cast<uint32_t>(place) >> Skip::kStepShift; }
+  uint32_t logged() const { return place >> 32; }  // where the next block's start goes in the log
+
+  uint64_t place = 0;  // those three, in one register
+  int pause = 0;       // the last position at which a round may begin
 };
 
 // Stores coefficients in zigzag order, block after block, in zeroed memory.
 struct ReadLane {
-  uint32_t position = 0, limit = 0;
-  uint32_t state = 0;
+  static constexpr int kMost = 3;
+  static constexpr int kRoundBits = Read::kPerLoad * Read::kMaxLength;
+  static constexpr int kSpareBlocks = Read::kPerLoad + 2;
+
+  int64_t position = 0, pause = 0;
+  uint64_t state = 0;
   uintptr_t cursor = 0;  // a settled state's coefficient goes to cursor + 2 * state
   uintptr_t end = 0;     // of the wanted blocks; up to kSpareBlocks more are written
-
-  static constexpr int kSpareBlocks = kMovesPerLoad + 2;
+  uint64_t bits = 0;     // only `read_lanes` uses this
 };
 
-// Both advance the first `count` lanes until one needs attention, and return that one: it is within
-// kRoundBits of its limit, has reached its end, or is at a symbol that the tables leave out.
+// Both advance the first `count` lanes until one needs attention, and return that one: it is past
+// its pause, has reached its end, or is at a symbol that the tables leave out.
 int skip_lanes(const Machine<Skip>& machine, const uint8_t* data, SkipLane* lanes, int count,
                uint32_t* log);
 int read_lanes(const Machine<Read>& machine, const uint8_t* data, ReadLane* lanes, int count);

@@ -5,7 +5,7 @@
 
 namespace batchfeed::jpeg {
 
-// As `decode`, except that a colour file always gives RGB.
+// As `open`, except that a colour file always gives RGB.
 Image decode_with_library(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
                           Scratch& scratch);
 

@@ -18,10 +18,9 @@ void fill(Skip* to, int width, Skip lead, const Code& code, const Code* followin
   for (const Code::Word& word : code.words) {
     if (word.length > width) break;
     const int length = word.length + word.size, run = 1 << (width - word.length);
-    Skip move{static_cast<uint8_t>(lead.length + length),
-              static_cast<uint8_t>(lead.step + word.step)};
-    if (move.length > kMaxMove) move = lead;
-    if (following && length < width && move.step <= Skip::kMaxLead) {
+    Skip move{lead.packed + length + (uint32_t{word.step} << Skip::kStepShift)};
+    if (move.length() > Skip::kMaxLength) move = lead;
+    if (following && length < width && move.step() <= Skip::kMaxLead) {
       fill(to, width - length, move, *following, following);
       for (int done = 1 << (width - length); done < run; done *= 2)
         std::copy_n(to, done, to + done);
@@ -46,7 +45,7 @@ void fill(Read* to, int width, Read lead, const Code& code, const Code* followin
     const unsigned first = (prefix << word.length | word.bits) << word.size;
     move.length = static_cast<uint8_t>(lead.length + length);
     move.step = static_cast<uint8_t>(lead.step + word.step);
-    if (move.length > kMaxMove || (word.size > 0 && run == 1)) {
+    if (move.length > Read::kMaxLength || (word.size > 0 && run == 1)) {
       std::fill_n(to, run, lead);
     } else if (following && length < width && move.step <= Read::kMaxLead) {
       for (unsigned bits = 0; bits < 1U << word.size; ++bits) {
@@ -121,7 +120,9 @@ void Machine<Move>::link(const Frame& frame, const std::array<int, kMaxComponent
         shift[state] = static_cast<uint8_t>(64 - width);
         settled[state] = static_cast<uint16_t>(starts ? owner * kStatesPerBlock : state);
         if constexpr (std::is_same_v<Move, Skip>) {
-          advance[state] = starts ? int64_t{1} << 32 : 0;
+          const int64_t logged = from >= kCoefficients ? 1 : 0;
+          advance[state] =
+              (logged << 32) + (settled[state] - int64_t{state}) * (1 << Skip::kStepShift);
         } else {
           const int blocks_on = from >= kCoefficients ? 1 : 0;
           advance[state] = 2 * (blocks_on * kCoefficients + (block - owner) * int{kStatesPerBlock});

@@ -19,9 +19,6 @@ namespace batchfeed::jpeg {
 constexpr unsigned kEndOfBlock = 80, kStatesPerBlock = 144;
 constexpr size_t kStates = size_t{kMaxBlocks} * kStatesPerBlock;
 
-// The longest move in a table. Three of them fit the 57 bits that one load yields.
-constexpr int kMaxMove = 18, kMovesPerLoad = 3, kRoundBits = kMaxMove * kMovesPerLoad;
-
 // The 57 or more bits from `position` on, the first of them highest.
 inline uint64_t bits_at(const uint8_t* data, uint32_t position) {
   uint64_t word = 0;
@@ -55,18 +52,26 @@ class Code {
   std::array<int, 16> bases_{};      // from a word's bits to its place in `words`
 };
 
-// Passes symbols without their values. A length of 0, here and below, leaves the symbol to `Code`.
-struct Skip {
-  static constexpr int kBits = 11, kFirstBits = 9, kLastBits = 9;
-  static constexpr int kMaxLead = 8;  // coefficients before the last symbol's
+// There are two kinds of move. Each gives the index widths of its three tables, the most
+// coefficients that may come before its last symbol's, and how many moves share one load of 57
+// bits. A length of 0 leaves the symbol to `Code`.
 
-  uint8_t length, step;
+// Passes symbols without their values.
+struct Skip {
+  static constexpr int kFirstBits = 9, kBits = 11, kLastBits = 9, kMaxLead = 8;
+  static constexpr int kPerLoad = 3, kMaxLength = (57 - kBits) / (kPerLoad - 1);
+  static constexpr int kStepShift = 20;
+
+  int length() const { return static_cast<int>(packed % (1 << kStepShift)); }
+  int step() const { return static_cast<int>(packed >> kStepShift); }
+
+  uint32_t packed;  // so that one addition moves both a position and a state
 };
 
 // Reads up to three symbols.
 struct alignas(8) Read {
-  static constexpr int kBits = 10, kFirstBits = 9, kLastBits = 8;
-  static constexpr int kMaxLead = 2;
+  static constexpr int kFirstBits = 9, kBits = 10, kLastBits = 8, kMaxLead = 2;
+  static constexpr int kPerLoad = 3, kMaxLength = 56 / kPerLoad;
 
   uint8_t length, step;
   int16_t bias;  // the move's bits as a number, plus this, are the last symbol's value
@@ -84,7 +89,7 @@ class Machine {
   std::array<const Move*, kStates> table;
   std::array<uint8_t, kStates> shift;
   std::array<uint16_t, kStates> settled;
-  // What settling adds to a lane's cursor; scan.cpp says what that is.
+  // What settling adds to a SkipLane's `place` or a ReadLane's `cursor`.
   std::array<int64_t, kStates> advance;
 
  private:

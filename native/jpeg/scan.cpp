@@ -137,7 +137,8 @@ void Scan::begin(Job& job, ReadLane& lane) {
   size_t first = interval * interval_;
   const size_t until_restart = first + interval_ - mcu;
   job.start = {interval_start(interval), {}};
-  lane.limit = interval_end(interval);
+  const uint32_t limit = interval_end(interval);
+  lane.pause = int64_t{limit} - ReadLane::kRoundBits;
   // Every run pays for its lead-in, so rows are cut into short ones only if there is none.
   size_t count = std::min<size_t>(end_column - column_, until_restart);
   if (starts_) {
@@ -149,7 +150,7 @@ void Scan::begin(Job& job, ReadLane& lane) {
     if (entry * spacing > first) {
       const uint8_t* fields = entries_.data + 4 + (entry - 1) * entry_size(frame_);
       first = entry * spacing;
-      job.start.position = std::min(little_endian32(fields), lane.limit);
+      job.start.position = std::min(little_endian32(fields), limit);
       for (int c = 0; c < frame_.component_count; ++c) {
         job.start.predictions[c] = static_cast<uint16_t>(little_endian16(fields + 4 + 2 * c));
       }
@@ -189,10 +190,11 @@ bool Scan::attend(ReadLane& lane) const {
     lane.state = reader_.settled[lane.state];
     int16_t* next = coefficient_at(lane.cursor, lane.state);
     if (reinterpret_cast<uintptr_t>(next) >= lane.end) return true;
-    if (moved && lane.position + kRoundBits <= lane.limit) return false;
+    if (moved && lane.position <= lane.pause) return false;
     const Symbol symbol = code_at(lane.state).read(bits_at(data_, lane.position));
     lane.position += symbol.length;
-    if (symbol.length == 0 || lane.position > lane.limit) fail(symbol.length == 0);
+    if (symbol.length == 0 || lane.position > lane.pause + ReadLane::kRoundBits)
+      fail(symbol.length == 0);
     next[symbol.step - 1] = static_cast<int16_t>(symbol.value);
     lane.state += symbol.step;
   }
@@ -224,7 +226,7 @@ int Scan::incomplete_row() const {
 
 Run Scan::next() {
   const int end_row = std::min(selected_.top + selected_.height, incomplete_row() + kRowsAtOnce);
-  for (; busy_ < kLanes && row_ < end_row; ++busy_) begin(jobs_[busy_], lanes_[busy_]);
+  for (; busy_ < ReadLane::kMost && row_ < end_row; ++busy_) begin(jobs_[busy_], lanes_[busy_]);
   require(busy_ > 0, "all of the selection has been decoded");
   int i = 0;
   do {

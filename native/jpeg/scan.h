@@ -89,8 +89,8 @@ class Scan {
   Rect selected_;
   int row_ = 0, column_ = 0;  // of the first MCU that no job has
   int busy_ = 0;              // jobs
-  std::array<Job, kLanes> jobs_{};
-  std::array<ReadLane, kLanes> lanes_;
+  std::array<Job, ReadLane::kMost> jobs_{};
+  std::array<ReadLane, ReadLane::kMost> lanes_;
 };
 
 }  // namespace batchfeed::jpeg

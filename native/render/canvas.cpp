@@ -1,6 +1,7 @@
 #include "render/canvas.h"
 
 #include <climits>
+#include <utility>
 
 #include "base/errors.h"
 #include "pool/pool.h"
@@ -157,19 +158,21 @@ Image Canvas::continue_with(const Image& image) {
   return made_;
 }
 
-// `window` is in the canvas's orientation.
-Image Canvas::fetch(Rect window, int reduction) {
+// `window` is in the canvas's orientation. Only `by_rows` may it be left to a decoder.
+jpeg::Window Canvas::fetch(Rect window, int reduction, bool by_rows) {
   if (transposed_) window = {window.left, window.top, window.width, window.height};
-  Image image;
+  jpeg::Window result;
   if (picture_) {
     const bool timed = picture_->format != Format::raw;
     const int64_t start = timed ? nanoseconds() : 0;
-    image = picture_->fetch(frame_, window, reduction, decoded_, caches_);
+    result = picture_->open(frame_, window, reduction, decoded_, caches_);
+    if (transposed_ || !by_rows) result = {result.whole(decoded_)};
     if (timed) decode_time += nanoseconds() - start;
   } else {
-    image = made_.window(window);
+    result.image = made_.window(window);
   }
-  return transposed_ ? transposed(image, turned_) : image;
+  if (transposed_) result.image = transposed(result.image, turned_);
+  return result;
 }
 
 // The decoder may shrink a JPEG while twice the output's resolution remains on both axes.
@@ -185,7 +188,7 @@ int Canvas::reduction(const Filter& filter) const {
 void Canvas::paint(Sink& sink, const Slot& slot) {
   sink.open(slot, unscaled_shape(), scaling_);
   if (untouched_) {
-    const Image image = fetch({0, 0, source_.height, source_.width}, 1);
+    const Image image = fetch({0, 0, source_.height, source_.width}, 1).image;
     sink.write(0, image.data, image.height, image.stride);
   } else if (rows_.is_all_fill() || columns_.is_all_fill()) {
     std::fill(rows_.index.begin(), rows_.index.end(), -1);
@@ -233,17 +236,26 @@ void Canvas::paint_filtered(Sink& sink, const Filter& filter) {
   const int rows_lost = rows_.stretch.span - rows_.stretch.length;
   const int columns_lost = columns_.stretch.span - columns_.stretch.length;
   const bool down_first = rows_lost > 0 && rows_lost > 2 * columns_lost;
-  resampler_.open(fetch({down.first, across.first, down.extent, across.extent}, factor),
-                  unscaled_shape().dtype, down_first);
+  const DType dtype = unscaled_shape().dtype;
+  const bool by_rows =
+      dtype == DType::u8 && !down_first && std::is_sorted(down.start.begin(), down.start.end());
+  resampler_.open(fetch({down.first, across.first, down.extent, across.extent}, factor, by_rows),
+                  dtype, down_first);
   paint_rows(sink, [&](int y) { return resampler_.row(y); });
+  decode_time += std::exchange(resampler_.decode_time, 0);
 }
 
 void Canvas::paint_gathered(Sink& sink) {
   const std::pair<int, int> down = used_range(rows_), across = used_range(columns_);
-  const Image window = fetch({down.first, across.first, down.second, across.second}, 1);
+  const Image window = fetch({down.first, across.first, down.second, across.second}, 1).image;
   const auto source_row = [&](int y) { return window.row(rows_.index[y] - down.first); };
   if (columns_.is_run() && columns_.index.front() == across.first) {
     return paint_rows(sink, source_row);  // there are no gaps to fill, so nothing writes to it
+  }
+  constexpr int kWorthArranging = 48;  // rows
+  if (window.dtype == DType::u8 && rows_.size() >= kWorthArranging) {
+    resampler_.pick(window, columns_.index, across.first);
+    return paint_rows(sink, [&](int y) { return resampler_.picked(rows_.index[y] - down.first); });
   }
   uint8_t* row = gathered_.reserve(unscaled_shape().row_bytes());
   paint_rows(sink, [&](int y) {

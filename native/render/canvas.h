@@ -51,7 +51,7 @@ class Canvas {
   Image continue_with(const Image& image);
   Shape unscaled_shape() const;
   void stretch(int height, int width, Filter down, Filter across);
-  Image fetch(Rect window, int reduction);
+  jpeg::Window fetch(Rect window, int reduction, bool by_rows = false);
   int reduction(const Filter& filter) const;
   void paint_filtered(Sink& sink, const Filter& filter);
   void paint_gathered(Sink& sink);

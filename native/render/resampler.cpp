@@ -1,6 +1,10 @@
 #include "render/resampler.h"
 
+#include <climits>
+
+#include "jpeg/decoder.h"
 #include "kernels/kernels.h"
+#include "pool/pool.h"
 
 namespace batchfeed {
 
@@ -26,7 +30,10 @@ void across_band(const float* input, const Taps& taps, size_t step, float* outpu
 
 }  // namespace
 
-void Resampler::open(const Image& window, DType dtype, bool down_first) {
+void Resampler::open(const jpeg::Window& source, DType dtype, bool down_first) {
+  const Image& window = source.image;
+  decoder_ = source.decoder;
+  decoded_ = resampled_ = 0;
   dtype_ = dtype;
   down_first_ = down_first;
   window_ = window;
@@ -47,10 +54,33 @@ void Resampler::open(const Image& window, DType dtype, bool down_first) {
   rows_.resize(down.count);
 }
 
+// A filter of one tap moves bytes many at a time.
+void Resampler::pick(const Image& window, const std::vector<int>& columns, int first) {
+  window_ = window;
+  decoder_ = nullptr;
+  prefetched_ = INT_MAX;  // the next rows may not be wanted
+  across.size = static_cast<int>(columns.size());
+  across.count = across.bits = 1;
+  across.fixed.assign(columns.size(), 2);
+  across.start.resize(columns.size());
+  for (size_t x = 0; x < columns.size(); ++x) across.start[x] = std::max(columns[x] - first, 0);
+  kernels().arrange(across, window.channels);
+  output_ = output_memory_.reserve(columns.size() * window.channels);
+}
+
+uint8_t* Resampler::picked(int y) {
+  kernels().horizontal(source_row(y), across, window_.channels, output_);
+  return output_;
+}
+
 uint8_t* Resampler::row(int y) {
   if (dtype_ != DType::u8) {
     down_floats(y);
     return output_;
+  }
+  if (decoder_) {  // it cannot go back, so rows without weight are made too
+    resampled_ = std::max(resampled_, down.start[y]);
+    while (resampled_ < down.start[y] + down.count) resampled_across(resampled_++);
   }
   const int16_t* weights = &down.fixed[static_cast<size_t>(y) * down.count];
   int first = 0, end = down.count;
@@ -80,6 +110,18 @@ const uint8_t* Resampler::resampled_across(int y) {
   return output;
 }
 
+const uint8_t* Resampler::decoded_row(int y) {
+  if (y >= decoded_) {
+    const int64_t start = nanoseconds();
+    decoded_ = decoder_->advance(y);
+    decode_time += nanoseconds() - start;
+  }
+  constexpr size_t kMargin = jpeg::Decoder::kMargin;
+  uint8_t* row = input_memory_.reserve(window_.row_bytes() + 2 * kMargin) + kMargin;
+  decoder_->row(y, window_.channels, row);
+  return row;
+}
+
 // A window's rows are too short for the CPU to learn that they are read in order.
 void Resampler::prefetch(int y) {
   constexpr int kAhead = 2;
@@ -92,6 +134,7 @@ void Resampler::prefetch(int y) {
 // Rows near the end of borrowed memory come from a copy that the kernels may read past. Each
 // such row has its own place in it, as several can be in use at once.
 const uint8_t* Resampler::source_row(int y) {
+  if (decoder_) return decoded_row(y);
   const uint8_t* row = window_.row(y);
   if (y >= prefetched_) prefetch(y);
   if (static_cast<size_t>(window_.end - row) >= window_.row_bytes() + Kernels::kOverrun) return row;

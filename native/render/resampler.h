@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/image.h"
+#include "codecs/jpeg.h"
 #include "kernels/taps.h"
 
 namespace batchfeed {
@@ -16,20 +16,31 @@ class Resampler {
   Taps across, down;
 
   // Rows will have the window's dtype or float32. With `down_first`, 8-bit rows take the two passes
-  // in the other order.
-  void open(const Image& window, DType dtype, bool down_first);
+  // in the other order. A window may come from a decoder only if rows have 8 bits, take the usual
+  // order, and are asked for from its top to its bottom.
+  void open(const jpeg::Window& window, DType dtype, bool down_first);
+
+  // Instead of all that, makes `picked` give these columns of an 8-bit window's rows. They count
+  // from `first`, and negative ones yield anything.
+  void pick(const Image& window, const std::vector<int>& columns, int first);
+  uint8_t* picked(int y);
 
   // Output row y, which the caller may change. It is valid until the next call.
   uint8_t* row(int y);
 
+  int64_t decode_time = 0;  // nanoseconds in the decoder, summed until the owner clears it
+
  private:
   const uint8_t* resampled_across(int y);
   const uint8_t* source_row(int y);
+  const uint8_t* decoded_row(int y);
   void prefetch(int y);
   void across_floats(int y, float* output);
   void down_floats(int y);
 
   Image window_;
+  jpeg::Decoder* decoder_ = nullptr;
+  int decoded_ = 0, resampled_ = 0;  // the first rows that the decoder and the ring lack
   DType dtype_ = DType::u8;
   bool down_first_ = false;
   int prefetched_ = 0;  // rows before this have asked for a later one
