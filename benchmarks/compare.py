@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from copies import KINDS, copy_of
 from harness import Contender, compare, environment, options
 
 import batchfeed as bf
@@ -39,7 +41,11 @@ def main() -> None:
     parser.add_argument("folder", help="class folders of JPEGs")
     parser.add_argument("--job", choices=("train", "eval", "modern"), default="train")
     parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--files", choices=KINDS, help="use copies of the photos of this kind")
+    parser.add_argument("--release", metavar="PYTHON", help="has an earlier batchfeed, to add")
     settings = parser.parse_args()
+    if settings.files:
+        settings.folder = copy_of(settings.folder, settings.files)
     source = bf.sources.ImageFolder(settings.folder)
     files = [(source.key(i), int(source.labels[i])) for i in range(len(source))]
     common = {"job": settings.job, "batch_size": settings.batch_size}
@@ -52,11 +58,18 @@ def main() -> None:
         listing = Path(scratch, "files.json")
         # Long epochs spare the peers their stalls between epochs.
         listing.write_text(json.dumps(files * -(-20_000 // len(files))))
-        variants = {"batchfeed": {}} | (VARIANTS if settings.job == "train" else {})
+        variants = {"batchfeed": {}} | (
+            VARIANTS if settings.job == "train" and not settings.files else {}
+        )
         contenders = [
             Contender(name, "jobs/imagenet_batchfeed.py", ours | own)
             for name, own in variants.items()
         ]
+        if settings.release:
+            contenders += [
+                replace(one, name=one.name.replace("batchfeed", "release"), python=settings.release)
+                for one in contenders
+            ]
         for name, (peer, own, jobs, note) in PEERS.items():
             if settings.job in jobs and any(part in name for part in settings.only or [""]):
                 arguments = {"listing": str(listing), **common, **own}

@@ -26,12 +26,20 @@ def central_window(shape):
 
 
 def start(threads, listing, job, batch_size, tuned=False):
+    window_of = random_window if job == "train" else central_window
+
+    def cropped(data):
+        if not paths[0].endswith((".png", ".webp")):
+            window = window_of(tf.image.extract_jpeg_shape(data))
+            return tf.image.decode_and_crop_jpeg(data, window, channels=3)
+        if paths[0].endswith(".png"):
+            image = tf.io.decode_png(data, channels=3)
+        else:
+            image = tf.io.decode_webp(data, channels=3)[0]
+        return tf.image.crop_to_bounding_box(image, *tf.unstack(window_of(tf.shape(image))))
+
     def load(path, label):
-        data = tf.io.read_file(path)
-        window = (random_window if job == "train" else central_window)(
-            tf.image.extract_jpeg_shape(data)
-        )
-        image = tf.image.resize(tf.image.decode_and_crop_jpeg(data, window, channels=3), (224, 224))
+        image = tf.image.resize(cropped(tf.io.read_file(path)), (224, 224))
         if job == "train":
             image = tf.image.random_flip_left_right(image)
         if not tuned:

@@ -13,7 +13,11 @@ int signed_value(unsigned bits, int size) {
 
 // Fills the 2^width moves at `to` with the symbols of `code` that lie within so many bits, and with
 // as many from `following` as lie behind them. All come after `lead`; where none fits, it stays.
-void fill(Skip* to, int width, Skip lead, const Code& code, const Code* following) {
+// The moves behind a lead depend only on the width that is left and on its step, so each such part
+// is made once, and `made` says where.
+using Parts = std::array<std::array<const Skip*, Skip::kMaxLead + 1>, Skip::kBits>;
+
+void fill(Skip* to, int width, Skip lead, const Code& code, const Code* following, Parts& made) {
   Skip* const end = to + (1 << width);
   for (const Code::Word& word : code.words) {
     if (word.length > width) break;
@@ -21,15 +25,22 @@ void fill(Skip* to, int width, Skip lead, const Code& code, const Code* followin
     Skip move{lead.packed + length + (uint32_t{word.step} << Skip::kStepShift)};
     if (move.length() > Skip::kMaxLength) move = lead;
     if (following && length < width && move.step() <= Skip::kMaxLead) {
-      fill(to, width - length, move, *following, following);
-      for (int done = 1 << (width - length); done < run; done *= 2)
-        std::copy_n(to, done, to + done);
+      const int size = 1 << (width - length);
+      const Skip*& part = made[width - length][move.step()];
+      if (!part) fill(to, width - length, move, *following, following, made);
+      if (!part) part = to;
+      for (int i = part == to ? size : 0; i < run; ++i) to[i] = part[i & (size - 1)];
     } else {
       std::fill_n(to, run, move);
     }
     to += run;
   }
   std::fill(to, end, lead);
+}
+
+void fill(Skip* to, int width, Skip lead, const Code& code, const Code* following) {
+  Parts made{};
+  fill(to, width, lead, code, following, made);
 }
 
 // The same with values. `prefix` holds the bits of `lead`. A symbol needs its value's first bit to

@@ -151,8 +151,8 @@ class Scan::Walk {
     const Scan& scan = walk->scan_;
     const uint8_t* const data = walk->data();
     const uint32_t* const end = places + count;
-    const auto difference = [&](unsigned block) {
-      const uint64_t bits = bits_at(data, SkipLane::position_of(*places++));
+    const auto difference = [&](unsigned block, uint32_t place) {
+      const uint64_t bits = bits_at(data, SkipLane::position_of(place));
       const Read& move =
           scan.reader_.table[block * kStatesPerBlock][bits >> (64 - Read::kFirstBits)];
       if (__builtin_expect(move.length == 0, 0))
@@ -166,10 +166,10 @@ class Scan::Walk {
     auto [y, cb, cr] = walk->predictions_;
     for (unsigned block = walk->found_ % blocks; places < end; block = 0) {
       if (block == 0) *start++ = {origin + SkipLane::position_of(*places), {y, cb, cr}};
-      while (block < luma && places < end) y += difference(block++);
+      while (block < luma && places < end) y += difference(block++, *places++);
       if (blocks == 1) continue;
-      if (block == luma && places < end) cb += difference(luma);
-      if (places < end) cr += difference(luma + 1);
+      if (block == luma && places < end) cb += difference(luma, *places++);
+      if (places < end) cr += difference(luma + 1, *places++);
     }
     walk->predictions_ = {y, cb, cr};
   }
