@@ -2,6 +2,7 @@
 // resampled and normalised. tools/check-arm runs this where Python cannot be run.
 #include "kernels/kernels.h"
 
+#include <array>
 #include <cstdio>
 #include <fstream>
 #include <iterator>
