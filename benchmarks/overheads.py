@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 import shutil
 import statistics
@@ -102,24 +101,33 @@ def gil(folder: str) -> None:
 
 
 def million(folder: str) -> None:
+    """Hard links to one photo, in class folders and in one folder. Each opening is a process."""
+    program = """if True:
+        import sys, time, batchfeed as bf
+        opener, began = eval(sys.argv[1]), time.perf_counter()
+        source = opener(sys.argv[2])
+        opened = time.perf_counter()
+        loader = bf.Loader(source, bf.recipes.imagenet_train(), batch_size=64, shuffle=True)
+        next(iter(loader)), loader.state_dict()
+        print(f"{len(source):,} files in {opened - began:.2f} s;", end=" ")
+        print(f"a shuffled batch and the state {time.perf_counter() - opened:.2f} s later")
+    """
     photo = bf.open(folder).key(0)
     with tempfile.TemporaryDirectory() as root:
-        first = Path(root, "n00000000")
-        first.mkdir()
-        for number in range(1000):
-            (first / f"n00000000_{number:05}.JPEG").symlink_to(photo)
-        for label in range(1, 1000):
-            Path(root, f"n{label:08}").symlink_to(first)
-        before, began = resident(), time.perf_counter()
-        source = bf.sources.ImageFolder(root)
-        listed = time.perf_counter()
-        gc.collect()
-        each = (resident() - before) * 1e6 / len(source)
-        next(training(source, 2))
-        print(
-            f"{len(source):,} files: listed in {listed - began:.1f} s, {each:.0f} bytes each; "
-            f"the first shuffled batch after {time.perf_counter() - listed:.2f} s"
-        )
+        os.makedirs(f"{root}/flat")
+        for label in range(1000):
+            os.makedirs(own := f"{root}/classes/n{label:08}")
+            first = shutil.copy(photo, f"{root}/{label}")
+            for number in range(1000):
+                os.link(first, f"{own}/n{label:08}_{number}.JPEG")
+                os.link(first, f"{root}/flat/n{label:08}_{number}.JPEG")
+        for layout, source in (("classes", "ImageFolder"), ("flat", "Images")):
+            turns = {"first": "bf.open", "again": "bf.open", "by name": f"bf.sources.{source}"}
+            for turn, opener in turns.items():
+                print(f"{layout}, {turn}, {opener}: ", end="", flush=True)
+                subprocess.run(
+                    [sys.executable, "-c", program, opener, f"{root}/{layout}"], check=True
+                )
 
 
 def cold(folder: str) -> None:

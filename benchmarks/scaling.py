@@ -146,13 +146,17 @@ def main() -> None:
     arguments = parser.parse_args()
     counts = arguments.samples, 10 * arguments.samples
     print(machine(), end="\n\n")
-    print("| Format | {:,} samples | {:,} samples | Ratio | Opening | Epoch |".format(*counts))
-    print("|---|---|---|---|---|---|")
+    print(
+        "| Format | {:,} samples | {:,} samples | Ratio | Opening | Epoch |".format(*counts), end=""
+    )
+    print(f" Opening {counts[1]:,} |")
+    print("|---|---|---|---|---|---|---|")
     for name in arguments.formats:
         few, many = (measure(formats[name], count, arguments.repeats) for count in counts)
         ratios = (sum(many) / sum(few), many[0] / few[0], many[1] / few[1])
         times = f"{sum(few):.3f} s | {sum(many):.3f} s"
-        print(f"| {name} | {times} |", *(f"{ratio:.1f} |" for ratio in ratios), flush=True)
+        cells = [name, times, *(f"{ratio:.1f}" for ratio in ratios), f"{many[0]:.2f} s"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -130,6 +130,11 @@ def _orientation(frame: Any) -> int:
     return int(((1, 2), (4, 3))[down < 0][across < 0] + 4 * transposed)
 
 
+@functools.cache
+def _has_alpha(pixel_format: str) -> bool:
+    return any(part.is_alpha for part in pyav().VideoFormat(pixel_format).components)
+
+
 def _order_by_time(stream: Any, table: Integers) -> Integers | None:
     """The packet of each frame, where that is known without decoding."""
     times, _, _, sizes, is_key, is_hidden = table.T
@@ -192,9 +197,13 @@ class VideoFile(Footage):
             if (frame.height, frame.width) != self._stored:
                 sizes = f"{frame.width}x{frame.height}", "{1}x{0}".format(*self._stored)
                 raise FormatError(f"frame {number} is {sizes[0]}, but the first is {sizes[1]}")
-            has_alpha = any(part.is_alpha for part in frame.format.components)
-            plain = converter.reformat(frame, format="rgba" if has_alpha else form, threads=1)
-            shown = in_mode(Stored(plain.to_ndarray()), self._decoding)
+            if _has_alpha(frame.format.name):
+                plain = converter.reformat(frame, format="rgba", threads=1).to_ndarray()
+                shown = in_mode(Stored(plain), self._decoding)
+            else:
+                shown = np.atleast_3d(
+                    converter.reformat(frame, format=form, threads=1).to_ndarray()
+                )
             missing.pop(number)[...] = upright(shown, self._orientation)
 
         # Not every format can seek. What a seek fails to give is decoded the long way.

@@ -36,10 +36,13 @@ def refuse_unclaimed(top: Listing, beside: Sequence[Listing] = ()) -> None:
     describe those images.
     """
     folders = [*top.survey(each=6), *beside]
+    described = [one for one in folders if one.having(*_TEXTS, *_TABLES, *_ARRAYS)]
     images = {
-        folded(stem(name)) for one in folders for name in one.having(*EXTENSIONS)[:_NAMES_SEEN]
+        folded(stem(name))
+        for one in (folders if described else ())
+        for name in one.having(*EXTENSIONS)[:_NAMES_SEEN]
     }
-    found = [path for one in folders for path in _annotations(one, images, top)]
+    found = [path for one in described for path in _annotations(one, images, top)]
     found += [path for one in folders for path in _masks(one)]
     if found:
         reader = "ImageFolder" if top.folders else "Images"
@@ -81,9 +84,9 @@ def _name_images(words: set[str], images: set[str]) -> bool:
 def _masks(folder: Listing) -> Iterator[str]:
     """Masks beside their images, and folders of masks beside folders of images."""
     names = folder.having(*EXTENSIONS)[:_NAMES_SEEN]
-    stems = set(map(stem, names))
-    for name in names:
-        if (suffix := MASK_SUFFIX.search(stem(name))) and name[: suffix.start()] in stems:
+    stems = set(own := list(map(stem, names)))
+    for name, suffix in zip(names, map(MASK_SUFFIX.search, own), strict=True):
+        if suffix and name[: suffix.start()] in stems:
             yield folder.join(name)
     for name in filter(MASK_FOLDER.fullmatch, folder.folders):
         others = [other for other in folder.folders[:8] if other != name]

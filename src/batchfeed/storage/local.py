@@ -29,15 +29,15 @@ class LocalStore(Store):
     def contents(self, folder: str) -> Contents:
         """A link to a folder that contains it, such as `up -> ..`, is left out."""
         folders, files, others = entries_of(folder)
-        found, above = Contents(folders, files, set()), list[str]()
+        found, above = Contents([*folders], [*files] if others else files, set()), list[str]()
         for name in others:
             if not os.path.isdir(path := os.path.join(folder, name)):
-                files.append(name)
+                found.files.append(name)
                 continue
             above = above or [_real(folder), *map(_real, pathlib.Path(folder).parents)]
             target = _real(path)
             if not any(one.startswith(target) for one in above):
-                folders.append(name)
+                found.folders.append(name)
                 found.links.add(name)
         return found
 

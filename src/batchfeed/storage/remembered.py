@@ -20,6 +20,7 @@ from batchfeed.storage.derived import load_derived, save_derived
 
 _KIND = "folders-1"
 _WORTH_SAVING = 10_000  # names that an opening had to list
+_LARGE = 50_000  # files in a folder whose names are shared by all who ask
 # File systems that keep their folders' times, as FUSE, FAT and SMB need not. With each, the seconds
 # after which a further change is sure to show: some clock ticks, or what a server's clock may lag.
 _SETTLING = {
@@ -30,7 +31,7 @@ _WHOLE_SECONDS = 2.0  # the same, where times have no fraction
 
 
 class Entries(NamedTuple):
-    """The names in a folder."""
+    """The names in a folder. Do not change the lists."""
 
     folders: list[str]
     files: list[str]  # with the links to files
@@ -62,6 +63,7 @@ class _Memory:
     def __init__(self) -> None:
         self._subject: str | None = None
         self._folders: dict[str, list[str]] = {}  # a stamp, and `Entries` joined by slashes
+        self._large: dict[tuple[str, str], Entries] = {}  # by folder and stamp
         self._settling: dict[int, float] = {}  # by device
         self._new_names = 0
 
@@ -70,14 +72,19 @@ class _Memory:
         status = _status(folder)
         if self._subject is None:
             self._load(folder)
+        if (key := (folder, _stamp(status))) in self._large:
+            return self._large[key]
         stamp, *texts = self._folders.get(folder, [""])
         if stamp == _stamp(status):
-            return Entries(*(text.split("/") if text else [] for text in texts))
-        is_settled = self._is_settled(folder, status)
-        found = _listed(folder)
-        if is_settled:
+            found = Entries(*(text.split("/") if text else [] for text in texts))
+        elif self._is_settled(folder, status):
+            found = _listed(folder)
             self._folders[folder] = [_stamp(status), *map("/".join, found)]
             self._new_names += sum(map(len, found))
+        else:
+            return _listed(folder)
+        if len(found.files) > _LARGE:
+            self._large[key] = found
         return found
 
     def _is_settled(self, folder: str, status: os.stat_result) -> bool:

@@ -245,3 +245,10 @@ def test_labels_describe_the_upright_photo(tmp_path):
         [[15, 0, 25, 50]],
     )
     assert YOLO(tmp_path, exif=False)[0]["boxes"].tolist() == [[37.5, 0, 62.5, 20]]
+
+
+def test_keypoints_without_flags_do_not_pass_for_polygons(tmp_path):
+    picture(tmp_path / "images/a.jpg")
+    write(tmp_path / "labels/a.txt", "0 .7 .7 .2 .2 .65 .7 .75 .7\n" * 4)
+    with pytest.raises(bf.FormatError, match="kpt_shape"):
+        bf.sources.YOLO(tmp_path)

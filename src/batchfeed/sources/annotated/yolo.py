@@ -126,7 +126,7 @@ class _Split:
         paths, shape = self.label_files, self.layout.config.keypoint_shape
         version = [paths, shape, versions(list(filter(None, paths)))]
         subject = [self.images[0], self.images[-1]]
-        return derived("yolo-2", subject, version, lambda: read_labels(paths, shape))
+        return derived("yolo-3", subject, version, lambda: read_labels(paths, shape))
 
     def labels(
         self, arrays: Mapping[str, Array], names: list[str] | None, classes: list[str]
@@ -296,7 +296,21 @@ def read_labels(
     elif extras:
         arrays["vertices"] = np.array(extras).reshape(-1, 2)
         arrays["vertex_counts"] = np.array(vertex_counts, np.int64)
+        if _are_keypoints(arrays["vertices"], arrays["vertex_counts"]):
+            cause = "its lines seem to be boxes with keypoints, which need a kpt_shape in data.yaml"
+            raise FormatError.of(Fault(next(filter(None, paths)), cause))
     return arrays
+
+
+def _are_keypoints(vertices: Array, counts: Integers) -> bool:
+    """Whether "polygons" all start with the centre and the size of a box that holds the rest."""
+    if len(counts) < 4 or counts[0] < 4 or (counts != counts[0]).any():
+        return False
+    centres, sizes, points = np.split(vertices.reshape(len(counts), -1, 2), [1, 2], axis=1)
+    inside = (abs(points - centres) <= sizes / 2 + 0.01) | (points <= 0)
+    fits = abs(centres - 0.5) + sizes / 2 <= 0.51
+    is_apart = (abs(sizes - centres) > sizes / 2).any(axis=(1, 2))
+    return bool(inside.mean() > 0.95 and fits.all() and is_apart.mean() > 0.5)
 
 
 def _object(
