@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import machine, rate_of
+from harness import HERE, machine, rate_of
 
 import batchfeed as bf
 from batchfeed.audit.bottleneck import since
@@ -101,7 +101,7 @@ def gil(folder: str) -> None:
 
 
 def million(folder: str) -> None:
-    """Hard links to one photo, in class folders and in one folder. Each opening is a process."""
+    """Hard links in class folders and in one folder, kept in build/. Each opening is a process."""
     program = """if True:
         import sys, time, batchfeed as bf
         opener, began = eval(sys.argv[1]), time.perf_counter()
@@ -112,22 +112,22 @@ def million(folder: str) -> None:
         print(f"{len(source):,} files in {opened - began:.2f} s;", end=" ")
         print(f"a shuffled batch and the state {time.perf_counter() - opened:.2f} s later")
     """
-    photo = bf.open(folder).key(0)
-    with tempfile.TemporaryDirectory() as root:
-        os.makedirs(f"{root}/flat")
+    photo, root = bf.open(folder).key(0), HERE.parent / "build" / "million"
+    if not (root / "whole").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        os.makedirs(root / "flat")
         for label in range(1000):
             os.makedirs(own := f"{root}/classes/n{label:08}")
             first = shutil.copy(photo, f"{root}/{label}")
             for number in range(1000):
                 os.link(first, f"{own}/n{label:08}_{number}.JPEG")
                 os.link(first, f"{root}/flat/n{label:08}_{number}.JPEG")
-        for layout, source in (("classes", "ImageFolder"), ("flat", "Images")):
-            turns = {"first": "bf.open", "again": "bf.open", "by name": f"bf.sources.{source}"}
-            for turn, opener in turns.items():
-                print(f"{layout}, {turn}, {opener}: ", end="", flush=True)
-                subprocess.run(
-                    [sys.executable, "-c", program, opener, f"{root}/{layout}"], check=True
-                )
+        (root / "whole").touch()
+    for layout, source in (("classes", "ImageFolder"), ("flat", "Images")):
+        turns = [("first", "bf.open"), ("again", "bf.open"), ("again", f"bf.sources.{source}")]
+        for turn, opener in turns:
+            print(f"{layout}, {turn}, {opener}: ", end="", flush=True)
+            subprocess.run([sys.executable, "-c", program, opener, root / layout], check=True)
 
 
 def cold(folder: str) -> None:
