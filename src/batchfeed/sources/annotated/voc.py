@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -317,7 +317,7 @@ _flag = lru_cache(1024)(values.flag)
 
 def _texts(element: Element) -> dict[str, str]:
     """The text of the first child with each tag."""
-    return {_plain(child.tag): child.text or "" for child in element[::-1]}
+    return {_plain(child.tag): child.text or "" for child in reversed(element)}
 
 
 def parse_annotation(data: bytes, path: str) -> Annotation:
@@ -328,7 +328,7 @@ def parse_annotation(data: bytes, path: str) -> Annotation:
     try:
         if (tag := _plain(root.tag)) != "annotation":
             raise FormatError(f"the outermost element is <{tag}>, not VOC's <annotation>")
-        for element in root[:]:
+        for element in root:
             if (tag := _plain(element.tag)) == "object":
                 objects.append(_object(element))
             elif tag == "filename" and filename is None:
@@ -353,7 +353,7 @@ def _size(texts: dict[str, str]) -> tuple[int, int]:
 
 def _object(element: Element) -> LabelledObject:
     texts, boxes, attributes = {}, [], None
-    for child in element[::-1]:
+    for child in reversed(element):
         if (tag := _plain(child.tag)) == "bndbox":
             boxes.append(child)
         elif tag == "attributes":
@@ -376,7 +376,7 @@ def _object(element: Element) -> LabelledObject:
                 corners, values.number("rotation", one.get("value", "").strip())
             )
     difficult, truncated = _flag(texts.get("difficult")), _flag(texts.get("truncated"))
-    return LabelledObject(name, corners, element.sourceline or 0, difficult, truncated)
+    return LabelledObject(name, corners, cast(int, element.sourceline), difficult, truncated)
 
 
 _MARK = re.compile(rb"<annotation[\s>]", re.IGNORECASE)

@@ -297,8 +297,8 @@ def read_labels(
         arrays["vertices"] = np.array(extras).reshape(-1, 2)
         arrays["vertex_counts"] = np.array(vertex_counts, np.int64)
         if _are_keypoints(arrays["vertices"], arrays["vertex_counts"]):
-            cause = "its lines seem to be boxes with keypoints, which need a kpt_shape in data.yaml"
-            raise FormatError.of(Fault(next(filter(None, paths)), cause))
+            doubt = "its lines seem to be boxes with keypoints, which need a kpt_shape in data.yaml"
+            raise FormatError.of(Fault(next(filter(None, paths)), doubt))
     return arrays
 
 
