@@ -204,3 +204,9 @@ def test_workers_that_are_spawned(folder):
     dataset = ImageFolder(folder, random_crops(), float)
     spawned = DataLoader(dataset, 4, num_workers=1, multiprocessing_context="spawn")
     assert_alike(epochs_of(spawned), epochs_of(DataLoader(dataset, 4)))
+
+
+@pytest.mark.parametrize("kind", [ImageFolder, Photos])
+def test_evaluation_in_inference_mode(folder, kind):
+    with torch.inference_mode():
+        like_pytorch(kind(folder, fixed()), 2, num_workers=1, timeout=60)

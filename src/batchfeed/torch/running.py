@@ -137,7 +137,7 @@ class _Local:
         """PyTorch's allocator knows when a copy to the device has done with the memory."""
         kind = torch.from_numpy(np.empty(0, dtype)).dtype
         with torch.cuda.device(self._device):
-            tensor = torch.empty(shape, dtype=kind, pin_memory=True)
+            tensor = torch.empty(shape, dtype=kind, device="cpu", pin_memory=True)
         return tensor.numpy(), tensor
 
     def pinned(self, batch: Any) -> Any:

@@ -35,7 +35,7 @@ class SharedBlocks:
                 break
         else:  # as `default_collate` does it; the public `share_memory_` would copy
             storage = torch.UntypedStorage._new_shared(size)
-            block = torch.empty(0, dtype=torch.uint8).set_(storage)
+            block = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
         whole = block.numpy()  # every view refers to this
         self._blocks.append((block, weakref.ref(whole)))
         array = whole[_HEAD:size].view(dtype).reshape(shape)
@@ -47,7 +47,7 @@ class _Outgoing:
         self._block, self._array = block, array
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._block[0] = 1
+        self._block.numpy()[0] = 1  # a tensor made in inference mode would refuse
         return _received, (self._block, self._array.nbytes, self._array.shape, self._array.dtype)
 
 
