@@ -37,10 +37,17 @@ def test_transforms_among_the_ops_do_what_they_do_in_a_data_set(vision, photos, 
     dataset = vision.datasets.ImageFolder(photos, made.Compose(chain))
     expected = np.stack([image for image, _ in dataset])
     plain = vision.datasets.ImageFolder(photos)
-    for ops in (chain, made.Compose(chain), bf.ops.Apply(made.Compose(chain))):
-        assert frozen(bf.Loader(plain, ops, batch_size=21).peek()["image"]) == frozen(expected)
+    # Native ops round differently. In Apply, the transform runs as it is.
+    for ops, levels in (
+        (bf.ops.Apply(made.Compose(chain)), 0),
+        (made.Compose(chain), 1),
+        (chain, 1),
+    ):
+        images = bf.Loader(plain, ops, batch_size=21).peek()["image"]
+        assert (images.shape, images.dtype) == (expected.shape, expected.dtype)
+        assert np.abs(images - expected.astype(int)).mean() <= levels
     then = bf.Loader(plain, [*chain, bf.ops.RandomHorizontalFlip(1.0)], batch_size=21).peek()
-    assert frozen(then["image"]) == frozen(expected[..., ::-1].transpose(0, 2, 3, 1))
+    assert frozen(then["image"]) == frozen(images[..., ::-1].transpose(0, 2, 3, 1))
 
 
 def test_random_transforms_follow_the_seed_and_leave_torch_s_own_alone(vision, photos):
@@ -58,7 +65,7 @@ def test_random_transforms_follow_the_seed_and_leave_torch_s_own_alone(vision, p
     assert torch.get_rng_state().equal(before)
 
 
-def test_v2_moves_boxes_and_masks_and_v1_refuses_to_leave_them(vision):
+def test_v2_moves_boxes_and_masks_and_v1_in_python_refuses_to_leave_them(vision):
     v2, mask = vision.transforms.v2, np.arange(100, dtype=np.uint8).reshape(10, 10)
     boxes = [[0, 0, 1, 1], [3, 4, 6, 7]]
     sample = {"image": mask[..., None], "mask": mask, "boxes": boxes, "labels": [5, 9]}
@@ -67,8 +74,8 @@ def test_v2_moves_boxes_and_masks_and_v1_refuses_to_leave_them(vision):
     assert (
         batch["mask"][0].tolist() == batch["image"][0, ..., 0].tolist() == mask[2:8, 2:8].tolist()
     )
-    with pytest.raises(bf.SampleError, match=r"CenterCrop.*cannot move \['mask', 'boxes'\]"):
-        bf.Loader([sample], [vision.transforms.CenterCrop(6)]).peek()
+    with pytest.raises(bf.SampleError, match=r"Elastic.*cannot move \['mask', 'boxes'\]"):
+        bf.Loader([sample], [vision.transforms.ElasticTransform()]).peek()
 
 
 @pytest.fixture

@@ -141,6 +141,7 @@ def test_fields_follow_even_where_the_library_would_not_take_them(v1):
     result = bf.apply(v1.RandomHorizontalFlip(1), sample)
     assert (result["mask"] == PIXELS[:, ::-1, 0]).all()
     assert result["boxes"].tolist() == [[40, 0, 50, 5]]
+    assert not len(bf.apply([v1.CenterCrop(9), v1.RandomRotation(5)], sample)["boxes"])
 
 
 @frameworks

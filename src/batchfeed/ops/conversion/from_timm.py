@@ -30,7 +30,7 @@ def _filters(given: Any) -> tuple[str, ...]:
 def _with_each_filter(t: Arguments, form: Form, make: Callable[[str], Any]) -> Any:
     require(form.type != "array", "it is given an array")
     ops = [make(name) for name in _filters(t.interpolation)]
-    ops = [imitated(op, form) if form.planar else op for op in ops]
+    ops = [imitated(op, Form(form.type)) if form.planar else op for op in ops]
     return RandomChoice(ops) if len(ops) > 1 else ops
 
 

@@ -35,7 +35,9 @@ def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[Con
             require(form.type != "array", "it is given an array")
             require(not form.plain_targets, "it comes after ToPureTensor")
             op = converter(t, form)
-            moves = isinstance(op, Geometric) and t.library == "v2" and form.targets
+            if t.library != "v2":  # it knows no targets, so they move by our rules
+                form = replace(form, targets=frozenset())
+            moves = isinstance(op, Geometric) and form.targets
             by_corners = form.planar and getattr(op, "interpolation", None) == "nearest"
             return imitated(op, form) if rounds or moves or by_corners else op
 

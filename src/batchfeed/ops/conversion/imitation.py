@@ -48,7 +48,7 @@ def imitated(op: Any, form: Form) -> Any:
     """`op` with the arithmetic of the library that works on images of this form."""
     library = {"pillow": "Pillow", "array": "OpenCV"}.get(form.type, "PyTorch")
     if isinstance(op, Geometric):
-        return GeometryLike(library, op, form.box_filter, "keypoints" in form.targets)
+        return GeometryLike(library, op, form)
     return ColourLike(library, op)
 
 
@@ -93,36 +93,35 @@ class ColourLike(Colour):
 class GeometryLike(Geometric):
     """`op`, sampling as `library` does.
 
-    A box becomes the hull of its moved corners, clipped. Only `box_filter` drops any. With
-    `own_keypoints`, keypoints move as in the library, which mirrors them as numbers of pixels.
+    The targets that `form` names move by the library's rules, and others by ours. There, a box
+    becomes the hull of its moved corners, clipped, and only a filter drops any.
     """
 
     library: str
     op: Op
-    box_filter: FilterBoxes | None = field(default=None, repr=False)
-    own_keypoints: bool = field(default=False, repr=False)
+    form: Form = field(repr=False)
 
     @property
     def title(self) -> str:
         return self.op.title
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        before = {name: scene.ragged(name) for name in scene.fields(BOXES)}
-        so_far, has_coordinates = scene.transform, scene.has_coordinates
-        if has_coordinates:
+        targets, so_far = self.form.targets, scene.transform
+        boxes = {name: scene.ragged(name) for name in scene.fields(BOXES) if "boxes" in targets}
+        shifts_points = "keypoints" in targets and isinstance(self.op, _BY_PIXEL_NUMBERS)
+        if boxes or shifts_points:
             scene.transform = geometry.identity(len(scene))
         with _arithmetic(scene, self.library):
             self.op.plan(scene, draws)
-        if not has_coordinates or (step := scene.transform) is None:
+        if not (boxes or shifts_points) or (step := scene.transform) is None:
             return
-        if self.own_keypoints and isinstance(self.op, _BY_PIXEL_NUMBERS):
-            offsets = (step[:, :2, :2].sum(axis=2) - 1) / 2
-            for name in scene.fields(KEYPOINTS):
-                points = scene.ragged(name)  # a copy, since it has moved
-                points.values[..., :2] += offsets[points.owners, None]
         scene.transform = None if so_far is None else geometry.compose(step, so_far)
-        scene.columns |= {name: _hulls(boxes, step, scene.size) for name, boxes in before.items()}
-        (self.box_filter or FilterBoxes(0)).plan(scene, draws)
+        for name in scene.fields(KEYPOINTS) if shifts_points else ():
+            points = scene.ragged(name)  # a copy, since it has moved
+            points.values[..., :2] += (step[points.owners, None, :2, :2].sum(axis=3) - 1) / 2
+        if boxes:
+            scene.columns |= {name: _hulls(old, step, scene.size) for name, old in boxes.items()}
+            (self.form.box_filter or FilterBoxes(0)).plan(scene, draws)
 
 
 def _hulls(boxes: Ragged, matrices: Floats, sizes: Integers) -> MovedBoxes:

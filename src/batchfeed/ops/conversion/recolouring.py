@@ -42,7 +42,7 @@ class HsvShifts(Colour):
     def plan(self, scene: Scene, draws: Draws) -> None:
         hue = np.floor(draws.uniform(*self.hue)) / 180
         shifts = np.array([draws.uniform(*self.saturation), draws.uniform(*self.value)])
-        shifts = np.where(shifts < 0, np.floor(shifts), np.rint(shifts)) / 255
+        shifts = np.floor(shifts) / 255
         recolour(scene, [(None, "hsv" if self.tints_grey else "hsv_of_colours", hue, 1, *shifts)])
 
 
