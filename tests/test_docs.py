@@ -24,6 +24,7 @@ SET_UPS = {
     "architecture": pages.photos,
     "command-line": dict,
     "concepts": pages.photos,
+    "convert": pages.photos,
     "detection": pages.detection,
     "detection-data": pages.detection_data,
     "folders": pages.photos,
