@@ -150,6 +150,16 @@ class Decompression {
     jpeg_start_decompress(&info_);
   }
 
+  // libjpeg estimates low frequencies that a progressive file lacks from the neighbouring blocks,
+  // and does not look beyond a crop for them.
+  bool smooths_blocks() const {
+    for (int c = 0; info_.coef_bits && c < info_.num_components; ++c) {
+      const int* missing = info_.coef_bits[c];
+      if (std::any_of(missing, missing + 10, [](int bits) { return bits != 0; })) return true;
+    }
+    return false;
+  }
+
   Image read(const Rect& window, Scratch& scratch) {
     const int height = static_cast<int>(info_.output_height);
     const int width = static_cast<int>(info_.output_width);
@@ -162,7 +172,8 @@ class Decompression {
     JDIMENSION left = std::max(window.left - margin, 0);
     JDIMENSION columns = std::min(window.left + window.width + margin, width) - left;
     // libjpeg-turbo 2 leaves some chroma unwritten when it both crops and scales 4x2 or 2x4 files.
-    if (info_.scale_denom > 1 && std::max(info_.max_h_samp_factor, info_.max_v_samp_factor) > 2) {
+    const int sampling = std::max(info_.max_h_samp_factor, info_.max_v_samp_factor);
+    if ((info_.scale_denom > 1 && sampling > 2) || smooths_blocks()) {
       left = 0;
       columns = info_.output_width;
     }
