@@ -11,6 +11,7 @@
 
 #include "codecs/inflate_runs.h"
 #include "codecs/png.h"
+#include "cpu/cpu.h"
 
 namespace batchfeed::png {
 namespace {
@@ -81,6 +82,51 @@ bool unfilter(int filter, uint8_t* row, const uint8_t* above, size_t size) {
   }
 }
 
+// The channels of one RGB pixel, worked on together.
+using Pixel = int16_t __attribute__((vector_size(16)));
+
+Pixel pixel_at(const uint8_t* bytes) {  // reads a word
+  uint8_t __attribute__((vector_size(kWord))) narrow;
+  std::memcpy(&narrow, bytes, kWord);
+  return __builtin_convertvector(narrow, Pixel);
+}
+
+Pixel magnitude(Pixel values) { return (values ^ values >> 15) - (values >> 15); }
+Pixel chosen(Pixel mask, Pixel yes, Pixel no) { return (mask & yes) | (~mask & no); }
+
+Pixel paeth(Pixel left, Pixel up, Pixel corner) {
+  const Pixel to_left = magnitude(up - corner), to_up = magnitude(left - corner);
+  const Pixel to_corner = magnitude((up - corner) + (left - corner));
+  return chosen((to_left > to_up) | (to_left > to_corner), chosen(to_up > to_corner, corner, up),
+                left);
+}
+
+template <class Predict>
+void unfilter_rgb_with(uint8_t* row, const uint8_t* above, size_t size, Predict predict) {
+  Pixel left{}, corner{};
+  for (size_t x = 0; x < size; x += 3) {
+    const Pixel up = pixel_at(above + x);
+    left = (pixel_at(row + x) + predict(left, up, corner)) & 0xFF;
+    corner = up;
+    for (int c = 0; c < 3; ++c) row[x + c] = static_cast<uint8_t>(left[c]);
+  }
+}
+
+bool unfilter_rgb(int filter, uint8_t* row, const uint8_t* above, size_t size) {
+  if (filter == 1) {
+    unfilter_rgb_with(row, above, size, [](Pixel left, Pixel, Pixel) { return left; });
+  } else if (filter == 3) {
+    unfilter_rgb_with(row, above, size,
+                      [](Pixel left, Pixel up, Pixel) { return (left + up) >> 1; });
+  } else if (filter == 4) {
+    unfilter_rgb_with(row, above, size,
+                      [](Pixel left, Pixel up, Pixel c) { return paeth(left, up, c); });
+  } else {
+    return unfilter(filter, row, above, size);  // the others do not look to the left
+  }
+  return true;
+}
+
 // Spreads pixels of 1, 2 or 4 bits over bytes. It writes up to a word past the end of each row.
 void unpack(const Image& packed, size_t row_size, int depth, const Image& to) {
   const size_t per_byte = 8 / depth;
@@ -127,6 +173,29 @@ std::optional<Image> decode_flat(const Bytes& bytes, Scratch& scratch) {
   const Image unpacked{shape, memory + stride + stored, shape.row_bytes(), image.end};
   unpack(image, row_size, depth, unpacked);
   return unpacked;
+}
+
+std::optional<Image> decode_rgb(const Bytes& bytes, Scratch& scratch) {
+  constexpr size_t kDepth = 24;  // then the colour type and the three methods
+  const Header header = read_header(bytes);
+  if (header.transparent || std::memcmp(bytes.data + kDepth, "\10\2\0\0\0", 5) != 0) return {};
+  const Shape shape{static_cast<int>(header.height), static_cast<int>(header.width), 3};
+  const std::vector<uint8_t> compressed = compressed_pixels(bytes);
+  const size_t stride = shape.row_bytes() + 1, stored = stride * shape.height;
+  if (compressed.empty()) return {};
+  uint8_t* memory = scratch.reserve(stride + stored);  // after a row of zeros
+  std::memset(memory, 0, stride);
+  uLongf size = stored;
+  if (uncompress(memory + stride, &size, compressed.data(), compressed.size()) != Z_OK ||
+      size != stored)
+    return {};
+  const Image image{shape, memory + stride + 1, stride, memory + stride + stored + Scratch::kSlack};
+  for (int y = 0; y < shape.height; ++y) {
+    uint8_t* row = image.row(y);
+    if (!cpu::vectorised<unfilter_rgb>(int{row[-1]}, row, row - stride, shape.row_bytes()))
+      return {};
+  }
+  return image;
 }
 
 }  // namespace batchfeed::png

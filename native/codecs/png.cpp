@@ -201,7 +201,8 @@ Image decode(const Bytes& bytes, Mode mode, int bits, Scratch& scratch) {
   Shape stored = header.shape(Mode::unchanged);
   if (header.transparent && stored.channels % 2 == 1) ++stored.channels;  // a colour is the key
   const Alpha alpha = stored.channels % 2 == 0 ? Alpha::straight : Alpha::none;
-  return as_shown(Decoder(bytes).decode(stored, wanted.row_bytes(), mode, scratch),
+  const std::optional<Image> photo = decode_rgb(bytes, scratch);
+  return as_shown(photo ? *photo : Decoder(bytes).decode(stored, wanted.row_bytes(), mode, scratch),
                   {0, header.significant_bits, bits, alpha}, wanted.channels);
 }
 
