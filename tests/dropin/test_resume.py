@@ -3,6 +3,7 @@
 # ruff: noqa: E402
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +122,13 @@ def test_states_that_do_not_fit_are_refused():
         other.load_state_dict(state)
         with pytest.raises(bf.StateError, match="do not come again"):
             iter(other)
+
+
+def test_a_state_of_version_1_loads():
+    """It was saved after two batches of this loader, under the seed 5."""
+    torch.manual_seed(5)
+    expected = [batch.tolist() for batch in data.DataLoader(range(10), 2, True)]
+    saved = Path(__file__).parents[1] / "recorded" / "saved" / "dataloader-1.json"
+    loader = DataLoader(range(10), 2, True)
+    loader.load_state_dict(json.loads(saved.read_text()))
+    assert [batch.tolist() for batch in loader] == expected[2:]
