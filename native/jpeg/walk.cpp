@@ -66,7 +66,8 @@ class Scan::Walk {
     const int start = true_.position() % 8;
     origin_ += true_.position() - start;
     end_ -= true_.position() - start;
-    uint64_t distance = (end_ - start) * uint64_t{wanted_ + 1 - found_} / (all_ + 1 - found_);
+    uint64_t distance =
+        (end_ - start) * uint64_t{wanted_ + 1 - found_} / std::max<size_t>(all_ + 1 - found_, 1);
     if (wanted_ < all_ && distance > uint64_t{8} * kLanes * kMinStretch) distance -= distance / 8;
     const int count = static_cast<int>(std::clamp<uint64_t>(distance / kMinStretch, 1, kLanes));
     const int stretch =
