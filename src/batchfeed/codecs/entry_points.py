@@ -31,7 +31,7 @@ _MAGIC = f"batchfeed entry points {_native.DIGEST}\n".encode()
 Record = tuple[int, bytes]  # a key from the file's digest, and its checksum and table
 
 
-class Survey(NamedTuple):
+class EntrySurvey(NamedTuple):
     unsuited: int  # files of other formats, progressive or arithmetic JPEGs, and tiny ones
     known: int
     new: list[Record]
@@ -63,10 +63,10 @@ def _opened(path: str, version: int) -> _native.EntryIndex:
     return _native.EntryIndex(parts)
 
 
-def survey(files: _native.Blobs, executor: Executor, index: _native.EntryIndex) -> Survey:
+def survey(files: _native.Blobs, executor: Executor, index: _native.EntryIndex) -> EntrySurvey:
     """Walk the JPEGs that `index` lacks."""
     found, records, faults = _native.survey_jpegs(executor.lane, files, index)
-    return Survey(found.count(0) - len(faults), found.count(1), records, native_causes(faults))
+    return EntrySurvey(found.count(0) - len(faults), found.count(1), records, native_causes(faults))
 
 
 def store(records: Sequence[Record]) -> None:

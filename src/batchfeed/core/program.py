@@ -14,7 +14,7 @@ from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Floats, Integers
 
 
-class Deferred(NamedTuple):
+class DeferredFields(NamedTuple):
     """Fields that depend on a batch's padded size, such as a detector's anchor targets.
 
     `make(rows, (height, width))` gives them for a run of rows, with a leading batch axis.
@@ -39,7 +39,7 @@ class Program:
         transform: The matrices from original coordinates, if anybody has asked for them.
         measured: Sizes and transforms that were taken down on the way, as `keys` names them.
         deferred: Fields that are made once the batches' sizes are known.
-        unpadded: Deferred fields that had to be made early, for each row's own size.
+        unpadded: DeferredFields fields that had to be made early, for each row's own size.
     """
 
     rows: int
@@ -51,7 +51,7 @@ class Program:
     resized: bool = False
     transform: Floats | None = None
     measured: Mapping[str, Column] = field(default_factory=dict)
-    deferred: tuple[Deferred, ...] = ()
+    deferred: tuple[DeferredFields, ...] = ()
     unpadded: tuple[str, ...] = ()
 
     @property

@@ -14,7 +14,7 @@ from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction, in_order
 from batchfeed.core.kinds import IGNORE, MASK, KeypointPairs, Kind, Motion
-from batchfeed.core.program import Deferred, Program
+from batchfeed.core.program import DeferredFields, Program
 from batchfeed.core.tracks import FLOATS, Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
@@ -153,12 +153,12 @@ class Scene:
     def defer(
         self, names: Sequence[str], make: Callable[[slice, tuple[int, int]], Mapping[str, Array]]
     ) -> None:
-        """Add fields once the padded size of each batch is known; see `Deferred`.
+        """Add fields once the padded size of each batch is known; see `DeferredFields`.
 
         Where images are not padded into one array, `make` is called for each row with its own
         size. It runs after all ops, so it must have taken what it needs from the scene by then.
         """
-        self._deferred += (Deferred(tuple(names), make),)
+        self._deferred += (DeferredFields(tuple(names), make),)
 
     @contextmanager
     def only(self, rows: Flags | None) -> Iterator[None]:

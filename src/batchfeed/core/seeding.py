@@ -23,13 +23,13 @@ from typing import Any
 import numpy as np
 
 
-class _Thread(threading.local):
+class _ThreadSeeding(threading.local):
     block: seeded | None = None
     # Making a RandomState costs far more than seeding one, so finished blocks leave theirs here.
     spare: np.random.RandomState | None = None
 
 
-_thread = _Thread()
+_thread = _ThreadSeeding()
 _installing = threading.RLock()
 
 

@@ -29,7 +29,7 @@ class Copy:
         self.path, self.start = f"/dev/fd/{descriptor}", part.start
 
 
-class Pending:
+class PendingCopy:
     """A copy that is there or on its way."""
 
     def __init__(self, store: RemoteStore, part: FileRange, threads: ThreadPool) -> None:
@@ -56,7 +56,7 @@ class Copies:
 
     def __init__(self) -> None:
         self._pid, self._lock, self._calls = os.getpid(), threading.Lock(), 0
-        self._held: dict[str, list[Pending]] = {}
+        self._held: dict[str, list[PendingCopy]] = {}
         self._threads = ThreadPool("batchfeed-fetcher", _FETCHERS)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,11 +88,11 @@ class Copies:
             self._held = held
             for store, part in wanted:
                 if (pending := self.holding(part)) is None:
-                    pending = Pending(store, part, self._threads)
+                    pending = PendingCopy(store, part, self._threads)
                     held[part.path] = [pending, *held.get(part.path, ())]
                 pending.expected = self._calls
 
-    def holding(self, part: FileRange) -> Pending | None:
+    def holding(self, part: FileRange) -> PendingCopy | None:
         """The copy that has all of a range. After one has failed, the next attempt is a new one."""
         self._own()
         for pending in self._held.get(part.path, ()):

@@ -18,7 +18,7 @@ from batchfeed.core.errors import FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage.base import FileRange, Rows, Store, temporary_file
-from batchfeed.storage.copies import Copies, Copy, Pending
+from batchfeed.storage.copies import Copies, Copy, PendingCopy
 from batchfeed.storage.disk_cache import DiskCache
 from batchfeed.storage.local import LocalStore
 from batchfeed.storage.remote.store import RemoteStore
@@ -154,7 +154,7 @@ class Shards:
             return self._from_stores(extents, executor)
         rows = zip(*(column.tolist() for column in extents), strict=True)
         held = [self._copies.holding(FileRange(self.paths[f], at, at + n)) for f, at, n in rows]
-        copies: dict[Pending | None, Copy] = {}
+        copies: dict[PendingCopy | None, Copy] = {}
         for pending in filter(None, dict.fromkeys(held)):
             with suppress(OSError, FormatError):  # each row then gets its own error, or its bytes
                 copies[pending] = pending.wait(executor.lane)

@@ -30,7 +30,7 @@ _SETTLING = {
 _WHOLE_SECONDS = 2.0  # the same, where times have no fraction
 
 
-class Entries(NamedTuple):
+class FolderEntries(NamedTuple):
     """The names in a folder. Do not change the lists."""
 
     folders: list[str]
@@ -38,7 +38,7 @@ class Entries(NamedTuple):
     others: list[str]  # links to folders or to nothing, whose targets may come and go
 
 
-def entries_of(folder: str) -> Entries:
+def entries_of(folder: str) -> FolderEntries:
     memory = _current.get()
     return _listed(folder) if memory is None else memory.entries(folder)
 
@@ -62,12 +62,12 @@ class _Memory:
 
     def __init__(self) -> None:
         self._subject: str | None = None
-        self._folders: dict[str, list[str]] = {}  # a stamp, and `Entries` joined by slashes
-        self._large: dict[tuple[str, str], Entries] = {}  # by folder and stamp
+        self._folders: dict[str, list[str]] = {}  # a stamp, and `FolderEntries` joined by slashes
+        self._large: dict[tuple[str, str], FolderEntries] = {}  # by folder and stamp
         self._settling: dict[int, float] = {}  # by device
         self._new_names = 0
 
-    def entries(self, folder: str) -> Entries:
+    def entries(self, folder: str) -> FolderEntries:
         folder = folder.rstrip(os.sep) or folder
         status = _status(folder)
         if self._subject is None:
@@ -76,7 +76,7 @@ class _Memory:
             return self._large[key]
         stamp, *texts = self._folders.get(folder, [""])
         if stamp == _stamp(status):
-            found = Entries(*(text.split("/") if text else [] for text in texts))
+            found = FolderEntries(*(text.split("/") if text else [] for text in texts))
         elif self._is_settled(folder, status):
             found = _listed(folder)
             self._folders[folder] = [_stamp(status), *map("/".join, found)]
@@ -115,8 +115,8 @@ class _Memory:
 _current: ContextVar[_Memory | None] = ContextVar("batchfeed_folders", default=None)
 
 
-def _listed(folder: str) -> Entries:
-    folders, files, others = found = Entries([], [], [])
+def _listed(folder: str) -> FolderEntries:
+    folders, files, others = found = FolderEntries([], [], [])
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):

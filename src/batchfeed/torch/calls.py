@@ -33,7 +33,7 @@ _RESAMPLES = re.compile("Resize|MaxSize")
 Allocate = Callable[[tuple[int, ...], "np.dtype[Any]"], tuple[Array, Any]]
 
 
-class Workshop(NamedTuple):
+class Rendering(NamedTuple):
     """The native back end, and special memory for batches if they need it: shared, or pinned."""
 
     renderer: render.Renderer
@@ -184,13 +184,13 @@ class Calls:
 
     Args:
         seed: Of the batch.
-        workshop: Runs them.
+        rendering: Runs them.
         size: The rows of the batch, if results are to be rendered into it; else 0.
         on_thread: Whether users' code must not run.
     """
 
-    def __init__(self, seed: int, workshop: Workshop, size: int, on_thread: bool = False) -> None:
-        self._seed, self._workshop, self._size, self._on_thread = seed, workshop, size, on_thread
+    def __init__(self, seed: int, rendering: Rendering, size: int, on_thread: bool = False) -> None:
+        self._seed, self._workshop, self._size, self._on_thread = seed, rendering, size, on_thread
         self._waiting: list[Pending] = []
         self._count = self._bytes = 0
         self._blocks: dict[Any, _Block] = {}

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from batchfeed.torch.calls import Calls, DeferredResult, NeedsPython, Workshop, stacked
+from batchfeed.torch.calls import Calls, DeferredResult, NeedsPython, Rendering, stacked
 from batchfeed.torch.copying import DatasetCopy
 from batchfeed.torch.deferred import real, replaced
 from batchfeed.torch.epoch import Job, seed_of
@@ -37,10 +37,10 @@ class Maker:
     def explain(self) -> list[str]:
         return self._copy.notes
 
-    def make(self, job: Job, workshop: Workshop) -> Any:
+    def make(self, job: Job, rendering: Rendering) -> Any:
         """The batch, or a `Failure` for a bad sample."""
         if self.defers:
-            with self._copy.in_step(job.seed), self._calls(job, workshop, False) as calls:
+            with self._copy.in_step(job.seed), self._calls(job, rendering, False) as calls:
                 try:
                     samples = self._finished(self._fetch(self._copy.dataset, job.indices), calls)
                 except Exception:
@@ -55,9 +55,9 @@ class Maker:
             return bad.failure
         return self._collate_fn(samples if self._batched else samples[0])
 
-    def make_on_thread(self, job: Job, workshop: Workshop) -> Any:
+    def make_on_thread(self, job: Job, rendering: Rendering) -> Any:
         """The batch, if there is no `python_code`. Raises NeedsPython where `make` must do it."""
-        with self._calls(job, workshop, True) as calls:
+        with self._calls(job, rendering, True) as calls:
             try:
                 samples = self._fetch(self._copy.dataset, job.indices)
             except _BadSample:
@@ -65,13 +65,13 @@ class Maker:
             return self._collated(self._finished(samples, calls))
 
     def stream(
-        self, seed: int, batch_size: int | None, drop_last: bool, workshop: Workshop
+        self, seed: int, batch_size: int | None, drop_last: bool, rendering: Rendering
     ) -> Iterator[Any]:
         """The batches of an IterableDataset, with a `Failure` for each error that it raises."""
         items, size = None, batch_size or 1
         for number in itertools.count():
             own = seed_of(seed, number)
-            with self._copy.in_step(own), Calls(own, workshop, size * self._stacks) as calls:
+            with self._copy.in_step(own), Calls(own, rendering, size * self._stacks) as calls:
                 try:
                     items = iter(self._copy.dataset) if items is None else items
                     samples = self._finished(list(itertools.islice(items, size)), calls)
@@ -83,9 +83,9 @@ class Maker:
                     batch, samples = self._collated(samples), []
             yield batch
 
-    def _calls(self, job: Job, workshop: Workshop, on_thread: bool) -> Calls:
+    def _calls(self, job: Job, rendering: Rendering, on_thread: bool) -> Calls:
         size = len(job.indices) if self._stacks and hasattr(job.indices, "__len__") else 0
-        return Calls(job.seed, workshop, size, on_thread)
+        return Calls(job.seed, rendering, size, on_thread)
 
     def _fetch(self, dataset: Any, indices: Any) -> Any:
         failure = None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent import futures
@@ -28,7 +29,7 @@ from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.render import Renderer
-from batchfeed.torch.calls import NeedsPython, Workshop
+from batchfeed.torch.calls import NeedsPython, Rendering
 from batchfeed.torch.epoch import Epoch, Job, seed_of
 from batchfeed.torch.making import Maker
 from batchfeed.torch.randomness import SeededGlobals, seed_globals
@@ -90,9 +91,9 @@ def batches(
     else:
         yield None
         with closing(_Local(loader)) as local:
-            workshop = local.workshop(0)
+            rendering = local.rendering(0)
             for job in epoch.jobs():
-                yield local.pinned(_in_the_loop(maker, job, workshop))
+                yield local.pinned(_in_the_loop(maker, job, rendering))
 
 
 def stream(loader: DataLoader[Any], seed: int, processes: WorkerProcesses) -> Iterator[Any]:
@@ -101,15 +102,15 @@ def stream(loader: DataLoader[Any], seed: int, processes: WorkerProcesses) -> It
         yield from itertools.islice(processes.run(loader, seed, None), 1, None)
         return
     with closing(_Local(loader)) as local:
-        made = _maker(loader).stream(seed, loader.batch_size, loader.drop_last, local.workshop(0))
+        made = _maker(loader).stream(seed, loader.batch_size, loader.drop_last, local.rendering(0))
         yield from map(local.pinned, made)
 
 
-def _in_the_loop(maker: Maker, job: Job, workshop: Workshop) -> Any:
+def _in_the_loop(maker: Maker, job: Job, rendering: Rendering) -> Any:
     if not maker.may_draw:
-        return maker.make(job, workshop)
+        return maker.make(job, rendering)
     with SeededGlobals(job.seed):
-        return maker.make(job, workshop)
+        return maker.make(job, rendering)
 
 
 def _renderer(executor: Executor, buffers: Buffers) -> Renderer:
@@ -121,17 +122,20 @@ class _Local:
     """The threads and the memory for making batches in the training process."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        self._pid = os.getpid()
         self._pool = _native.Pool(loader.num_workers or default_workers())
         self.planners = ThreadPool("batchfeed-planner", _PLANNERS)
         self._buffers = Buffers(2 * _PLANNERS + 2)
+        # This also runs at exit, before a half-read loop could find its modules torn down.
+        self._close = weakref.finalize(
+            self, _close, os.getpid(), self._pool, self.planners, self._buffers
+        )
         # The current device is a property of the thread, and this is the loop's.
         pins = loader.pin_memory and torch.cuda.is_available()
         self._device = torch.cuda.current_device() if pins else None
 
-    def workshop(self, priority: int) -> Workshop:
+    def rendering(self, priority: int) -> Rendering:
         renderer = _renderer(Executor(_native.Lane(self._pool, priority)), self._buffers)
-        return Workshop(renderer, None if self._device is None else self._pinned_tensor)
+        return Rendering(renderer, None if self._device is None else self._pinned_tensor)
 
     def _pinned_tensor(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
         """PyTorch's allocator knows when a copy to the device has done with the memory."""
@@ -144,13 +148,17 @@ class _Local:
         return batch if self._device is None else pin_memory(batch)
 
     def close(self) -> None:
-        if os.getpid() != self._pid:  # a fork copied the pool and its locks, but no threads
-            self._pool.abandon()
-            return
-        self.planners.cancel()
-        self._pool.close()
-        self.planners.close(JOIN_SECONDS)
-        self._buffers.release()
+        self._close()
+
+
+def _close(pid: int, pool: _native.Pool, planners: ThreadPool, buffers: Buffers) -> None:
+    if os.getpid() != pid:  # a fork copied the pool and its locks, but no threads
+        pool.abandon()
+        return
+    planners.cancel()
+    pool.close()
+    planners.close(JOIN_SECONDS)
+    buffers.release()
 
 
 def _on_threads(
@@ -159,7 +167,7 @@ def _on_threads(
     def submit() -> None:
         for job in itertools.islice(jobs, _PLANNERS - len(ahead)):
             number = next(numbers)
-            work = partial(maker.make_on_thread, job, local.workshop(number))
+            work = partial(maker.make_on_thread, job, local.rendering(number))
             ahead.append((job, local.planners.submit(work, priority=number)))
 
     ahead: deque[tuple[Job, Any]] = deque()
@@ -172,7 +180,7 @@ def _on_threads(
         try:
             batch = ahead[0][1].result(loader.timeout or None)
         except NeedsPython:
-            batch = _in_the_loop(maker, ahead[0][0], local.workshop(0))
+            batch = _in_the_loop(maker, ahead[0][0], local.rendering(0))
         except futures.TimeoutError:
             raise RuntimeError(f"DataLoader timed out after {loader.timeout} seconds") from None
         ahead.popleft()
@@ -256,13 +264,13 @@ class _Work:
         return Maker(self.dataset, self.collate, self.batched)
 
     @cached_property
-    def workshop(self) -> Workshop:
-        return Workshop(_renderer(Executor(), Buffers(2)), SharedBlocks(_KEPT_BLOCKS).allocate)
+    def rendering(self) -> Rendering:
+        return Rendering(_renderer(Executor(), Buffers(2)), SharedBlocks(_KEPT_BLOCKS).allocate)
 
     def __getitem__(self, job: Job) -> Any:
         if self.maker.may_draw:
             seed_globals(job.seed)
-        return self.maker.make(job, self.workshop)
+        return self.maker.make(job, self.rendering)
 
 
 @dataclass(eq=False)
@@ -277,4 +285,4 @@ class _StreamWork(_Work, IterableDataset[Any]):  # type: ignore[misc]
         info: Any = get_worker_info()
         self.passes += 1
         seed = seed_of(info.seed, self.passes)
-        return self.maker.stream(seed, self.batch_size, self.drop_last, self.workshop)
+        return self.maker.stream(seed, self.batch_size, self.drop_last, self.rendering)

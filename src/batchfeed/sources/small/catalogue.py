@@ -38,7 +38,7 @@ class PublishedFile:
 
 
 @dataclass(frozen=True)
-class Form:
+class FileForm:
     """One way in which a data set is stored."""
 
     files: Mapping[str, tuple[PublishedFile, ...]]  # by split
@@ -56,7 +56,7 @@ class Form:
 class Catalogue:
     """The forms of a data set, and the folders where it may lie, each in order of preference."""
 
-    forms: Mapping[str, Form]
+    forms: Mapping[str, FileForm]
     folders: tuple[str, ...]  # under the root; downloads go to the first
 
     @property

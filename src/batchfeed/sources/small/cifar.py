@@ -17,7 +17,7 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.small.base import Content, SmallSet, read_unpacked
-from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, FileForm, PublishedFile
 from batchfeed.sources.small.pickles import load_dict
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.text import decode_text
@@ -36,7 +36,7 @@ def _catalogue(title: str, python: str, binary: str, md5: str) -> Catalogue:
         "binary": PublishedFile(f"{title}-binary.tar.gz", (), None, binary),
     }
     site = ("https://www.cs.toronto.edu/~kriz",)
-    forms = {name: Form(dict.fromkeys(SPLITS, (file,)), site) for name, file in files.items()}
+    forms = {name: FileForm(dict.fromkeys(SPLITS, (file,)), site) for name, file in files.items()}
     return Catalogue(forms, ("", title.replace("-", "")))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
-from batchfeed.sources.small.catalogue import Catalogue, Form, PublishedFile
+from batchfeed.sources.small.catalogue import Catalogue, FileForm, PublishedFile
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage.listing import Path
 
@@ -64,7 +64,7 @@ def _catalogue(folders: tuple[str, ...], sites: tuple[str, ...], md5: tuple[str,
         )
         for stem, checksum in zip(stems, md5, strict=True)
     )
-    form = Form({"train": files[:2], "test": files[2:]}, sites)
+    form = FileForm({"train": files[:2], "test": files[2:]}, sites)
     return Catalogue({"idx": form}, (*folders, "", "raw"))
 
 

@@ -18,7 +18,7 @@ from batchfeed.core.types import Array
 from batchfeed.sources.classes import across_splits, labels_of
 from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.small.base import Content, SmallSet
-from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, FileForm, PublishedFile
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 from batchfeed.storage.files import read_bytes
@@ -33,14 +33,14 @@ def _archive(stem: str, md5: str) -> tuple[PublishedFile]:
 
 
 _FORMS = {
-    "png": Form(
+    "png": FileForm(
         {
             "train": _archive("images_background", "68d2efa1b9178cc56df9314c21c6e718"),
             "test": _archive("images_evaluation", "6b91aef0f799c5bb55b94e3f2daec811"),
         },
         ("https://raw.githubusercontent.com/brendenlake/omniglot/master/python",),
     ),
-    "mat": Form(
+    "mat": FileForm(
         dict.fromkeys(SPLITS, (PublishedFile("chardata.mat"),)),
         ("https://raw.githubusercontent.com/yburda/iwae/master/datasets/OMNIGLOT",),
     ),

@@ -13,7 +13,7 @@ from batchfeed.core import checks, limits
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
-from batchfeed.sources.small.catalogue import SPLITS, Catalogue, Form, PublishedFile
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, FileForm, PublishedFile
 from batchfeed.sources.small.pickles import load_arrays
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.text import decode_text
@@ -23,19 +23,19 @@ _PIXELS = 256
 _PAIRS = re.compile(r"(?:\d+:[^ :]+(?: |$))*")
 _SEPARATORS = str.maketrans(",;", "  ")
 _FORMS = {
-    "hdf5": Form(dict.fromkeys(SPLITS, (PublishedFile("usps.h5"),))),
-    "text": Form(
+    "hdf5": FileForm(dict.fromkeys(SPLITS, (PublishedFile("usps.h5"),))),
+    "text": FileForm(
         {split: (PublishedFile(f"zip.{split}.gz", (f"zip.{split}",)),) for split in SPLITS},
         ("https://hastie.su.domains/ElemStatLearn/datasets",),
     ),
-    "libsvm": Form(
+    "libsvm": FileForm(
         {
             "train": (PublishedFile("usps.bz2", ("usps",), "ec16c51db3855ca6c91edd34d0e9b197"),),
             "test": (PublishedFile("usps.t.bz2", ("usps.t",), "8ea070ee2aca1ac39742fdd1ef5ed118"),),
         },
         ("https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass",),
     ),
-    "pickle": Form(
+    "pickle": FileForm(
         dict.fromkeys(SPLITS, (PublishedFile("usps_28x28.pkl", ("usps_28x28.pkl.gz",)),)),
         (
             "https://raw.githubusercontent.com/mingyuliutw/CoGAN/master/cogan_pytorch/data/uspssample",
