@@ -61,7 +61,9 @@ Digest variant_of(const Decoding& decoding, int reduction) {
 }
 
 Digest content_digest(const Bytes& file) {
-  if (is_unread(file)) return file.origin->note->content;
+  if (const Origin* origin = file.origin; origin && origin->note) {
+    return origin->note->content;
+  }
   return digest_of(file.data, file.size);
 }
 
@@ -147,11 +149,13 @@ int64_t length_of(const Bytes& file) {
 }
 
 Bytes content_of(const Bytes& file) {
-  if (!is_unread(file)) return file;
+  if (!file.origin) return file;
   Origin origin = *file.origin;
+  if (!origin.note) return file;
+  const Digest noted = origin.note->content;
   const File opened(origin.path);
   if (opened.size() == origin.size) origin.content = opened.read(0, origin.size);
-  if (!(digest_of(origin.content.data, origin.content.size) == origin.note->content)) {
+  if (!(digest_of(origin.content.data, origin.content.size) == noted)) {
     throw BadSample("it changed while it was being read");
   }
   origin.note.reset();
