@@ -45,7 +45,7 @@ SET_UPS = {
     "segmentation": pages.segmentation,
     "sizing": dict,
     "small-data": pages.digits,
-    "tables": pages.segmentation,
+    "tables": pages.tables,
     "video": pages.video,
     "workers": pages.workers,
 }

@@ -89,9 +89,7 @@ def generative():
     }
 
 
-def segmentation():
-    import torch
-
+def tables():
     for name in ("a", "b"):
         for folder in ("carvana/train", "carvana/test", "train", "train/images"):
             picture(Path(folder, f"{name}.jpg"))
@@ -99,6 +97,13 @@ def segmentation():
         write(Path(f"carvana/train_masks/{name}_mask.gif"), encode(mask, "GIF"))
     write(Path("labels.csv"), "id,breed\na,pug\nb,collie\n")
     write(Path("train.csv"), "id,rle_mask\na,1 5\nb,\n")
+    return {}
+
+
+def segmentation():
+    import torch
+
+    tables()
     return {"model": torch.nn.Conv2d(3, 1, 1)}
 
 
