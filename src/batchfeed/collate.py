@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -63,7 +64,28 @@ class Append:
     """A plain list with one item for each sample."""
 
 
+@dataclass(frozen=True)
+class Call(Append):
+    """The rule that a function stands for: it gets the list, and its result is the batch's field."""
+
+    function: Callable[[list[Any]], Any]
+
+
 Rule: TypeAlias = Stack | Pad | Append
+
+
+def checked_rules(given: Mapping[str, Any]) -> dict[str, Rule]:
+    """The rules of `Loader(collate={...})`, of which some may be functions."""
+    rules: dict[str, Rule] = {}
+    for name, rule in given.items():
+        is_function = callable(rule) and getattr(rule, "__module__", "") != __name__
+        if not is_function and not isinstance(rule, Rule):
+            raise TypeError(
+                f"collate[{name!r}] must be bf.collate.Stack(), Pad() or Append(), or a function "
+                f"of a list of the field's values, not {rule!r}"
+            )
+        rules[name] = Call(rule) if is_function else rule
+    return rules
 
 
 @dataclass(frozen=True)
