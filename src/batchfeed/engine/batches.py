@@ -15,6 +15,7 @@ from batchfeed.core.program import Program
 from batchfeed.core.seeding import seeded
 from batchfeed.core.types import Sample
 from batchfeed.engine import render
+from batchfeed.engine.field_functions import call_functions
 from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.layout import lay_out, length_fields
 from batchfeed.engine.pipeline import Pipeline
@@ -42,6 +43,7 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     wanted = [aliases.get(name, name) for name in keys or names]
     shapes = lay_out(program, wanted, rules, rows.batches, pipeline.schedule.splits)
     values = render.render(program, shapes, renderer)
+    call_functions(values, rules, rows, renderer.executor)
     batches = zip(*(values[name] for name in wanted), strict=True)
     return list(batches) if keys else [dict(zip(names, batch, strict=True)) for batch in batches]
 
@@ -59,9 +61,9 @@ def mask_aliases(program: Program) -> dict[str, str]:
 
 def _with_extras(pipeline: Pipeline, program: Program, rows: Rows) -> Program:
     extras: dict[str, Column] = dict(program.measured)
-    if "im_scale" in program.names and "transform" not in (pipeline.keys or ()):
+    if "im_scale" in program.names and "transform" not in pipeline.named:
         extras.pop("transform", None)  # that field already leads back to the original
-    if "index" in (pipeline.keys or ()):
+    if "index" in pipeline.named:
         extras["index"] = rows.index
     if pipeline.marks_valid:
         if "valid" in program.names:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Rule, Torchvision
+from batchfeed.collate import Call, Rule, Torchvision
 from batchfeed.core.kinds import TRANSFORM
 from batchfeed.core.types import Sample
 from batchfeed.engine.stages import Stages
@@ -30,6 +30,7 @@ class Pipeline:
     replaces: bool
     reduced_decode: bool
     cache: Cache | None = None
+    extras: tuple[str, ...] = ()  # of the loader's own fields, those that dict batches are to have
 
     def __post_init__(self) -> None:
         if isinstance(self.collate, Torchvision):
@@ -40,7 +41,13 @@ class Pipeline:
 
     @property
     def runs_python(self) -> bool:
-        return self.source.runs_python or self.stages.runs_python or callable(self.collate)
+        calls = callable(self.collate) or any(isinstance(r, Call) for r in self.rules.values())
+        return self.source.runs_python or self.stages.runs_python or calls
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The fields that were asked for by name."""
+        return self.keys or self.extras
 
     @property
     def rules(self) -> Mapping[str, Rule]:
@@ -49,7 +56,7 @@ class Pipeline:
     @cached_property
     def measures(self) -> frozenset[str]:
         """The sizes and transforms that batches are to have."""
-        names = {name for name in self.keys or () if self.stages.kinds[name].measure}
+        names = {name for name in self.named if self.stages.kinds[name].measure}
         if isinstance(self.collate, Torchvision) and any(s.mover for s in self.stages.stages):
             names.add(TRANSFORM.name)  # to score detections in the original image
         return frozenset(names)
@@ -57,7 +64,7 @@ class Pipeline:
     @cached_property
     def marks_valid(self) -> bool:
         """Whether batches are to have the field `valid`."""
-        if "valid" in (self.keys or ()):
+        if "valid" in self.named:
             return True
         is_named = self.keys is None or isinstance(self.collate, Torchvision)
         return is_named and (self.replaces or self.schedule.pads)

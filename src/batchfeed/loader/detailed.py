@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core.kinds import MEASURES
+from batchfeed.engine.pipeline import Pipeline
 from batchfeed.loader.feed import Feed
 from batchfeed.loader.loader import Loader, feed_of
 
@@ -23,8 +24,12 @@ class Detailed:
     since results are often written by one rank alone.
     """
 
-    def __init__(self, loader: Loader, field: str) -> None:
+    def __init__(self, loader: Loader, field: str, pipeline: Pipeline | None = None) -> None:
+        """A `pipeline` replaces the loader's, and names all the fields that it wants itself."""
         self._feed = feed_of(loader)
+        self._names_all = pipeline is not None
+        if pipeline is not None:
+            self._feed = replace(self._feed, pipeline=pipeline)
         self._field = field
         self.splits = loader.splits
         if loader.keys is not None and field not in loader.keys:
@@ -45,7 +50,7 @@ class Detailed:
     def __iter__(self) -> Generator[list[Any], None, None]:
         keys = self._feed.pipeline.keys
         with self._feed.position.whole_by_default():
-            if not callable(self._feed.pipeline.collate):
+            if not (self._names_all or callable(self._feed.pipeline.collate)):
                 keys = self._all_keys(keys)
             with closing(self._with_keys(keys)) as feed:
                 for batches in feed:

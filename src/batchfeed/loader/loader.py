@@ -58,7 +58,8 @@ class Loader:
             "transform".
         kinds: The kinds of fields whose names do not tell, such as `{"depth": "target"}`. They
             decide how ops move a field, and overrule the source's `kinds`.
-        collate: Rules from `bf.collate` by field, or a function of a list of samples.
+        collate: By field, a rule from `bf.collate` or a function of a list of its values. Or one
+            function of a list of samples.
         workers: A number of threads (by default this rank's share of the CPUs; 0 runs inline),
             `bf.Processes(n)` or `bf.Ray(n)`.
         prefetch: Batches that are worked on ahead, besides one for each process or actor.

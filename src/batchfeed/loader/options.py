@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Rule
+from batchfeed.collate import checked_rules
 from batchfeed.core import checks
 from batchfeed.engine.pipeline import Collate
 from batchfeed.loader.position import Shard
@@ -17,6 +17,12 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.stream import StreamReader
 
 _RULES = "batchfeed.collate"  # its classes must be called first, unlike `list`
+_FOR_TORCH_SAMPLERS = {
+    "WeightedRandomSampler": "pass bf.samplers.Weighted(weights, num_samples)",
+    "SubsetRandomSampler": "pass bf.sources.Subset(source, indices) with shuffle=True",
+    "RandomSampler": "pass shuffle=True",
+    "SequentialSampler": "leave it out, as that is the default order",
+}
 
 
 def checked_order(source: Source, shuffle: Any, sampler: Any, seed: int, batch: int) -> Order:
@@ -28,10 +34,12 @@ def checked_order(source: Source, shuffle: Any, sampler: Any, seed: int, batch: 
     if sampler is None:
         return plain
     if not isinstance(sampler, Sampler):
-        raise TypeError(
-            f"sampler must be one of bf.samplers, not {sampler!r:.80}; `shard` divides samples "
-            "among ranks, and bf.sources.Subset takes a fixed list of indices"
+        remedy = _FOR_TORCH_SAMPLERS.get(
+            type(sampler).__name__,
+            "`shard` divides samples among ranks, and bf.sources.Subset takes a fixed list of "
+            "indices",
         )
+        raise TypeError(f"sampler must be one of bf.samplers, not {sampler!r:.80}; {remedy}")
     if source.has_order:
         raise ValueError(f"{source!r} sets the order itself, and takes no sampler")
     return sampler.order_for(source, plain, seed)
@@ -67,10 +75,4 @@ def checked_collate(collate: Any) -> Collate:
         return function
     if collate is not None and not isinstance(collate, Mapping):
         raise TypeError(f"collate must be a dict of rules by field, or a function, not {collate!r}")
-    rules = dict(collate or {})
-    for name, rule in rules.items():
-        if not isinstance(rule, Rule):
-            raise TypeError(
-                f"collate[{name!r}] must be bf.collate.Stack(), Pad() or Append(), not {rule!r}"
-            )
-    return rules
+    return checked_rules(collate or {})
