@@ -233,12 +233,17 @@ def test_saved_states_of_format_1_go_on_as_they_did():
         (lambda: Weighted([1, np.nan]), ValueError, r"weights\[1\] is nan"),
         (lambda: Weighted([0, 0]), ValueError, "all weights are 0"),
         (lambda: Weighted(["a"]), TypeError, "weights must be numbers"),
-        (lambda: Balanced(np.eye(3)), ValueError, r"not the shape \(3, 3\)"),
+        (lambda: Balanced(np.ones((3, 2, 2))), ValueError, r"not the shape \(3, 2, 2\)"),
         (lambda: Buckets([(1, 1), (0, 5)]), ValueError, "sample 1 has the size"),
         (lambda: Repeated(0), ValueError, "times must be at least 1"),
         (lambda: loader(Repeated(2, 59), 1), ValueError, "at most 58"),
         (lambda: loader(Repeated(2, 9), 1, shuffle=False), ValueError, "pass shuffle=True"),
         (lambda: loader(Buckets([1, 2]), 1), ValueError, "2 keys, but the source has 29"),
+        (
+            lambda: loader(type("WeightedRandomSampler", (), {})(), 1),
+            TypeError,
+            r"samplers\.Weighted",
+        ),
         (lambda: loader(range(5), 1), TypeError, "sampler must be one of bf.samplers"),
     ],
 )

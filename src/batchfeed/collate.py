@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from batchfeed.core import checks
+from batchfeed.core.columns import take
 from batchfeed.core.kinds import (
     BOXES,
     BY_NAME,
@@ -66,7 +67,7 @@ class Append:
 
 @dataclass(frozen=True)
 class Call(Append):
-    """The rule that a function stands for: it gets the list, and its result is the batch's field."""
+    """The rule that a function stands for. It gets the list, and makes the batch's field."""
 
     function: Callable[[list[Any]], Any]
 
@@ -94,8 +95,9 @@ class Torchvision:
 
     Images are a list of float (C, H, W), in 0..1 unless the ops have a `Normalize`; the detectors
     normalise for themselves. Each target is a dict of the sample's other fields. Its `labels`
-    count from 1, as 0 is the background there, and crowds are left out. Under geometric ops
-    it also has `transform`, by which `bf.detection.coco_results` finds the original coordinates.
+    count from 1, as 0 is the background there, and crowds are set apart in `crowd_boxes` and the
+    like. Under geometric ops it also has `transform`, by which `bf.detection.coco_results` finds
+    the original coordinates.
     """
 
     def __call__(
@@ -113,15 +115,19 @@ _DETECTORS_KINDS = (IMAGE, BOXES, LABELS, MASKS, KEYPOINTS, CROWD, RELATIONS)
 def _target(sample: Sample, kinds: Kinds) -> Sample:
     if "boxes" not in sample:
         raise ValueError(f"collate.Torchvision() needs 'boxes', but the samples have {[*sample]}")
-    kept = np.flatnonzero(np.asarray(sample.get("crowd", np.zeros(len(sample["boxes"])))) == 0)
-    target: dict[str, Any] = {}
-    for name, value in sample.items():
-        if kinds[name].per_box:
-            value = value[kept] if isinstance(value, np.ndarray) else [value[i] for i in kept]
-        if name not in ("image", "crowd", "relations"):
-            target[name] = np.asarray(value) if isinstance(value, np.generic) else value
+    count = len(sample["boxes"])
+    is_crowd = np.asarray(sample.get("crowd", np.zeros(count))) != 0
+    target = {n: v for n, v in sample.items() if n not in ("image", "crowd", "relations")}
     target["boxes"] = np.asarray(target["boxes"], np.float32)
-    target["labels"] = np.asarray(target.get("labels", np.zeros(len(kept))), np.int64) + 1
+    target["labels"] = np.asarray(target.get("labels", np.zeros(count)), np.int64) + 1
     if "masks" in target:
         target["masks"] = np.asarray(target["masks"], np.uint8)
+    for name, value in list(target.items()):
+        if kinds[name].per_box:
+            rows = value if isinstance(value, np.ndarray) else list(value)
+            target[name] = take(rows, np.flatnonzero(~is_crowd))
+            if is_crowd.any():
+                target[f"crowd_{name}"] = take(rows, np.flatnonzero(is_crowd))
+        elif isinstance(value, np.generic):
+            target[name] = np.asarray(value)
     return target

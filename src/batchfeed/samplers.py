@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core import checks
+from batchfeed.core.columns import Ragged
 from batchfeed.core.types import Array
 from batchfeed.order.blocks import InBlocks, blocks_of
 from batchfeed.order.buckets import Bucketed
 from batchfeed.order.repeats import ByClass, ByWeight, InRuns
 from batchfeed.order.samplers import Order, Sequential
+from batchfeed.order.strata import as_column, strata
 
 __all__ = ["Balanced", "Blocks", "Buckets", "Repeated", "Sampler", "Weighted"]
 
@@ -34,14 +36,8 @@ class Sampler(ABC):
         return self.order(plain, seed)
 
 
-def _array(name: str, values: Any) -> Array:
-    if hasattr(values, "read"):  # NumPy would load every sample of a source
-        raise TypeError(f"{name} must be an array, such as source.labels or .sizes, not {values!r}")
-    return np.array(values)
-
-
 def _numbers(name: str, values: Any) -> Array:
-    array = _array(name, values)
+    array = as_column(name, values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be numbers, one for each sample, not {values!r:.80}")
     return array.astype(np.float64)
@@ -55,12 +51,15 @@ def _column(name: str, array: Array) -> Array:
     return array
 
 
-def _digest(name: str, column: Array, plain: Order) -> str:
+def _digest(name: str, column: Array | Ragged, plain: Order) -> str:
     """What stands for a column, which must fit the source, in a saved state."""
     if len(column) != plain.length:
         raise ValueError(
             f"the sampler has {len(column)} {name}, but the source has {plain.length} samples"
         )
+    if isinstance(column, Ragged):
+        is_flat = len(column.values) == len(column)
+        column = column.values if is_flat else np.r_[column.offsets, column.values]
     stored = np.ascontiguousarray(column, column.dtype.newbyteorder("<"))
     return hashlib.blake2b(stored.data, digest_size=6).hexdigest()
 
@@ -100,13 +99,14 @@ class Balanced(Sampler):
     order is random whatever `shuffle` says.
 
     Args:
-        labels: The class of each sample, as numbers or strings, such as `source.labels`.
+        labels: The class of each sample, as numbers or strings, such as `source.labels`. With
+            multi-hot labels, a sample comes in the turns of each of its classes. Fractions count
+            by ten equally wide ranges.
         num_samples: Rows in an epoch, over all ranks. By default, the length of the source.
     """
 
     def __init__(self, labels: Any, num_samples: int | None = None) -> None:
-        column = _column("labels", _array("labels", labels))
-        self._classes = np.unique(column, return_inverse=True)[1].astype(np.int64)
+        self._classes = strata("labels", labels, equally_full=False)
         self._length = _length(num_samples)
 
     def order(self, plain: Order, seed: int) -> Order:

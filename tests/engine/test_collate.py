@@ -141,7 +141,7 @@ def test_pad_gives_the_true_lengths():
     assert (sizes.tolist(), count.tolist()) == ([[4, 6], [5, 4]], [0, 1])
 
 
-def test_torchvision_targets_count_from_one_and_have_no_crowds():
+def test_torchvision_targets_count_from_one_and_set_crowds_apart():
     objects = {
         "boxes": [[0, 0, 2, 2], [1, 1, 3, 3]],
         "labels": [0, 4],
@@ -152,6 +152,8 @@ def test_torchvision_targets_count_from_one_and_have_no_crowds():
     (image,), (target,) = batch([sample], collate=bf.collate.Torchvision())
     assert np.allclose(image, noise(4, 6).transpose(2, 0, 1) / 255)
     expected = {"masks": np.ones((1, 4, 6), np.uint8), "boxes": np.float32([[1, 1, 3, 3]])}
+    expected |= {"crowd_masks": expected["masks"], "crowd_boxes": np.float32([[0, 0, 2, 2]])}
+    expected["crowd_labels"] = np.array([1])
     assert frozen(target) == frozen(expected | {"labels": np.array([5]), "image_id": np.array(9)})
 
 

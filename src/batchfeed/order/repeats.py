@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.core.columns import offsets_of
+from batchfeed.core.columns import Ragged, offsets_of
 from batchfeed.core.draws import derive
 from batchfeed.core.types import Floats, Integers
 from batchfeed.order.samplers import Order, Shuffled
@@ -32,14 +32,14 @@ class ByClass(Order):
     The turns run on across epochs, so no member comes again before all of its class have come.
     """
 
-    def __init__(self, name: str, length: int, seed: int, classes: Integers) -> None:
+    def __init__(self, name: str, length: int, seed: int, classes: Ragged) -> None:
         super().__init__(length)
         self.name = name
         self._shuffled = Shuffled(length, seed)
-        self._counts = np.bincount(classes)
+        self._counts = np.bincount(classes.values)
         self._starts = offsets_of(self._counts)
-        mixed = Shuffled(len(classes), seed, "members").whole()
-        self._members = mixed[np.argsort(classes[mixed], kind="stable")]
+        mixed = Shuffled(len(classes.values), seed, "members").whole()
+        self._members = classes.owners[mixed[np.argsort(classes.values[mixed], kind="stable")]]
 
     def indices(self, epochs: Integers, positions: Integers) -> Integers:
         turns: Integers = epochs * self.length + self._shuffled.indices(epochs, positions)

@@ -71,7 +71,7 @@ class Arrays(Source):
 def _column(name: str, values: Any) -> Column:
     if isinstance(values, (str, bytes)) or not hasattr(values, "__len__"):
         raise TypeError(f"{name} must have one item for each sample, not {values!r}")
-    if hasattr(values, "dtype"):
+    if hasattr(values, "dtype") or hasattr(values, "columns"):  # a data frame has rows too
         array = np.asarray(values)
         if array.ndim == 0:
             raise TypeError(f"{name} must have one item for each sample, not {values!r}")

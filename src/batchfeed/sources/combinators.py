@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +16,13 @@ from batchfeed.core.columns import Column, Columns, Ragged, concat, offsets_of, 
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kinds
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.types import Array, Floats, Integers
 from batchfeed.order.blocks import blocks_of
-from batchfeed.order.samplers import Shuffled
+from batchfeed.order.dealing import apportion, deal
+from batchfeed.order.samplers import Order
+from batchfeed.order.strata import numbered, strata
 from batchfeed.sources.adapter import as_source
+from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.classes import checked_classes, joined, labels_of
 from batchfeed.sources.mask_values import renumbered
@@ -37,6 +40,10 @@ def _shared(name: str) -> cached_property[Any]:
         return first
 
     return cached_property(get)
+
+
+def _passed_on(name: str) -> Any:
+    return property(lambda self: getattr(self._source, name))
 
 
 def _part(value: Any) -> Source:
@@ -158,6 +165,73 @@ class Subset(_Combined):
     @property
     def image_ids(self) -> Any:
         return take(self._source.image_ids, self.indices)
+
+    def column(self, name: str) -> list[str]:
+        """Each sample's cell in the `Table` that it comes from."""
+        cells = self._source.column(name)
+        return [cells[index] for index in self.indices.tolist()]
+
+
+class With(_Combined):
+    """A source with further fields, at its full speed: `With(source, weight=weights)`.
+
+    A field is an array, a tensor or a list with an item for each sample, as in `Arrays`. One that
+    the source has already is replaced, as `label` is by pseudo-labels or soft targets.
+    """
+
+    def __init__(self, source: Any, /, **fields: Any) -> None:
+        self._source: Any = as_source(source)
+        self._sources, self._names = [self._source], frozenset(fields)
+        self.has_order = self._source.has_order
+        if not fields:
+            raise ValueError("With needs at least one field, as in With(source, weight=weights)")
+        self._added = Arrays(**fields)
+        if len(self._added) != len(self):
+            raise ValueError(
+                f"the source has {len(self)} samples, but {some(list(fields))} has "
+                f"{len(self._added)} values; give one for each, or take a Subset first"
+            )
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __repr__(self) -> str:
+        return f"With({self._source!r}, {', '.join(sorted(self._names))})"
+
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+        own = None if fields is None else fields - self._names
+        is_needed = own is None or own or not fields
+        columns = self._source.read(indices, own, executor) if is_needed else {}
+        return {**columns, **self._added.read(indices, fields, executor)}
+
+    def key(self, index: int) -> str | None:
+        key: str | None = self._holder("key").key(index)
+        return key
+
+    def sample_order(self, shuffle: bool, seed: int) -> Order:
+        order: Order = self._source.sample_order(shuffle, seed)
+        return order
+
+    def expect(self, runs: Integers, executor: Executor) -> None:
+        self._source.expect(runs, executor)
+
+    @property
+    def on_request(self) -> frozenset[str]:
+        return super().on_request - self._names
+
+    @property
+    def labels(self) -> Array:
+        return np.asarray(self._holder("label").labels)
+
+    @property
+    def sizes(self) -> Integers:
+        return np.asarray(self._holder("image").sizes)
+
+    def _holder(self, field: str) -> Any:
+        return self._added if field in self._names else self._source
+
+    blocks, indexed_length = _passed_on("blocks"), _passed_on("indexed_length")
+    classes, image_ids, column = map(_passed_on, ("classes", "image_ids", "column"))
 
 
 class Concat(_Combined):
@@ -319,7 +393,13 @@ def _relabel_masks(column: Column, new: Integers) -> Column:
     return [relabel(np.asarray(mask)) for mask in rows_of(column)]
 
 
-def split(source: Any, fractions: Sequence[float], seed: int = 0) -> list[Subset]:
+def split(
+    source: Any,
+    fractions: Sequence[float],
+    seed: int = 0,
+    stratify: Any = None,
+    groups: Any = None,
+) -> list[Subset]:
     """Deal the samples at random into disjoint parts, each in the source's order.
 
     Args:
@@ -327,17 +407,58 @@ def split(source: Any, fractions: Sequence[float], seed: int = 0) -> list[Subset
         fractions: The parts' shares, which add up to 1; or their lengths, which add up to the
             source's. Samples left over by rounding go to the parts that were rounded down most.
         seed: Decides the deal.
+        stratify: What each part is to have its share of: True for the source's labels, or a
+            class, a fraction or a multi-hot row for each sample, or a `Table`'s column by name.
+        groups: A value for each sample, such as its patient, or a column by name. Samples with
+            equal values stay in one part, so the lengths are met only as well as that allows.
     """
     source = as_source(source)
     length = len(source)
     shares = np.array(
         [checks.number("fractions", f, 0) for f in checks.several("fractions", fractions)]
     )
-    if math.isclose(shares.sum(), 1, abs_tol=1e-6):
-        shares *= length / shares.sum()
-    elif shares.sum() != length or (shares % 1).any():
+    if not math.isclose(shares.sum(), 1, abs_tol=1e-6) and (
+        shares.sum() != length or (shares % 1).any()
+    ):
         raise ValueError(f"fractions must add up to 1, or lengths to {length}; got {fractions}")
-    lengths = shares.astype(np.int64)
-    lengths[np.argsort(lengths - shares, kind="stable")[: length - lengths.sum()]] += 1
-    dealt = Shuffled(length, checks.seed(seed), "split").whole()
-    return [Subset(source, np.sort(part)) for part in np.split(dealt, np.cumsum(lengths)[:-1])]
+    parts = _dealt(source, shares, seed, stratify, groups)
+    return [Subset(source, parts == part) for part in range(len(shares))]
+
+
+def folds(
+    source: Any, k: int, seed: int = 0, stratify: Any = None, groups: Any = None
+) -> list[tuple[Subset, Subset]]:
+    """The `k` pairs (train, held out) of a cross-validation. Each sample is held out once.
+
+    The other arguments are those of `split`.
+    """
+    source = as_source(source)
+    k = checks.integer("k", k, 2, max(len(source), 2))
+    parts = _dealt(source, np.ones(k), seed, stratify, groups)
+    return [(Subset(source, parts != part), Subset(source, parts == part)) for part in range(k)]
+
+
+def _dealt(source: Source, shares: Floats, seed: int, stratify: Any, groups: Any) -> Integers:
+    def for_each_sample(name: str, values: Any) -> Any:
+        try:
+            if isinstance(values, str):
+                values = getattr(source, "column")(values)  # noqa: B009
+            elif values is True and name == "stratify":
+                values = getattr(source, "labels")  # noqa: B009
+        except AttributeError:
+            lacks = "labels" if values is True else "columns"
+            raise ValueError(
+                f"{name}={values!r} needs {lacks}, which {source!r} does not list; pass a value "
+                "for each sample"
+            ) from None
+        if not isinstance(values, Sized) or len(values) != len(source):
+            found = f"{len(values)} values" if isinstance(values, Sized) else repr(values)
+            raise ValueError(f"{name} needs a value for each of {len(source)} samples, not {found}")
+        return values
+
+    classes = None
+    if stratify is not None and stratify is not False:
+        classes = strata("stratify", for_each_sample("stratify", stratify), equally_full=True)
+    if groups is not None:
+        groups = numbered("groups", for_each_sample("groups", groups))
+    return deal(apportion(shares, len(source)), checks.seed(seed), classes, groups)
