@@ -8,9 +8,7 @@ from PIL import Image
 from support.images import encode, noise, pillow, scenery, window_of
 
 import batchfeed as bf
-from batchfeed import _native, ops
-
-pytestmark = pytest.mark.skipif(_native.JPEG is None, reason="built without libjpeg-turbo")
+from batchfeed import ops
 
 
 def segment(marker, body):

@@ -8,11 +8,10 @@ from support.images import encode, noise, random_jpeg, scenery, write_folder
 from support.streams import frozen
 
 import batchfeed as bf
-from batchfeed import _native, ops
+from batchfeed import ops
 from batchfeed.cli import main
 from batchfeed.codecs import entry_points
 
-pytestmark = pytest.mark.skipif(_native.JPEG is None, reason="built without libjpeg-turbo")
 CROPS = [ops.RandomResizedCrop(12, scale=(0.001, 1), ratio=(0.2, 5))]
 
 

@@ -6,9 +6,7 @@ from PIL import Image
 from support.images import distance, encode, pillow, psnr, random_jpeg, scenery, window_of
 
 import batchfeed as bf
-from batchfeed import _native, ops
-
-native_only = pytest.mark.skipif(_native.JPEG is None, reason="built without libjpeg-turbo")
+from batchfeed import ops
 
 
 def random_window(rng, height, width):
@@ -39,7 +37,6 @@ def test_real_files_and_their_windows(data):
         check_windows(path.read_bytes(), rng, 3 if "imagenet" in path.parts else 40)
 
 
-@native_only
 @pytest.mark.parametrize("factor", [2, 4, 8])
 def test_a_reduced_decode_is_pillows_draft_and_its_windows_equal_the_whole(factor):
     rng = np.random.default_rng(factor)
@@ -72,7 +69,6 @@ def test_reduced_windows_equal_the_whole_for_rare_subsamplings(data, factor):
             assert np.array_equal(part, whole[top : top + rows, left : left + columns]), path
 
 
-@native_only
 def test_reduction_needs_twice_the_output_and_can_be_switched_off():
     data = encode(scenery(400, 400), quality=95)
 
@@ -106,7 +102,6 @@ def test_a_cut_anywhere_is_found_even_by_a_crop_of_the_first_pixel(options):
             bf.apply([window_of(0, 0, 1, 1)], bf.Encoded(data[:length]))
 
 
-@native_only
 def test_harmless_irregularities_are_accepted():
     data = encode(scenery(40, 56))
     stray = data.replace(b"\xff\xdb", b"\0\0\xff\xff\xdb", 1)
@@ -114,7 +109,6 @@ def test_harmless_irregularities_are_accepted():
         assert np.array_equal(bf.Encoded(variant), pillow(data))
 
 
-@native_only
 def test_missing_data_is_not_filled_with_grey():
     data = encode(scenery(64, 64), restart_marker_blocks=1)
     ended_early = encode(scenery(64, 64))[:900] + b"\xff\xd9"

@@ -7,7 +7,6 @@ import pytest
 from support.images import pillow
 
 import batchfeed as bf
-from batchfeed import _native
 
 
 def png_of(rows, height, stream=None):
@@ -31,7 +30,6 @@ def test_every_filter(width, levels):
     assert np.array_equal(np.squeeze(bf.Encoded(data, "gray")), pillow(data, "L").squeeze())
 
 
-@pytest.mark.skipif(_native.PNG is None, reason="built without libpng")
 def test_damage_is_an_error():
     rows = np.ones((8, 31), np.uint8)
     stream = zlib.compress(rows.tobytes())

@@ -202,18 +202,13 @@ def _imagecodecs(purpose: str) -> Any:
 def _deep_png(image: Image, data: bytes, decoding: Decoding) -> Stored:
     """A 16-bit PNG. Of several bands, Pillow would keep only the high bytes."""
     bands = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]
-    if _native.PNG:
-        pixels = np.empty((image.height, image.width, bands), np.uint16)
-        pictures, mode = _native.Pictures(1), MODES.index("unchanged")
-        pictures.put_encoded(0, _native.Blobs([data]), mode, False, decoding.max_pixels)
-        faults = pictures.probe(None)[1]
-        outputs = [pixels[None, None]]
-        for _, cause, _ in faults or _native.render(_native.Lane(None, 0), pictures, [], outputs):
-            raise FormatError(cause)
-    elif bands == 1:
-        pixels = from_pillow(image, "unchanged")[..., None]
-    else:
-        pixels = _imagecodecs("16-bit colour without libpng").png_decode(data)[..., :bands]
+    pixels = np.empty((image.height, image.width, bands), np.uint16)
+    pictures, mode = _native.Pictures(1), MODES.index("unchanged")
+    pictures.put_encoded(0, _native.Blobs([data]), mode, False, decoding.max_pixels)
+    faults = pictures.probe(None)[1]
+    outputs = [pixels[None, None]]
+    for _, cause, _ in faults or _native.render(_native.Lane(None, 0), pictures, [], outputs):
+        raise FormatError(cause)
     if decoding.mode in PHOTO_MODES and (key := image.info.get("transparency")) is not None:
         pixels = np.dstack([pixels, (pixels != key).any(axis=2) * np.uint16(65535)])
     chunk = data.find(b"sBIT", 0, data.find(b"IDAT"))

@@ -9,6 +9,7 @@ import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.codecs import entry_points
+from batchfeed.collate import Call
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IMAGE
 from batchfeed.engine.pipeline import Pipeline
@@ -39,17 +40,16 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
         yield f"skipped  {op!r}: it changes no field that keys names"
     if callable(pipeline.collate):
         yield "Python   the collate function, for each batch"
+    for name, rule in pipeline.rules.items():
+        if isinstance(rule, Call):
+            yield f"Python   the collate function of {name!r}, for one batch at a time"
 
 
 def _decoders(pipeline: Pipeline) -> str:
-    if _native.JPEG is None:
-        jpeg = "JPEG by Pillow, whole and SLOW: batchfeed was built without libjpeg-turbo"
-    else:
-        jpeg = f"JPEG by libjpeg-turbo {_native.JPEG}, only the window that the ops keep"
-        if pipeline.reduced_decode:
-            jpeg += ", at reduced scale if that leaves twice the output's size"
-    png = f"PNG by libpng {_native.PNG}; " if _native.PNG else ""
-    return f"{jpeg}\n         {png}other formats by Pillow"
+    jpeg = "JPEG by the core, only the window that the ops keep"
+    if pipeline.reduced_decode:
+        jpeg += ", at reduced scale if that leaves twice the output's size"
+    return f"{jpeg}\n         PNG by the core; other formats by Pillow"
 
 
 def _entry_points(pipeline: Pipeline) -> Iterator[str]:
