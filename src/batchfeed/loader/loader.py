@@ -10,10 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import batchfeed._native as _native
 from batchfeed.codecs.cache import Cache
 from batchfeed.core import checks
-from batchfeed.core.errors import SampleError, warn
+from batchfeed.core.errors import SampleError
 from batchfeed.core.kinds import Kinds
 from batchfeed.delivery.outputs import OUTPUTS, checked_devices, open_output
 from batchfeed.engine.explain import explain
@@ -143,8 +142,6 @@ class Loader:
         self._trainer_epochs = TrainerEpochs(position)
         self._identity = {"seed": seed, "length": len(source), "order": schedule.order.name}
         self._fingerprint = ""
-        if _native.JPEG is None:
-            warn("batchfeed was built without libjpeg-turbo, so Pillow decodes JPEGs, slowly")
 
     @property
     def source(self) -> Any:
