@@ -41,6 +41,10 @@ def square(*more):
 
 
 STREAMS = {
+    "clip_eval": ("photos", recipes.clip_eval(32)),
+    "clip_train": ("photos", recipes.clip_train(32)),
+    "detr_eval": ("boxes", recipes.detr_eval(64, 100)),
+    "detr_train": ("boxes", recipes.detr_train((48, 64), 100)),
     "digits": ("photos", recipes.digits(size=28)),
     "dino": ("photos", recipes.dino(32, 24, 2)),
     "faster_rcnn_eval": ("boxes", recipes.faster_rcnn_eval(64, 100)),
@@ -57,6 +61,8 @@ STREAMS = {
     "video_train": ("clips", recipes.video_train(32)),
     "yolo3_eval": ("boxes", recipes.yolo3_eval(64)),
     "yolo3_train": ("boxes", recipes.yolo3_train(64, 5)),
+    "yolo_eval": ("boxes", recipes.yolo_eval(64)),
+    "yolo_train": ("boxes", recipes.yolo_train(64, epochs=2, close_mosaic=1, mixup=0.5)),
     "CenterCrop": ("boxes", [ops.CenterCrop(57)]),
     "CentralCrop": ("boxes", [ops.CentralCrop(0.7), *square()]),
     "CentralSquare": ("masks", [ops.CentralSquare(), *square()]),

@@ -42,6 +42,17 @@ bool Axis::is_run() const {
   return breaks == 0 && index.front() >= 0 && index.back() >= 0;
 }
 
+std::optional<int> Axis::shift(int count) const {
+  const auto shown = std::find_if(index.begin(), index.end(), [](int from) { return from >= 0; });
+  const int start =
+      shown == index.end() ? size() : static_cast<int>(shown - index.begin()) - *shown;
+  int breaks = 0;
+  for (int i = 0; i < size(); ++i) {
+    breaks |= index[i] ^ (i >= start && i - start < count ? i - start : -1);
+  }
+  return breaks == 0 ? std::optional(start) : std::nullopt;
+}
+
 bool Axis::has_fill() const { return *std::min_element(index.begin(), index.end()) < 0; }
 
 bool Axis::is_all_fill() const { return *std::max_element(index.begin(), index.end()) < 0; }

@@ -1,6 +1,7 @@
 // Where each pixel along one side of a canvas comes from.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/border.h"
@@ -23,6 +24,8 @@ struct Axis {
 
   // Whether the pixels are neighbours in the source, in either direction.
   bool is_run() const;
+  // Where the first of `count` source pixels lies, if the axis only shifts them and fills the rest.
+  std::optional<int> shift(int count) const;
   bool has_fill() const;
   bool is_all_fill() const;
 

@@ -55,11 +55,12 @@ void Canvas::open(const Picture& picture, int frame, bool allow_reduction,
 
 void Canvas::start_from(const Shape& shape) {
   source_ = shape;
-  transposed_ = false;
+  is_collage_ = transposed_ = false;
   filter_.reset();
   rows_.reset(shape.height);
   columns_.reset(shape.width);
   untouched_ = true;
+  scaling_.gains.reset();
   scaling_.scale.clear();
   scaling_.bias.clear();
 }
@@ -82,9 +83,36 @@ Scaling& Canvas::rescale() {
   return scaling_;
 }
 
+void Canvas::recolour(const HsvGains& gains) {
+  if (!scaling_.empty()) pixels();
+  scaling_.gains = gains;
+}
+
+void Canvas::cover(const Image& image, int top, int left) {
+  if (become_collage()) return collage_.add(image, top, left);
+  const Image to = pixels().window({top, left, image.height, image.width});
+  for (int y = 0; y < to.height; ++y) std::memcpy(to.row(y), image.row(y), to.row_bytes());
+}
+
+// Pixels in memory that have only been shifted onto a fill are a collage of one piece.
+bool Canvas::become_collage() {
+  if (filter_ || transposed_ || !scaling_.empty()) return false;
+  if (is_collage_) return untouched_;
+  if (!picture_ || picture_->format != Format::raw) return false;
+  const std::optional<int> top = rows_.shift(source_.height), left = columns_.shift(source_.width);
+  if (!top || !left) return false;
+  fill_.resize(source_.pixel_bytes());  // it is unset if none of it shows
+  collage_.clear(fill_, columns_.size());
+  collage_.add(fetch({0, 0, source_.height, source_.width}, 1).image, *top, *left);
+  picture_ = nullptr;
+  start_from(shape());
+  is_collage_ = true;
+  return true;
+}
+
 void Canvas::crop(const Rect& rect, Border border, const double* fill, int fill_count) {
   require(rect.height > 0 && rect.width > 0, "a crop cannot be empty");
-  if (!scaling_.scale.empty()) pixels();
+  if (!scaling_.empty()) pixels();
   const bool inside = rect.top >= 0 && rect.left >= 0 && rect.top + rect.height <= rows_.size() &&
                       rect.left + rect.width <= columns_.size();
   if (!inside && border == Border::constant) {
@@ -131,7 +159,7 @@ void Canvas::blur(double sigma, int reach_down, int reach_across) {
 }
 
 void Canvas::stretch(int height, int width, Filter down, Filter across) {
-  if (filter_ || !rows_.is_run() || !columns_.is_run() || !scaling_.scale.empty()) pixels();
+  if (filter_ || !rows_.is_run() || !columns_.is_run() || !scaling_.empty()) pixels();
   filter_ = down;
   filter_across_ = across;
   rows_.stretch_to(height);
@@ -140,7 +168,7 @@ void Canvas::stretch(int height, int width, Filter down, Filter across) {
 }
 
 Image Canvas::pixels() {
-  if (untouched_ && !picture_ && scaling_.scale.empty()) return made_;
+  if (untouched_ && !picture_ && !is_collage_ && scaling_.empty()) return made_;
   const Image image = Image::allocate(shape(), images_[next_image_]);
   paint(own_sink_, Slot::of(image));
   return continue_with(image);
@@ -168,6 +196,12 @@ jpeg::Window Canvas::fetch(Rect window, int reduction, bool by_rows) {
     result = picture_->open(frame_, window, reduction, decoded_, caches_);
     if (transposed_ || !by_rows) result = {result.whole(decoded_)};
     if (timed) decode_time += nanoseconds() - start;
+  } else if (is_collage_) {
+    result.image =
+        Image::allocate({window.height, window.width, source_.channels, source_.dtype}, decoded_);
+    for (int y = 0; y < window.height; ++y) {
+      collage_.row(window.top + y, window.left, window.width, result.image.row(y));
+    }
   } else {
     result.image = made_.window(window);
   }
@@ -188,8 +222,7 @@ int Canvas::reduction(const Filter& filter) const {
 void Canvas::paint(Sink& sink, const Slot& slot) {
   sink.open(slot, unscaled_shape(), scaling_);
   if (untouched_) {
-    const Image image = fetch({0, 0, source_.height, source_.width}, 1).image;
-    sink.write(0, image.data, image.height, image.stride);
+    paint_whole(sink);
   } else if (rows_.is_all_fill() || columns_.is_all_fill()) {
     std::fill(rows_.index.begin(), rows_.index.end(), -1);
     paint_rows(sink, [](int) -> uint8_t* { return nullptr; });
@@ -198,6 +231,14 @@ void Canvas::paint(Sink& sink, const Slot& slot) {
   } else {
     paint_gathered(sink);
   }
+}
+
+void Canvas::paint_whole(Sink& sink) {
+  const jpeg::Window whole = fetch({0, 0, source_.height, source_.width}, 1, true);
+  if (!whole.decoder) return sink.write(0, whole.image.data, source_.height, whole.image.stride);
+  resampler_.read_from(whole);
+  for (int y = 0; y < source_.height; ++y) sink.write(y, resampler_.source_row(y));
+  decode_time += std::exchange(resampler_.decode_time, 0);
 }
 
 // Sends `make_row(y)` to the sink for each row that is not fill, after filling its gaps.
@@ -239,8 +280,13 @@ void Canvas::paint_filtered(Sink& sink, const Filter& filter) {
   const DType dtype = unscaled_shape().dtype;
   const bool by_rows =
       dtype == DType::u8 && !down_first && std::is_sorted(down.start.begin(), down.start.end());
-  resampler_.open(fetch({down.first, across.first, down.extent, across.extent}, factor, by_rows),
-                  dtype, down_first);
+  const Rect window{down.first, across.first, down.extent, across.extent};
+  if (is_collage_ && !transposed_ && dtype == DType::u8 && !down_first) {
+    resampler_.read_from(collage_, window, source_.channels);
+  } else {
+    resampler_.read_from(fetch(window, factor, by_rows));
+  }
+  resampler_.open(dtype, down_first);
   paint_rows(sink, [&](int y) { return resampler_.row(y); });
   decode_time += std::exchange(resampler_.decode_time, 0);
 }

@@ -6,6 +6,7 @@
 
 #include "codecs/picture.h"
 #include "render/axis.h"
+#include "render/collage.h"
 #include "render/resampler.h"
 #include "render/sink.h"
 
@@ -29,6 +30,12 @@ class Canvas {
   void resize(int height, int width, Filter filter);
   void blur(double sigma, int reach_down, int reach_across);
 
+  // Lays borrowed pixels of the canvas's own form on top, with their corner at (top, left).
+  void cover(const Image& image, int top, int left);
+
+  // For RGB bytes.
+  void recolour(const HsvGains& gains);
+
   // Makes values float32, through a scaling that the caller fills in.
   Scaling& rescale();
 
@@ -49,18 +56,22 @@ class Canvas {
  private:
   void start_from(const Shape& shape);
   Image continue_with(const Image& image);
+  bool become_collage();
   Shape unscaled_shape() const;
   void stretch(int height, int width, Filter down, Filter across);
   jpeg::Window fetch(Rect window, int reduction, bool by_rows = false);
   int reduction(const Filter& filter) const;
   void paint_filtered(Sink& sink, const Filter& filter);
+  void paint_whole(Sink& sink);
   void paint_gathered(Sink& sink);
   template <class MakeRow>
   void paint_rows(Sink& sink, MakeRow make_row);
 
-  // The source is `picture_` until pixels have been made, and `made_` afterwards.
+  // The source is `picture_`, or then `collage_`, until pixels have been made; `made_` afterwards.
   const Picture* picture_ = nullptr;
   int frame_ = 0;
+  Collage collage_;
+  bool is_collage_ = false;
   Image made_;
   Shape source_;
 

@@ -149,6 +149,23 @@ void hsv(Canvas& canvas, const Parameters& p) {
       canvas, [&](float* rgb, size_t pixels) { cpu::vectorised<change_hsv>(rgb, pixels, change); });
 }
 
+void hsv_gains(Canvas& canvas, const Parameters& p) {
+  const auto sixths = static_cast<float>(6 * (p.number(0) - std::round(p.number(0))));
+  const HsvGains gains{sixths, p.real(1), p.real(2)};
+  require(std::isfinite(sixths) && gains.saturation >= 0 && gains.value >= 0,
+          "a gain is out of range");
+  const auto white = static_cast<float>(canvas.white);
+  const Shape shape = canvas.shape();
+  if (shape.channels == 3 && shape.dtype == DType::u8 && gains.suit_bytes()) {
+    return canvas.recolour(gains);
+  }
+  if (shape.channels == 1) {
+    map_values(canvas.pixels(),
+               [=](float value, size_t) { return clamped(value * gains.value, white); });
+  }
+  change_colours(canvas, [&](float* rgb, size_t pixels) { gains.apply(rgb, pixels, white); });
+}
+
 void sharpen_row(const float* above, const float* row, const float* below, size_t count,
                  size_t step, float factor, float white, float lowered, float* result) {
   for (size_t i = step; i < count - step; ++i) {
@@ -188,6 +205,7 @@ InstructionSet colour_instructions() {
       {"hsv", "hue saturation_scale saturation_shift value_shift", hsv<true>},
       // Grey pixels stay grey.
       {"hsv_of_colours", "hue saturation_scale saturation_shift value_shift", hsv<false>},
+      {"hsv_gains", "hue saturation_scale value_scale", hsv_gains},
       // A 2x2 matrix for the two channels.
       {"move_vectors", "xx xy yx yy", move_vectors},
       {"sharpness", "factor", sharpness<false>},

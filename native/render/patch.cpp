@@ -1,5 +1,6 @@
 // Instructions that put something onto the image: noise, colour, or another row's pixels.
 #include "base/hash.h"
+#include "render/holes.h"
 #include "render/instructions.h"
 #include "render/values.h"
 
@@ -118,10 +119,18 @@ void mix(const float* own, const float* other, size_t count, float weight, float
   for (size_t i = 0; i < count; ++i) result[i] = own[i] * (1 - weight) + other[i] * weight;
 }
 
+// A hole in either map is one in the result. NaN spreads by itself.
+void mix_around_holes(float* own, const float* other, size_t count, float weight) {
+  for (size_t i = 0; i < count; ++i) {
+    const float mixed = own[i] * (1 - weight) + other[i] * weight;
+    own[i] = (own[i] == 0 || other[i] == 0) && !std::isnan(mixed) ? 0 : mixed;
+  }
+}
+
 // Lays another row's picture, with its corner at (top, left), over a rectangle of this one.
 void paste(Canvas& canvas, const Parameters& p) {
   const Picture& picture = p.picture(0);
-  const Image image = canvas.pixels();
+  const Shape image = canvas.shape();
   require(picture.format == Format::raw && picture.shape.channels == image.channels &&
               picture.shape.dtype == image.dtype && canvas.frame() < picture.frames,
           "the pictures to be mixed do not match");
@@ -132,22 +141,27 @@ void paste(Canvas& canvas, const Parameters& p) {
   if (part.height == 0 || part.width == 0) return;
   Scratch unused;
   const Image from = picture.fetch(canvas.frame(), part, 1, unused);
-  const Image to = image.window({part.top + top, part.left + left, part.height, part.width});
-
   const float weight = p.real(7);
+  if (weight == 1) return canvas.cover(from, part.top + top, part.left + left);
+
+  const Image to =
+      canvas.pixels().window({part.top + top, part.left + left, part.height, part.width});
   const size_t count = static_cast<size_t>(to.width) * to.channels;
+  const bool has_holes = may_have_holes(canvas);
   std::vector<float> own(count), other(count);
   for (int y = 0; y < to.height; ++y) {
-    if (weight == 1) {
-      std::memcpy(to.row(y), from.row(y), to.row_bytes());
-    } else if (to.dtype == DType::f32) {
+    if (to.dtype == DType::f32 && !has_holes) {
       auto* values = reinterpret_cast<float*>(to.row(y));
       cpu::vectorised<mix>(values, reinterpret_cast<const float*>(from.row(y)), count, weight,
                            values);
     } else {
       convert(to.row(y), to.dtype, own.data(), DType::f32, count);
       convert(from.row(y), to.dtype, other.data(), DType::f32, count);
-      cpu::vectorised<mix>(own.data(), other.data(), count, weight, own.data());
+      if (has_holes) {
+        mix_around_holes(own.data(), other.data(), count, weight);
+      } else {
+        cpu::vectorised<mix>(own.data(), other.data(), count, weight, own.data());
+      }
       store_values(own.data(), count, to.dtype, to.row(y));
     }
   }

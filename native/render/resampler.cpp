@@ -30,13 +30,23 @@ void across_band(const float* input, const Taps& taps, size_t step, float* outpu
 
 }  // namespace
 
-void Resampler::open(const jpeg::Window& source, DType dtype, bool down_first) {
-  const Image& window = source.image;
-  decoder_ = source.decoder;
-  decoded_ = resampled_ = 0;
+void Resampler::read_from(const jpeg::Window& window) {
+  window_ = window.image;
+  decoder_ = window.decoder;
+  collage_ = nullptr;
+  decoded_ = resampled_ = prefetched_ = 0;
+}
+
+void Resampler::read_from(const Collage& collage, const Rect& window, int channels) {
+  read_from({Image{{window.height, window.width, channels}}});
+  collage_ = &collage;
+  collage_window_ = window;
+}
+
+void Resampler::open(DType dtype, bool down_first) {
+  const Image& window = window_;
   dtype_ = dtype;
   down_first_ = down_first;
-  window_ = window;
   values_ = static_cast<size_t>(across.size) * window.channels;
   const bool bytes = dtype == DType::u8;
   if (bytes) {
@@ -50,14 +60,12 @@ void Resampler::open(const jpeg::Window& source, DType dtype, bool down_first) {
   ring_ = ring_memory_.reserve(pitch_ * places);
   output_ = output_memory_.reserve(values_ * size_of(dtype));
   held_.assign(places, -1);
-  prefetched_ = 0;
   rows_.resize(down.count);
 }
 
 // A filter of one tap moves bytes many at a time.
 void Resampler::pick(const Image& window, const std::vector<int>& columns, int first) {
-  window_ = window;
-  decoder_ = nullptr;
+  read_from({window});
   prefetched_ = INT_MAX;  // the next rows may not be wanted
   across.size = static_cast<int>(columns.size());
   across.count = across.bits = 1;
@@ -135,6 +143,11 @@ void Resampler::prefetch(int y) {
 // such row has its own place in it, as several can be in use at once.
 const uint8_t* Resampler::source_row(int y) {
   if (decoder_) return decoded_row(y);
+  if (collage_) {
+    uint8_t* row = input_memory_.reserve(window_.row_bytes());
+    collage_->row(collage_window_.top + y, collage_window_.left, window_.width, row);
+    return row;
+  }
   const uint8_t* row = window_.row(y);
   if (y >= prefetched_) prefetch(y);
   if (static_cast<size_t>(window_.end - row) >= window_.row_bytes() + Kernels::kOverrun) return row;

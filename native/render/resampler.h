@@ -5,6 +5,7 @@
 
 #include "codecs/jpeg.h"
 #include "kernels/taps.h"
+#include "render/collage.h"
 
 namespace batchfeed {
 
@@ -12,13 +13,19 @@ namespace batchfeed {
 // pixels both passes round and clamp, as Pillow's do; other dtypes go through float32.
 class Resampler {
  public:
-  // The caller builds both, then opens the source window that they ask for.
+  // The caller builds both, names the source window that they ask for, and opens.
   Taps across, down;
 
+  void read_from(const jpeg::Window& window);
+  void read_from(const Collage& collage, const Rect& window, int channels);  // of bytes
+
+  // Row y of the window. It is valid until the next call, or longer if it lies in memory.
+  const uint8_t* source_row(int y);
+
   // Rows will have the window's dtype or float32. With `down_first`, 8-bit rows take the two passes
-  // in the other order. A window may come from a decoder only if rows have 8 bits, take the usual
-  // order, and are asked for from its top to its bottom.
-  void open(const jpeg::Window& window, DType dtype, bool down_first);
+  // in the other order. A decoder or a collage needs 8 bits and the usual order, and a decoder
+  // also that rows are asked for from the top down.
+  void open(DType dtype, bool down_first);
 
   // Instead of all that, makes `picked` give these columns of an 8-bit window's rows. They count
   // from `first`, and negative ones yield anything.
@@ -32,7 +39,6 @@ class Resampler {
 
  private:
   const uint8_t* resampled_across(int y);
-  const uint8_t* source_row(int y);
   const uint8_t* decoded_row(int y);
   void prefetch(int y);
   void across_floats(int y, float* output);
@@ -40,6 +46,8 @@ class Resampler {
 
   Image window_;
   jpeg::Decoder* decoder_ = nullptr;
+  const Collage* collage_ = nullptr;
+  Rect collage_window_;
   int decoded_ = 0, resampled_ = 0;  // the first rows that the decoder and the ring lack
   DType dtype_ = DType::u8;
   bool down_first_ = false;

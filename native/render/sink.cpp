@@ -24,6 +24,7 @@ void Sink::open(const Slot& slot, const Shape& shape, const Scaling& scaling) {
       "the image does not fit its place in the batch");
   slot_ = slot;
   shape_ = shape;
+  gains_ = scaling.gains;
   scale_ = scaling.scale;
   bias_ = scaling.bias;
   splits_bytes_ = scale_.empty() && slot.plane != 0 && shape.channels == 3 &&
@@ -37,11 +38,24 @@ void Sink::open(const Slot& slot, const Shape& shape, const Scaling& scaling) {
 
 void Sink::write(int y, const uint8_t* pixels, int count, size_t stride) {
   const size_t pitch = slot_.width;
+  const auto put = gains_ ? &Sink::store_with_gains : &Sink::store;
   // Rows without gaps on either side are one long row, which is what makes small images fast.
   if (shape_.width == slot_.width && stride == shape_.row_bytes()) {
-    return store(y * pitch, pixels, count * pitch);
+    return (this->*put)(y * pitch, pixels, count * pitch);
   }
-  for (int i = 0; i < count; ++i) store((y + i) * pitch, pixels + i * stride, shape_.width);
+  for (int i = 0; i < count; ++i) (this->*put)((y + i) * pitch, pixels + i * stride, shape_.width);
+}
+
+void Sink::store_with_gains(size_t offset, const uint8_t* pixels, size_t width) {
+  const HsvGains gains = gains_.value_or(HsvGains{});
+  if (splits_bytes_) return gains.apply(pixels, width, slot_.data + offset, slot_.plane);
+  constexpr size_t kBlock = 1024;
+  alignas(64) uint8_t changed[3 * kBlock];
+  for (size_t at = 0; at < width; at += kBlock) {
+    const size_t count = std::min(kBlock, width - at);
+    gains.apply(pixels + 3 * at, count, changed, 0);
+    store(offset + at, changed, count);
+  }
 }
 
 void Sink::store(size_t offset, const uint8_t* pixels, size_t width) {

@@ -1,9 +1,11 @@
 // Where finished rows go: a slot of the batch, or a scratch image.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/image.h"
+#include "render/gains.h"
 
 namespace batchfeed {
 
@@ -16,9 +18,12 @@ struct Slot : Shape {
   static Slot of(const Image& image) { return {image, image.data, 0}; }
 };
 
-// value * scale[channel] + bias[channel]; nothing if both are empty.
+// The gains, for RGB bytes; then value * scale[channel] + bias[channel]. Both may be absent.
 struct Scaling {
+  std::optional<HsvGains> gains;
   std::vector<float> scale, bias;
+
+  bool empty() const { return !gains && scale.empty(); }
 };
 
 // Converts rows to the slot's dtype and layout, scaling them on the way.
@@ -35,11 +40,13 @@ class Sink {
 
  private:
   void store(size_t offset, const uint8_t* pixels, size_t width);
+  void store_with_gains(size_t offset, const uint8_t* pixels, size_t width);
   void store_scaled(uint8_t* to, const uint8_t* pixels, size_t width);
 
   Slot slot_;
   Shape shape_;
   bool scaled_ = false, splits_bytes_ = false;
+  std::optional<HsvGains> gains_;
   std::vector<float> scale_, bias_, values_, channel_;
 };
 

@@ -17,6 +17,7 @@ from batchfeed.core.types import Array, Integers
 
 # The native core knows a dtype by its position here.
 DTYPES = tuple(map(np.dtype, _native.DTYPES))
+UINT8 = DTYPES.index(np.dtype("u1"))
 FLOAT32 = DTYPES.index(np.dtype("f4"))
 FLOATS = [number for number, dtype in enumerate(DTYPES) if dtype.kind == "f"]
 
@@ -36,6 +37,7 @@ class Track:
     files: Sequence[str] = ()  # for errors
     instructions: list[Instruction] = field(default_factory=list)
     stored: str | None = None  # the dtype that users get, if it is not the rows' own
+    bytes_until: int | None = None  # the instruction that makes floats of bytes, if one does
 
     def __post_init__(self) -> None:
         table = self.pictures.shapes()

@@ -122,7 +122,7 @@ def _called(stage: Stage, program: Program, inputs: StepInputs) -> list[Sample]:
 
 
 def _after_views(entry: Entry, program: Program, inputs: StepInputs) -> Program:
-    if len(entry.views) >= _VIEWS_THAT_SHARE:
+    if entry.decodes_once or len(entry.views) >= _VIEWS_THAT_SHARE:
         program = render.restarted(program, inputs.renderer)
     start, views = replace(program, measured={}), {}
     for view, stages in entry.views.items():

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs.pictures import open_track
 from batchfeed.collate import Append, Pad
-from batchfeed.core.columns import Column, rows_of
+from batchfeed.core.columns import Column, offsets_of, rows_of
 from batchfeed.core.errors import naming_field, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import Kind
@@ -32,6 +33,7 @@ class Renderer:
     buffers: Buffers
     reduced_decode: bool
     index: _native.EntryIndex | None = None
+    postpones: Callable[[Track], bool] | None = None  # the tracks that a device will mix
 
     def fill(self, outputs: list[Array], track: Track, planar: bool, padding: float = 0) -> None:
         """Run a track's instructions. `outputs` hold its rows in order, along their first axes."""
@@ -103,6 +105,8 @@ def restarted(program: Program, renderer: Renderer) -> Program:
     """The same pictures with their instructions carried out, so that rows can share pixels."""
     tracks = dict(program.tracks)
     for name, track in program.tracks.items():
+        if renderer.postpones and renderer.postpones(track):
+            continue
         if track.decoded is None or track.instructions or track.kind.per_box:
             unconverted = track.copy()
             unconverted.stored = None
@@ -139,9 +143,16 @@ def _column(track: Track, planar: bool, renderer: Renderer) -> Column:
     """All rows: in one array if they are alike, and else in a list."""
     if track.as_given is not None and not planar:
         return track.as_given
-    if not track.is_uniform():
-        return _rows(track, planar, renderer)
     shapes = track.shapes(planar)
+    if not track.is_uniform():
+        if np.ptp(track.dtypes):
+            return _rows(track, planar, renderer)
+        ends = offsets_of(shapes.prod(axis=1)).tolist()
+        block = renderer.buffers.empty((ends[-1],), track.dtype(0))
+        places = zip(pairwise(ends), shapes.tolist(), strict=True)
+        arrays = [block[start:stop].reshape(shape) for (start, stop), shape in places]
+        renderer.fill([array[None] for array in arrays], track, planar)
+        return arrays
     output = renderer.buffers.empty((len(shapes), *shapes[0].tolist()), track.dtype(0))
     renderer.fill([output], track, planar)
     return output

@@ -38,6 +38,7 @@ class Entry:
     op: Any
     conditions: tuple[Condition, ...] = ()
     views: Mapping[str, Stages] = field(default_factory=dict)
+    decodes_once: bool = False  # for all views, however few
 
 
 class Work(Enum):

@@ -8,6 +8,7 @@ from batchfeed.ops.colour import (
     DistortColor,
     GaussianBlur,
     GaussianNoise,
+    HSVJitter,
     HueSaturationValue,
     RandomGrayscale,
     RandomSolarize,
@@ -22,6 +23,7 @@ from batchfeed.ops.crops import (
     Pad,
     RandomCrop,
     RandomResizedCrop,
+    RandomSizeCrop,
     RandomZoomOut,
     central_crop,
 )
@@ -40,6 +42,7 @@ from batchfeed.ops.resize import (
     RandomShortestSize,
     Resize,
     ResizeWithin,
+    ScaleJitter,
     Stretch,
 )
 from batchfeed.ops.targets import OneHot, RPNTargets, YOLOTargets
@@ -71,6 +74,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "Grayscale",
+    "HSVJitter",
     "HueSaturationValue",
     "Letterbox",
     "MixUp",
@@ -97,6 +101,7 @@ __all__ = [
     "RandomResizedCrop",
     "RandomRotation",
     "RandomShortestSize",
+    "RandomSizeCrop",
     "RandomSolarize",
     "RandomVerticalFlip",
     "RandomWindow",
@@ -104,6 +109,7 @@ __all__ = [
     "Resize",
     "ResizeWithin",
     "SSDColorJitter",
+    "ScaleJitter",
     "SelectChannels",
     "Stretch",
     "SubtractMean",

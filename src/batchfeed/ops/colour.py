@@ -26,7 +26,7 @@ def recolour(scene: Scene, changes: Iterable[Change]) -> None:
     """Apply changes in order. Those of saturation and hue need RGB or grey images."""
     for rows, name, *parameters in changes:
         with scene.only(rows):
-            if name in ("saturation", "hsv"):
+            if name in ("saturation", "hsv", "hsv_gains"):
                 _require_colour(scene)
             scene.recolour(name, *parameters)
 
@@ -99,6 +99,23 @@ class HueSaturationValue(_Jitter):
     def _changes(self, amounts: Floats, draws: Draws) -> Iterator[Change]:
         hue, saturation, value = amounts
         yield None, "hsv", hue / 180, 1, saturation / 255, value / 255
+
+
+@dataclass(frozen=True)
+class HSVJitter(_Jitter):
+    """YOLO's change of colour: turn the hue, and multiply HSV's saturation and value.
+
+    Args:
+        hue: The range of the shift in turns, within -0.5..0.5; one number x stands for (-x, x).
+        saturation, value: The range of each factor; one number x stands for (1 - x, 1 + x).
+    """
+
+    hue: Hue = 0.015
+    saturation: Factors = 0.7
+    value: Factors = 0.4
+
+    def _changes(self, amounts: Floats, draws: Draws) -> Iterator[Change]:
+        yield None, "hsv_gains", *amounts
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ class RandomCrop(Geometric):
         pad_if_needed: Whether an image that is still too small gets what it lacks on both sides.
             Otherwise it is an error.
         fill, padding_mode, mask_fill: As for `Pad`.
+        pad_at_end: Whether an image that is too small gets what it lacks at the bottom and right.
     """
 
     size: arg.Size
@@ -142,11 +143,14 @@ class RandomCrop(Geometric):
     padding_mode: arg.BorderMode = "constant"
     _: KW_ONLY
     mask_fill: arg.Integer = IGNORE
+    pad_at_end: arg.Flag = False
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         left, top, right, bottom = self.padding or (0, 0, 0, 0)
         size = scene.size
         slack = size + np.subtract((top + bottom, left + right), self.size)
+        if self.pad_at_end:
+            slack = np.maximum(slack, 0)
         if not self.pad_if_needed:
             scene.refuse(
                 slack.min(axis=1) < 0,
@@ -157,6 +161,28 @@ class RandomCrop(Geometric):
             )
         y, x = (draws.integers(np.abs(slack) + 1, 2) + np.minimum(slack, 0)).T
         scene.crop((y - top, x - left), pair(self.size), border_of(self))
+
+
+@dataclass(frozen=True)
+class RandomSizeCrop(Geometric):
+    """DETR's crop: a rectangle at a random place, whose height and width are drawn apart.
+
+    Args:
+        min_size, max_size: The range of each side, both included. It is cut to the image's side.
+    """
+
+    min_size: arg.Positive
+    max_size: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.integer("max_size", self.max_size, self.min_size)
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        least, most = (np.minimum(scene.size, side) for side in (self.min_size, self.max_size))
+        size = least + draws.integers(most - least + 1, 2)
+        scene.crop(draws.integers(scene.size - size + 1, 2).T, size.T)
+        scene.resized = True
 
 
 @dataclass(frozen=True)

@@ -106,17 +106,25 @@ class _Mix(Op):
     partners = 1
 
     def _mix_labels(self, scene: Scene, share: Floats) -> None:
-        """Give each active row `share` of its partner's label."""
-        if (name := scene.field(LABEL)) is None:
-            return
-        labels = numeric(scene.columns[name])
-        if labels is None or labels.ndim != 2 or labels.dtype.kind != "f":
-            if self.num_classes is None:
-                raise ValueError("labels that are class numbers need num_classes")
-            labels = one_hot(scene, name, self.num_classes, self.smoothing)
-        weight = scene.update(np.zeros(len(scene), np.float32), share)[:, None]
-        mixed = labels * (1 - weight) + labels[scene.partners[1][:, 0]] * weight
-        scene.columns[name] = mixed.astype(np.float32, copy=False)
+        """Give each active row `share` of its partner's labels."""
+        weights = scene.update(np.zeros(len(scene), np.float32), share)
+        for name in scene.fields(LABEL):
+            labels = self._amounts(scene, name)
+            weight = weights.reshape(-1, *[1] * (labels.ndim - 1))
+            mixed = labels * (1 - weight) + labels[scene.partners[1][:, 0]] * weight
+            scene.columns[name] = mixed.astype(np.float32, copy=False)
+
+    def _amounts(self, scene: Scene, name: str) -> Array:
+        """A label as numbers that can be blended: class numbers become vectors."""
+        if (labels := numeric(scene.columns[name])) is not None:
+            is_class = (
+                self.num_classes is not None and labels.ndim == 1 and name == scene.field(LABEL)
+            )
+            if labels[0].size > 1 or (labels.dtype.kind == "f" and not is_class):
+                return labels
+        if self.num_classes is None:
+            raise ValueError("labels that are class numbers need num_classes")
+        return one_hot(scene, name, self.num_classes, self.smoothing)
 
 
 @dataclass(frozen=True)
@@ -126,7 +134,7 @@ class MixUp(_Mix):
     Args:
         alpha: Each row's share is drawn from Beta(alpha, alpha).
         num_classes: Turns class numbers into float32 (num_classes,) before they are blended.
-            Labels that are such vectors already are blended as they are.
+            Labels that are vectors, or floats to regress to, are blended as they are.
         smoothing: As for `OneHot`.
     """
 
@@ -174,6 +182,7 @@ class Mosaic(Geometric):
         size: The size of the result.
         center: The range of the point, as a share of the height and the width.
         fill, mask_fill: What shows where no image reaches.
+        if_boxes: Whether to do nothing to samples that have no field of boxes.
     """
 
     size: arg.Size
@@ -181,10 +190,13 @@ class Mosaic(Geometric):
     fill: arg.Fill = 0
     _: KW_ONLY
     mask_fill: arg.Integer = IGNORE
+    if_boxes: arg.Flag = False
 
     partners = 3
 
     def plan(self, scene: Scene, draws: Draws) -> None:
+        if self.if_boxes and scene.boxes is None:
+            return
         size = pair(self.size)
         point = (draws.uniform(*self.center, 2) * size).astype(np.int64)
         rows = np.column_stack([np.arange(len(scene)), scene.partners[3]])

@@ -118,6 +118,26 @@ class RandomShortestSize(_Resizing):
 
 
 @dataclass(frozen=True)
+class ScaleJitter(_Resizing):
+    """Large-scale jitter: resize, keeping the shape, to fit inside a random multiple of a size.
+
+    Args:
+        target_size: That size.
+        scale_range: The range of the multiple.
+        interpolation, antialias: As for `Resize`.
+    """
+
+    target_size: arg.Size
+    scale_range: arg.Ratios = (0.1, 2.0)
+    interpolation: arg.Filter = "bilinear"
+    antialias: arg.Flag = True
+
+    def _new_size(self, old: Integers, draws: Draws) -> Pair:
+        fit = (pair(self.target_size) / old).min(axis=1, keepdims=True)
+        return _rounded(np.floor(old * (fit * draws.uniform(*self.scale_range, 1)) + 1e-9))
+
+
+@dataclass(frozen=True)
 class ResizeWithin(_Resizing):
     """Faster R-CNN's resize: the short side to `short`, unless the long one would pass `max_size`.
 

@@ -12,7 +12,7 @@ from batchfeed.core import checks
 from batchfeed.core.draws import Draws
 from batchfeed.core.kinds import MASK
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import FLOAT32, FLOATS, Track, bfloat16
+from batchfeed.core.tracks import FLOAT32, FLOATS, UINT8, Track, bfloat16
 from batchfeed.core.types import Flags
 from batchfeed.ops import arguments as arg
 from batchfeed.ops.arguments import each, given
@@ -32,6 +32,8 @@ def rescale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> No
     mean, std = np.broadcast_arrays(np.atleast_1d(mean), std)
     if len(mean) > 1:
         require_channels(scene, image, image.channels != len(mean), f"the mean has {len(mean)}")
+    if scene.active is None and (image.dtypes == UINT8).all():
+        image.bytes_until = len(image.instructions)
     scene.emit(image, "normalize", white, *mean.tolist(), *std.tolist())
 
 
@@ -101,14 +103,15 @@ class Normalize(Op):
     Args:
         mean, std: One number, or one for each channel. They are on the 0..1 scale, unless they are
             too large for it: a mean above 1 or a std above 10 is in the image's own levels.
-        layout: "CHW" or "HWC".
+        layout: "CHW", "HWC", or "channels_last": the shape of "CHW" in the memory order of "HWC",
+            like PyTorch's memory format.
         dtype: "float32", "float16" or "bfloat16".
         max_value: The value of white. By default 255 for uint8, 65535 for uint16, and else 1.
     """
 
     mean: arg.Numbers = 0.0
     std: arg.Numbers = 1.0
-    layout: Annotated[str, given(checks.choice, ("CHW", "HWC"))] = "CHW"
+    layout: Annotated[str, given(checks.choice, ("CHW", "HWC", "channels_last"))] = "CHW"
     dtype: arg.FloatType = "float32"
     max_value: arg.Number | None = None
 
@@ -135,7 +138,7 @@ class Normalize(Op):
             rescale(scene, image, self.max_value or self._white(image), self.mean, self.std)
             image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
-            scene.normalized[image.name] = self.layout == "CHW"
+            scene.normalized[image.name] = self.layout != "HWC"
 
     def _white(self, image: Track) -> int:
         """What values are divided by first; 0 stands for the white of each row's dtype."""
@@ -159,6 +162,25 @@ class DetectorNormalize(Normalize):
 
     def plain(self) -> Normalize:
         return Normalize(layout=self.layout, dtype=self.dtype)
+
+    def as_bytes(self) -> Normalize:
+        return StoreBytes(layout=self.layout)
+
+
+@dataclass(frozen=True)
+class StoreBytes(Normalize):
+    """Store images as uint8, for a model that divides by 255 itself. Only `layout` counts."""
+
+    def __repr__(self) -> str:
+        return f"StoreBytes(layout={self.layout!r})"
+
+    def plan(self, scene: Scene, draws: Draws) -> None:
+        for image in scene.images:
+            with scene.only(image.dtypes != UINT8):
+                scene.emit(image, "normalize", 0, 0, 1 / 255)
+            image.dtypes = np.where(image.dtypes == UINT8, UINT8, FLOAT32)
+            image.stored, image.flat = "uint8", False
+            scene.normalized[image.name] = self.layout != "HWC"
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def _shear(name: str, value: Any) -> Any:
 
 @dataclass(frozen=True)
 class RandomAffine(Geometric):
-    """Shear, turn, scale and shift at random. The size stays.
+    """Shear, turn, scale and shift at random. The size stays, unless `size` is given.
 
     Args:
         degrees: The range of the clockwise angle; one number d stands for (-d, d).
@@ -112,6 +112,11 @@ class RandomAffine(Geometric):
         center: The fixed point (x, y); by default the middle.
         padding_mode: "constant", "edge", "reflect" or "symmetric". Reflected objects get no boxes.
         mask_fill: The class of a constant border in masks.
+        size: The size of the result, to whose middle `center` goes. Shifts are shares of it. If
+            nothing turns, shears or tilts, the image is then scaled to whole pixels and cropped,
+            which is several times as quick.
+        perspective: The largest tilt, which comes first: coordinates about the fixed point are
+            divided by 1 + a x + b y, with a and b up to this in size. 0.001 is strong.
     """
 
     degrees: arg.Shifts = 0
@@ -124,16 +129,45 @@ class RandomAffine(Geometric):
     _: KW_ONLY
     padding_mode: arg.BorderMode = "constant"
     mask_fill: arg.Integer = IGNORE
+    size: arg.Size | None = None
+    perspective: arg.NonNegative = 0.0
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         shear = np.array(self.shear or (0, 0, 0, 0))
         angles = draws.uniform(*pair(self.degrees))
         linear = turn_and_shear(angles, *draws.uniform(shear[::2], shear[1::2], 2).T)
         linear *= draws.uniform(*pair(self.scale or 1))[:, None, None]
-        reach = scene.size[:, ::-1] * np.array(self.translate or (0, 0))
+        size = scene.size if self.size is None else np.tile(self.size, (len(scene), 1))
+        reach = size[:, ::-1] * np.array(self.translate or (0, 0))
         shift = np.rint(draws.uniform(-reach, reach, 2))
-        matrices = geometry.about(_centres(scene, self.center), linear, shift)
-        scene.warp(matrices, scene.size.T, self.interpolation, border_of(self))
+        centres = _centres(scene, self.center)
+        if self.size is not None:
+            shift += size[:, ::-1] / 2 - centres
+            if not (self.perspective or shear.any() or any(pair(self.degrees))):
+                self._zoom(scene, linear[:, :1, 0], centres, shift)
+                return
+        matrices = geometry.about(centres, linear, shift)
+        if self.perspective:
+            tilts = draws.uniform(-self.perspective, self.perspective, 2)
+            matrices = geometry.compose(matrices, _tilted_about(centres, tilts))
+        scene.warp(matrices, size.T, self.interpolation, border_of(self))
+
+    def _zoom(self, scene: Scene, scale: Floats, centres: Floats, shift: Floats) -> None:
+        assert self.size is not None
+        old = scene.size
+        scaled = np.maximum(np.rint(old * scale), 1).astype(np.int64)
+        corner = np.rint(centres[:, ::-1] * (scaled / old - 1) - shift[:, ::-1]).astype(np.int64)
+        scene.resize(scaled.T, self.interpolation, antialias=False)
+        scene.crop(corner.T, pair(self.size), border_of(self))
+
+
+def _tilted_about(centres: Floats, tilts: Floats) -> Floats:
+    """Matrices that divide (x, y) about `centres` by 1 + `tilts` . (x, y)."""
+    matrices = geometry.identity(len(centres))
+    divisors = np.column_stack([tilts, -(tilts * centres).sum(axis=1)])
+    matrices[:, :2] += centres[:, :, None] * divisors[:, None]
+    matrices[:, 2] += divisors
+    return matrices
 
 
 @dataclass(frozen=True)

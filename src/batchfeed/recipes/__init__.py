@@ -1,8 +1,12 @@
 """Recipes: functions that return a plain list of ops, to be used as it is or edited."""
 
 from batchfeed.recipes.classification import (
+    CLIP_MEAN,
+    CLIP_STD,
     IMAGENET_MEAN,
     IMAGENET_STD,
+    clip_eval,
+    clip_train,
     digits,
     dino,
     gan_imagenet,
@@ -12,13 +16,27 @@ from batchfeed.recipes.classification import (
     inception_eval,
     inception_train,
 )
-from batchfeed.recipes.detection import faster_rcnn_eval, faster_rcnn_train, yolo3_eval, yolo3_train
+from batchfeed.recipes.detection import (
+    detr_eval,
+    detr_train,
+    faster_rcnn_eval,
+    faster_rcnn_train,
+    yolo3_eval,
+    yolo3_train,
+)
 from batchfeed.recipes.segmentation import segmentation_eval, segmentation_train
 from batchfeed.recipes.video import video_eval, video_train
+from batchfeed.recipes.yolo import yolo_eval, yolo_train
 
 __all__ = [
+    "CLIP_MEAN",
+    "CLIP_STD",
     "IMAGENET_MEAN",
     "IMAGENET_STD",
+    "clip_eval",
+    "clip_train",
+    "detr_eval",
+    "detr_train",
     "digits",
     "dino",
     "faster_rcnn_eval",
@@ -35,4 +53,6 @@ __all__ = [
     "video_train",
     "yolo3_eval",
     "yolo3_train",
+    "yolo_eval",
+    "yolo_train",
 ]

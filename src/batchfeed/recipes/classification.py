@@ -10,6 +10,8 @@ from batchfeed.core import checks
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 _SIGNED = ops.Normalize(0.5, 0.5, "HWC")  # -1..1, as TensorFlow's models were trained
 
 
@@ -98,6 +100,32 @@ def dino(
         **{f"local{i}": view(local_size, local_scale, 0.5) for i in range(local_views)},
     }
     return [ops.Views(views), ops.Normalize(IMAGENET_MEAN, IMAGENET_STD, layout, dtype)]
+
+
+def clip_train(
+    size: int = 224,
+    *,
+    scale: tuple[float, float] = (0.9, 1.0),
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """A bicubic crop of most of the image, and CLIP's normalisation. Captions pass through.
+
+    There is no mirror, which would contradict a caption's left and right, and reverse writing.
+    """
+    return [
+        ops.RandomResizedCrop(size, scale, interpolation="bicubic"),
+        ops.Normalize(CLIP_MEAN, CLIP_STD, layout, dtype),
+    ]
+
+
+def clip_eval(size: int = 224, *, layout: str = "CHW", dtype: str = "float32") -> list[Any]:
+    """The short side to `size` by bicubic, the central square, and CLIP's normalisation."""
+    return [
+        ops.Resize(size, "bicubic"),
+        ops.CenterCrop(size),
+        ops.Normalize(CLIP_MEAN, CLIP_STD, layout, dtype),
+    ]
 
 
 def inception_train(size: int = 299, *, distort_color: bool = True) -> list[Any]:

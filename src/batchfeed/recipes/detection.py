@@ -1,4 +1,4 @@
-"""The recipes of Faster R-CNN and YOLOv3, with GluonCV's settings."""
+"""Detectors' recipes. Those of Faster R-CNN and YOLOv3 have GluonCV's settings."""
 
 from __future__ import annotations
 
@@ -128,3 +128,50 @@ def yolo3_eval(
 ) -> list[Any]:
     """A stretch to (height, width), and normalisation. No box is dropped."""
     return [ops.Stretch(size), ops.FilterBoxes(min_size=0), _normalize(mean, std, layout, dtype)]
+
+
+def detr_train(
+    short: int | Sequence[int] = tuple(range(480, 801, 32)),
+    max_size: int = 1333,
+    *,
+    crop: float = 0.5,
+    keypoint_pairs: KeypointPairs | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """DETR's: a mirror, a crop for half of the images, and a short side that is drawn for each.
+
+    Crowds are dropped. Boxes stay corners in pixels; `collate.DETR()` gives the model's own form.
+
+    Args:
+        short, max_size: The short sides to choose from, and the limit of the long side.
+        crop: The probability of a crop of 384 to 600 pixels, from a short side of 400, 500 or 600.
+        keypoint_pairs, mean, std, layout, dtype: As for `faster_rcnn_train`.
+    """
+    cropping = [ops.RandomShortestSize((400, 500, 600)), ops.RandomSizeCrop(384, 600)]
+    return [
+        ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
+        ops.RandomApply(cropping, checks.probability("crop", crop)),
+        ops.RandomShortestSize(short, max_size),
+        ops.FilterBoxes(crowd=False),
+        _normalize(mean, std, layout, dtype),
+    ]
+
+
+def detr_eval(
+    short: int = 800,
+    max_size: int = 1333,
+    *,
+    mean: Statistic = None,
+    std: Statistic = None,
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """An antialiased resize and normalisation. No box is dropped, and `im_scale` undoes it."""
+    return [
+        ops.ResizeWithin(checks.integer("short", short), max_size, im_scale=True),
+        ops.FilterBoxes(min_size=0),
+        _normalize(mean, std, layout, dtype),
+    ]
