@@ -14,6 +14,7 @@ from batchfeed.core.columns import Column, numeric, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, naming_field
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import MASK, MASKS, Kind, default_kind
+from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.tracks import Track, with_all_axes
 from batchfeed.core.types import Array
 
@@ -24,6 +25,8 @@ def open_track(
     name: str, column: Column, executor: Executor, kind: Kind | None = None
 ) -> Track | None:
     """None if the column holds no pictures after all, like a `target` that is a class."""
+    if isinstance(column, PolygonMasks):
+        return None
     kind = kind or default_kind(name)
     track = _open(name, kind, column, executor)
     if track and kind.holes:

@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,9 +29,15 @@ class Packed(ABC):
     def join(self, others: Sequence[Any]) -> Packed | None:
         """This column followed by others of its class, or None if they do not match."""
 
+    def shapes(self) -> Integers:
+        """As for `shapes_of`."""
+        return shapes_of(rows_of(self))
+
 
 Column: TypeAlias = "Array | list[Any] | Packed"
 Columns: TypeAlias = "dict[str, Column]"
+Selector: TypeAlias = Integers | Flags | slice
+_Self = TypeVar("_Self", bound="Grouped")
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Integers:
@@ -40,7 +46,45 @@ def offsets_of(lengths: Array | Sequence[int]) -> Integers:
     return offsets
 
 
-class Ragged(Packed):
+class Grouped(Packed):
+    """A column whose row i is made of the items from `offsets[i]` up to `offsets[i + 1]`."""
+
+    offsets: Integers
+
+    @abstractmethod
+    def pick(self: _Self, items: Selector, offsets: Integers, rows: Selector) -> _Self:
+        """A column of these items, cut by `offsets`, whose rows take the place of `rows`."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Integers:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> Integers:
+        """The row of each item."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self: _Self, rows: Integers) -> _Self:
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return self.pick(items, offsets, rows)
+
+    def part(self: _Self, rows: slice) -> _Self:
+        """A run of rows, without a copy."""
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        return self.pick(slice(offsets[0], offsets[-1]), offsets - offsets[0], rows)
+
+    def select(self: _Self, keep: Flags) -> _Self:
+        """The same rows with only the items marked `keep`."""
+        return self.pick(keep, offsets_of(keep)[self.offsets], slice(None))
+
+
+class Ragged(Grouped):
     """Row i is `values[offsets[i]:offsets[i + 1]]`."""
 
     def __init__(self, values: Array, offsets: Integers) -> None:
@@ -56,38 +100,30 @@ class Ragged(Packed):
         filled = [row for row in rows if len(row)] or [max(rows, key=lambda row: row.shape)]
         return cls(np.concatenate(filled), offsets_of([len(row) for row in rows]))
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
     def __getitem__(self, row: int) -> Array:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
-    @property
-    def lengths(self) -> Integers:
-        return self.offsets[1:] - self.offsets[:-1]
+    def shapes(self) -> Integers:
+        lengths = self.lengths
+        return np.column_stack(
+            [lengths, *(np.full_like(lengths, n) for n in self.values.shape[1:])]
+        )
 
-    @property
-    def owners(self) -> Integers:
-        """The row of each item."""
-        return np.repeat(np.arange(len(self)), self.lengths)
-
-    def take(self, rows: Integers) -> Ragged:
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
-        offsets = offsets_of(lengths)
-        items = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    def pick(self, items: Selector, offsets: Integers, rows: Selector) -> Ragged:
         return Ragged(self.values[items], offsets)
-
-    def select(self, keep: Flags) -> Ragged:
-        """The same rows with only the items marked `keep`."""
-        return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
 
     def join(self, others: Sequence[Ragged]) -> Ragged | None:
         parts = [self, *others]
         if len({part.values.shape[1:] for part in parts}) > 1:
             return None
         lengths = np.concatenate([part.lengths for part in parts])
-        return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+        joined = Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
+        return max(map(type, parts), key=lambda cls: len(cls.__mro__)).carrying(joined, parts)
+
+    @classmethod
+    def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
+        """`joined` with what else this class knows of the items of its `parts`."""
+        return joined
 
 
 class Strings:
@@ -126,11 +162,8 @@ def rows_of(column: Column) -> list[Any]:
 
 def shapes_of(column: Column) -> Integers:
     """Each row's shape. One without items counts as zeros."""
-    if isinstance(column, Ragged):
-        lengths = column.lengths
-        return np.column_stack(
-            [lengths, *(np.full_like(lengths, n) for n in column.values.shape[1:])]
-        )
+    if isinstance(column, Packed):
+        return column.shapes()
     shapes = [np.shape(value) for value in rows_of(column)]
     rank = max(map(len, shapes))
     return np.array([(*shape, *[0] * (rank - len(shape))) for shape in shapes], np.int64)
@@ -148,7 +181,8 @@ def take(column: Column, rows: Integers) -> Column:
 
 def concat(parts: Sequence[Column]) -> Column:
     first, *others = parts
-    if all(type(part) is type(first) for part in others):
+    is_ragged = all(isinstance(part, Ragged) for part in parts)
+    if is_ragged or all(type(part) is type(first) for part in others):
         if isinstance(first, Packed) and (joined := first.join(others)) is not None:
             return joined
         arrays = [part for part in parts if isinstance(part, np.ndarray)]

@@ -26,6 +26,8 @@ class Motion(Enum):
     VECTORS = auto()  # pixels that are displacements, which turn and scale too
     OUTLINES = auto()  # boxes, moved as polygons and clipped
     POINTS = auto()
+    ROTATED = auto()  # boxes that turn with the picture
+    POLYGONS = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Kind:
     per_box: bool = False
     ragged: bool = False
     measure: bool = False
-    padding: int = 0
+    padding: float = 0
     classes: str = ""
     dtype: str = "float32"
     empty: tuple[int, ...] | None = None
@@ -99,7 +101,7 @@ class Kind:
 
 
 _PIXELS = (Motion.BLENDED, Motion.NEAREST, Motion.VECTORS)
-_COORDINATES = (Motion.OUTLINES, Motion.POINTS)
+_COORDINATES = (Motion.OUTLINES, Motion.POINTS, Motion.ROTATED, Motion.POLYGONS)
 _BY_NAME: dict[str, Kind] = {}
 
 
@@ -119,6 +121,8 @@ TARGET = _kind("target", Motion.BLENDED, holes=True, mode="unchanged")
 FLOW = _kind("flow", Motion.VECTORS, framed=True)
 LABEL = _kind("label", classes="iu", dtype="int64")
 BOXES = _per_box("boxes", Motion.OUTLINES, padding=-1, empty=(0, 4))
+ROTATED_BOXES = _per_box("rotated_boxes", Motion.ROTATED, padding=-1, empty=(0, 5))
+POLYGONS = _per_box("polygons", Motion.POLYGONS, padding=np.nan, empty=(0, 0, 2))
 KEYPOINTS = _per_box("keypoints", Motion.POINTS, empty=(0, 0, 3))
 MASKS = _per_box("masks", Motion.NEAREST, framed=True, dtype="uint8")
 LABELS = _per_box("labels", padding=-1, classes="iu", dtype="int64", empty=(0,))
@@ -197,7 +201,7 @@ class Kinds:
     def inferring(self, name: str, kind: Kind) -> Kinds:
         return self if self[name] is kind else replace(self, inferred={**self.inferred, name: kind})
 
-    def padding(self, name: str) -> int:
+    def padding(self, name: str) -> float:
         kind = self[name]
         return self.ignore if kind == MASK else kind.padding
 

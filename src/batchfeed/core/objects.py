@@ -8,23 +8,35 @@ from typing import Any
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.core import geometry
-from batchfeed.core.columns import Columns, Ragged, offsets_of, rows_of
+from batchfeed.core import geometry, rotated
+from batchfeed.core.columns import (
+    Columns,
+    Grouped,
+    Ragged,
+    Selector,
+    concat,
+    offsets_of,
+    rows_of,
+    take,
+)
 from batchfeed.core.errors import FormatError, RowFaults, refuse
 from batchfeed.core.kinds import (
     BOXES,
     BY_NAME,
     KEYPOINTS,
+    POLYGONS,
     RELATIONS,
+    ROTATED_BOXES,
     KeypointPairs,
     Kind,
     Kinds,
-    Motion,
 )
+from batchfeed.core.polygons import PolygonColumn, Polygons, as_padded
 from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
-_SHAPES = {BOXES: "(N, 4)", KEYPOINTS: "(N, K, 3)", RELATIONS: "(R, 3)"}
+_SHAPES = {BOXES: "(N, 4)", ROTATED_BOXES: "(N, 5)", KEYPOINTS: "(N, K, 3)", RELATIONS: "(R, 3)"}
+_SNUG = 0.51  # pixels between a box and the polygon that it was made from, after rounding
 
 
 class MovedBoxes(Ragged):
@@ -42,10 +54,71 @@ class MovedBoxes(Ragged):
         self.outlines = outlines
         self.visible = visible
 
-    def select(self, keep: Flags) -> MovedBoxes:
-        kept = super().select(keep)
-        outlines = None if self.outlines is None else self.outlines[keep]
-        return MovedBoxes(kept.values, kept.offsets, outlines, self.visible[keep])
+    def pick(self, items: Selector, offsets: Integers, rows: Selector) -> MovedBoxes:
+        outlines = None if self.outlines is None else self.outlines[items]
+        return MovedBoxes(self.values[items], offsets, outlines, self.visible[items])
+
+    @classmethod
+    def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
+        """From here on, they move as the upright rectangles that they are."""
+        visible = np.concatenate([*map(visibility, parts)])
+        return MovedBoxes(joined.values, joined.offsets, None, visible)
+
+
+class FittedBoxes(MovedBoxes):
+    """Upright or rotated boxes that are fitted anew to their objects' polygons after each move.
+
+    Attributes:
+        shares: The share of each polygon's area that has been left since it was read.
+    """
+
+    def __init__(self, boxes: Ragged, polygons: Polygons, shares: Floats, visible: Floats) -> None:
+        super().__init__(boxes.values, boxes.offsets, None, visible)
+        self.polygons = polygons
+        self.shares = shares
+
+    @classmethod
+    def of(cls, boxes: Ragged, polygons: Polygons | None = None) -> FittedBoxes:
+        """A box that is not snug around its one of `polygons` keeps to its own rectangle."""
+        if isinstance(boxes, FittedBoxes):
+            return boxes
+        values, shares = boxes.values, np.ones(len(boxes.values))
+        if polygons is None:
+            corners_of = rotated.corners_of if values.shape[1] == 5 else geometry.outlines_of
+            polygons = Polygons.of_corners(corners_of(values))
+        else:
+            extents = polygons.extents()
+            loose = (np.abs(extents.boxes - values) > _SNUG).any(axis=1)
+            shares = np.where(loose, 1, extents.shares)
+            if loose.any():
+                rectangles = Polygons.of_corners(geometry.outlines_of(values[loose]))
+                polygons = polygons.replaced(loose, rectangles)
+        return cls(boxes, polygons, shares, visibility(boxes))
+
+    def pick(self, items: Selector, offsets: Integers, rows: Selector) -> FittedBoxes:
+        boxes = Ragged(self.values[items], offsets)
+        return FittedBoxes(boxes, self.polygons[items], self.shares[items], self.visible[items])
+
+    @classmethod
+    def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
+        fitted = [*map(cls.of, parts)]
+        return cls(
+            joined,
+            Polygons.joined([part.polygons for part in fitted]),
+            np.concatenate([part.shares for part in fitted]),
+            np.concatenate([part.visible for part in fitted]),
+        )
+
+    def moved(self, matrices: Floats, sizes: Integers) -> FittedBoxes:
+        """Each box under its own matrix, on a canvas of its own size."""
+        polygons = self.polygons.moved(matrices, sizes)
+        if self.values.shape[1] == 5:
+            values, shares = rotated.refitted(self.values, polygons, matrices)
+        else:
+            hulls, shares, _ = polygons.extents()
+            values = hulls.clip(0, np.tile(sizes[:, ::-1], 2)).astype(np.float32)
+        visible = self.visible * shares / np.maximum(self.shares, 1e-12)
+        return FittedBoxes(Ragged(values, self.offsets), polygons, shares, visible)
 
 
 def _annotations(name: str, kind: Kind, values: object) -> Array:
@@ -77,28 +150,98 @@ def ragged(columns: Columns, name: str, kinds: Kinds = BY_NAME) -> Ragged:
     return column
 
 
+def polygons_of(columns: Columns, name: str) -> PolygonColumn:
+    """The column of polygons called `name`, packed from now on."""
+    if not isinstance(column := columns[name], PolygonColumn):
+        rows = rows_of(column)
+        for row, values in enumerate(rows):
+            try:
+                rows[row] = as_padded(values)
+            except FormatError as cause:
+                raise RowFaults({row: FormatError(f"{name!r}: {cause}")}) from None
+        columns[name] = column = PolygonColumn.of(rows)
+    return column
+
+
+def pack(columns: Columns, kinds: Kinds) -> None:
+    """Check and pack all coordinates, and tie the boxes to the polygons that they were made of."""
+    for name in [name for name in columns if kinds[name].coordinates]:
+        if kinds[name] == POLYGONS:
+            polygons_of(columns, name)
+        elif not isinstance(column := ragged(columns, name, kinds), MovedBoxes):
+            if kinds[name] != KEYPOINTS:
+                _check_finite(name, column)
+            if kinds[name] == ROTATED_BOXES:
+                columns[name] = FittedBoxes.of(column)
+    leader = kinds.main(BOXES, columns)
+    if (
+        leader
+        and not isinstance(columns[leader], MovedBoxes)
+        and (own := _outlined(columns, kinds))
+    ):
+        boxes = ragged(columns, leader, kinds)
+        _check_counts(own[0], own[1].lengths, boxes)
+        columns[leader] = FittedBoxes.of(boxes, own[1].polygons)
+
+
+def _outlined(columns: Columns, kinds: Kinds) -> tuple[str, PolygonColumn | FittedBoxes] | None:
+    """The field that tells the objects' shapes better than their upright boxes."""
+    if name := kinds.main(POLYGONS, columns):
+        return name, polygons_of(columns, name)
+    if name := kinds.main(ROTATED_BOXES, columns):
+        return name, FittedBoxes.of(ragged(columns, name, kinds))
+    return None
+
+
 def boxes_of(columns: Columns, kinds: Kinds) -> Ragged | None:
-    """The boxes that the other per-box fields belong to."""
-    name = kinds.main(BOXES, columns)
-    return None if name is None else ragged(columns, name, kinds)
+    """The boxes that the other per-box fields belong to, or else those around their shapes."""
+    if name := kinds.main(BOXES, columns):
+        return ragged(columns, name, kinds)
+    if (own := _outlined(columns, kinds)) is None:
+        return None
+    hulls, shares, _ = own[1].polygons.extents()
+    return MovedBoxes(hulls.astype(np.float32), own[1].offsets, None, shares)
+
+
+def has_coordinates(columns: Columns, kinds: Kinds) -> bool:
+    """Whether `move` has anything to move."""
+    return any(kinds[n].coordinates or isinstance(c, PolygonColumn) for n, c in columns.items())
 
 
 def move(columns: Columns, matrices: Floats, sizes: Integers, kinds: Kinds) -> None:
-    """Move boxes and keypoints by each row's matrix, onto a canvas of each row's size."""
-    for name in [name for name in columns if kinds[name].coordinates]:
-        column = ragged(columns, name, kinds)
-        owners, offsets = column.owners, column.offsets
-        if kinds[name].motion is Motion.POINTS:
-            values = geometry.move_keypoints(column.values, matrices[owners], sizes[owners])
-            columns[name] = Ragged(values, offsets)
-            continue
-        outlines = column.outlines if isinstance(column, MovedBoxes) else None
-        if outlines is None:
-            _check_finite(name, column)
-            outlines = geometry.outlines_of(column.values)
-        outlines, shares = _native.move_outlines(outlines, matrices[owners], sizes[owners])
-        visible = shares * visibility(column)
-        columns[name] = MovedBoxes(geometry.hulls_of(outlines), offsets, outlines, visible)
+    """Move all coordinates and undrawn masks by each row's matrix, onto a canvas of its size."""
+    pack(columns, kinds)
+    for name, column in columns.items():
+        if isinstance(column, PolygonColumn):
+            columns[name] = column.moved(matrices, sizes)
+        elif isinstance(column, Ragged) and kinds[name].coordinates:
+            owners = column.owners
+            columns[name] = _moved(column, kinds[name], matrices[owners], sizes[owners])
+
+
+def _moved(column: Ragged, kind: Kind, matrices: Floats, sizes: Integers) -> Ragged:
+    if kind == KEYPOINTS:
+        return Ragged(geometry.move_keypoints(column.values, matrices, sizes), column.offsets)
+    if isinstance(column, FittedBoxes):
+        return column.moved(matrices, sizes)
+    outlines = column.outlines if isinstance(column, MovedBoxes) else None
+    if outlines is None:
+        outlines = geometry.outlines_of(column.values)
+    outlines, shares = _native.move_outlines(outlines, matrices, sizes)
+    visible = shares * visibility(column)
+    return MovedBoxes(geometry.hulls_of(outlines), column.offsets, outlines, visible)
+
+
+def settled(columns: Columns) -> Columns:
+    """The columns at a stage's end, where each box counts as whole again."""
+    result = dict(columns)
+    for name, column in columns.items():
+        if isinstance(column, FittedBoxes):
+            whole = np.ones(len(column.values))
+            result[name] = FittedBoxes(column, column.polygons, column.shares, whole)
+        elif isinstance(column, MovedBoxes):
+            result[name] = Ragged(column.values, column.offsets)
+    return result
 
 
 def _check_finite(name: str, boxes: Ragged) -> None:
@@ -115,41 +258,28 @@ def visibility(boxes: Ragged) -> Floats:
 
 
 def merged(parts: Sequence[Columns], kinds: Kinds) -> Columns:
-    """Each row with its objects from all parts, in order. The parts have only ragged fields.
-
-    From here on, boxes move as the upright rectangles that they are.
-    """
-    result: Columns = {}
-    for name in parts[0]:
-        if kinds[name] == RELATIONS:
-            result[name] = _interleaved(_renumbered(parts, name, kinds))
-        elif all(isinstance(part[name], Ragged) for part in parts):
-            result[name] = _interleaved([part[name] for part in parts])
-        else:
-            rows = zip(*(rows_of(part[name]) for part in parts), strict=True)
-            result[name] = [_joined(items) for items in rows]
-    return result
+    """Each row with its objects from all parts, in order. The parts have only ragged fields."""
+    rows = max(map(len, parts[0].values()), default=0)
+    order = np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
+    columns = {name: take(concat([part[name] for part in parts]), order) for name in parts[0]}
+    return regrouped(columns, len(parts), kinds)
 
 
-def _renumbered(parts: Sequence[Columns], name: str, kinds: Kinds) -> list[Ragged]:
-    earlier, columns = np.zeros(len(parts[0][name]), np.int64), []
-    for part in parts:
-        column, boxes = ragged(part, name, kinds), boxes_of(part, kinds)
+def regrouped(columns: Columns, count: int, kinds: Kinds) -> Columns:
+    """Each run of `count` rows as one row with all their objects. All fields are ragged."""
+    result, firsts = dict(columns), slice(None, None, count)
+    for name in [name for name in columns if kinds[name] == RELATIONS]:
+        column, boxes = ragged(result, name, kinds), boxes_of(result, kinds)
         assert boxes is not None
-        columns.append(
-            Ragged(column.values + earlier[column.owners, None] * [1, 0, 1], column.offsets)
-        )
-        earlier += boxes.lengths
-    return columns
-
-
-def _interleaved(parts: Sequence[Any]) -> Ragged:
-    order = np.argsort(np.concatenate([part.owners for part in parts]), kind="stable")
-    values = np.concatenate([part.values for part in parts])[order]
-    offsets = np.sum([part.offsets for part in parts], axis=0)
-    if any(isinstance(part, MovedBoxes) for part in parts):
-        return MovedBoxes(values, offsets, None, np.concatenate([*map(visibility, parts)])[order])
-    return Ragged(values, offsets)
+        earlier = boxes.offsets[column.owners] - boxes.offsets[column.owners // count * count]
+        result[name] = Ragged(column.values + earlier[:, None] * [1, 0, 1], column.offsets)
+    for name, own in result.items():
+        if isinstance(own, Grouped):
+            result[name] = own.pick(slice(None), own.offsets[firsts].copy(), firsts)
+        else:
+            rows = rows_of(own)
+            result[name] = [_joined(rows[i : i + count]) for i in range(0, len(rows), count)]
+    return result
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -199,7 +329,7 @@ def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds 
             columns[name] = _kept_relations(ragged(columns, name, kinds), marked)
         elif not kinds[name].per_box:
             continue
-        elif isinstance(column, Ragged):
+        elif isinstance(column, Grouped):
             _check_counts(name, column.lengths, boxes)
             columns[name] = column.select(marks)
         else:

@@ -16,6 +16,7 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.core.columns import Column, Packed, numeric
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.kinds import FLOW, LABEL, MASK, MASKS, OBJECT, PLAIN, TARGET, Kind, Kinds
+from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.program import Program
 from batchfeed.core.tensors import is_torch
 from batchfeed.core.tracks import Track
@@ -25,8 +26,10 @@ from batchfeed.sources.samples import is_pillow
 # The last word of a name, and the kind that it suggests.
 _WORDS = {
     "boxes": r"b?box(es)?|bndbox|rois?|rects?|xyxy|xywh|cxcywh",
-    "keypoints": r"(key)?points?|k?pts|kps|landmarks?|joints|corners|polygons?|contours?|quads?"
-    r"|polylines?|vertices|cent(er|re|roid)s?|coord(inate)?s",
+    "keypoints": r"(key)?points?|k?pts|kps|landmarks?|joints|corners|polylines?|vertices"
+    r"|cent(er|re|roid)s?|coord(inate)?s",
+    "polygons": r"polys?|polygons?|contours?|quads?",
+    "rotated_boxes": r"obbs?|rbox(es)?|xywhr|cxcywhr",
     "mask": r"segs?|segmentations?|masks?|(seg|label|tri)maps?",
     "target": r"depths?|disparity|heatmaps?|normals|flow",
 }
@@ -48,6 +51,8 @@ _MOST_COLOURS = 24  # on some lines of one mask
 _FORMS = {
     "boxes": " (which takes (N, 4): x1, y1, x2, y2)",
     "keypoints": " (which takes (N, K, 3): x, y, visibility)",
+    "polygons": " (which takes each object's vertices: (N, V, 2), or a list)",
+    "rotated_boxes": " (which takes (N, 5): centre x, centre y, width, height, degrees)",
     "mask": " (classes, never blended; 'target' is for values, such as depth)",
     "target": " (values, such as depth; 'mask' is for classes)",
 }
@@ -92,7 +97,11 @@ def check_all_follow(program: Program, mover: Any, keys: Collection[str] | None)
             _check_not_painted(name, track)
     for name, column in program.columns.items():
         kind = program.kinds[name]
-        if kind not in _UNMOVED or program.kinds.is_declared(name):
+        if (
+            kind not in _UNMOVED
+            or program.kinds.is_declared(name)
+            or isinstance(column, PolygonMasks)
+        ):
             continue
         if keys is not None and not any(key == name or key.startswith(f"{name}.") for key in keys):
             continue
@@ -140,7 +149,7 @@ def _finding(
         return ("is named like annotations", suggested) if suggested and is_nested else None
     if _covers(array.shape, size):
         return "is as large as the image", suggested or ("target", "mask")[array.dtype.kind != "f"]
-    if suggested and array.ndim >= (1 if suggested in ("boxes", "keypoints") else 2):
+    if suggested and array.ndim >= (2 if suggested in ("mask", "target") else 1):
         return "is named like annotations", suggested
     if is_label and array.ndim >= 2:
         kind = {2: "keypoints", 3: "keypoints", 4: "boxes", 5: "boxes"}.get(array.shape[-1])

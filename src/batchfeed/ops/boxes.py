@@ -30,6 +30,8 @@ def _required(scene: Scene, field: Kind | str) -> str:
 
 def boxes_of(scene: Scene, field: Kind | str = BOXES) -> Ragged:
     """The scene's boxes. A sample with a coordinate that is not finite fails."""
+    if field == BOXES and not scene.field(BOXES) and (hulls := scene.boxes) is not None:
+        return hulls  # those around the polygons or the rotated boxes
     boxes = scene.ragged(name := _required(scene, field))
     scene.refuse(
         rows_with(boxes, np.asarray(~np.isfinite(boxes.values).all(axis=1))),
@@ -83,7 +85,7 @@ class FilterBoxes(Op):
     follows_normalize = True
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        if scene.field(BOXES) is None:
+        if scene.boxes is None:
             return
         boxes = boxes_of(scene)
         short, long = np.sort(boxes.values[:, 2:] - boxes.values[:, :2].astype(np.float64)).T

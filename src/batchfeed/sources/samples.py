@@ -14,10 +14,12 @@ from batchfeed.codecs.encoded import Encoded
 from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core.columns import Column, Columns, numeric
 from batchfeed.core.errors import FormatError, RowFaults
-from batchfeed.core.kinds import BOXES, BY_NAME, IMAGE, LABEL, Kind, Kinds
+from batchfeed.core.kinds import BOXES, BY_NAME, IMAGE, LABEL, POLYGONS, ROTATED_BOXES, Kind, Kinds
+from batchfeed.core.polygons import as_padded
 from batchfeed.core.types import Sample
 
 SIMPLE_TYPES = frozenset({np.ndarray, int, float, bool, str, Encoded})  # they need no conversion
+_FORMATS = {BOXES: "XYXY", ROTATED_BOXES: "CXCYWHR"}
 
 
 def is_image(value: Any) -> bool:
@@ -56,11 +58,13 @@ def plain(value: Any, kind: Kind) -> Any:
     if is_pillow(value):
         pixels = from_pillow(value, "index" if kind.class_map or kind == LABEL else "unchanged")
         return np.atleast_3d(pixels) if kind == IMAGE else pixels
-    if kind == BOXES and hasattr(value, "canvas_size"):  # torchvision's, which know their format
+    if kind in _FORMATS and hasattr(value, "canvas_size"):  # torchvision's know their format
         convert = import_module("torchvision.transforms.v2.functional").convert_bounding_box_format
-        value = convert(value.to(sys.modules["torch"].float32), new_format="XYXY")
+        value = convert(value.to(sys.modules["torch"].float32), new_format=_FORMATS[kind])
     if isinstance(value, (bytes, bytearray, memoryview)) and kind.picture:
         return Encoded(value)
+    if kind == POLYGONS:
+        return as_padded(value)
     if kind.empty is not None and (array := numeric(value)) is not None:
         return np.zeros(kind.empty, kind.dtype) if array.shape == (0,) else array
     if hasattr(value, "dtype") and not isinstance(value, (np.ndarray, np.generic)):

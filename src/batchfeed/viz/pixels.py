@@ -37,7 +37,7 @@ def channels_last(pixels: Array, layout: str | None) -> Array:
     if pixels.dtype.kind != "f" or layout is None:
         first, last = pixels.shape[0], pixels.shape[2]
         layout = "CHW" if first < last and last not in (1, 3) else "HWC"
-    return np.moveaxis(pixels, 0, -1) if layout == "CHW" else pixels
+    return pixels if layout == "HWC" else np.moveaxis(pixels, 0, -1)
 
 
 def as_rgb(images: Sequence[Array], normalize: Normalize | None) -> list[Array]:

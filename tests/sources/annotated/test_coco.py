@@ -189,7 +189,7 @@ def test_masks_are_drawn_only_when_asked_for(tmp_path, monkeypatch):
     ((masks,),) = bf.Loader(mixed, [lambda sample: sample, *flip], batch_size=2, keys=("masks",))
     np.testing.assert_array_equal(masks, expected[::-1])
 
-    monkeypatch.delattr(Outlines, "draw")
+    monkeypatch.delattr(Outlines, "polygons")
     for data, ops in ((source, flip), (source, [lambda sample: sample]), (mixed, flip)):
         (batch,) = bf.Loader(data, ops, batch_size=2)
         assert "masks" not in batch

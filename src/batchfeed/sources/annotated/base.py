@@ -13,10 +13,12 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core import checks
+from batchfeed.core import checks, geometry
 from batchfeed.core.columns import Columns, Ragged, Strings, take
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse, warn
 from batchfeed.core.executor import Executor
+from batchfeed.core.objects import FittedBoxes, ragged
+from batchfeed.core.polygons import PolygonColumn, PolygonMasks, Polygons
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Flags, Integers, Sample
 from batchfeed.sources.annotated.boxes import Report, clean
@@ -57,9 +59,10 @@ class Settings:
     skip_invalid: bool = False
     masks: bool | str = False
     missing: str = "raise"
+    polygons: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("measure", "skip_unknown", "skip_invalid"):
+        for name in ("measure", "skip_unknown", "skip_invalid", "polygons"):
             checks.flag(name, getattr(self, name))
         checks.choice("missing", self.missing, ("raise", "skip"))
         if self.masks not in (True, False):
@@ -88,6 +91,7 @@ class Annotated(FileSource):
     classes: list[str]
     _origins: Strings  # the annotation file of each sample, unless `_where` is overridden
     _unmatched: tuple[Fault, ...] = ()
+    _made_of_polygons = False  # whether the boxes are only those around the objects' polygons
 
     def __init__(
         self,
@@ -133,8 +137,11 @@ class Annotated(FileSource):
         self, columns: Columns, outlines: Outlines | None = None, numbers: Integers | None = None
     ) -> None:
         """Clean and keep `columns`. `numbers` are those of the boxes in `outlines`."""
-        if outlines is None and self._settings.masks:
-            raise ValueError(f"masks=True, but no object in {self!r} has a polygon or run lengths")
+        if outlines is None and (self._settings.masks or self._settings.polygons):
+            option = "masks" if self._settings.masks else "polygons"
+            raise ValueError(
+                f"{option}=True, but no object in {self!r} has a polygon or run lengths"
+            )
         self._columns, self._outlines = columns, outlines
         if not isinstance(boxes := columns.get("boxes"), Ragged):
             return
@@ -209,6 +216,12 @@ class Annotated(FileSource):
                 if isinstance(cause, FileNotFoundError):
                     cause.strerror = f"{cause.strerror} (the image of {self.origin(indices[row])})"
             raise
+        if isinstance(masks := columns.get("masks"), PolygonMasks):
+            for row, size in enumerate(masks.sizes.tolist()):
+                try:
+                    self._files.decoding.check_size(*size)
+                except FormatError as cause:
+                    raise RowFaults({row: cause}) from None
         if isinstance(images := columns.get("image"), EncodedColumn):
             columns["image"] = images = images.fitting(stated := self._sizes[indices], executor)
             found = images.sizes(executor)
@@ -238,30 +251,38 @@ class Annotated(FileSource):
             for name, column in self._columns.items()
             if wants(fields, name)
         }
-        is_asked = self._settings.masks if fields is None else "masks" in fields
-        if self._outlines is not None and is_asked:
-            columns["masks"] = self._masks(self._outlines, indices, executor)
+        if self._outlines is None:
+            return columns
+        settings = self._settings
+        is_smooth = settings.polygons or self._made_of_polygons
+        has_masks = settings.masks if fields is None else "masks" in fields
+        has_polygons = settings.polygons if fields is None else is_smooth and "polygons" in fields
+        boxes = columns.get("boxes") if is_smooth else None
+        if not (has_masks or has_polygons or boxes is not None):
+            return columns
+        self._require_sizes(indices, "masks" if has_masks else "polygons")
+        numbers, sizes = self._numbers.take(indices), self._sizes[indices]
+        polygons = self._outlines.polygons(numbers, sizes, pixelated=not is_smooth)
+        if isinstance(boxes, Ragged):
+            columns["boxes"] = FittedBoxes.of(boxes, polygons)
+        if has_masks:
+            filled = self._filled(polygons, self._outlines.missing(numbers.values), indices)
+            columns["masks"] = PolygonMasks(filled, numbers.offsets, sizes)
+        if has_polygons:
+            columns["polygons"] = PolygonColumn(polygons, numbers.offsets)
         return columns
 
-    def _masks(self, outlines: Outlines, indices: Integers, executor: Executor) -> list[Array]:
-        self._require_sizes(indices, "masks")
-        boxes = self._columns["boxes"]
-        outlines.loaded()  # once, and not by every thread
-
-        def draw(row: int) -> Array:
-            index = indices[row]
-            numbers, (height, width) = self._numbers[index], self._sizes[index].tolist()
-            self._files.decoding.check_size(height, width)
-            masks = outlines.draw(numbers, height, width)
-            if self._lacks_outlines and outlines.missing(numbers).any():
-                raise FormatError(f"an object of {self.origin(index)}: {_NO_OUTLINE}")
-            if self._settings.masks == "boxes":
-                for place in np.flatnonzero(outlines.missing(numbers)):
-                    x1, y1, x2, y2 = (boxes[index][place] + 0.5).astype(int)
-                    masks[place, y1:y2, x1:x2] = 1
-            return masks
-
-        return executor.map(draw, len(indices))
+    def _filled(self, polygons: Polygons, missing: Flags, indices: Integers) -> Polygons:
+        """`polygons` with those that are `missing` made up for, as the option `masks` says."""
+        if not missing.any() or self._settings.masks == "empty":
+            return polygons
+        boxes = ragged(self._columns, "boxes").take(indices)
+        refuse(
+            np.isin(np.arange(len(indices)), boxes.owners[missing]) & self._lacks_outlines,
+            lambda row: FormatError(f"an object of {self.origin(indices[row])}: {_NO_OUTLINE}"),
+        )
+        corners = geometry.outlines_of(np.floor(boxes.values[missing] + 0.5))
+        return polygons.replaced(missing, Polygons.of_corners(corners))
 
     def _require_sizes(self, indices: Integers, field: str) -> None:
         refuse(
@@ -274,11 +295,8 @@ class Annotated(FileSource):
     @property
     def on_request(self) -> frozenset[str]:
         is_spare = self._outlines and not (self._settings.masks or self._lacks_outlines)
-        return frozenset({"masks"} if is_spare else ())
-
-    @property
-    def runs_python(self) -> bool:
-        return bool(self._settings.masks)
+        has_polygons = self._outlines and self._made_of_polygons and not self._settings.polygons
+        return frozenset(["masks"] * bool(is_spare) + ["polygons"] * bool(has_polygons))
 
     def annotation(self, index: int) -> Sample:
         """A sample's boxes, labels and the like, without its image and masks. No file is read."""

@@ -1,9 +1,4 @@
-"""Instance masks as COCO stores them, polygons or run lengths, and how they become pixels.
-
-The pixels equal those of pycocotools: vertices are snapped to a grid five times finer than the
-image, edges are walked on that grid, and the inside changes wherever an edge crosses the middle
-of a column of pixels.
-"""
+"""Instance masks as COCO stores them: polygons on the grid of pycocotools, or run lengths."""
 
 from __future__ import annotations
 
@@ -14,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core.columns import Ragged, offsets_of
-from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.errors import Fault, FormatError, RowFaults
+from batchfeed.core.polygons import Polygons, outlines_of_runs
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.sources.annotated import values
 
@@ -27,6 +23,15 @@ def snapped(coordinates: Array) -> Array:
     """Pixel coordinates on the fine grid, in the narrowest type that holds them."""
     grid: Array = (_GRID * coordinates + 0.5).astype(np.int32)
     return grid.astype(np.int16) if np.abs(grid).max(initial=0) < 1 << 15 else grid
+
+
+def narrowed(coordinates: Array) -> Array:
+    """Pixel coordinates as float32, rounded so that they are `snapped` to the same places."""
+    narrow: Array = coordinates.astype(np.float32)
+    off = snapped(narrow.astype(np.float64)) != snapped(coordinates)
+    towards = np.copysign(np.inf, coordinates[off] - narrow[off]).astype(np.float32)
+    narrow[off] = np.nextafter(narrow[off], towards)
+    return narrow
 
 
 def expand_runs(text: str) -> Integers:
@@ -132,10 +137,10 @@ class Outlines:
     """The outlines of numbered objects.
 
     Args:
-        arrays: `outlined`, which marks the objects that have one; `vertices` (V, 2) on the fine
-            grid; `vertex_offsets`, which cut those into polygons; `polygon_offsets`, which deal
-            the polygons to the objects; and optionally `runs` with `run_offsets`, where an object
-            has nothing, or a height, a width and its run lengths.
+        arrays: `outlined`, which marks the objects that have one; `vertices` (V, 2), either
+            `snapped` or `narrowed`; `vertex_offsets`, which cut those into polygons;
+            `polygon_offsets`, which deal the polygons to the objects; and optionally `runs` with
+            `run_offsets`, where an object has nothing, or a height, a width and its run lengths.
         load: Gives those of `DRAWN_FROM` at their first use, if `arrays` lacks them.
     """
 
@@ -161,65 +166,41 @@ class Outlines:
         """Which of `objects` have no outline."""
         return ~self._outlined[objects]
 
-    def draw(self, objects: Integers, height: int, width: int) -> Array:
-        """(N, height, width) uint8: 1 inside each object."""
-        arrays = self.loaded()
+    def polygons(self, objects: Ragged, sizes: Integers, pixelated: bool) -> Polygons:
+        """The outlines of each row's `objects`, in a picture of that row's size."""
+        arrays, numbers, own_sizes = self.loaded(), objects.values, sizes[objects.owners]
         first = arrays["polygon_offsets"]
-        all_runs = Ragged(arrays["runs"], arrays["run_offsets"]) if "runs" in arrays else None
-        masks = np.zeros((len(objects), height, width), np.uint8)
-        owned = [range(first[i], first[i + 1]) for i in objects.tolist()]
-        chosen = np.array([polygon for polygons in owned for polygon in polygons], np.int64)
-        vertices = Ragged(arrays["vertices"], arrays["vertex_offsets"]).take(chosen)
-        changes = _crossings(vertices, height, width)
-        for polygon, owner in enumerate(np.repeat(np.arange(len(owned)), list(map(len, owned)))):
-            _paint(masks[owner], changes[polygon])
-        for mask, number in zip(masks, objects.tolist(), strict=True):
-            if all_runs is not None and len(runs := all_runs[number]):
-                if (runs[0], runs[1]) != (height, width):
-                    raise FormatError(
-                        f"it is {width}x{height} pixels, but has a mask of {runs[1]}x{runs[0]}",
-                        kind="size",
-                    )
-                ends = runs[2:].cumsum(dtype=np.int64)
-                _paint(mask, ends[: len(ends) // 2 * 2])
-        return masks
+        counts = first[numbers + 1] - first[numbers]
+        dealt = offsets_of(counts)
+        chosen = np.repeat(first[numbers] - dealt[:-1], counts) + np.arange(dealt[-1])
+        parts = Ragged(arrays["vertices"], arrays["vertex_offsets"]).take(chosen)
+        vertices = parts.values
+        if vertices.dtype.kind == "i":  # snapping rounds towards zero
+            vertices = (vertices - (vertices < 0)).astype(np.float32) / np.float32(_GRID)
+        vertices = np.insert(vertices, parts.offsets[1:], np.nan, axis=0)
+        polygons = Polygons.of(vertices, parts.offsets[dealt] + dealt, own_sizes, pixelated)
+        if "runs" not in arrays:
+            return polygons
+        encoded = Ragged(arrays["runs"], arrays["run_offsets"]).take(numbers)
+        if not (marks := encoded.lengths > 0).any():
+            return polygons
+        runs = []
+        for place in np.flatnonzero(marks).tolist():
+            own, (height, width) = encoded[place], own_sizes[place]
+            if (own[0], own[1]) != (height, width):
+                cause = f"it is {width}x{height} pixels, but has a mask of {own[1]}x{own[0]}"
+                raise RowFaults({int(objects.owners[place]): FormatError(cause, kind="size")})
+            runs.append(_down_columns(own[2:], height))
+        traced = outlines_of_runs(Ragged.of(runs))
+        others = Polygons.of(traced.values[:, ::-1], traced.offsets, own_sizes[marks])
+        return polygons.replaced(marks, others)
 
 
-def _crossings(polygons: Ragged, height: int, width: int) -> Ragged:
-    """For each polygon, the sorted places where the inside changes, counted down the columns."""
-    start = polygons.values.astype(np.int64)
-    following = np.arange(1, len(start) + 1)
-    following[polygons.offsets[1:] - 1] = polygons.offsets[:-1]
-    end = start[following]
-
-    # Each edge is walked along its longer axis, from the lower end.
-    steep = np.abs(end - start).argmax(axis=1).astype(bool)
-    start, end = (np.where(steep[:, None], ends[:, ::-1], ends) for ends in (start, end))
-    backward = (start[:, 0] > end[:, 0])[:, None]
-    low, high = np.where(backward, end, start), np.where(backward, start, end)
-    length, rise = (high - low).T
-    edge = np.repeat(np.arange(len(low)), length + 1)
-    step = np.arange(len(edge)) - offsets_of(length + 1)[edge]
-    along = low[edge, 0] + step
-    across = (low[edge, 1] + (rise / np.maximum(length, 1))[edge] * step + 0.5).astype(np.int64)
-    x = np.where(steep[edge], across, along)
-
-    at = np.flatnonzero((x[1:] != x[:-1]) & (step[1:] > 0))
-    column, phase = np.divmod(np.minimum(x[at], x[at + 1]), _GRID)
-    counts = (phase == _GRID // 2) & (column >= 0) & (column < width)
-    at, column = at[counts], column[counts]
-    y = np.where(steep[edge[at]], along[at], np.minimum(across[at], across[at + 1]))
-    places = column * height + np.clip((y + _GRID // 2) // _GRID, 0, height)
-    owners = polygons.owners[edge[at]]
-    lengths = np.bincount(owners, minlength=len(polygons))
-    return Ragged(places[np.lexsort((places, owners))], offsets_of(lengths))
-
-
-def _paint(mask: Array, changes: Integers) -> None:
-    """Set the pixels from each even-numbered change to the next, counting down the columns."""
-    if len(changes):
-        height = len(mask)
-        left, right = changes[0] // height, -(-changes[-1] // height)
-        runs = np.diff(changes, prepend=left * height, append=right * height)
-        pixels = np.repeat((np.arange(len(runs)) & 1).astype(np.uint8), runs)
-        mask[:, left:right] |= pixels.reshape(right - left, height).T
+def _down_columns(lengths: Integers, height: int) -> Integers:
+    """Run lengths as runs (column, start, stop), none of which goes on in the next column."""
+    starts, stops = lengths.cumsum(dtype=np.int64)[: len(lengths) // 2 * 2].reshape(-1, 2).T
+    counts = ((stops - 1) // height - starts // height + 1) * (stops > starts)
+    run = np.arange(len(counts)).repeat(counts)
+    columns = np.arange(len(run)) + (starts // height - offsets_of(counts)[:-1])[run]
+    ends = np.column_stack([starts[run], stops[run]]) - columns[:, None] * height
+    return np.column_stack([columns, ends.clip(0, height)])

@@ -19,7 +19,7 @@ from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
 from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, versions
-from batchfeed.sources.annotated.outlines import Outlines, snapped
+from batchfeed.sources.annotated.outlines import Outlines, narrowed
 from batchfeed.sources.annotated.trees import heads_beside_images
 from batchfeed.sources.annotated.yolo_layout import (
     CLASS_FILES,
@@ -65,6 +65,8 @@ class YOLO(Annotated):
     Attributes:
         keypoint_pairs: The keypoints that a mirror exchanges, or None if `flip_idx` does not say.
     """
+
+    _made_of_polygons = True
 
     def __init__(
         self,
@@ -216,7 +218,7 @@ def _in_pixels(
     counts = arrays["vertex_counts"]
     outlines = {
         "outlined": counts > 0,
-        "vertices": snapped(arrays["vertices"] * np.repeat(scales, counts, axis=0)),
+        "vertices": narrowed(arrays["vertices"] * np.repeat(scales, counts, axis=0)),
         "vertex_offsets": offsets_of(counts[counts > 0]),
         "polygon_offsets": offsets_of(counts > 0),
     }

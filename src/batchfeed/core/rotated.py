@@ -1,0 +1,69 @@
+"""Rotated boxes: centre x, centre y, width, height, and degrees counter-clockwise as seen."""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+import numpy as np
+
+from batchfeed.core import geometry
+from batchfeed.core.polygons import Polygons
+from batchfeed.core.types import Array, Floats
+
+_SIGNS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
+_SAME_AREA = 1 + 1e-4  # a rectangle fits both of its sides equally, but for rounding
+
+
+def corners_of(boxes: Array) -> Floats:
+    """(N, 4, 2), clockwise. The first side is the width."""
+    x, y, width, height, degrees = np.asarray(boxes, np.float64).T[..., None]
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    along, across = _SIGNS[:, 0] * width, _SIGNS[:, 1] * height
+    return np.stack([x + along * cos + across * sin, y - along * sin + across * cos], axis=2)
+
+
+def around(corners: Array) -> Array:
+    """The smallest box around each of (N, K, 2) corners. Its width runs like their first side."""
+    pairs = np.array([*combinations(range(corners.shape[1]), 2)])
+    sides = corners[:, pairs[:, 1]] - corners[:, pairs[:, 0]]
+    angles = np.arctan2(-sides[..., 1], sides[..., 0]).T
+    return _smallest(Polygons.of_corners(corners), _nearest(angles, angles[0], np.pi / 2))[0]
+
+
+def refitted(boxes: Array, outlines: Polygons, step: Floats) -> tuple[Array, Floats]:
+    """The boxes around what shows of their moved `outlines`, and the share that does.
+
+    A box that is no longer a rectangle keeps the direction of the side that gives less area.
+    `step` holds the matrices of the last move, before which the boxes were `boxes`.
+    """
+    corners = outlines.vertices[outlines.spans[:, :1] + np.arange(4)].astype(np.float64)
+    a, b, c, d = geometry.move_points(corners, outlines.matrices).transpose(1, 2, 0)
+    (x, y), (down_x, down_y) = b - a + c - d, d - a + c - b
+    angles = np.array([np.arctan2(-y, x), np.arctan2(down_x, down_y)])
+    before = np.radians(boxes[:, 4])
+    turned = np.stack([np.cos(before), -np.sin(before)], axis=1)[:, None]
+    x, y = (step[:, :2, :2] * turned).sum(axis=2).T
+    # Of the angles that give the same box, the one that the last has turned or been mirrored to.
+    expected = _nearest(np.arctan2(-y, x), before, 2 * np.pi)
+    expected = np.where(geometry.mirrors(step), -before, expected)
+    return _smallest(outlines, _nearest(angles, expected, np.pi))
+
+
+def _nearest(angles: Floats, target: Floats, period: float) -> Floats:
+    return np.asarray(angles - period * np.round((angles - target) / period))
+
+
+def _smallest(outlines: Polygons, angles: Floats) -> tuple[Array, Floats]:
+    """Of the boxes at (candidates, N) angles in radians, the first that is smallest."""
+    candidates = []
+    for angle in np.nan_to_num(angles):
+        cos, sin = np.cos(angle), np.sin(angle)
+        extents = outlines.extents(np.column_stack([cos, -sin]))
+        low, high = extents.boxes.T[:2], extents.boxes.T[2:]
+        along, across = (low + high) / 2
+        centre = (along * cos + across * sin, across * cos - along * sin)
+        candidates.append(np.column_stack([*centre, *(high - low), np.degrees(angle)]))
+    boxes = np.array(candidates)
+    areas = boxes[..., 2] * boxes[..., 3]
+    best = (areas <= areas.min(axis=0) * _SAME_AREA).argmax(axis=0)
+    return boxes[best, np.arange(len(best))].astype(np.float32), extents.shares
