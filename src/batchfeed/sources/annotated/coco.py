@@ -7,9 +7,9 @@ import os
 import re
 import reprlib
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,12 @@ _END = 1 << 20  # bytes at each end of a file, among which its categories usuall
 
 
 class COCO(Annotated):
-    """A COCO annotation file. Gives `image`, `boxes`, `labels`, `crowd`, `image_id` and `key`,
-    with `keypoints` and `masks` if the file has them. A file of captions gives `captions`, a list
-    of strings, in place of objects. Samples are in the order of the file's `images`.
+    """A COCO annotation file. Gives `image`, `boxes`, `labels`, `crowd`, `area`, `image_id` and
+    `key`, with `keypoints` and `masks` if the file has them. A file of captions gives `captions`, a
+    list of strings, in place of objects. Samples are in the order of the file's `images`.
+
+    `area` is the file's own, or else the box's; no op changes it. Only when `read` is asked for it,
+    `stated` has each object's x, y, width, height and area (or NaN) as written, in float64.
 
     Args:
         annotations: The JSON file.
@@ -91,7 +94,8 @@ class COCO(Annotated):
             if store.isdir(path):
                 raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
             version = version_of(path)
-            arrays = _parsed(path, version, lambda name: bool(masks) or name not in DRAWN_FROM)
+            later = ("stated", *(() if masks else DRAWN_FROM))
+            arrays = _parsed(path, version, lambda name: name not in later)
             offsets = arrays["offsets"]
             self.keypoint_names = values.unpack(arrays["keypoint_names"])
             self.keypoint_pairs: list[tuple[int, int]] | None = []
@@ -117,6 +121,8 @@ class COCO(Annotated):
             labels = self._number_classes(arrays, classes, skip_unknown)
             if "boxes" in arrays:
                 columns = {"boxes": columns["boxes"], "labels": Ragged(labels, offsets), **columns}
+                # Under these names they lose the rows of the boxes that are dropped.
+                columns |= {f"object.{n}": Ragged(arrays[n], offsets) for n in ("area", "order")}
 
             folder, names = find_images(path, images, values.unpack(arrays["names"]))
             if "\0" + os.sep in "\0".join(["", *names]):
@@ -124,9 +130,13 @@ class COCO(Annotated):
             else:
                 files = ImageFiles(folder, names, settings.decoding)
             super().__init__(files, settings, arrays["sizes"])
-            load = partial(_outlines_in, path, version, self.store)
+            self._load = partial(_arrays_in, path, version, self.store)
+            load = partial(self._load, DRAWN_FROM)
             outlines = Outlines(arrays, load) if "outlined" in arrays else None
             self._set_objects({**columns, "image_id": self.image_ids}, outlines, arrays["order"])
+            self._order = self._columns.pop("object.order", None)
+            if self._order is not None:
+                self._columns["area"] = self._columns.pop("object.area")
 
     def _number_classes(
         self, arrays: Mapping[str, Array], classes: Sequence[str] | None, skip_unknown: bool
@@ -157,8 +167,19 @@ class COCO(Annotated):
     def _where(self, index: int) -> tuple[str, str]:
         return self._path, f"images[{index}]"
 
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        return {"area": "object", "stated": "object"}
+
+    @cached_property
+    def _stated(self) -> Array:
+        return self._load(["stated"])["stated"]
+
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().annotations(indices, fields, executor)
+        if isinstance(self._order, Ragged) and fields is not None and "stated" in fields:
+            order = self._order.take(indices)
+            columns["stated"] = Ragged(self._stated[order.values], order.offsets)
         if self._captions is not None and wants(fields, "captions"):
             rows, texts = self._captions
             columns["captions"] = [texts.take(rows[index]) for index in indices.tolist()]
@@ -191,12 +212,14 @@ def _parsed(path: str, version: tuple[int, int], wanted: Callable[[str], bool]) 
             raise FormatError.of(Fault(path, "it has changed since it was opened; open it again"))
         return read_coco(path)
 
-    return derived("coco-3", path, version, parse, wanted)
+    return derived("coco-4", path, version, parse, wanted)
 
 
-def _outlines_in(path: str, version: tuple[int, int], remote: RemoteStore) -> dict[str, Array]:
+def _arrays_in(
+    path: str, version: tuple[int, int], remote: RemoteStore, names: Collection[str]
+) -> dict[str, Array]:
     with stores.using(remote):
-        return _parsed(path, version, DRAWN_FROM.__contains__)
+        return _parsed(path, version, names.__contains__)
 
 
 def _classes_in(path: str) -> list[str]:
@@ -263,7 +286,8 @@ def read_coco(path: str) -> dict[str, Array]:
     For each image, in stored order: `names`, `sizes`, and `image_ids` or, if those are not all
     numbers, `image_names`. For each category: `category_ids` and `classes`. `order` lists the
     annotations image by image, cut by `offsets`; in that order come `captions`, or `kinds` (places
-    in `classes`), `boxes`, `crowd` and perhaps `keypoints`. Outlines are in stored order.
+    in `classes`), `boxes`, `crowd`, `area` and perhaps `keypoints`. Outlines and `stated` are in
+    stored order.
     """
     from batchfeed.sources.annotated.coco_objects import COCOObject, COCOObjects
     from batchfeed.sources.long_json import read_in_pieces

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from array import array
 from collections import defaultdict
@@ -40,6 +41,7 @@ class COCOObject(msgspec.Struct, gc=False):
     keypoints: list[float] | None = None
     segmentation: list[msgspec.Raw] | _RunLengths | None = None
     attributes: Any = None
+    area: Any = None
     segments_info: None = None  # keeps panoptic annotations from fitting
 
 
@@ -52,7 +54,7 @@ class COCOObjects:
         self._mentioned: dict[int | str, int] = defaultdict(count().__next__)
         self.owners, self.category_ids = array("q"), array("q")
         self._captions: list[str] = []
-        self._boxes, self._crowd = array("f"), array("b")
+        self._stated, self._crowd = array("d"), array("b")
         self._keypoints, self._keypoint_counts = array("f"), array("q")
         self._outlines, self._numbers = OutlineBuilder(self._fault), NumberLists()
 
@@ -66,7 +68,7 @@ class COCOObjects:
         try:
             for entry in entries:
                 if type(entry) is not COCOObject:
-                    if (entry := self._tidied(entry, len(objects) + len(self._boxes))) is None:
+                    if (entry := self._tidied(entry, len(objects) + len(self._crowd))) is None:
                         continue
                 elif self._captions:
                     raise FormatError("it has no 'caption'")
@@ -102,6 +104,7 @@ class COCOObjects:
             values.numbers("keypoints", entry.get("keypoints") or []),
             entry.get("segmentation"),
             entry.get("attributes"),
+            entry.get("area"),
         )
 
     def _add_columns(self, objects: list[COCOObject]) -> None:
@@ -111,10 +114,10 @@ class COCOObjects:
         self.category_ids.fromlist([one.category_id for one in objects])
         self._crowd.frombytes(bytes([one.iscrowd > 0 for one in objects]))
         self._keypoint_counts.frombytes(point_counts.tobytes())
+        areas = [area if type(area := one.area) is float else _area(area) for one in objects]
         boxes = values.joined_numbers([one.bbox for one in objects])[0].reshape(-1, 4)
-        with np.errstate(invalid="ignore", over="ignore"):
-            boxes[:, 2:] += boxes[:, :2]
-            self._boxes.frombytes(boxes.astype(np.float32).tobytes())
+        self._stated.frombytes(np.column_stack([boxes, areas]).tobytes())
+        with np.errstate(over="ignore"):
             self._keypoints.frombytes(points.astype(np.float32).tobytes())
 
     def _add_outlines(self, segmentations: list[Any], is_raw: bool) -> None:
@@ -165,7 +168,13 @@ class COCOObjects:
             return arrays | {"captions": captions, "kinds": order[:0]}
 
         arrays["kinds"] = self._kinds(category_ids)[order]
-        arrays["boxes"] = np.asarray(self._boxes).reshape(-1, 4).take(order, axis=0)
+        arrays["stated"] = stated = np.asarray(self._stated).reshape(-1, 5)
+        x, y, width, height, area = stated.T
+        boxes = np.empty((len(order), 4), np.float32)
+        with np.errstate(invalid="ignore", over="ignore"):
+            boxes[:, :2], boxes[:, 2], boxes[:, 3] = stated[:, :2], x + width, y + height
+            arrays["area"] = np.where(np.isnan(area), width * height, area).astype("f4")[order]
+        arrays["boxes"] = boxes.take(order, axis=0)
         arrays["crowd"] = np.array(self._crowd, bool)[order]
         if self._keypoints:  # objects with fewer of them than others get invisible ones
             counts = np.asarray(self._keypoint_counts) // 3
@@ -183,6 +192,14 @@ class COCOObjects:
             remedy = f"'categories' has {reprlib.repr(category_ids)}"
             raise FormatError.of(*map(self._fault, causes, causes.values()), remedy=remedy)
         return kinds
+
+
+def _area(value: Any) -> float:
+    """NaN for the placeholders that tools write, as only scoring needs it."""
+    try:
+        return values.number("area", value)
+    except FormatError:
+        return math.nan
 
 
 def _plain(raw: msgspec.Raw) -> Any:
