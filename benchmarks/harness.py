@@ -122,7 +122,7 @@ def _turn(contender: Contender, settings: argparse.Namespace) -> dict[str, Any]:
     variables = {**os.environ, **_QUIET, "PYTHONPATH": str(HERE)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     for _ in range(3):  # GluonCV's workers sometimes deadlock
-        with subprocess.Popen(command, env=variables, start_new_session=True, **pipes) as process:
+        with subprocess.Popen(command, env=variables, preexec_fn=os.setpgrp, **pipes) as process:
             try:
                 output, errors = process.communicate(timeout=60 + 2 * settings.seconds)
             except subprocess.TimeoutExpired:

@@ -11,11 +11,7 @@ _Faults: TypeAlias = list[tuple[int, str, int]]  # row, cause, errno (0 for bad 
 _Keys: TypeAlias = NDArray[np.uint64]
 _Integers: TypeAlias = NDArray[np.int64]
 
-JPEG: str | None  # libjpeg-turbo's version, if it is built in
-PNG: str | None  # libpng's
-ZLIB: str | None  # zlib's
 SIMD: str  # "avx512", "avx2", "sse4", "neon" or "portable"
-DIGEST: str  # the hash by which caches know a file
 INSTRUCTIONS: dict[str, tuple[str, ...]]  # each one's parameters; a last "*name" takes the rest
 
 # Names, in the order of the core's numbers.
@@ -193,8 +189,12 @@ class Pictures:
         bits: int = 0,
         levels: NDArray[np.int16] | None = None,
         remedy: str = "",
+        colours: NDArray[np.uint32] | None = None,
     ) -> None:
-        """`bits` are those that 16-bit files use. `levels` has each level's class, or -1."""
+        """`bits` are those that 16-bit files use. `levels` has each level's class, or -1.
+
+        `colours` has, sorted, each colour as 0xRRGGBB00 plus its class.
+        """
     def keep_holes(self) -> None:
         """Never blend 0 or NaN with a value, in the rows that have been put."""
     def probe(self, lane: Lane | None, /) -> tuple[list[int], _Faults]:
@@ -261,6 +261,27 @@ def move_outlines(
     outlines: NDArray[np.float64], matrices: NDArray[np.float64], sizes: _Integers
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Convex (N, corners, 2) polygons, moved and clipped, and the share that is left of each."""
+
+_Polygons: TypeAlias = tuple[NDArray[Any], ...]  # the fields of core.polygons.Polygons
+
+def polygon_extents(polygons: _Polygons, axes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(N, 6): the box in the frame of each unit axis, the share that shows, and its area."""
+
+def polygon_vertices(polygons: _Polygons) -> tuple[NDArray[np.float32], _Integers]:
+    """The x and y of what shows, with NaN between parts, and each object's offset."""
+
+def polygon_runs(polygons: _Polygons) -> tuple[NDArray[np.int32], _Integers]:
+    """The row, start and stop of each run of pixels, and each object's offset."""
+
+def outlines_of_runs(
+    runs: NDArray[np.int32], offsets: _Integers
+) -> tuple[NDArray[np.float32], _Integers]:
+    """The reverse of polygon_runs, in the form of polygon_vertices."""
+
+def draw_polygons(
+    polygons: _Polygons, planes: _Integers, values: _Integers, output: NDArray[Any]
+) -> None:
+    """Fill each in turn with its value, in its plane of a uint8 or int32 (P, H, W) array."""
 
 def choose_anchors(
     anchors: NDArray[Any],

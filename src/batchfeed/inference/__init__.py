@@ -1,7 +1,7 @@
 """Running models over a loader, and taking their results back to the original pictures."""
 
 from batchfeed.detection.boxes import restore_boxes
+from batchfeed.detection.restoring import restore_map
 from batchfeed.inference.predicting import predict
-from batchfeed.inference.restoring import restore_map
 
 __all__ = ["predict", "restore_boxes", "restore_map"]

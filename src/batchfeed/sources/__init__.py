@@ -5,7 +5,7 @@ from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.columnar import LMDB, MDS, Parquet
-from batchfeed.sources.combinators import Concat, Subset, split
+from batchfeed.sources.combinators import Concat, Subset, With, folds, split
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.mix import Mix
 from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
@@ -50,5 +50,7 @@ __all__ = [
     "Table",
     "Tar",
     "Videos",
+    "With",
+    "folds",
     "split",
 ]
