@@ -29,7 +29,7 @@ bool probe_jpeg(Picture& picture) {
   check_size(header.height, header.width, picture.decoding.max_pixels);
   const Mode mode = picture.decoding.mode;
   const bool grey = header.components == 1;
-  if (!jpeg::version() || !header.supported || (mode == Mode::index && !grey)) return false;
+  if (!header.supported || (mode == Mode::index && !grey)) return false;
   // Python tells classes from ringing.
   if (mode == Mode::binary || picture.decoding.table.classes) return false;
   const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;
@@ -42,7 +42,6 @@ bool probe_jpeg(Picture& picture) {
 void probe_png(Picture& picture) {
   const png::Header header = png::read_header(picture.bytes);
   check_size(header.height, header.width, picture.decoding.max_pixels);
-  if (!png::version()) return;
   const Mode mode = picture.decoding.mode;
   if (mode >= Mode::index && !header.one_band()) return;
   if (mode == Mode::binary && header.coloured_zero) return;

@@ -6,31 +6,24 @@ order is still a valid text, so `order` has no default.
 
 from __future__ import annotations
 
-import csv
-import gzip
-import io
 import math
-import os
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from batchfeed.codecs.csv_files import write_csv
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.storage import listing
-from batchfeed.storage.derived import atomic
 
 __all__ = ["decode", "encode", "write_submission"]
 
 ORDERS = ("rows", "columns")
 _FOREIGN = re.compile(r"[^0-9 \t\r\n]")
-_FORMULA = re.compile(r"\s*[-+=@]")
-_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _LARGEST = 1 << 40
 _BLOCK = 100_000  # pixels; larger temporaries cost more in page faults than in work
 
@@ -167,34 +160,11 @@ def write_submission(
     """
     checks.choice("order", order, ORDERS)
     names = checks.several("header", header, (2,))
-    target = os.path.realpath(listing.absolute(path))
-    if not os.path.isdir(os.path.dirname(target)):
-        raise listing.not_found("No such folder", os.path.dirname(target))
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise ValueError(f"{target} is not a regular file")
 
-    def line(*cells: object) -> bytes:
-        for cell in () if allow_formulas else map(str, cells):
-            if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-                raise ValueError(
-                    f"a spreadsheet would run {cell!r} as a formula; "
-                    "pass allow_formulas=True to write it as it is"
-                )
-        # The writer quotes only the line breaks that its terminator holds.
-        csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(cells)
-        return text.getvalue()[:-2].encode() + b"\n"
+    def row(name: Any, mask: Any) -> tuple[Any, str]:
+        try:
+            return name.item() if hasattr(name, "item") else name, encode(mask, order)
+        except ValueError as cause:
+            raise ValueError(f"cannot encode the mask of {name!r}: {cause}") from cause
 
-    count = 0
-    with atomic(target) as file, ExitStack() as stack:
-        sink: Any = file
-        if os.fspath(path).endswith(".gz"):
-            sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        sink.write(line(*names))
-        for name, mask in masks:
-            try:
-                runs = encode(mask, order)
-            except ValueError as cause:
-                raise ValueError(f"cannot encode the mask of {name!r}: {cause}") from cause
-            sink.write(line(name.item() if hasattr(name, "item") else name, runs))
-            count += 1
-    return count
+    return write_csv(path, names, (row(name, mask) for name, mask in masks), allow_formulas)

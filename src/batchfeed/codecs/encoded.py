@@ -189,6 +189,9 @@ class EncodedColumn(Packed):
             return self
         if self.unturned is not None:
             unturned |= self.unturned
+        return self.with_unturned(unturned)
+
+    def with_unturned(self, unturned: Flags) -> EncodedColumn:
         return EncodedColumn(self.blobs, self.decoding, self.names, unturned)
 
     def stacked(self, names: Sequence[str] = ()) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchfeed.collate import Append
 from batchfeed.core.columns import Column, Ragged, numeric, rows_of, shapes_of
+from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.types import Array, Integers
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.layout import FieldLayout, Shapes
@@ -29,6 +30,12 @@ def join(column: Column, layout: FieldLayout, shapes: Shapes, buffers: Buffers) 
     if isinstance(column, Ragged) and not appends:
         row_shapes = shapes_of(column)
         return [_join_ragged(column, row_shapes, layout, batch) for batch in batches]
+    if isinstance(column, PolygonMasks) and not (appends or getattr(layout.rule, "value", None)):
+        sides = column.shapes()
+        return [
+            column.draw(np.zeros((b.stop - b.start, *layout.shape(sides, b)), np.uint8), b)
+            for b in batches
+        ]
     rows = rows_of(column)
     return [_join_rows(rows, layout, batch, buffers) for batch in batches]
 

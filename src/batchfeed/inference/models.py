@@ -56,16 +56,16 @@ class ModelThreads:
         self._turns = cycle(range(len(models)))
         self._failed: list[int] = []  # steps
 
-    def submit(self, step: int, images: Any) -> Future[Any]:
-        """Give a batch to the model whose turn it is."""
+    def submit(self, step: int, views: list[Any]) -> Future[Any]:
+        """Give the views of a batch to the model whose turn it is."""
         turn = next(self._turns)
-        return self._threads[turn].submit(self._run, self._models[turn], step, images)
+        return self._threads[turn].submit(self._run, self._models[turn], step, views)
 
-    def _run(self, model: Model, step: int, images: Any) -> Any:
+    def _run(self, model: Model, step: int, views: list[Any]) -> Any:
         if step > min(self._failed, default=step):
             return None  # nobody asks, because the failure comes first
         try:
-            return _call(model, images)
+            return [_call(model, images) for images in views]
         except BaseException:
             self._failed.append(step)
             raise

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import atexit
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchfeed.core import checks
 from batchfeed.core.kinds import Kinds
 from batchfeed.core.progress import progress as progress_bar
 from batchfeed.inference.models import Model, ModelThreads, checked_models, evaluating
 from batchfeed.inference.rows import input_of, split_rows
+from batchfeed.inference.views import Augmentation
 from batchfeed.loader import Loader
 from batchfeed.loader.detailed import Detailed
+from batchfeed.loader.loader import feed_of
 
-_Step = list[tuple[Any, "Future[Any]"]]  # each split's batch and output
+_Step = list[tuple[Any, "Future[Any]"]]  # each split's batch and outputs
 
 
 def predict(
@@ -26,6 +28,7 @@ def predict(
     models: Any,
     *,
     field: str = "image",
+    tta: Sequence[Any] | None = None,
     ahead: int = 2,
     progress: bool = True,
 ) -> Generator[tuple[Any, Any], None, None]:
@@ -45,6 +48,9 @@ def predict(
             of those. A PyTorch module gets tensors on its device, and runs in evaluation mode
             without gradients.
         field: What the models are called with.
+        tta: Views, each a list of ops that follow the loader's own, before its `Normalize`. The
+            model sees each, and the output is their mean. Maps are first laid over the sample's
+            own picture. Each image is decoded once.
         ahead: How many batches each model may be ahead of the caller.
         progress: Whether to draw a bar, if there is a terminal.
     """
@@ -52,9 +58,13 @@ def predict(
     window = checks.integer("ahead", ahead, 1)
     shows = checks.flag("progress", progress)
     if not isinstance(loader, Loader):
+        if tta is not None:
+            raise TypeError("tta needs a bf.Loader, whose ops its views follow")
         steps = ([batch] for batch in loader)
-        return _predictions(steps, functions, field, Kinds(), window * len(functions), None, shows)
-    stream = Detailed(loader, field)
+        task = _Task(field, Kinds())
+        return _predictions(steps, functions, task, window * len(functions), None, shows)
+    views = None if tta is None else Augmentation(feed_of(loader).pipeline, field, tta)
+    stream = Detailed(loader, field, views.pipeline if views else None)
     if stream.splits is None:
         window *= len(functions)
     elif len(functions) not in (1, stream.splits):
@@ -62,15 +72,39 @@ def predict(
             f"the loader has splits={stream.splits}, so it needs that many models or one, "
             f"not {len(functions)}"
         )
-    kinds = Kinds.of(loader)
-    return _predictions(iter(stream), functions, field, kinds, window, stream.rows(), shows)
+    task = _Task(field, Kinds.of(loader), views)
+    return _predictions(iter(stream), functions, task, window, stream.rows(), shows)
+
+
+class _Task(NamedTuple):
+    """What the models are given of a batch, and how their outputs become its rows."""
+
+    field: str
+    kinds: Kinds
+    views: Augmentation | None = None
+
+    def _seen(self, batch: Any) -> list[Any]:
+        return [self.views.seen_as(batch, e) for e in self.views.endings] if self.views else [batch]
+
+    def inputs(self, batch: Any) -> list[Any]:
+        return [input_of(seen, self.field) for seen in self._seen(batch)]
+
+    def rows(self, batch: Any, outputs: list[Any]) -> list[tuple[Any, Any] | None]:
+        pairs = zip(self._seen(batch), outputs, strict=True)
+        each = [split_rows(seen, output, self.field, self.kinds) for seen, output in pairs]
+        if self.views is None:
+            return each[0]
+        own = split_rows(self.views.seen_as(batch), [None] * len(each[0]), self.field, self.kinds)
+        return [
+            row and (row[0], self.views.mean(row[0], answers))
+            for row, *answers in zip(own, *each, strict=True)
+        ]
 
 
 def _predictions(
     steps: Generator[list[Any], None, None],
     models: list[Model],
-    field: str,
-    kinds: Kinds,
+    task: _Task,
     window: int,
     total: int | None,
     shows: bool,
@@ -83,8 +117,8 @@ def _predictions(
         stack.enter_context(evaluating(models))
         threads = stack.enter_context(closing(ModelThreads(models)))
         advance = stack.enter_context(progress_bar(total, "predicting")) if shows else None
-        for step in _submitted(steps, threads, field, window):
-            parts = [split_rows(batch, output.result(), field, kinds) for batch, output in step]
+        for step in _submitted(steps, threads, task, window):
+            parts = [task.rows(batch, outputs.result()) for batch, outputs in step]
             # Row i of a step went to split i % splits.
             for row in filter(None, chain.from_iterable(zip_longest(*parts))):
                 if advance is not None:
@@ -93,13 +127,13 @@ def _predictions(
 
 
 def _submitted(
-    steps: Iterator[list[Any]], threads: ModelThreads, field: str, window: int
+    steps: Iterator[list[Any]], threads: ModelThreads, task: _Task, window: int
 ) -> Iterator[_Step]:
     """Each step, once `window` more have been given to the models or there are no more."""
     queue: deque[_Step] = deque()
     try:
         for number, batches in enumerate(steps):
-            queue.append([(b, threads.submit(number, input_of(b, field))) for b in batches])
+            queue.append([(b, threads.submit(number, task.inputs(b))) for b in batches])
             if len(queue) > window:
                 yield queue.popleft()
     except Exception:

@@ -1,4 +1,4 @@
-"""A list of mask files, each of which belongs to an image."""
+"""Lists of files with masks or other maps, each of which belongs to an image."""
 
 from __future__ import annotations
 
@@ -18,41 +18,11 @@ from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.mask_values import Legend, mask_decoding, renumbered
 
 
-class MaskFiles:
-    """Class maps named relative to `root`, in the order of their images.
+class MapFiles:
+    """The pictures of the field `field`, in the order of their images."""
 
-    Args:
-        root, names: As for `ImageFiles`.
-        decoding, binary, legend: As for `mask_decoding`.
-        whole_set: The paths of the masks of all splits, if there are more than `names`.
-        remap: Pairs of a class and the class that it becomes.
-    """
-
-    def __init__(
-        self,
-        root: str,
-        names: Iterable[str],
-        decoding: Decoding,
-        binary: bool | None = None,
-        legend: Legend | None = None,
-        whole_set: Sequence[str] = (),
-        remap: tuple[tuple[int, int], ...] = (),
-    ) -> None:
-        self.files = ImageFiles(root, names, decoding)
-
-        def read(picks: Integers) -> Iterator[bytes]:
-            paths = [whole_set[pick] for pick in picks] if whole_set else self.files.paths(picks)
-            try:
-                for files in self.files.readable(paths, Executor()):
-                    yield from map(files.__getitem__, range(len(files)))
-            except RowFaults as faults:  # of the machine or the store
-                raise next(iter(faults.causes.values())) from None
-
-        try:
-            chosen = mask_decoding(read, len(whole_set) or len(self), decoding, binary, legend)
-        except FormatError as error:
-            raise FormatError(f"{root}: {error}") from None
-        self.files.decoding = renumbered(chosen, remap) if remap else chosen
+    def __init__(self, field: str, files: ImageFiles) -> None:
+        self.field, self.files = field, files
 
     def __len__(self) -> int:
         return len(self.files)
@@ -60,7 +30,7 @@ class MaskFiles:
     def add_to(
         self, columns: Columns, indices: Integers, executor: Executor, wanted: bool = True
     ) -> None:
-        """Read the masks into `columns["mask"]`, and refuse those of another size than their image.
+        """Read the maps into `columns`, and refuse those of another size than their image.
 
         `columns` is what `FileSource.read` gave for the same `indices`. An image whose mask fits
         only its stored pixels stays unturned, also if the masks are not `wanted`.
@@ -75,20 +45,21 @@ class MaskFiles:
             masks.names = paths
             sizes = masks.sizes(executor)
         except RowFaults as faults:
-            raise _naming(faults, paths) from None
-        columns["mask"] = masks
+            raise _naming(faults, self.field, paths) from None
+        columns[self.field] = masks
         if not isinstance(images := columns.get("image"), EncodedColumn):
             return
         if (sizes == images.sizes(executor)).all():
             return
         columns["image"] = images = images.fitting(sizes, executor)
-        columns["mask"] = masks = masks.fitting(fitted := images.sizes(executor), executor)
+        columns[self.field] = masks = masks.fitting(fitted := images.sizes(executor), executor)
         sizes = masks.sizes(executor)
 
         def cause(row: int) -> FormatError:
             return FormatError(
                 f"it is {fitted[row, 1]}x{fitted[row, 0]} pixels, "
-                f"but its mask {paths[row]} is {sizes[row, 1]}x{sizes[row, 0]}",
+                f"but its {self.field} {paths[row]} "
+                f"is {sizes[row, 1]}x{sizes[row, 0]}",
                 kind="size",
             )
 
@@ -115,6 +86,46 @@ class MaskFiles:
         return sizes
 
 
+class MaskFiles(MapFiles):
+    """Class maps named relative to `root`, in the order of their images.
+
+    Args:
+        root, names: As for `ImageFiles`.
+        decoding, binary, legend: As for `mask_decoding`.
+        whole_set: The paths of the masks of all splits, if there are more than `names`.
+        remap: Pairs of a class and the class that it becomes.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        names: Iterable[str],
+        decoding: Decoding,
+        binary: bool | None = None,
+        legend: Legend | None = None,
+        whole_set: Sequence[str] = (),
+        remap: tuple[tuple[int, int], ...] = (),
+    ) -> None:
+        super().__init__("mask", ImageFiles(root, names, decoding))
+
+        def read(picks: Integers) -> Iterator[bytes]:
+            paths = [whole_set[pick] for pick in picks] if whole_set else self.files.paths(picks)
+            try:
+                for files in self.files.readable(paths, Executor()):
+                    yield from map(files.__getitem__, range(len(files)))
+            except RowFaults as faults:  # of the machine or the store
+                raise next(iter(faults.causes.values())) from None
+
+        try:
+            chosen = mask_decoding(read, len(whole_set) or len(self), decoding, binary, legend)
+        except FormatError as error:
+            raise FormatError(f"{root}: {error}") from None
+        # Where `remap` speaks of white, that has not become class 1.
+        if chosen.table and chosen.table.by == "level" and {255, 65535} & dict(remap).keys():
+            chosen = replace(chosen, table=None)
+        self.files.decoding = renumbered(chosen, remap) if remap else chosen
+
+
 def as_stored(files: ImageFiles) -> ImageFiles:
     """The same files, with their orientation tags ignored."""
     stored = copy.copy(files)
@@ -122,12 +133,12 @@ def as_stored(files: ImageFiles) -> ImageFiles:
     return stored
 
 
-def _naming(faults: RowFaults, paths: list[str]) -> RowFaults:
-    """The same faults, each saying which mask it is about."""
+def _naming(faults: RowFaults, field: str, paths: list[str]) -> RowFaults:
+    """The same faults, each saying which file it is about."""
     causes = dict(faults.causes)
     for row, cause in faults.causes.items():
         if isinstance(cause, FormatError):
-            causes[row] = FormatError(f"its mask {paths[row]}: {cause}")
+            causes[row] = FormatError(f"its {field} {paths[row]}: {cause}")
         elif isinstance(cause, OSError):
             causes[row] = OSError(cause.errno, cause.strerror, paths[row])
     return RowFaults(causes, faults.op)

@@ -25,6 +25,12 @@ class FileList(NamedTuple):
     def path(self, name: str) -> str:
         return self.root.rstrip(os.sep) + os.sep + name
 
+    def paths(self) -> set[str]:
+        return set(map(self.path, self.names))
+
+    def without(self, paths: set[str]) -> FileList:
+        return self.where(lambda name: self.path(name) not in paths)
+
     def where(self, keep: Callable[[str], object]) -> FileList:
         return FileList(self.root, [name for name in self.names if keep(name)])
 
@@ -67,6 +73,24 @@ def match(images: FileList, masks: FileList, suffix: str | None, image_suffix: s
     )
 
 
+def match_field(images: FileList, maps: FileList, field: str, image_suffix: str) -> Matches:
+    """As `match`, for maps such as depth, whose files or folders may be named after their field."""
+    plain = {_unnamed(name, field): name for name in maps.names}
+    if len(plain) < len(maps.names):
+        plain = {name: name for name in maps.names}
+    # Under a root of their own, no file is in both listings.
+    found = match(images, FileList(os.path.join(maps.root, "."), list(plain)), None, image_suffix)
+    masks = [plain[name] for name in found.masks]
+    lone = [maps.path(name) for name in sorted({*maps.names} - {*masks})]
+    return found._replace(masks=masks, lone_masks=lone)
+
+
+def _unnamed(name: str, field: str) -> str:
+    """case1/depth/a.png is case1/a.png."""
+    *folders, last = name.split(os.sep)
+    return os.sep.join([*(one for one in folders if one.lower() not in (field, f"{field}s")), last])
+
+
 def _loosely(name: str, suffix: str | None) -> str:
     key = _stem_in_folders(name)
     return folded(MASK_SUFFIX.sub("", key) if suffix is None else key.removesuffix(suffix))
@@ -76,7 +100,7 @@ def _apart(
     images: FileList, masks: FileList, suffix: str | None, image_suffix: str
 ) -> tuple[FileList, FileList]:
     """Give each file that is in both listings to one of them."""
-    shared = set(map(images.path, images.names)).intersection(map(masks.path, masks.names))
+    shared = images.paths() & masks.paths()
     if not shared:
         return images, masks
     if len(shared) == len(masks.names) < len(images.names):  # the masks were singled out
@@ -85,11 +109,7 @@ def _apart(
         are_masks = set()
     else:
         are_masks = {path for path in shared if suffix or MASK_SUFFIX.search(bare(path))}
-    are_images = shared - are_masks
-    return (
-        images.where(lambda name: images.path(name) not in are_masks),
-        masks.where(lambda name: masks.path(name) not in are_images),
-    )
+    return images.without(are_masks), masks.without(shared - are_masks)
 
 
 def _stem_in_folders(name: str) -> str:

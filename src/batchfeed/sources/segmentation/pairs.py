@@ -2,55 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.core import checks
 from batchfeed.core.columns import Columns
 from batchfeed.core.errors import Fault, FormatError, warn
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import default_kind
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.files import FileSource, bare, find_images
+from batchfeed.sources.format import UnknownOption
 from batchfeed.sources.image_files import ImageFiles
-from batchfeed.sources.mask_files import MaskFiles
+from batchfeed.sources.mask_files import MapFiles, MaskFiles
 from batchfeed.sources.mask_values import Legend, Palette
 from batchfeed.sources.names import some
-from batchfeed.sources.segmentation.matching import FileList, Matches, match
+from batchfeed.sources.segmentation.matching import FileList, Matches, match, match_field
+from batchfeed.sources.segmentation.remaps import Remap
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
+
+_IDS = re.compile(r"(?i)mask|seg|label|class|semantic|panoptic|inst|object|part|trimap|(^|_)ids?$")
 
 
 class Pairs(FileSource):
     """Images with a mask each, matched by stem. Gives `image`, `mask` and `key` (the image's path).
 
     A mask's stem may add a suffix such as `_mask`. The paths of the files that are left out for
-    want of a partner are in `unmatched`.
+    want of a partner are in `unmatched`. Further maps are matched in the same way.
 
     Args:
         images, masks: Folders or globs. They may be the same, if a suffix tells the files apart.
+            A set that has only further maps needs no masks.
         binary: True makes all foreground 1. False keeps the stored palette indices or grey
             levels. None does too, unless the set is black and white or painted in a palette.
         palette: The (red, green, blue) of each class, as a list, a dict by name, or a file. By
             default a file such as labelmap.txt or class_dict.csv beside the masks.
-        remap: New numbers for some classes, as in `{0: 255}`.
+        remap: New numbers for some classes, as in `{0: 255}`, or a list with that of each. Or
+            "cityscapes" for its 19 training ids, or "ade20k", which counts from 0 and ignores 0.
         suffix: What the masks' stems end in. Other files among the masks are ignored.
         image_suffix: What the images' stems end in and the masks' do not.
         missing: "raise", or "skip" to leave out the images without a mask, with a warning.
         mode, exif, max_pixels, storage_options: As for `ImageFolder`. `mode` is that of the images.
+        folders: The folder or glob of each further field, as in `depth="depth/"`. Its files keep
+            their stored values. It is a "target", or a "mask" if it is named like ids, as
+            `instances` is.
     """
 
     def __init__(
         self,
         images: Path,
-        masks: Path,
+        masks: Path | None = None,
         binary: bool | None = None,
         *,
         palette: Palette | None = None,
-        remap: Mapping[int, int] | None = None,
+        remap: Mapping[int, int] | Sequence[int] | str | None = None,
         suffix: str | None = None,
         image_suffix: str = "",
         missing: str = "raise",
@@ -58,6 +72,7 @@ class Pairs(FileSource):
         exif: bool = True,
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
+        **folders: Path,
     ) -> None:
         decoding = Decoding(mode, exif, max_pixels)
         binary = binary if binary is None else checks.flag("binary", binary)
@@ -66,54 +81,128 @@ class Pairs(FileSource):
             raise TypeError(f"suffixes must be strings, not {suffix!r} and {image_suffix!r}")
         if palette is not None and binary is not None:
             raise ValueError("pass either palette or binary")
-        changes = tuple(
-            (checks.integer("remap's keys", old, 0, 65535), checks.integer("remap", new, 0, 255))
-            for old, new in dict(remap or {}).items()
-        )
+        new = Remap.of(remap)
+        if new.table and (palette is not None or binary):
+            raise ValueError(f"remap={remap!r} is for stored ids; leave out palette and binary")
+        if masks is None and (
+            not folders or (binary, palette, suffix, *new.changes) != (None,) * 3
+        ):
+            raise TypeError("Pairs needs `masks`, unless it has only maps such as depth='depth/'")
         with self.opening(storage_options):
-            photos, maps = FileList(*find_images(images)), FileList(*find_images(masks))
-            found = match(photos, maps, suffix, image_suffix)
-            if not found.images:
-                raise listing.not_found(
-                    f"No mask ({some(maps.names)}) has the stem of an image "
-                    f"({some(photos.names)}); `suffix` and `image_suffix` say what stems end in",
-                    masks,
-                )
-            self.unmatched = found.lone_images + found.lone_masks
-            self.faults = _report(found, missing)
-            super().__init__(ImageFiles(photos.root, found.images, decoding))
-            legend, whole_set = None, []
-            if binary is None:
-                legend = Legend.beside(maps.root) if palette is None else Legend.of(palette)
-                whole_set = _masks_of_all_splits(listing.absolute(masks), maps, found, image_suffix)
-            self._masks = MaskFiles(
-                maps.root, found.masks, decoding, binary, legend, whole_set, changes
+            photos = FileList(*find_images(images))
+            maps = {} if masks is None else {"mask": FileList(*find_images(masks))}
+            shared = photos.paths().union(*(one.paths() for one in maps.values()))
+            others = {name: _files_of(name, folder, shared) for name, folder in folders.items()}
+            taken = set[str]().union(*(one.paths() for one in others.values()))
+            photos = photos.without(taken)
+            maps = {name: one.without(taken) for name, one in maps.items()} | others
+
+            matches = {n: _matched(n, photos, own, suffix, image_suffix) for n, own in maps.items()}
+            self.faults = [f for n, found in matches.items() for f in _report(n, found, missing)]
+            self.unmatched = list(dict.fromkeys(fault.file for fault in self.faults))
+            whole = set.intersection(*(set(found.images) for found in matches.values()))
+            kept = photos.where(whole.__contains__)
+            super().__init__(ImageFiles(photos.root, kept.names, decoding))
+
+            def names_of(field: str) -> Iterator[str]:
+                pairs = dict(zip(matches[field].images, matches[field].masks, strict=True))
+                return map(pairs.__getitem__, kept.names)
+
+            stored = Decoding("unchanged", exif, max_pixels)
+            self._maps = [
+                MapFiles(n, ImageFiles(maps[n].root, names_of(n), stored)) for n in others
+            ]
+            self.kinds = {name: _kind_of(name) for name in others}
+            if masks is None:
+                return
+            legend, whole_set, own = None, [], maps["mask"]
+            if binary is None and not new.table:
+                legend = Legend.beside(own.root) if palette is None else Legend.of(palette)
+                pattern = listing.absolute(masks)
+                whole_set = _masks_of_all_splits(pattern, own, matches["mask"], image_suffix)
+            binary = False if new.table else binary
+            mask_files = MaskFiles(
+                own.root, names_of("mask"), decoding, binary, legend, whole_set, new.changes
             )
-        if legend and legend.names and not changes:
-            self.classes = legend.names
+            self._maps.insert(0, mask_files)
+        if new.table:
+            mask_files.files.decoding = replace(mask_files.files.decoding, table=new.table)
+        if names := new.classes or (legend and not new.changes and legend.names):
+            self.classes = list(names)
 
     def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().read(indices, fields, executor)
         with self.reading():
-            self._masks.add_to(columns, indices, executor, wants(fields, "mask"))
+            for maps in self._maps:
+                if (is_wanted := wants(fields, maps.field)) or maps is self._maps[0]:
+                    maps.add_to(columns, indices, executor, is_wanted)
         return columns
 
     def _measure(self, executor: Executor) -> Integers:
-        return self._masks.sizes_of(self._files, executor)
+        return self._maps[0].sizes_of(self._files, executor)
 
 
-def _report(found: Matches, missing: str) -> list[Fault]:
+def _files_of(field: str, folder: Any, shared: set[str]) -> FileList:
+    """Among the images or the masks, which are `shared`, only names like a_depth.png count."""
+    if field in ("image", "mask", "key") or not isinstance(folder, (str, os.PathLike)):
+        raise UnknownOption(
+            f"Pairs has no option {field!r}; a further field needs a name of its own and a folder, "
+            "as in depth='depth/'",
+            field,
+        )
+    try:
+        files = FileList(*find_images(folder))
+    except FileNotFoundError:
+        raise listing.not_found(
+            f"No images found for the further field {field!r}", folder
+        ) from None
+    if (
+        listing.isdir(listing.absolute(folder))
+        and shared & files.paths()
+        and (named := files.where(lambda name: bare(name).lower().endswith(field.lower()))).names
+    ):
+        return named
+    return files
+
+
+def _matched(
+    field: str, photos: FileList, maps: FileList, suffix: str | None, image_suffix: str
+) -> Matches:
+    if field == "mask":
+        found = match(photos, maps, suffix, image_suffix)
+    else:
+        found = match_field(photos, maps, field, image_suffix)
+    if not found.images:
+        raise listing.not_found(
+            f"No {field} ({some(maps.names)}) has the stem of an image ({some(photos.names)}); "
+            "`suffix` and `image_suffix` say what stems end in",
+            maps.root,
+        )
+    return found
+
+
+def _kind_of(field: str) -> str:
+    if (kind := default_kind(field)).picture and not kind.framed:
+        return kind.name
+    return "mask" if _IDS.search(field) else "target"
+
+
+def _report(field: str, found: Matches, missing: str) -> list[Fault]:
     """An image without a mask may show nothing or be unlabelled, which only the user knows."""
-    faults = [Fault(path, "it has no mask", kind="unmatched") for path in found.lone_images]
+    faults = [Fault(path, f"it has no {field}", kind="unmatched") for path in found.lone_images]
     must_stop = bool(faults) and missing == "raise"
     faults += [Fault(path, "it has no image", kind="unmatched") for path in found.lone_masks]
-    kinds = {"images without a mask": found.lone_images, "masks without an image": found.lone_masks}
+    what = "mask" if field == "mask" else f"{field} map"
+    kinds = {
+        f"images without a {what}": found.lone_images,
+        f"{what}s without an image": found.lone_masks,
+    }
     lone = ", and ".join(
         f"{k}: {len(paths)} ({some(paths)})" for k, paths in kinds.items() if paths
     )
     if must_stop:
         raise FormatError(
-            f"there are {lone}; give an image that shows nothing an empty mask, or pass "
+            f"there are {lone}; give an image that shows nothing an empty {what}, or pass "
             "missing='skip' to leave such images out",
             faults=faults,
         )

@@ -20,7 +20,7 @@ from batchfeed.storage import listing
 _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+|%)?")
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d+)?[eE]\+0\d")  # as numpy.savetxt writes
 _FAILED = re.compile(r"#[A-Z/0]+[!?]|[+-]?(?i:inf|infinity)")  # what a formula leaves
-_DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,(?:\d\d?|\d{4,}))(?:[eE][+-]?\d+)?")
+DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,(?:\d\d?|\d{4,}))(?:[eE][+-]?\d+)?")
 _LISTED = re.compile(r"\[(.*)\]")  # as pandas saves a list
 _MOST_NAMED = 1 << 20  # numbers beyond this are ids, and get no list of names
 
@@ -32,7 +32,7 @@ def read_labels(
     tags: str | bool | None,
     splits: Sequence[list[str] | None],
 ) -> tuple[Array, list[str] | None]:
-    """Each row's label, and the names of the classes.
+    """Each row's label, and the names of the classes, which fractions do not have.
 
     `splits` has that column of each split of the data set, with None for this one.
     """
@@ -58,6 +58,10 @@ def read_labels(
     if "" in own or not own:
         raise refuse("", "") if own else FormatError(f"no row of {sheet.path} has a tag")
     lists = [own if one is None else [n for c in set(one) for n in names_in(c)] for one in splits]
+    if classes is None and not tags and _are_fractions(own, lists):
+        if tags is None:
+            _refuse_numbered_tags(own, refuse)
+        return read_numbers(sheet, [column])[:, 0], None
     if classes is None and tags is None:
         _refuse_tags(own, refuse)
     labels, names = _numbered(own, classes, lists, refuse)
@@ -102,8 +106,8 @@ def _numbered(
     if words and not any(map(_is_name, words)):
         raise refuse(
             words[0],
-            "is not a whole number; list names in `classes`, give a column of "
-            "fractions as a list, as in label=['age'], and part several labels with `tags`",
+            "is not a whole number, a plain fraction or a name; correct it, list names in "
+            "`classes`, or part several labels with `tags`",
         )
     if words and all(listing.has_extension(word, EXTENSIONS) for word in words):
         raise refuse(words[0], "is a file; give a column of masks as `mask`, or pass label=False")
@@ -133,6 +137,23 @@ def _is_name(cell: str) -> bool:
 
 def _is_label(cell: str) -> bool:
     return _is_name(cell) or _number(cell) is not None
+
+
+def _are_fractions(own: list[str], splits: list[list[str]]) -> bool:
+    """A split that holds only whole numbers by chance gives floats as the others do."""
+    cells = (cell for one in splits for cell in one)
+    return all(map(DECIMAL.fullmatch, own)) and any(
+        _number(cell) is None and DECIMAL.fullmatch(cell) and not cell.isdigit() for cell in cells
+    )
+
+
+def _refuse_numbered_tags(cells: list[str], refuse: Callable[[str, str], FormatError]) -> None:
+    """Stop at "1,5" beside "5", where the comma need not be a decimal one."""
+    leading = {cell.partition(",")[0] for cell in cells}
+    pairs = [cell for cell in cells if "," in cell]
+    if not any(re.search(r"-|,0\d|[eE]", cell) for cell in pairs):
+        for cell in (cell for cell in pairs if cell.partition(",")[2] in leading):
+            raise refuse(cell, "may be two labels; pass tags=',' if so, or tags=False for a number")
 
 
 def _refuse_tags(cells: list[str], refuse: Callable[[str, str], FormatError]) -> None:
@@ -171,11 +192,12 @@ def read_numbers(sheet: Sheet, columns: list[int]) -> Array:
         cells = sheet.cells(column)
         value_of = {"true": 1.0, "false": 0.0}
         for cell in dict.fromkeys(map(str.lower, cells)):
-            if _DECIMAL.fullmatch(cell):
-                value_of[cell] = float(cell.replace(",", "."))
+            if DECIMAL.fullmatch(cell) and abs(value := float(cell.replace(",", "."))) < 3.4e38:
+                value_of[cell] = value
             elif cell not in value_of:
                 row = [one.lower() for one in cells].index(cell)
                 cause = f"{cells[row]!r} under {sheet.name(column)} is not a plain number"
-                raise FormatError.of(sheet.fault(row, cause, "label"))
+                remedy = "write it as in 1234.5, or leave that row or column out"
+                raise FormatError.of(sheet.fault(row, cause, "label"), remedy=remedy)
         values[:, place] = [value_of[cell.lower()] for cell in cells]
     return values

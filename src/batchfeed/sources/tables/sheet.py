@@ -21,7 +21,7 @@ from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.
 _IMAGE = re.compile(r"(?:image|img|file|picture|photo)?(?:id|name|path|file|filename)?|fname")
-_LABEL = re.compile(r"(?:label|class|category|target)(?:s|es|id|name|index)?")
+LABEL = re.compile(r"(?:label|class|category|target)(?:s|es|id|name|index)?")
 _MASK = re.compile(
     r"(?:mask)?rle(?:mask)?|mask(?:s|path|file|name|filename)?|encodedpixels|segmentation"
 )
@@ -155,7 +155,7 @@ class Sheet:
         """How many of the cells are headers that are expected, or usual."""
         words = filter(None, map(_word, cells))
         return sum(
-            word in self._named or any(kind.fullmatch(word) for kind in (_IMAGE, _LABEL, _MASK))
+            word in self._named or any(kind.fullmatch(word) for kind in (_IMAGE, LABEL, _MASK))
             for word in words
         ) * (not any(listing.has_extension(cell, EXTENSIONS) for cell in cells))
 
@@ -201,7 +201,7 @@ class Sheet:
         asides = [*runs, *self.called(_REMARK), *self.called(CAPTION), self.split_column()]
         free = [column for column in free if column not in asides]
         if label is None:
-            labels = self._called(_LABEL, free)
+            labels = self._called(LABEL, free)
             if not labels and not runs and "mask" not in given:
                 labels = [c for c in free if c not in self._called(_IMAGE, free)] or free
             if labels:
@@ -241,7 +241,7 @@ class Sheet:
 
     def _image_column(self, free: list[int]) -> int:
         found = {c: [self._lookup.find(row.cells[c]) for row in self._sample] for c in free}
-        columns = [c for c in free if any(found[c]) and c not in self.called(_LABEL)]
+        columns = [c for c in free if any(found[c]) and c not in self.called(LABEL)]
         # Row numbers and labels can be the stems of numbered files by chance.
         first, titled = self.rows[0].cells, self._called(_IMAGE, free)
         spelled = [c for c in free if listing.has_extension(first[c], EXTENSIONS)]
@@ -263,7 +263,7 @@ class Sheet:
         )
 
     def _holds_masks(self, column: int) -> bool:
-        if self._called(_LABEL, [column]):
+        if self._called(LABEL, [column]):
             return False
         cells = [cell for cell in self.cells(column) if cell.lower() not in NOTHING][:20]
         if self._called(_MASK, [column]):  # "mask" may also say whether a face wears one

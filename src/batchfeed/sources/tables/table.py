@@ -38,6 +38,7 @@ from batchfeed.sources.tables.sheet import (
     rows_in,
     rows_of_frame,
 )
+from batchfeed.sources.tables.submissions import is_submission, score_columns
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
@@ -56,8 +57,8 @@ class Table(FileSource):
         root: The folder that holds the images, at any depth. By default the one beside the file
             that is named like it, or else the file's own.
         image: The column of file names or ids, as a header or a position from 0.
-        label: The column of labels, or False. Whole numbers are kept, and names are numbered. A
-            list of columns gives their numbers, as float32.
+        label: The column of labels, or False. Whole numbers are kept, and names are numbered.
+            Fractions are float32, and a list of columns gives a float32 row of their numbers.
         tags: What parts the names in a cell of labels, which are then multi-hot float32. False
             says that each cell is one name.
         mask: The column of run-length masks or of mask files, or False.
@@ -70,6 +71,9 @@ class Table(FileSource):
         missing: "raise", or "skip" to leave out the rows whose image is not there, with a warning.
         encoding: That of the file, such as "cp1250". By default UTF-8, or else it is detected.
         mode, exif, max_pixels, storage_options: As for `ImageFolder`.
+
+    Attributes:
+        header: That of a submission: the names of the column of images and of those of labels.
     """
 
     labels: Array
@@ -104,7 +108,13 @@ class Table(FileSource):
         single = label if label is None or isinstance(label, (str, int)) else False
         with self.opening(storage_options):
             sheet, lookup = _open(csv, root, encoding, (image, single, mask, *several))
+            if label is None and not (tags or classes) and (scores := score_columns(sheet)):
+                several, single, mask = [*scores], False, False
             images, labels, masks = sheet.roles(image, single, mask)
+            answers = [sheet.position("label", column) for column in several]
+            self.header = _header(sheet, images, answers or [labels])
+            if is_submission(sheet.path) and mask is None and _is_constant(sheet, masks):
+                masks = None
             self._path, self._unit = sheet.path, sheet.unit
             first_mask = "" if masks is None else max(sheet.cells(masks)[:50], key=len)
             has_runs = masks is not None and not first_mask.lower().endswith(EXTENSIONS)
@@ -116,9 +126,8 @@ class Table(FileSource):
 
             values, names = None, None
             if several:
-                columns = [sheet.position("label", column) for column in several]
-                values = read_numbers(sheet, columns)
-                names = [sheet.header[c] if sheet.header else str(c) for c in columns]
+                values = read_numbers(sheet, answers)
+                names = [sheet.header[c] if sheet.header else str(c) for c in answers]
             elif labels is not None:
                 values, names = read_labels(sheet, labels, classes, tags, splits)
             elif classes is not None or tags:
@@ -126,7 +135,8 @@ class Table(FileSource):
             samples = _samples(sheet, files, values, has_runs, bool(tags))
             kept = [rows[0] for rows in samples]
             super().__init__(ImageFiles(lookup.root, (files[row] for row in kept), decoding))
-            self._keep_cells(sheet, kept, masks if has_runs else None, (images, labels))
+            self._keep_cells(sheet, kept, masks if has_runs else None, (images, labels, *answers))
+            self._ids = Strings(sheet.rows[row].cells[images] for row in kept)
             if values is not None:
                 self.labels = values[kept]
             if names is not None:
@@ -157,6 +167,11 @@ class Table(FileSource):
 
     def __repr__(self) -> str:
         return f"Table({len(self)} images of {self._path})"
+
+    @property
+    def ids(self) -> list[str]:
+        """Each sample's cell in the column of images, as it is written there."""
+        return self._ids.take(np.arange(len(self)))
 
     def column(self, name: str) -> list[str]:
         """Each sample's cell under the header `name`, such as a fold to split by."""
@@ -241,6 +256,17 @@ class Table(FileSource):
         return order
 
 
+def _header(sheet: Sheet, images: int, labels: Sequence[int | None]) -> list[str]:
+    if is_submission(sheet.path):
+        labels = [column for column in range(sheet.width) if column != images]
+    named = (c for c in labels if c is not None and sheet.header and sheet.header[c])
+    return [(sheet.header and sheet.header[images]) or "id", *(sheet.header[c] for c in named)]
+
+
+def _is_constant(sheet: Sheet, column: int | None) -> bool:
+    return column is not None and len(set(sheet.cells(column))) == 1
+
+
 def _open(
     table: Any, root: Path | None, encoding: str | None, named: Sequence[Choice]
 ) -> tuple[Sheet, ImageLookup]:
@@ -260,9 +286,13 @@ def _open(
 
 
 def folder_beside(path: str) -> str:
-    """train.csv, train_labels.csv and train_masks.csv describe train or train_images."""
+    """train.csv, train_labels.csv and train_masks.csv describe train or train_images.
+
+    A submission describes test or test_images.
+    """
     folder, name = os.path.split(path)
     name = re.sub(r"[-_]?(labels|masks)$", "", os.path.splitext(name)[0], flags=re.IGNORECASE)
+    name = "test" if is_submission(path) else name
     beside = (os.path.join(folder, name + ending) for ending in ("", "_images") if name)
     return next(filter(listing.isdir, beside), folder)
 
