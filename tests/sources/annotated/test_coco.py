@@ -29,7 +29,7 @@ def test_fields_and_ids(tmp_path):
     assert source.classes == ["ant", "cat", "dog"]
     assert source.category_ids.tolist() == [3, 7, 90]
     assert source.label_of_category == {3: 0, 7: 1, 90: 2}
-    assert set(source[0]) == {"image", "boxes", "labels", "crowd", "image_id", "key"}
+    assert set(source[0]) == {"image", "boxes", "labels", "area", "crowd", "image_id", "key"}
     assert source[1]["boxes"].shape == (0, 4)
     (batch,) = bf.Loader(source, batch_size=3)
     assert batch["image_id"].tolist() == source.image_ids.tolist() == [10, 20, 30]
