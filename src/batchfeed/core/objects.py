@@ -319,6 +319,7 @@ def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds 
     """Keep the marked boxes, with their rows of every other field and their relations."""
     boxes = boxes_of(columns, kinds)
     assert boxes is not None
+    check_counts(columns, kinds)
     marked = Ragged(marks, boxes.offsets)
     for track in tracks.values():
         if track.kind.per_box:
@@ -330,12 +331,9 @@ def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds 
         elif not kinds[name].per_box:
             continue
         elif isinstance(column, Grouped):
-            _check_counts(name, column.lengths, boxes)
             columns[name] = column.select(marks)
         else:
             rows = rows_of(column)
-            counts = [len(items) if hasattr(items, "__len__") else -1 for items in rows]
-            _check_counts(name, np.array(counts), boxes)
             columns[name] = [_kept_items(items, marked[row]) for row, items in enumerate(rows)]
 
 
@@ -343,6 +341,20 @@ def _kept_items(items: Array | Sequence[object], marks: Flags) -> Array | list[o
     if isinstance(items, np.ndarray):
         return items[marks]
     return [item for item, mark in zip(items, marks, strict=True) if mark]
+
+
+def check_counts(columns: Columns, kinds: Kinds) -> None:
+    """Fail the rows in which a per-box field does not have a row for each box."""
+    boxes = boxes_of(columns, kinds)
+    assert boxes is not None
+    for name, column in columns.items():
+        if not kinds[name].per_box:
+            continue
+        if isinstance(column, Grouped):
+            _check_counts(name, column.lengths, boxes)
+        else:
+            counts = [len(items) if hasattr(items, "__len__") else -1 for items in rows_of(column)]
+            _check_counts(name, np.array(counts), boxes)
 
 
 def _check_counts(name: str, counts: Integers, boxes: Ragged) -> None:

@@ -15,6 +15,7 @@ from batchfeed.ops.containers import Choice, Views
 from batchfeed.ops.conversion import converted
 from batchfeed.ops.functions import Function, Plain
 from batchfeed.ops.values import DetectorNormalize, Normalize
+from batchfeed.recipes.classification import IMAGENET_MEAN, IMAGENET_STD
 from batchfeed.sources.base import FieldNames
 
 
@@ -123,22 +124,25 @@ class Stages:
         """The number of partners of each op that has some."""
         return [count for entry in self.entries() if (count := getattr(entry.op, "partners", 0))]
 
-    def for_detectors(self) -> Stages:
-        """These stages, ending in images as torchvision's detectors take them."""
+    def for_detectors(self, pixels: str = "plain") -> Stages:
+        """These stages, ending in images that are "plain" (0..1), "bytes" or "normalized".
+
+        That replaces a recipe's default. A `Normalize` of the user's own stays.
+        """
         ops = [entry.op for entry in self.entries() if isinstance(entry.op, Op)]
         if final := next((op for op in ops if op.ends_boxes), None):
-            name = type(final).__name__
-            raise ValueError(f"torchvision's detectors take plain boxes; remove {name}")
+            raise ValueError(f"this collate takes plain boxes; remove {type(final).__name__}")
         layouts = {op.layout for op in ops if isinstance(op, Normalize)}
         if "HWC" in layouts:
-            raise ValueError("torchvision's detectors take (C, H, W); give Normalize that layout")
-        # The detectors normalise for themselves, so a recipe's own mean and deviation must go.
-        entries = [
-            replace(e, op=e.op.plain()) if isinstance(e.op, DetectorNormalize) else e
-            for stage in self.stages
-            for e in stage.entries
-        ]
-        entries += [] if layouts else [Entry("Normalize#0", Normalize())]
+            raise ValueError("this collate's models take (C, H, W); give Normalize that layout")
+        entries = [entry for stage in self.stages for entry in stage.entries]
+        if not layouts:
+            entries.append(Entry("Normalize#0", DetectorNormalize(IMAGENET_MEAN, IMAGENET_STD)))
+        for place, entry in enumerate(entries):
+            if isinstance(op := entry.op, DetectorNormalize) and pixels != "normalized":
+                entries[place] = replace(
+                    entry, op=op.as_bytes() if pixels == "bytes" else op.plain()
+                )
         return replace(self, stages=_grouped(entries))
 
 
