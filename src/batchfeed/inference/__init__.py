@@ -3,5 +3,6 @@
 from batchfeed.detection.boxes import restore_boxes
 from batchfeed.detection.restoring import restore_map
 from batchfeed.inference.predicting import predict
+from batchfeed.inference.submission import write_submission
 
-__all__ = ["predict", "restore_boxes", "restore_map"]
+__all__ = ["predict", "restore_boxes", "restore_map", "write_submission"]
