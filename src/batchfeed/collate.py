@@ -23,8 +23,9 @@ from batchfeed.core.kinds import (
     Kinds,
 )
 from batchfeed.core.types import Array, Sample
+from batchfeed.detection.layouts import DETR, Ultralytics
 
-__all__ = ["Append", "Pad", "Stack", "Torchvision"]
+__all__ = ["DETR", "Append", "Pad", "Stack", "Torchvision", "Ultralytics"]
 
 
 @dataclass(frozen=True)
@@ -123,11 +124,10 @@ def _target(sample: Sample, kinds: Kinds) -> Sample:
     if "masks" in target:
         target["masks"] = np.asarray(target["masks"], np.uint8)
     for name, value in list(target.items()):
-        if kinds[name].per_box:
+        if kinds[name].per_box and is_crowd.any():  # masks are too large to copy for nothing
             rows = value if isinstance(value, np.ndarray) else list(value)
             target[name] = take(rows, np.flatnonzero(~is_crowd))
-            if is_crowd.any():
-                target[f"crowd_{name}"] = take(rows, np.flatnonzero(is_crowd))
+            target[f"crowd_{name}"] = take(rows, np.flatnonzero(is_crowd))
         elif isinstance(value, np.generic):
             target[name] = np.asarray(value)
     return target

@@ -76,6 +76,7 @@ def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -
     report: dict[str, Any] = {
         "fields": fields,
         "classes": None,
+        "values": None,
         "sizes": _size_summary(sizes) if sizes else None,
         "looked_at": len(indices),
         "unreadable": unreadable if sample else min(len(source), _TRIES),
@@ -83,10 +84,15 @@ def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -
     if counted is not None:
         is_costly = kinds[counted].picture or isinstance(source, (RecordSource, ColumnSource))
         indices = indices if is_costly else np.arange(len(source))
+        is_float = kinds[counted] == LABEL and np.asarray(sample[counted]).dtype.kind == "f"
+        if is_float and (values := _value_summary(source, counted, indices, workers)):
+            return report | {"values": values}
         work, counts = partial(_count, source, counted, kinds[counted]), Counter[int]()
         for part in in_parallel(work, indices, workers, "classes", 16 if is_costly else 4096):
             counts += part
         report["classes"] = _class_summary(source, counted, kinds[counted], counts, len(indices))
+        if report["classes"] and kinds[counted] == LABEL and np.size(sample[counted]) > 1:
+            report["classes"]["unit"] = "tags"
     return report
 
 
@@ -117,6 +123,32 @@ def _size_summary(sizes: Counter[tuple[int, ...]]) -> dict[str, Any]:
     return summary | {"distinct": len(sizes), "common": common}
 
 
+def _value_summary(
+    source: Source, field: str, indices: Integers, workers: int
+) -> dict[str, Any] | None:
+    """The range of each number in float labels; None if they stand for classes after all."""
+
+    def read(part: Integers) -> list[Any]:
+        columns = source.read_readable(part, frozenset({field}), Executor()).columns
+        return [np.ravel(row) for row in rows_of(columns.get(field, []))]
+
+    rows = [row for part in in_parallel(read, indices, workers, "labels", 256) for row in part]
+    if len({len(row) for row in rows}) != 1:
+        return None
+    table, names = np.array(rows, np.float64), list(getattr(source, "classes", ()))
+    has_names = len(names) == table.shape[1]
+    is_numbered = table.shape[1] == 1 and not has_names and not (table % 1).any()
+    if is_numbered or (table.shape[1] > 1 and np.isin(table, (0, 1)).all()):
+        return None
+    columns = []
+    for place, column in enumerate(table.T):
+        known = column[np.isfinite(column)]
+        name = names[place] if has_names else f"{field}[{place}]" if table.shape[1] > 1 else field
+        figures = {n: float(getattr(known, n)()) for n in ("min", "mean", "max") if len(known)}
+        columns.append({"name": name, "unknown": len(column) - len(known), **figures})
+    return {"field": field, "looked_at": len(table), "columns": columns}
+
+
 def _count(source: Source, field: str, kind: Kind, indices: Integers) -> Counter[int]:
     counts = Counter[int]()
 
@@ -137,7 +169,7 @@ def _count(source: Source, field: str, kind: Kind, indices: Integers) -> Counter
         add(column.values if isinstance(column, Ragged) else column)
     else:
         for values in rows_of(column):
-            add(values)
+            add([values] if kind == LABEL else values)
     return counts
 
 

@@ -78,6 +78,9 @@ def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
     if classes := report["classes"]:
         heading = _balance(classes) + scope(classes["looked_at"])
         rows += _under("classes", [heading, *_bars(classes["counts"], everything)])
+    if values := report["values"]:
+        first, *others = _ranges(values["columns"], everything)
+        rows += _under("labels", [first + scope(values["looked_at"]), *others])
     if report["unreadable"]:
         bad = counted(report["unreadable"], "sample")
         if not report["fields"]:  # no more are tried after so many failures
@@ -100,6 +103,20 @@ def _sizes(sizes: dict[str, Any]) -> Iterator[str]:
     yield "; ".join(span.format(side, **sizes[side]) for side in ("width", "height"))
     if common := [size for size in sizes["common"] if size["count"] > 1]:
         yield "most often " + ", ".join("{width}x{height} ({count:,})".format(**s) for s in common)
+
+
+def _ranges(columns: list[dict[str, Any]], everything: bool) -> list[str]:
+    def text(column: dict[str, Any]) -> str:
+        span = (
+            ["{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**column)] if "min" in column else []
+        )
+        return "; ".join(span + [f"{column['unknown']:,} not finite"] * bool(column["unknown"]))
+
+    shown = columns if everything else columns[:_LISTED]
+    lines = table((printable(column["name"])[:48], text(column)) for column in shown)
+    return lines + [f"... {len(columns) - len(shown):,} more, which --all lists"] * (
+        shown != columns
+    )
 
 
 def _balance(classes: dict[str, Any]) -> str:
