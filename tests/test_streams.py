@@ -1,6 +1,6 @@
 """A seed's batches stay the same in later releases.
 
-`recorded/streams.json` holds digests of what the first release gave. Running this file prints them.
+`recorded/streams.json` holds digests of what each gave when it was released. Running this file prints them.
 """
 
 import hashlib
@@ -24,6 +24,13 @@ def picture(number, frames=()):
     return ((x * (c + 2) + y * (number + 1) + x * y // 7 + 31 * t) % 256).astype(np.uint8)
 
 
+def ellipses(image, boxes):
+    y, x = np.ogrid[: image.shape[0], : image.shape[1]]
+    x1, y1, x2, y2 = boxes.astype(int).T[..., None, None]
+    across, down = (2 * x + 1 - x1 - x2) * (y2 - y1), (2 * y + 1 - y1 - y2) * (x2 - x1)
+    return (across**2 + down**2 <= ((x2 - x1) * (y2 - y1)) ** 2).astype(np.uint8)
+
+
 def source(kind):
     images = [picture(i) for i in range(COUNT)]
     boxes = [np.array([[4, 6, 30, 40], [20 + i, 10, 60, 30 + i]], np.float32) for i in range(COUNT)]
@@ -33,6 +40,7 @@ def source(kind):
         "boxes": {"image": images, "boxes": boxes, "labels": [np.array([1, 3])] * COUNT},
         "clips": {"video": [picture(i, (4,)) for i in range(COUNT)]},
     }
+    fields["objects"] = {**fields["boxes"], "masks": list(map(ellipses, images, boxes))}
     return bf.sources.Arrays(**fields[kind])
 
 
@@ -55,6 +63,8 @@ STREAMS = {
     "imagenet_train": ("photos", recipes.imagenet_train(32)),
     "inception_eval": ("photos", recipes.inception_eval(32)),
     "inception_train": ("photos", recipes.inception_train(32)),
+    "lsj_eval": ("objects", recipes.lsj_eval(64)),
+    "lsj_train": ("objects", recipes.lsj_train(64)),
     "segmentation_eval": ("masks", recipes.segmentation_eval(32)),
     "segmentation_train": ("masks", recipes.segmentation_train(32, rotate=10)),
     "video_eval": ("clips", recipes.video_eval(32)),

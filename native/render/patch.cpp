@@ -127,13 +127,33 @@ void mix_around_holes(float* own, const float* other, size_t count, float weight
   }
 }
 
+const Picture& partner_of(const Canvas& canvas, const Parameters& p) {
+  const Picture& picture = p.picture(0);
+  const Shape own = canvas.shape();
+  require(picture.format == Format::raw && picture.shape.channels == own.channels &&
+              picture.shape.dtype == own.dtype && canvas.frame() < picture.frames,
+          "the pictures to be mixed do not match");
+  return picture;
+}
+
+// Copies runs of pixels from the same places in another row's picture.
+void paste_runs(Canvas& canvas, const Parameters& p) {
+  const Picture& picture = partner_of(canvas, p);
+  Scratch unused;
+  const Image from = picture.fetch(canvas.frame(), {0, 0, picture.shape.height, picture.shape.width}, 1, unused);
+  const Image to = canvas.pixels();
+  for (int i = 1; i < p.rest_count(0); i += 3) {
+    const Rect wanted{p.integer(i), p.integer(i + 1), 1, p.integer(i + 2) - p.integer(i + 1)};
+    const Rect run = within(within(wanted, from), to);
+    if (run.height == 0 || run.width == 0) continue;
+    std::memcpy(to.window(run).data, from.window(run).data, run.width * to.pixel_bytes());
+  }
+}
+
 // Lays another row's picture, with its corner at (top, left), over a rectangle of this one.
 void paste(Canvas& canvas, const Parameters& p) {
-  const Picture& picture = p.picture(0);
+  const Picture& picture = partner_of(canvas, p);
   const Shape image = canvas.shape();
-  require(picture.format == Format::raw && picture.shape.channels == image.channels &&
-              picture.shape.dtype == image.dtype && canvas.frame() < picture.frames,
-          "the pictures to be mixed do not match");
   const int top = p.integer(1), left = p.integer(2);
   const Rect wanted = within(p.rect(3), image);
   const Rect part =
@@ -177,6 +197,8 @@ InstructionSet patch_instructions() {
       {"erase_randomly", "top left height width key", erase_randomly},
       {"brighten", "amount *rectangles", brighten},
       {"paste", "row row_top row_left top left height width weight", paste},
+      // Each run is a y, its first x, and the x after its last.
+      {"paste_runs", "row *runs", paste_runs},
   };
 }
 

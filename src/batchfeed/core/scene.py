@@ -76,11 +76,7 @@ class Scene:
     def program(self) -> Program:
         """End the stage, and give all that its ops have planned."""
         self.settle()
-        columns = {
-            name: Ragged(c.values, c.offsets) if isinstance(c, objects.MovedBoxes) else c
-            for name, c in self.columns.items()
-        }
-        return self._so_far(columns)
+        return self._so_far(objects.settled(self.columns))
 
     def _so_far(self, columns: Columns) -> Program:
         late = [name for deferred in self._deferred for name in deferred.names]
@@ -115,7 +111,7 @@ class Scene:
 
     @property
     def has_coordinates(self) -> bool:
-        return any(self.kinds[name].coordinates for name in self.columns)
+        return objects.has_coordinates(self.columns, self.kinds)
 
     @property
     def lead(self) -> Track:
@@ -302,7 +298,7 @@ class Scene:
         Where they mirror, `keypoint_pairs` change sides; by default the source's.
         """
         if not self._moved:
-            self._check_alignment()
+            self.check_alignment()
         self._moved = True
         size = np.empty((len(self), 2), np.int64)
         size[:, 0], size[:, 1] = new_size
@@ -363,7 +359,8 @@ class Scene:
             objects.keep(self.columns, self.tracks, marks, self.kinds)
         self._moved = False
 
-    def _check_alignment(self) -> None:
+    def check_alignment(self) -> None:
+        """Fail the rows whose pictures differ in size."""
         lead = self.lead
         for track in self.tracks.values():
             if track is not lead:

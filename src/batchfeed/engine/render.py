@@ -17,6 +17,7 @@ from batchfeed.core.columns import Column, offsets_of, rows_of
 from batchfeed.core.errors import naming_field, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import Kind
+from batchfeed.core.polygons import PolygonColumn
 from batchfeed.core.program import Program
 from batchfeed.core.tracks import Track, with_all_axes
 from batchfeed.core.types import Array, Sample
@@ -95,7 +96,7 @@ def samples(program: Program, renderer: Renderer) -> list[Sample]:
     values = {
         name: _rows(program.tracks[name], program.planar(name), renderer)
         if name in program.tracks
-        else [_unshared(value) for value in rows_of(program.columns[name])]
+        else _own_rows(program.columns[name])
         for name in program.names
     }
     return [{name: rows[row] for name, rows in values.items()} for row in range(program.rows)]
@@ -156,6 +157,11 @@ def _column(track: Track, planar: bool, renderer: Renderer) -> Column:
     output = renderer.buffers.empty((len(shapes), *shapes[0].tolist()), track.dtype(0))
     renderer.fill([output], track, planar)
     return output
+
+
+def _own_rows(column: Column) -> list[Any]:
+    rows = rows_of(column)
+    return rows if isinstance(column, PolygonColumn) else list(map(_unshared, rows))
 
 
 def _unshared(value: Any) -> Any:

@@ -16,6 +16,7 @@ from batchfeed.ops.colour import (
 )
 from batchfeed.ops.containers import During, RandomApply, RandomChoice, Views
 from batchfeed.ops.conversion import convert
+from batchfeed.ops.copy_paste import CopyPaste
 from batchfeed.ops.crops import (
     CenterCrop,
     CentralCrop,
@@ -66,6 +67,7 @@ __all__ = [
     "CentralSquare",
     "ColorJitter",
     "ConvertBoxes",
+    "CopyPaste",
     "CutMix",
     "DistortColor",
     "DistortedBoxCrop",

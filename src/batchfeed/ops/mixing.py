@@ -10,13 +10,13 @@ import numpy as np
 
 from batchfeed.codecs.pictures import open_track
 from batchfeed.core import checks, geometry, objects
-from batchfeed.core.columns import Columns, numeric, rows_of, take
+from batchfeed.core.columns import Column, Columns, Grouped, numeric, rows_of, take
 from batchfeed.core.draws import Draws
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, MASK, MASKS, SPATIAL
 from batchfeed.core.scene import Pair, Scene
 from batchfeed.core.tracks import Track
-from batchfeed.core.types import Array, Floats, Integers
+from batchfeed.core.types import Array, Flags, Floats, Integers
 from batchfeed.ops import arguments as arg
 from batchfeed.ops.arguments import given, pair
 from batchfeed.ops.base import Geometric, Op, border_of
@@ -29,11 +29,11 @@ def _paste(
     """Lay each row's partner over a rectangle of it, in all pictures but the objects' masks."""
     for track in scene.tracks.values():
         if not track.kind.per_box:
-            _require_alike(scene, track, partner, same_size)
+            require_alike(scene, track, partner, same_size)
             scene.emit(track, "paste", partner, *corner, *rectangle, weight)
 
 
-def _require_alike(scene: Scene, track: Track, partner: Integers, same_size: bool) -> None:
+def require_alike(scene: Scene, track: Track, partner: Integers, same_size: bool) -> None:
     form = np.column_stack([track.frames, track.channels, track.dtypes, track.size * same_size])
 
     def cause(row: int) -> ValueError:
@@ -45,20 +45,28 @@ def _require_alike(scene: Scene, track: Track, partner: Integers, same_size: boo
     scene.refuse((form != form[partner]).any(axis=1), cause)
 
 
-def _objects_of(scene: Scene, partner: Integers) -> Columns:
-    """For each active row, its partner's objects; and none for the other rows."""
-    if (boxes := scene.boxes) is None:
-        if scene.has_coordinates:
-            raise ValueError("keypoints can be mixed only together with their boxes")
-        return {}
-    for name in [name for name in scene.columns if scene.kinds[name].coordinates]:
-        scene.ragged(name)
-    part = {
-        n: take(column, partner) for n, column in scene.columns.items() if scene.kinds[n].ragged
-    }
-    active = scene.update(np.zeros(len(scene), bool), True)
-    objects.keep(part, {}, active.repeat(boxes.lengths[partner]), scene.kinds)
-    return part
+def take_objects(scene: Scene, rows: Integers) -> Columns:
+    """Remove the scene's objects, and give those of `rows` (N, k) as N * k rows.
+
+    The first of each k is the row itself. Where that is not active, the others have no objects.
+    """
+    kinds = scene.kinds
+    if scene.boxes is None and any(kinds[name].coordinates for name in scene.columns):
+        raise ValueError("keypoints can be mixed only together with their boxes")
+    objects.pack(scene.columns, kinds)
+    names = [name for name in scene.columns if kinds[name].ragged]
+    taken = {name: take(scene.columns.pop(name), rows.ravel()) for name in names}
+    if scene.active is None:
+        return taken
+    wanted = (scene.active[:, None] | (np.arange(rows.shape[1]) == 0)).ravel()
+    return {name: _emptied(column, wanted) for name, column in taken.items()}
+
+
+def _emptied(column: Column, wanted: Flags) -> Column:
+    if isinstance(column, Grouped):
+        return column.select(wanted[column.owners])
+    rows = zip(rows_of(column), wanted, strict=True)
+    return [items if is_wanted else items[:0] for items, is_wanted in rows]
 
 
 def _take_object_masks(scene: Scene) -> dict[str, Any]:
@@ -66,16 +74,11 @@ def _take_object_masks(scene: Scene) -> dict[str, Any]:
     return {n: scene.tracks.pop(n).decoded for n in scene.fields(MASKS) if n in scene.tracks}
 
 
-def _merge_objects(
-    scene: Scene, others: Sequence[Columns], masks: dict[str, Any], rows: Integers, corners: Array
-) -> None:
-    """Add the partners' objects. `rows` (N, k) and `corners` (N, k, 2) begin with the row's own."""
-    own = {name: scene.columns[name] for name in others[0]}
-    scene.columns |= objects.merged([own, *others], scene.kinds)
-    active, sizes = scene.update(np.zeros(len(scene), bool), True), scene.size
+def _merge_masks(scene: Scene, masks: dict[str, Any], rows: Integers, corners: Array) -> None:
+    """Add the partners' masks. `rows` (N, k) and `corners` (N, k, 2) begin with the row's own."""
     for name, stacks in masks.items():
-        merged = rows_of(stacks)
-        for row in np.flatnonzero(active):
+        merged, sizes = rows_of(stacks), scene.size
+        for row in np.flatnonzero(scene.update(np.zeros(len(scene), bool), True)):
             parts = zip(rows[row], corners[row], strict=True)
             merged[row] = np.concatenate([_placed(stacks[r], at, sizes[row]) for r, at in parts])
         track = open_track(name, merged, Executor(), MASKS)
@@ -145,8 +148,8 @@ class MixUp(_Mix):
         _paste(scene, partner, (0, 0), (0, 0, *scene.size.T), share, same_size=True)
         rows = np.column_stack([np.arange(len(scene)), partner])
         corners = np.zeros((len(scene), 2, 2), np.int64)
-        others = [_objects_of(scene, partner)]
-        _merge_objects(scene, others, _take_object_masks(scene), rows, corners)
+        scene.columns |= objects.regrouped(take_objects(scene, rows), 2, scene.kinds)
+        _merge_masks(scene, _take_object_masks(scene), rows, corners)
         self._mix_labels(scene, share)
 
 
@@ -201,12 +204,12 @@ class Mosaic(Geometric):
         point = (draws.uniform(*self.center, 2) * size).astype(np.int64)
         rows = np.column_stack([np.arange(len(scene)), scene.partners[3]])
         corners = point[:, None] - scene.size[rows] * [[1, 1], [1, 0], [0, 1], [0, 0]]
-        masks = _take_object_masks(scene)
-        others = [_objects_of(scene, partner) for partner in rows.T[1:]]
+        masks, taken = _take_object_masks(scene), take_objects(scene, rows)
         scene.crop(-corners[:, 0].T, size, border_of(self))
-        for k, part in enumerate(others, start=1):
-            top, left = corners[:, k].T
-            _paste(scene, rows[:, k], (top, left), (0, 0, *size), 1, same_size=False)
-            shifts = geometry.scale_and_shift(len(scene), shift=(left, top))
-            objects.move(part, shifts, scene.size, scene.kinds)
-        _merge_objects(scene, others, masks, rows, corners)
+        for k in (1, 2, 3):
+            _paste(scene, rows[:, k], corners[:, k].T, (0, 0, *size), 1, same_size=False)
+        top, left = scene.update(0 * corners, corners).reshape(-1, 2).T
+        shifts = geometry.scale_and_shift(rows.size, shift=(left, top))
+        objects.move(taken, shifts, scene.size.repeat(4, axis=0), scene.kinds)
+        scene.columns |= objects.regrouped(taken, 4, scene.kinds)
+        _merge_masks(scene, masks, rows, corners)

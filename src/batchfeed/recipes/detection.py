@@ -175,3 +175,51 @@ def detr_eval(
         ops.FilterBoxes(min_size=0),
         _normalize(mean, std, layout, dtype),
     ]
+
+
+def lsj_train(
+    size: int | Sequence[int] = 1024,
+    scale: tuple[float, float] = (0.1, 2.0),
+    *,
+    copy_paste: float = 0.5,
+    fill: float | Sequence[float] = 128,
+    keypoint_pairs: KeypointPairs | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """Large-scale jitter, as for Mask R-CNN and ViTDet: a zoom, a crop, a mirror and `CopyPaste`.
+
+    Crowds are dropped.
+
+    Args:
+        size: (height, width), or one number for a square.
+        scale: The range of the zoom. At 1 the image just fits inside `size`.
+        copy_paste: The probability of `CopyPaste`, for samples that have masks or polygons.
+        fill: The colour below and to the right of a smaller image, on the image's own scale.
+        keypoint_pairs, mean, std, layout, dtype: As for `faster_rcnn_train`.
+    """
+    pastes = checks.probability("copy_paste", copy_paste)
+    return [
+        ops.ScaleJitter(checks.size("size", size), scale),
+        ops.RandomCrop(size, fill=fill, pad_if_needed=True, pad_at_end=True),
+        ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
+        ops.FilterBoxes(crowd=False),
+        *([ops.CopyPaste(pastes, if_masks=True)] if pastes else []),
+        _normalize(mean, std, layout, dtype),
+    ]
+
+
+def lsj_eval(
+    size: int | Sequence[int] = 1024,
+    *,
+    fill: float | Sequence[float] = 128,
+    mean: Statistic = None,
+    std: Statistic = None,
+    layout: str = "CHW",
+    dtype: str = "float32",
+) -> list[Any]:
+    """The image fitted into the top left of `size`, and normalisation. No box is dropped."""
+    letterbox = ops.Letterbox(size, fill, center=False)
+    return [letterbox, ops.FilterBoxes(min_size=0), _normalize(mean, std, layout, dtype)]
