@@ -55,7 +55,9 @@ def write_data(annotations: Path, photos: Path, count: int, folder: Path) -> Non
             link.write_bytes((photos / image["file_name"]).read_bytes())
             lines = [label_line(a, labels[a["category_id"]], sides, job) for a in own]
             (folder / job / "labels/train" / f"{number}.txt").write_text("\n".join(lines))
-    (folder / "coco.json").write_text(json.dumps({**coco, "images": images, "annotations": objects}))
+    (folder / "coco.json").write_text(
+        json.dumps({**coco, "images": images, "annotations": objects})
+    )
 
 
 def main() -> None:
@@ -76,7 +78,9 @@ def main() -> None:
             contenders = [
                 Contender("batchfeed", ours, {**shared, "copy_paste": 0}, note="no CopyPaste"),
                 Contender("batchfeed, CopyPaste,", ours, shared, note="the recipe's default"),
-                Contender("torchvision", "jobs/recipes_torchvision.py", shared, python, "no CopyPaste"),
+                Contender(
+                    "torchvision", "jobs/recipes_torchvision.py", shared, python, "no CopyPaste"
+                ),
             ]
         else:
             contenders = [

@@ -1,6 +1,6 @@
 """A seed's batches stay the same in later releases.
 
-`recorded/streams.json` holds digests of what each gave when it was released. Running this file prints them.
+`recorded/streams.json` holds digests of what each first gave. Running this file prints them.
 """
 
 import hashlib

@@ -23,7 +23,9 @@ def start(threads, folder, job, batch_size):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as settings_folder:
-        os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=settings_folder, YOLO_AUTOINSTALL="false")
+        os.environ.update(
+            YOLO_OFFLINE="true", YOLO_CONFIG_DIR=settings_folder, YOLO_AUTOINSTALL="false"
+        )
         import ultralytics
 
         ultralytics.settings.update(sync=False)

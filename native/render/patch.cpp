@@ -140,7 +140,8 @@ const Picture& partner_of(const Canvas& canvas, const Parameters& p) {
 void paste_runs(Canvas& canvas, const Parameters& p) {
   const Picture& picture = partner_of(canvas, p);
   Scratch unused;
-  const Image from = picture.fetch(canvas.frame(), {0, 0, picture.shape.height, picture.shape.width}, 1, unused);
+  const Image from =
+      picture.fetch(canvas.frame(), {0, 0, picture.shape.height, picture.shape.width}, 1, unused);
   const Image to = canvas.pixels();
   for (int i = 1; i < p.rest_count(0); i += 3) {
     const Rect wanted{p.integer(i), p.integer(i + 1), 1, p.integer(i + 2) - p.integer(i + 1)};

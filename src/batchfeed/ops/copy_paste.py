@@ -12,9 +12,9 @@ from batchfeed.core.columns import Column, Columns, Ragged, offsets_of, rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.instructions import Instruction
 from batchfeed.core.kinds import BOXES, CROWD, KEYPOINTS, MASKS, POLYGONS, SPATIAL, Kinds
-from batchfeed.core.tracks import Track
 from batchfeed.core.polygons import PolygonColumn, PolygonMasks, Polygons, outlines_of_runs
 from batchfeed.core.scene import Scene
+from batchfeed.core.tracks import Track
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.ops import arguments as arg
 from batchfeed.ops.base import Geometric, Op

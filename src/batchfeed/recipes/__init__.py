@@ -21,7 +21,9 @@ from batchfeed.recipes.detection import (
     detr_train,
     faster_rcnn_eval,
     faster_rcnn_train,
-    lsj_eval, lsj_train, yolo3_eval,
+    lsj_eval,
+    lsj_train,
+    yolo3_eval,
     yolo3_train,
 )
 from batchfeed.recipes.segmentation import segmentation_eval, segmentation_train
@@ -47,7 +49,9 @@ __all__ = [
     "imagenet_train",
     "inception_eval",
     "inception_train",
-    "lsj_eval", "lsj_train", "segmentation_eval",
+    "lsj_eval",
+    "lsj_train",
+    "segmentation_eval",
     "segmentation_train",
     "video_eval",
     "video_train",
