@@ -46,6 +46,7 @@ def main() -> None:
         "folder", nargs="?", help="class folders of JPEGs; by default some are made"
     )
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--batch-size", type=int, default=64, help="default: %(default)s")
     settings = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         photos, masks = Path(settings.folder or f"{scratch}/photos"), Path(scratch, "masks")
@@ -56,6 +57,7 @@ def main() -> None:
         for row in settings.rows:
             print(f"\n## {row}")
             given = {"row": row, "photos": str(photos), "masks": str(masks)}
+            given["batch_size"] = settings.batch_size
             loaders = ["drop-in", "PyTorch", *["bf.Loader"] * (row == "folder")]
             compare(
                 [Contender(n, "jobs/dropin.py", given | {"loader": n}) for n in loaders], settings

@@ -86,16 +86,20 @@ def dataset_for(row, photos, masks):
     return dataset
 
 
-def start(threads, row, photos, masks, loader):
+def start(threads, row, photos, masks, loader, batch_size):
     torch.set_num_threads(1)
     if loader == "bf.Loader":
         options = {"keys": ("image", "label"), "output": "torch", "workers": threads}
         source, ops = bf.sources.ImageFolder(photos), bf.recipes.imagenet_train()
-        batches = bf.Loader(source, ops, batch_size=64, shuffle=True, epochs=None, **options)
+        batches = bf.Loader(
+            source, ops, batch_size=batch_size, shuffle=True, epochs=None, **options
+        )
     else:
         kind = batchfeed.torch.DataLoader if loader == "drop-in" else torch.utils.data.DataLoader
         dataset = dataset_for(row, photos, masks)
-        batches = kind(dataset, 64, shuffle=True, num_workers=threads, persistent_workers=True)
+        batches = kind(
+            dataset, batch_size, shuffle=True, num_workers=threads, persistent_workers=True
+        )
     while True:
         for images, _ in batches:
             yield len(images)

@@ -76,10 +76,43 @@ def test_mnist_and_cifar(tmp_path, monkeypatch):
     cifar = object.__new__(datasets.CIFAR100)  # its constructor wants the published checksums
     cifar.data, cifar.targets = np.stack([scenery(32, 32, n) for n in range(6)]), [*range(6)]
     cifar.transform, cifar.target_transform = fixed(), None
-    loaders = [like_pytorch(d, 4) for d in (datasets.FashionMNIST(tmp_path, True, fixed()), cifar)]
+    both = datasets.FashionMNIST(tmp_path, True, fixed()), cifar
+    for dataset in both:
+        assert "so few tiny images" in like_pytorch(dataset, 2).explain()
+    loaders = [like_pytorch(dataset, 16) for dataset in both]
     for loader in loaders:
         assert "no processes" in loader.explain()
         assert_native(loader, monkeypatch)
+
+
+def odd_tensors(index):
+    plain = torch.arange(6.0).reshape(2, 3) + index
+    tagged = plain.clone()
+    tagged.note = "mine"
+    return {
+        "plain": plain,
+        "scalar": torch.tensor(index),
+        "empty": torch.zeros(0, 4),
+        "transposed": plain.T,
+        "bfloat16": plain.bfloat16(),
+        "sparse": plain.to_sparse(),
+        "leaf": plain.clone().requires_grad_(),
+        "boxes": tv_tensors.BoundingBoxes([[0, 0, 1, index]], format="XYXY", canvas_size=(9, 9)),
+        "large": torch.full((100, 100), float(index)),
+        "tagged": tagged,
+    }
+
+
+def test_tensors_of_every_kind_come_from_workers_as_pytorch_brings_them():
+    dataset = [odd_tensors(index) for index in range(2)]
+    batches = [kind(dataset, None, num_workers=1) for kind in (DataLoader, data.DataLoader)]
+    for ours, theirs in zip(*batches, strict=True):
+        assert list(ours) == list(theirs)
+        for name, tensor in theirs.items():
+            assert type(ours[name]) is type(tensor) and vars(ours[name]) == vars(tensor)
+            assert ours[name].requires_grad == tensor.requires_grad
+            torch.testing.assert_close(ours[name], tensor, rtol=0, atol=0, check_stride=True)
+        ours["plain"].resize_(100)
 
 
 def test_timm(folder, monkeypatch):

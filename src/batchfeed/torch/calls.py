@@ -190,7 +190,7 @@ class Calls:
     """
 
     def __init__(self, seed: int, rendering: Rendering, size: int, on_thread: bool = False) -> None:
-        self._seed, self._workshop, self._size, self._on_thread = seed, rendering, size, on_thread
+        self._seed, self._rendering, self._size, self._on_thread = seed, rendering, size, on_thread
         self._waiting: list[Pending] = []
         self._count = self._bytes = 0
         self._blocks: dict[Any, _Block] = {}
@@ -266,7 +266,7 @@ class Calls:
             finish(pending)
 
     def _planned(self, group: list[Pending]) -> Program:
-        renderer, stages, count = self._workshop.renderer, group[0].steps.stages, len(group)
+        renderer, stages, count = self._rendering.renderer, group[0].steps.stages, len(group)
         columns: Any = {name: [each.inputs[name] for each in group] for name in group[0].inputs}
         if type(columns["image"][0]) is DeferredPicture:
             columns["image"] = read_pictures(columns["image"], renderer.executor)
@@ -277,7 +277,7 @@ class Calls:
         return run_stages(stages, Fields(count, columns, stages.kinds), inputs)
 
     def _render(self, program: Program, name: str, group: list[Pending], into_batch: bool) -> None:
-        renderer, steps, track = self._workshop.renderer, group[0].steps, program.tracks.get(name)
+        renderer, steps, track = self._rendering.renderer, group[0].steps, program.tracks.get(name)
         if track is None or track.kind.per_box or not track.is_uniform():
             samples = render.samples(replace(program, names=(name,)), renderer)
             for pending, sample in zip(group, samples, strict=True):
@@ -301,7 +301,7 @@ class Calls:
 
     def _block(self, steps: NativeSteps, name: str, shape: tuple[int, ...], dtype: Any) -> _Block:
         if (key := (steps, name, shape, dtype)) not in self._blocks:
-            shape, (renderer, allocate) = (self._size, *shape), self._workshop
+            shape, (renderer, allocate) = (self._size, *shape), self._rendering
             if allocate is None:
                 tensor = torch.from_numpy(array := renderer.buffers.empty(shape, dtype))
             else:

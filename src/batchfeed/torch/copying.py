@@ -40,6 +40,10 @@ class _Twin(NamedTuple):
 class DatasetCopy:
     """What the loader reads in a data set's place.
 
+    Args:
+        dataset: The user's.
+        few_rows: Whether batches are so small that tiny images are quicker in Python.
+
     Attributes:
         dataset: The copy, or the original if nothing in it can run natively.
         python_code: Why reading it runs the user's code, or None if it does not.
@@ -47,7 +51,8 @@ class DatasetCopy:
         notes: For `explain()`.
     """
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, few_rows: bool) -> None:
+        self._few_rows = few_rows
         self.python_code: str | None = None
         self.may_draw = False
         self.notes: list[str] = []
@@ -97,6 +102,10 @@ class DatasetCopy:
             vars(twin).update({"dataset": new[0]} if kind is Subset else {"datasets": new})
             return twin
         self.may_draw |= kind not in (TensorDataset, torch.Tensor, list, tuple, range)
+        if self._few_rows and readers.tiny_images_of(dataset):
+            self.python_code = "a batch of so few tiny images is made sooner than it is planned"
+            self.notes.append(f"Python   all of {kind.__name__}: {self.python_code}")
+            return dataset
         start = len(self.notes)
         reader = self._reader(dataset)
         how = (
@@ -117,13 +126,14 @@ class DatasetCopy:
                 return None
             self.python_code = "the data set's transform is a function"
             return readers.HuggingFaceRows(dataset, new)
-        load = readers.load_of(dataset)
+        from_files = readers.image_files_of(dataset)
+        load = from_files or readers.tiny_images_of(dataset)
         if load is None or not _is_transform(dataset.transform):
             return None
-        transform = DeferringTransform(dataset.transform)
+        transform = DeferringTransform(dataset.transform, self._few_rows)
         steps = transform._steps_for(Form())
-        has_files = isinstance(load, partial)  # decoding is a gain; a few steps on tiny images none
-        if not steps.conversion.count or not (steps.is_whole or has_files):
+        # Decoding is a gain; a few steps on tiny images are none.
+        if not steps.conversion.count or not (steps.is_whole or from_files):
             return None
         self._note(f"{name}.transform", transform._explain(steps))
         if not steps.stacks:
@@ -173,7 +183,7 @@ class DatasetCopy:
         if family_of(transform) == "albumentations" and hasattr(transform, "set_random_seed"):
             seed, transform = getattr(transform, "seed", None), copy.deepcopy(transform)
             self._own_generators.append((transform, seed))
-        deferring = DeferringTransform(transform)
+        deferring = DeferringTransform(transform, self._few_rows)
         steps = deferring._likeliest()
         self._note(path, deferring._explain(steps))
         self._deferring.append(deferring)

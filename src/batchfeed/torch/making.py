@@ -15,18 +15,25 @@ from batchfeed.torch.deferred import real, replaced
 from batchfeed.torch.epoch import Job, seed_of
 from batchfeed.torch.failures import Failure
 
+_FEW_ROWS = 16  # planning a batch takes about as long as transforming this many tiny images
+
 
 class Maker:
     """Makes one data set's batches, the same wherever it runs.
+
+    Args:
+        dataset, collate_fn: The loader's.
+        batched: Whether it has a batch sampler.
+        rows: How many samples a batch has, if that is known.
 
     Attributes:
         python_code: Why the user's code has to run, or None if it does not.
         may_draw: Whether the global generators may be used.
     """
 
-    def __init__(self, dataset: Any, collate_fn: Any, batched: bool) -> None:
+    def __init__(self, dataset: Any, collate_fn: Any, batched: bool, rows: int | None) -> None:
         self._dataset, self._collate_fn, self._batched = dataset, collate_fn, batched
-        self._copy = DatasetCopy(dataset)
+        self._copy = DatasetCopy(dataset, few_rows=rows is not None and rows < _FEW_ROWS)
         self._stacks = batched and collate_fn is default_collate
         self.defers = self._copy.dataset is not dataset
         self.may_draw = self._copy.may_draw or not self._stacks

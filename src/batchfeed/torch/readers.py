@@ -51,8 +51,8 @@ def _open_rgb(path: str) -> Any:
         return image.convert("RGB")
 
 
-def load_of(dataset: Any) -> Load | None:
-    """For one of torchvision's or timm's sets of labelled images, how to get at a sample."""
+def image_files_of(dataset: Any) -> Load | None:
+    """For one of torchvision's or timm's folders of labelled images, how to get at a sample."""
     if _has_code_of(dataset, "torchvision.datasets.folder", "DatasetFolder"):
         is_known = is_pillow_loader(dataset.loader)
         return partial(_from_files, dataset, dataset.loader) if is_known else None
@@ -62,6 +62,11 @@ def load_of(dataset: Any) -> Load | None:
         has_more = dataset.load_bytes or getattr(dataset, "additional_features", None) is not None
         is_known = type(dataset.reader) is folder and mode == "RGB" and not has_more
         return partial(_from_files, dataset.reader, _open_rgb) if is_known else None
+    return None
+
+
+def tiny_images_of(dataset: Any) -> Load | None:
+    """The same for MNIST, CIFAR and their kin, which hold their pixels in memory."""
     if _has_code_of(dataset, "torchvision.datasets.mnist", "MNIST"):
         images, targets = np.asarray(dataset.data)[..., None], np.asarray(dataset.targets)
         if images.dtype == np.uint8 and images.ndim == 4:

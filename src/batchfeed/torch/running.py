@@ -33,7 +33,7 @@ from batchfeed.torch.calls import NeedsPython, Rendering
 from batchfeed.torch.epoch import Epoch, Job, seed_of
 from batchfeed.torch.making import Maker
 from batchfeed.torch.randomness import SeededGlobals, seed_globals
-from batchfeed.torch.sharing import SharedBlocks
+from batchfeed.torch.sharing import OutgoingBatch, SharedBlocks
 from batchfeed.workers.base import JOIN_SECONDS
 from batchfeed.workers.cpus import default_workers
 
@@ -45,8 +45,15 @@ def is_iterable(loader: DataLoader[Any]) -> bool:
     return isinstance(loader.dataset, IterableDataset)
 
 
+def _parts(loader: DataLoader[Any]) -> tuple[Any, Any, bool, int | None]:
+    """The arguments of its `Maker`."""
+    batched = loader.batch_sampler is not None
+    rows = getattr(loader.batch_sampler, "batch_size", None) if batched else 1
+    return loader.dataset, loader.collate_fn, batched, rows
+
+
 def _maker(loader: DataLoader[Any]) -> Maker:
-    return Maker(loader.dataset, loader.collate_fn, loader.batch_sampler is not None)
+    return Maker(*_parts(loader))
 
 
 def _why_not_threads(loader: DataLoader[Any], maker: Maker) -> str | None:
@@ -219,7 +226,7 @@ class _Jobs:
 
 
 def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
-    parts = loader.dataset, loader.collate_fn, loader.batch_sampler is not None
+    parts = _parts(loader)
     work: Any = _Work(*parts)
     if is_iterable(loader):
         work = _StreamWork(*parts, loader.batch_size, loader.drop_last)
@@ -228,7 +235,7 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
         batch_size=None,
         sampler=None if is_iterable(loader) else _Jobs(),
         num_workers=loader.num_workers,
-        collate_fn=_unchanged,
+        collate_fn=OutgoingBatch,
         pin_memory=loader.pin_memory,
         timeout=loader.timeout,
         worker_init_fn=partial(_start_worker, loader.worker_init_fn),
@@ -237,10 +244,6 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
         prefetch_factor=loader.prefetch_factor,
         persistent_workers=loader.persistent_workers,
     )
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 def _start_worker(worker_init_fn: Any, number: int) -> None:
@@ -258,10 +261,11 @@ class _Work:
     dataset: Any
     collate: Any
     batched: bool
+    rows: int | None
 
     @cached_property
     def maker(self) -> Maker:
-        return Maker(self.dataset, self.collate, self.batched)
+        return Maker(self.dataset, self.collate, self.batched, self.rows)
 
     @cached_property
     def rendering(self) -> Rendering:

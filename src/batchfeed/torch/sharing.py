@@ -1,14 +1,20 @@
-"""Shared memory for a worker's batches, used again once the training process has let go of it.
+"""How a worker's batches reach the training process.
 
-PyTorch takes fresh pages for each batch, which costs more than cropping and normalising does.
+PyTorch gives each tensor fresh shared pages, and passes their descriptor through a connection of
+its own. That costs more than cropping and normalising does. So here large blocks are used again
+once the training process has let go of them, and small tensors are sent by value.
 """
 
 from __future__ import annotations
 
+import io
 import math
 import os
+import pickle
 import weakref
 from collections import deque
+from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -18,6 +24,33 @@ from batchfeed.core.types import Array
 from batchfeed.engine.buffers import ALIGNMENT, leased
 
 _HEAD = ALIGNMENT  # bytes before the pixels; the first is 1 while the training process has them
+_SMALL_BYTES = 32 << 10  # of a tensor that is sent by value
+
+
+class OutgoingBatch:
+    """Arrives as the batch itself."""
+
+    def __init__(self, batch: Any) -> None:
+        self._batch = batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _BatchPickler(file := io.BytesIO()).dump(self._batch)
+        return pickle.loads, (file.getvalue(),)
+
+
+class _BatchPickler(ForkingPickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Tensors with more to them than their numbers go PyTorch's way."""
+        if type(value) is not torch.Tensor or vars(value):
+            return NotImplemented
+        with suppress(TypeError, RuntimeError):  # sparse, with a gradient, or no dtype of NumPy's
+            if value.is_contiguous() and value.nbytes <= _SMALL_BYTES:
+                return _copied_tensor, (value.numpy(),)
+        return NotImplemented
+
+
+def _copied_tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(array).clone()  # PyTorch's own memory can be resized
 
 
 class SharedBlocks:
@@ -29,6 +62,8 @@ class SharedBlocks:
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
         """An array, and what arrives as its tensor when it is sent."""
         size = _HEAD + math.prod(shape) * dtype.itemsize
+        if size <= _SMALL_BYTES:
+            return (array := np.empty(shape, dtype)), torch.from_numpy(array)
         for place, (block, user) in enumerate(self._blocks):
             if user() is None and size <= len(block) <= 2 * size and not block[0]:
                 del self._blocks[place]

@@ -28,10 +28,10 @@ class DeferringTransform(Deferred):
     code asks for its memory, and the number of boxes is not known beforehand.
     """
 
-    __slots__ = ("_by_name", "_enabled", "_pillow_steps", "_steps", "_transform")
+    __slots__ = ("_by_name", "_enabled", "_few_rows", "_pillow_steps", "_steps", "_transform")
 
-    def __init__(self, transform: Any) -> None:
-        self._transform, self._enabled = transform, True
+    def __init__(self, transform: Any, few_rows: bool) -> None:
+        self._transform, self._few_rows, self._enabled = transform, few_rows, True
         self._by_name = family_of(transform) == "albumentations"
         self._steps: dict[Form, NativeSteps] = {}
         self._pillow_steps = self._steps_for(_PILLOW)
@@ -93,6 +93,8 @@ class DeferringTransform(Deferred):
         if form is None or (len(arguments) > 1 and library_of(type(self._transform)) != "v2"):
             return None
         is_small = _pixel_count(image, form) < _SMALL_PIXELS
+        if is_small and self._few_rows:
+            return None
         if len(arguments) < 2 and not _gains(self._steps_for(form), form, calls, is_small):
             return None  # before the arguments are packed, which takes time
         if (call := Call.of(self._transform, arguments, options)) is None:
