@@ -57,7 +57,7 @@ clean:
 
 .venv/tools:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "pip>=23.1" scikit-build-core nanobind cmake ninja
+	$(BIN)/pip install --quiet "pip>=23.1" scikit-build-core nanobind pyarrow cmake ninja
 	touch $@
 
 .venv/built: .venv/tools pyproject.toml CMakeLists.txt $(NATIVE)

@@ -283,6 +283,21 @@ def draw_polygons(
 ) -> None:
     """Fill each in turn with its value, in its plane of a uint8 or int32 (P, H, W) array."""
 
+def match(
+    overlaps: NDArray[Any],
+    offsets: _Integers,
+    firsts: _Integers,
+    ignored: NDArray[np.bool_],
+    crowd: NDArray[np.bool_],
+    thresholds: NDArray[Any],
+) -> NDArray[np.uint8]:
+    """Outcomes by row of `ignored`, threshold and detection; see native/detection/matching.h."""
+
+def unpack_tiff(
+    packed: Blobs, compression: int, has_predictor: bool, rows: _Integers, output: NDArray[Any]
+) -> list[int]:
+    """Fill the first `rows` of each (H, W, C) tile or strip, and return the places that failed."""
+
 def choose_anchors(
     anchors: NDArray[Any],
     boxes: NDArray[Any],
