@@ -5,7 +5,7 @@ import pytest
 from support.images import write_folder
 
 import batchfeed as bf
-from batchfeed.sources.combinators import folds, split
+from batchfeed.sources import folds, split
 
 
 def numbers(count, **fields):

@@ -97,7 +97,17 @@ def tables():
         write(Path(f"carvana/train_masks/{name}_mask.gif"), encode(mask, "GIF"))
     write(Path("labels.csv"), "id,breed\na,pug\nb,collie\n")
     write(Path("train.csv"), "id,rle_mask\na,1 5\nb,\n")
-    return {}
+    for name in ("a", "b"):
+        for folder in ("test", "scenes/images"):
+            picture(Path(folder, f"{name}.jpg"))
+        for folder in ("scenes/masks", "scenes/depth"):
+            write(Path(folder, f"{name}.png"), encode(mask // 50, "PNG"))
+    for number in range(10):
+        picture(Path(f"scans/s{number}.jpg"))
+    rows = "".join(f"s{number},p{number // 2},{number % 2}\n" for number in range(10))
+    write(Path("scans.csv"), "id,patient,label\n" + rows)
+    write(Path("sample_submission.csv"), "id,collie,pug\nb,0.5,0.5\na,0.5,0.5\n")
+    return {"model": lambda images: images[:, :2].mean(axis=(2, 3))}
 
 
 def segmentation():

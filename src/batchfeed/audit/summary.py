@@ -165,7 +165,7 @@ def _count(source: Source, field: str, kind: Kind, indices: Integers) -> Counter
         visit_samples(source, indices, wanted, lambda index, sample: add(sample[field]))
         return counts
     column = source.read_readable(indices, wanted, Executor()).columns.get(field, [])
-    if isinstance(column, (Ragged, np.ndarray)):
+    if isinstance(column, np.ndarray) or (isinstance(column, Ragged) and kind != LABEL):
         add(column.values if isinstance(column, Ragged) else column)
     else:
         for values in rows_of(column):

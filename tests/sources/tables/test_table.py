@@ -364,3 +364,22 @@ def test_lists_in_cells_are_no_classes(tmp_path, cells):
     source = table(tmp_path, text, tags=",")
     assert source.classes == ["rot", "rust", "scab"]
     assert source.labels.tolist() == [[1, 1, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    "text", ["id,age\na,0.5\nb,-12\nc,1e-3\n", "id;age\na;0,5\nb;-12\nc;0,001\n"]
+)
+def test_fractions_are_float_labels(tmp_path, text):
+    source = table(tmp_path, text)
+    assert source.labels.tolist() == np.float32([0.5, -12, 0.001]).tolist()
+    assert source.labels.dtype == np.float32 and not hasattr(source, "classes")
+    (tmp_path / "val.csv").write_text("id,age\na,3\n")
+    assert Table(tmp_path / "val.csv", tmp_path / "train").labels.dtype == np.float32
+
+
+def test_a_comma_between_classes_is_not_taken_for_a_decimal_one(tmp_path):
+    text = "id;label\na;1,2\nb;2\n"
+    with pytest.raises(bf.FormatError, match=r"line 2: .*tags=','.*tags=False for a number"):
+        table(tmp_path, text)
+    assert table(tmp_path, text, tags=",").labels.tolist() == [[0, 1, 1], [0, 0, 1]]
+    assert table(tmp_path, text, tags=False).labels.tolist() == pytest.approx([1.2, 2])

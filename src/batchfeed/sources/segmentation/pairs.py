@@ -97,7 +97,11 @@ class Pairs(FileSource):
             photos = photos.without(taken)
             maps = {name: one.without(taken) for name, one in maps.items()} | others
 
-            matches = {n: _matched(n, photos, own, suffix, image_suffix) for n, own in maps.items()}
+            matches: dict[str, Matches] = {}
+            for name, own in maps.items():
+                matches[name] = found = _matched(name, photos, own, suffix, image_suffix)
+                if name == "mask":  # which may lie among the images
+                    photos = photos.without({*map(own.path, found.masks), *found.lone_masks})
             self.faults = [f for n, found in matches.items() for f in _report(n, found, missing)]
             self.unmatched = list(dict.fromkeys(fault.file for fault in self.faults))
             whole = set.intersection(*(set(found.images) for found in matches.values()))
