@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.engine.buffers import Allocate
+from batchfeed.engine.finishing import Unfinished
 
 
 class Output:
@@ -38,7 +39,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
     Containers keep their class. Lists of strings stay as they are.
     """
-    if isinstance(value, np.ndarray):  # the usual case first
+    if isinstance(value, (np.ndarray, Unfinished)):  # the usual case first
         return function(value)
     if isinstance(value, (list, tuple, deque)):
         if all(map(str.__instancecheck__, value)):

@@ -43,57 +43,69 @@ def _beside_graph_capture() -> Iterator[None]:
         _exchange_capture_mode()(ctypes.byref(mode))
 
 
-class Copier:
-    """Owns the pinned memory and the side streams.
+@cache
+def side_stream(device: Any) -> Any:
+    """One for all loaders, as the memory that PyTorch caches for a stream serves no other."""
+    return torch.cuda.Stream(device)
 
-    A pinned block is reused when nothing refers to it, so `copying` keeps a reference to the source
+
+class Copier:
+    """Owns the pinned memory.
+
+    A pinned block is reused when nothing refers to it, so `waiting` keeps a reference to the source
     of every copy until the copy has ended.
     """
 
     def __init__(self, devices: list[Any]) -> None:
-        self._first = devices[0]
-        self._streams = {device: torch.cuda.Stream(device) for device in devices}
+        self._devices = list(dict.fromkeys(devices))
         self._pinned: weakref.WeakValueDictionary[range, Array] = weakref.WeakValueDictionary()
         self._buffers = Buffers(_SPARE, self.allocate)
 
     def allocate(self, size: int) -> Array:
         # Without a device, a new thread would open a context on device 0.
-        with _beside_graph_capture(), torch.cuda.device(self._first):
-            block: Array = torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+        with _beside_graph_capture(), torch.cuda.device(self._devices[0]):
+            block: Array = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
         self._pinned[range(address_of(block), address_of(block) + size)] = block
         return block
 
     @contextmanager
-    def copying(self) -> Iterator[Callable[[Any, Any], Any]]:
-        """Gives `copy(tensor, device)`. The copies run side by side, and have ended on exit."""
-        sources = []
-
-        def copy(tensor: Any, device: Any) -> Any:
-            sources.append(self._in_pinned_memory(tensor))
-            with torch.cuda.device(device), torch.cuda.stream(self._streams[device]):
-                return sources[-1].to(device, non_blocking=True)
-
+    def waiting(self) -> Iterator[list[Any]]:
+        """On exit the side streams have done their work. Gives a list that lives until then."""
+        sources: list[Any] = []
         with _beside_graph_capture():
             try:
-                yield copy
+                yield sources
             finally:
-                for device, stream in self._streams.items():
+                for device in self._devices:
                     with torch.cuda.device(device):
                         event = torch.cuda.Event(blocking=True)  # sleeps, where the default spins
-                        event.record(stream)
+                        event.record(side_stream(device))
                         event.synchronize()
                 sources.clear()
 
+    @contextmanager
+    def copying(self, device: Any, sources: list[Any]) -> Iterator[Callable[[Any], Any]]:
+        """Within `waiting`: makes the device's side stream current, and gives `copy(tensor)`."""
+
+        def copy(tensor: Any) -> Any:
+            sources.append(self._in_pinned_memory(tensor))
+            return sources[-1].to(device, non_blocking=True)
+
+        with torch.cuda.device(device), torch.cuda.stream(side_stream(device)):
+            yield copy
+
     def _in_pinned_memory(self, tensor: Any) -> Any:
+        """The tensor without gaps, but with its order of axes in memory, such as channels-last."""
         if not tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _SMALLEST:
             return tensor
-        tensor = tensor.contiguous()
-        if any(tensor.data_ptr() in span for span in self._pinned.copy()):
-            return tensor
-        memory = self._buffers.take(tensor.nbytes)
-        # NumPy copies on this thread alone; PyTorch would wake its whole pool.
-        np.copyto(memory, tensor.detach().reshape(-1).view(torch.uint8).numpy())
-        return torch.from_numpy(memory).view(tensor.dtype).view(tensor.shape)
+        order = list(tensor.dim_order())
+        dense = tensor.permute(order).contiguous()
+        if not any(dense.data_ptr() in span for span in self._pinned.copy()):
+            memory = self._buffers.take(dense.nbytes)
+            # NumPy copies on this thread alone; PyTorch would wake its whole pool.
+            np.copyto(memory, dense.detach().reshape(-1).view(torch.uint8).numpy())
+            dense = torch.from_numpy(memory).view(dense.dtype).view(dense.shape)
+        return dense.permute(np.argsort(order).tolist())
 
     def hand_over(self, value: Any) -> None:
         """Keeps the side stream from reusing device memory while the consumer's stream reads it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from batchfeed.core import checks
 from batchfeed.delivery.base import Output
+from batchfeed.engine.pipeline import DeviceWork
 
 OUTPUTS = ("numpy", "torch", "jax")
 
@@ -24,6 +25,11 @@ def checked_devices(output: str, device: Any, splits: int | None) -> list[Any] |
             f"device lists {len(devices)} devices, but splits is {splits}; each split takes one"
         )
     return list(map(_output_class(output).checked, devices))
+
+
+def device_work(output: str, devices: list[Any] | None) -> DeviceWork:
+    """What all of these devices can do to images, with the values that the host would give."""
+    return min(map(_output_class(output).work_of, devices)) if devices else DeviceWork.NONE
 
 
 def open_output(output: str, devices: list[Any] | None) -> Output:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,10 @@ import numpy as np
 from batchfeed.core.errors import CollateError
 from batchfeed.core.types import Array
 from batchfeed.delivery.base import Output, is_numeric, map_leaves
+from batchfeed.engine.finishing import Unfinished
+from batchfeed.engine.pipeline import DeviceWork
+
+_SCALING_PLATFORMS = {"gpu"}  # the host's own renderer is quicker; a TPU flushes tiny values
 
 
 class JaxOutput(Output):
@@ -24,6 +29,12 @@ class JaxOutput(Output):
             raise TypeError(f"device must be a jax.Device or a Sharding, not {device!r}")
         return device
 
+    @staticmethod
+    def work_of(device: Any) -> DeviceWork:
+        """Edits have other shapes in each batch, and JAX would compile them anew each time."""
+        platforms = {one.platform for one in getattr(device, "device_set", [device])}
+        return DeviceWork.SCALING if platforms <= _SCALING_PLATFORMS else DeviceWork.NONE
+
     def stage(self, batches: list[Any]) -> list[Any]:
         # JAX refers to an array while it reads or aliases it, so its memory is not reused early.
         pairs = zip(self._devices or [None] * len(batches), batches, strict=True)
@@ -32,8 +43,25 @@ class JaxOutput(Output):
             jax.block_until_ready(staged)
         return staged
 
+    def hand_over(self, batches: list[Any]) -> list[Any]:
+        # All hosts must start their computations in one order, so no other thread starts any.
+        return [map_leaves(_finished, batch) for batch in batches] if self.stages else batches
+
+
+def _finished(value: Any) -> Any:
+    """Each operation is a computation of its own: under `jit` they would fuse, and round once."""
+    if not isinstance(value, Unfinished):
+        return value
+    shape = [1] * value.pixels.ndim
+    shape[-1 if value.layout == "HWC" else -3] = -1
+    scaled = value.pixels.astype(np.float32) * value.scale.reshape(shape)
+    return (scaled + value.bias.reshape(shape)).astype(value.dtype)
+
 
 def _put(device: Any, value: Any) -> Any:
+    if isinstance(value, Unfinished):  # a sharding speaks of the result's axes
+        pixels = value.pixels if value.layout == "HWC" else np.moveaxis(value.pixels, -1, -3)
+        return replace(value, pixels=_put(device, pixels).block_until_ready())
     if not isinstance(value, np.ndarray) or not is_numeric(value):
         return value
     value = _narrowed(value)

@@ -11,6 +11,9 @@ import torch
 
 from batchfeed.delivery.base import Output, is_numeric, map_leaves
 from batchfeed.delivery.cuda import Copier
+from batchfeed.delivery.torch_finishing import finished
+from batchfeed.engine.finishing import Unfinished
+from batchfeed.engine.pipeline import DeviceWork
 
 
 def as_tensor(value: Any) -> Any:
@@ -29,8 +32,10 @@ def _move(copy: Any, device: Any, done: dict[int, tuple[Any, Any]], value: Any) 
     """`value` on the device. An array that a batch holds twice is copied once."""
     if id(value) not in done:
         moved = as_tensor(value)
-        if isinstance(moved, torch.Tensor) and device.type == "cuda":
-            moved = copy(moved, device)
+        if isinstance(value, Unfinished):
+            moved = finished(value, lambda array: copy(as_tensor(array)))
+        elif isinstance(moved, torch.Tensor) and copy is not None:
+            moved = copy(moved)
         elif callable(getattr(moved, "to", None)):  # a tensor, or a user's class of batches
             moved = moved.to(device)
         done[id(value)] = value, moved
@@ -63,12 +68,21 @@ class TorchOutput(Output):
             raise ValueError(f"device is {str(device)!r}, but PyTorch sees {count} CUDA devices")
         return device
 
+    @staticmethod
+    def work_of(device: Any) -> DeviceWork:
+        """On the CPU the native renderer is quicker. Other back ends may fuse, and round once."""
+        return DeviceWork.EDITING if device.type == "cuda" else DeviceWork.NONE
+
     def stage(self, batches: list[Any]) -> list[Any]:
         if not self.stages:
             return [map_leaves(as_tensor, batch) for batch in batches]
-        with nullcontext() if self._copier is None else self._copier.copying() as copy:
-            pairs = zip(self._devices, batches, strict=True)
-            return [map_leaves(partial(_move, copy, device, {}), batch) for device, batch in pairs]
+        staged, copier = [], self._copier
+        with nullcontext([]) if copier is None else copier.waiting() as sources:
+            for device, batch in zip(self._devices, batches, strict=True):
+                is_gpu = copier is not None and device.type == "cuda"
+                with copier.copying(device, sources) if is_gpu else nullcontext() as copy:
+                    staged.append(map_leaves(partial(_move, copy, device, {}), batch))
+        return staged
 
     def hand_over(self, batches: list[Any]) -> list[Any]:
         if self._copier is not None:

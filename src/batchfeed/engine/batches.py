@@ -16,6 +16,7 @@ from batchfeed.core.seeding import seeded
 from batchfeed.core.types import Sample
 from batchfeed.engine import render
 from batchfeed.engine.field_functions import call_functions
+from batchfeed.engine.finishing import postpones_mixing, render_for_delivery
 from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.layout import lay_out, length_fields
 from batchfeed.engine.pipeline import Pipeline
@@ -29,6 +30,8 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     keys, rules = pipeline.keys, pipeline.rules
     # A key that names a mask may be served by a label; see `mask_aliases`.
     delivered = keys and (*keys, *(n.replace("mask", "label", 1) for n in keys if "mask" in n))
+    if pipeline.mixes_on_device:
+        renderer = replace(renderer, postpones=postpones_mixing)
     inputs = StepInputs(rows, rows.draws(), renderer, delivered, pipeline.measures)
     program = _with_extras(pipeline, run_stages(pipeline.stages, fields, inputs), rows)
     if callable(pipeline.collate):
@@ -42,7 +45,7 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     _check_names("collate" if keys is None else "keys", keys or rules, names, pipeline, rows)
     wanted = [aliases.get(name, name) for name in keys or names]
     shapes = lay_out(program, wanted, rules, rows.batches, pipeline.schedule.splits)
-    values = render.render(program, shapes, renderer)
+    values = render_for_delivery(pipeline, program, shapes, renderer)
     call_functions(values, rules, rows, renderer.executor)
     batches = zip(*(values[name] for name in wanted), strict=True)
     return list(batches) if keys else [dict(zip(names, batch, strict=True)) for batch in batches]

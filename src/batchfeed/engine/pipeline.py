@@ -4,18 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, TypeAlias
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Call, Rule, Torchvision
-from batchfeed.core.kinds import TRANSFORM
+from batchfeed.collate import Append, Call, Rule, Torchvision
+from batchfeed.core.kinds import COLOURED, TRANSFORM
 from batchfeed.core.types import Sample
 from batchfeed.engine.stages import Stages
+from batchfeed.ops.base import Op
+from batchfeed.ops.conversion.recolouring import Erasings
+from batchfeed.ops.mixing import CutMix, MixUp
+from batchfeed.ops.patches import RandomErasing
+from batchfeed.ops.values import Normalize
 from batchfeed.order.schedule import Schedule
 from batchfeed.sources.base import Source
 
 Collate: TypeAlias = Mapping[str, Rule] | Callable[[list[Sample]], Any]
+
+_EDITING_OPS = (RandomErasing, Erasings, MixUp, CutMix)
+
+
+class DeviceWork(IntEnum):
+    """What the device that gets the batches does to images that are sent as bytes."""
+
+    NONE = 0
+    SCALING = 1
+    EDITING = 2  # it also erases, mixes and pads
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,7 @@ class Pipeline:
     reduced_decode: bool
     cache: Cache | None = None
     extras: tuple[str, ...] = ()  # of the loader's own fields, those that dict batches are to have
+    device_work: DeviceWork = DeviceWork.NONE
 
     def __post_init__(self) -> None:
         if isinstance(self.collate, Torchvision):
@@ -68,3 +86,23 @@ class Pipeline:
             return True
         is_named = self.keys is None or isinstance(self.collate, Torchvision)
         return is_named and (self.replaces or self.schedule.pads)
+
+    @cached_property
+    def channels_last(self) -> bool:
+        """Whether images of the shape (C, H, W) are to lie in memory as (H, W, C)."""
+        ops = [entry.op for entry in self.stages.entries()]
+        return any(isinstance(op, Normalize) and op.layout == "channels_last" for op in ops)
+
+    @cached_property
+    def mixes_on_device(self) -> bool:
+        """Whether nothing but the device needs the pixels of normalised images."""
+        rules = [rule for name, rule in self.rules.items() if self.stages.kinds[name].coloured]
+        if callable(self.collate) or any(isinstance(rule, Append) for rule in rules):
+            return False
+        ops = [entry.op for entry in self.stages.entries()]
+        later = list(dropwhile(lambda op: not isinstance(op, Normalize), ops))[1:]
+        return self.device_work is DeviceWork.EDITING and all(
+            type(op) in _EDITING_OPS
+            or (isinstance(op, Op) and not (op.changes & COLOURED or op.partners))
+            for op in later
+        )

@@ -14,8 +14,8 @@ from batchfeed.codecs.cache import Cache
 from batchfeed.core import checks
 from batchfeed.core.errors import SampleError
 from batchfeed.core.kinds import Kinds
-from batchfeed.delivery.outputs import OUTPUTS, checked_devices, open_output
-from batchfeed.engine.explain import explain
+from batchfeed.delivery.outputs import OUTPUTS, checked_devices, device_work, open_output
+from batchfeed.engine.explain import explain, explain_device
 from batchfeed.engine.pipeline import Collate, Pipeline
 from batchfeed.engine.stages import Stages
 from batchfeed.loader import options, state
@@ -66,7 +66,7 @@ class Loader:
         cache: A `bf.Cache`, to keep decoded pixels in memory and remote bytes on disk.
         output: "numpy", "torch" or "jax".
         device: Where batches are put, ahead of their step: a device, a JAX sharding, or a list
-            with one for each split.
+            with one for each split. A GPU is sent bytes, and normalises them itself.
         reduced_decode: Whether a JPEG that is to shrink fourfold or more may be decoded at 1/2,
             1/4 or 1/8 scale, which is faster and changes pixels slightly.
     """
@@ -114,6 +114,7 @@ class Loader:
             splits=splits or 1,
             spreads=callable(collate) if keys is None else "valid" not in keys,
         )
+        self._devices = checked_devices(checks.choice("output", output, OUTPUTS), device, splits)
         pipeline = Pipeline(
             source,
             stages,
@@ -123,14 +124,14 @@ class Loader:
             checks.choice("on_error", on_error, ("raise", "replace")) == "replace",
             checks.flag("reduced_decode", reduced_decode),
             options.checked_cache(cache),
+            device_work=device_work(output, self._devices),
         )
         position = Position(
             schedule,
             options.checked_shard(shard),
             math.inf if epochs is None else checks.integer("epochs", epochs, 1),
-            uses_jax=checks.choice("output", output, OUTPUTS) == "jax",
+            uses_jax=output == "jax",
         )
-        self._devices = checked_devices(output, device, splits)
         self._feed = (StreamFeed if is_stream else Feed)(
             pipeline,
             position,
@@ -259,6 +260,7 @@ class Loader:
             lines += advice_on_threads(self.stats()["stage_seconds"])
         if self._devices is not None:
             lines.append(f"device   {', '.join(map(str, self._devices))}")
+            lines += explain_device(feed.pipeline)
         return "\n".join(lines)
 
     def close(self) -> None:
