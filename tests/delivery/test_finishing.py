@@ -67,7 +67,11 @@ AS_BYTES = {
     "in a process": (ALIKE, [NORMALIZE, NOISE, MIX], {"workers": bf.Processes(1)}),
     "on threads, in groups": (ALIKE, [NORMALIZE, NOISE, MIX], {"workers": 2, "epochs": 9}),
 } | {
-    f"{layout} {dtype}": (RAGGED, bf.recipes.imagenet_modern(12, 35, layout=layout, dtype=dtype), {})
+    f"{layout} {dtype}": (
+        RAGGED,
+        bf.recipes.imagenet_modern(12, 35, layout=layout, dtype=dtype),
+        {},
+    )
     for layout in ("CHW", "HWC", "channels_last")
     for dtype in ("float32", "float16", "bfloat16")
 }

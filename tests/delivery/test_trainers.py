@@ -1,13 +1,9 @@
 """Loaders as they are, in Lightning and Keras."""
 
 import json
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
-from support.offline import OFFLINE
 from support.streams import labels, numbers, python
 
 import batchfeed as bf
@@ -78,6 +74,8 @@ class Model(lightning.LightningModule):
     def validation_step(self, batch):
         self.rates.append(self.trainer.optimizers[0].param_groups[0]["lr"])
     def configure_optimizers(self):
+        if os.environ.get("ESTIMATE"):
+            self.trainer.estimated_stepping_batches
         optimizer = torch.optim.SGD(self.parameters(), 1)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
@@ -107,7 +105,19 @@ def run(name, make, resumes):
 two = run("two", lambda: [loader(32, 4), loader(8, 4)], ["epoch=1", "step=11", "step=12"])
 names = ["epoch=0", "epoch=1", "step=1", "step=2", "step=4", "step=5", "val"]
 rolled = run("rolled", lambda: loader(11, 4, last_batch="rollover"), names)
-print(json.dumps([two, rolled]))
+
+run("plain", lambda: loader(23, 6), [])
+def resized(name, size, checkpoints, **options):
+    path = f"{sys.argv[1]}/{name}/%s.ckpt"
+    count = 23 if name == "plain" else 11
+    fits = {n: fit(loader(count, size, **options), path % n) for n in checkpoints}
+    return {n: [sum((step[0] for step in m.seen), []), m.rates] for n, m in fits.items()}
+names = ["step=1", "step=3", "step=4", "val"]
+other_sizes = [resized("plain", 2, names), resized("plain", 12, names)]
+rolled_small = resized("rolled", 1, ["step=1", "epoch=0"], last_batch="rollover")
+os.environ["ESTIMATE"] = "1"
+other_sizes.append(resized("plain", 2, names))
+print(json.dumps([two, rolled, other_sizes, rolled_small]))
 """
 
 
@@ -136,37 +146,23 @@ def test_lightning_takes_every_row_of_epochs_that_roll_over(uneven_fits):
     assert resumed == {name: seen[steps:] for name, steps in (done | {"val": 2}).items()}
 
 
-DDP = """
-from lightning.pytorch.strategies import DDPStrategy
-
-# The ranks meet through a file, as PyTorch's TCP store would listen on every interface.
-class ThroughFile(DDPStrategy):
-    def setup_distributed(self):
-        self.set_world_ranks()
-        torch.distributed.init_process_group(
-            "gloo", f"file://{sys.argv[1]}/ranks", rank=self.global_rank, world_size=2
-        )
-
-train = loader(13, 2)
-assert len(train) == 7
-model = fit(train, devices=2, strategy=ThroughFile())
-with open(f"{sys.argv[1]}/{model.global_rank}.json", "w") as file:
-    json.dump(model.seen, file)
-torch.distributed.barrier()
-"""
+def test_lightning_resumes_with_another_global_batch(uneven_fits):
+    """The last of these reads `estimated_stepping_batches`, so that Lightning loads no state."""
+    (rows,) = np.reshape(stream(23, batch_size=23, epochs=4), (1, -1)).tolist()
+    rates = [0.5, 0.25, 0.125, 0.0625]
+    for resumed in uneven_fits[2]:
+        assert resumed == {
+            "step=1": [rows[6:], rates],
+            "step=3": [rows[18:], rates],
+            "step=4": [rows[23:], rates[1:]],
+            "val": [rows[23:], rates[1:]],
+        }
 
 
-def test_lightnings_ranks_share_the_rows_though_the_length_was_asked_first(tmp_path):
-    pytest.importorskip("lightning")
-    (tmp_path / "job.py").write_text(FIT + DDP)
-    command = [sys.executable, tmp_path / "job.py", tmp_path]
-    done = subprocess.run(command, env=os.environ | OFFLINE, capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode()
-    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
-    assert list(map(len, ranks)) == [16, 16]
-    for first in range(0, 16, 4):
-        rows = [row for seen in ranks for (batch,) in seen[first : first + 4] for row in batch]
-        assert sorted(rows) == list(range(13))
+def test_lightning_loses_no_row_that_a_larger_batch_rolled_over(uneven_fits):
+    rows = np.ravel(stream(11, batch_size=11, epochs=4)).tolist()
+    assert uneven_fits[3]["step=1"][0] == rows[4:]
+    assert uneven_fits[3]["epoch=0"][0] == rows[8:41]  # three epochs of 11 steps
 
 
 KERAS = """

@@ -64,7 +64,9 @@ class Copier:
     def allocate(self, size: int) -> Array:
         # Without a device, a new thread would open a context on device 0.
         with _beside_graph_capture(), torch.cuda.device(self._devices[0]):
-            block: Array = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+            block: Array = torch.empty(
+                size, dtype=torch.uint8, device="cpu", pin_memory=True
+            ).numpy()
         self._pinned[range(address_of(block), address_of(block) + size)] = block
         return block
 
@@ -84,8 +86,11 @@ class Copier:
                 sources.clear()
 
     @contextmanager
-    def copying(self, device: Any, sources: list[Any]) -> Iterator[Callable[[Any], Any]]:
-        """Within `waiting`: makes the device's side stream current, and gives `copy(tensor)`."""
+    def copying(self, device: Any, sources: list[Any]) -> Iterator[Callable[[Any], Any] | None]:
+        """Within `waiting`: makes a GPU's side stream current, and gives `copy(tensor)`."""
+        if device not in self._devices:
+            yield None
+            return
 
         def copy(tensor: Any) -> Any:
             sources.append(self._in_pinned_memory(tensor))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,18 +27,25 @@ def as_tensor(value: Any) -> Any:
     return torch.from_numpy(value)
 
 
-def _move(copy: Any, device: Any, done: dict[int, tuple[Any, Any]], value: Any) -> Any:
-    """`value` on the device. An array that a batch holds twice is copied once."""
-    if id(value) not in done:
-        moved = as_tensor(value)
-        if isinstance(value, Unfinished):
-            moved = finished(value, lambda array: copy(as_tensor(array)))
-        elif isinstance(moved, torch.Tensor) and copy is not None:
-            moved = copy(moved)
-        elif callable(getattr(moved, "to", None)):  # a tensor, or a user's class of batches
-            moved = moved.to(device)
-        done[id(value)] = value, moved
-    return done[id(value)][1]
+def _moved(batch: Any, device: Any, copy: Callable[[Any], Any] | None) -> Any:
+    """`batch` on the device, through `copy` if given. An array that it holds twice goes once."""
+    done: dict[int, Any] = {}
+
+    def move(value: Any) -> Any:
+        if copy is not None and isinstance(value, Unfinished):
+            return finished(value, lambda array: copy(as_tensor(array)))
+        value = as_tensor(value)
+        if copy is not None and isinstance(value, torch.Tensor):
+            return copy(value)
+        # A tensor, or a user's class of batches.
+        return value.to(device) if callable(getattr(value, "to", None)) else value
+
+    def move_once(value: Any) -> Any:
+        if id(value) not in done:
+            done[id(value)] = value, move(value)
+        return done[id(value)][1]
+
+    return map_leaves(move_once, batch)
 
 
 class TorchOutput(Output):
@@ -76,12 +82,14 @@ class TorchOutput(Output):
     def stage(self, batches: list[Any]) -> list[Any]:
         if not self.stages:
             return [map_leaves(as_tensor, batch) for batch in batches]
-        staged, copier = [], self._copier
-        with nullcontext([]) if copier is None else copier.waiting() as sources:
-            for device, batch in zip(self._devices, batches, strict=True):
-                is_gpu = copier is not None and device.type == "cuda"
-                with copier.copying(device, sources) if is_gpu else nullcontext() as copy:
-                    staged.append(map_leaves(partial(_move, copy, device, {}), batch))
+        pairs = zip(self._devices, batches, strict=True)
+        if self._copier is None:
+            return [_moved(batch, device, None) for device, batch in pairs]
+        with self._copier.waiting() as sources:
+            staged = []
+            for device, batch in pairs:
+                with self._copier.copying(device, sources) as copy:
+                    staged.append(_moved(batch, device, copy))
         return staged
 
     def hand_over(self, batches: list[Any]) -> list[Any]:

@@ -86,7 +86,7 @@ def render_for_delivery(
     """As `render`, but with the memory order that was asked for, or `Unfinished` for a device."""
     if not (pipeline.device_work or pipeline.channels_last):
         return render(program, shapes, renderer)
-    own = {}
+    own: dict[str, list[Any]] = {}
     for name in shapes.blocks:
         planar = "channels_last" if pipeline.channels_last else "CHW"
         layout = planar if program.planar(name) else "HWC"

@@ -172,6 +172,11 @@ class Position:
             begun = self.cursor.offset > 0
             self._next_start = self.schedule().start(self.cursor.epoch) if begun else self.cursor
 
+    def roll_over(self) -> None:
+        """End the epoch here, and let the rest of it open the next."""
+        schedule = self.schedule()
+        self.jump(schedule.order.bookmark(*schedule.next_epoch(self.cursor)))
+
     def catch_up(self, epoch: int) -> None:
         """Like `set_epoch`, but never backwards."""
         if epoch > self.epoch:

@@ -64,10 +64,10 @@ def _keeping_large(buffers: list[pickle.PickleBuffer]) -> Callable[[pickle.Pickl
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) in (np.ndarray, np.memmap) and value.nbytes and not value.dtype.hasobject:
+            is_strided = value.ndim > 3 and not value.flags.c_contiguous
+            if is_strided and (interleaved := np.moveaxis(value, -3, -1)).flags.c_contiguous:
+                return np.moveaxis, (interleaved, -1, -3)  # it stays channels-last
             # NumPy's own way copies strided arrays and those of bfloat16 into the pickle.
-            if value.ndim > 3 and not value.flags.c_contiguous:
-                if (interleaved := np.moveaxis(value, -3, -1)).flags.c_contiguous:  # channels-last
-                    return np.moveaxis, (interleaved, -1, -3)
             data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
             return _array, (pickle.PickleBuffer(data.data), value.dtype, value.shape)
         if is_torch(value) and _is_plain(value):
