@@ -14,11 +14,13 @@ from batchfeed.core.kinds import EXTRAS, LABEL, MASK, default_kind
 from batchfeed.core.program import Program
 from batchfeed.core.seeding import seeded
 from batchfeed.core.types import Sample
+from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine import render
 from batchfeed.engine.field_functions import call_functions
 from batchfeed.engine.finishing import postpones_mixing, render_for_delivery
 from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.layout import lay_out, length_fields
+from batchfeed.engine.model_inputs import model_inputs
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.read import Fields
 from batchfeed.engine.render import Renderer
@@ -32,8 +34,10 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     delivered = keys and (*keys, *(n.replace("mask", "label", 1) for n in keys if "mask" in n))
     if pipeline.mixes_on_device:
         renderer = replace(renderer, postpones=postpones_mixing)
-    inputs = StepInputs(rows, rows.draws(), renderer, delivered, pipeline.measures)
+    inputs = StepInputs(rows, rows.draws(), renderer, delivered, pipeline.measures(fields.columns))
     program = _with_extras(pipeline, run_stages(pipeline.stages, fields, inputs), rows)
+    if isinstance(layout := pipeline.collate, ModelLayout):
+        return model_inputs(layout, program, rows.batches, pipeline.schedule.splits, renderer)
     if callable(pipeline.collate):
         return _collated_by(pipeline.collate, pipeline, program, rows, renderer)
 

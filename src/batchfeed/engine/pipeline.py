@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -11,14 +11,16 @@ from typing import Any, TypeAlias
 
 from batchfeed.codecs.cache import Cache
 from batchfeed.collate import Append, Call, Rule, Torchvision
-from batchfeed.core.kinds import COLOURED, TRANSFORM
+from batchfeed.core.kinds import BOXES, COLOURED, ORIGINAL_SIZE, TRANSFORM
 from batchfeed.core.types import Sample
+from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine.stages import Stages
 from batchfeed.ops.base import Op
 from batchfeed.ops.conversion.recolouring import Erasings
 from batchfeed.ops.mixing import CutMix, MixUp
 from batchfeed.ops.patches import RandomErasing
 from batchfeed.ops.values import Normalize
+from batchfeed.order.samplers import Sequential
 from batchfeed.order.schedule import Schedule
 from batchfeed.sources.base import Source
 
@@ -53,13 +55,16 @@ class Pipeline:
     def __post_init__(self) -> None:
         if isinstance(self.collate, Torchvision):
             object.__setattr__(self, "stages", self.stages.for_detectors())
+        elif isinstance(self.collate, ModelLayout):
+            object.__setattr__(self, "stages", self.stages.for_detectors(self.collate.pixels))
         if self.cache is not None:
             source = self.source
             self.cache.open(lambda: f"{type(source).__qualname__} {len(source)} {source.key(0)}")
 
     @property
     def runs_python(self) -> bool:
-        calls = callable(self.collate) or any(isinstance(r, Call) for r in self.rules.values())
+        calls = callable(self.collate) and not isinstance(self.collate, ModelLayout)
+        calls |= any(isinstance(r, Call) for r in self.rules.values())
         return self.source.runs_python or self.stages.runs_python or calls
 
     @property
@@ -69,22 +74,35 @@ class Pipeline:
 
     @property
     def rules(self) -> Mapping[str, Rule]:
+        if isinstance(self.collate, ModelLayout):  # a rule asks the source for its field
+            return dict.fromkeys(self.collate.needs, Append())
         return {} if callable(self.collate) else self.collate
 
-    @cached_property
-    def measures(self) -> frozenset[str]:
-        """The sizes and transforms that batches are to have."""
+    def measures(self, fields: Collection[str]) -> frozenset[str]:
+        """The sizes and transforms that batches of samples with these fields are to have."""
         names = {name for name in self.named if self.stages.kinds[name].measure}
-        if isinstance(self.collate, Torchvision) and any(s.mover for s in self.stages.stages):
-            names.add(TRANSFORM.name)  # to score detections in the original image
+        if isinstance(self.collate, ModelLayout) or self._may_be_scored(fields):
+            names |= {TRANSFORM.name, ORIGINAL_SIZE.name}.difference(fields)
         return frozenset(names)
+
+    def _may_be_scored(self, fields: Collection[str]) -> bool:
+        """Whether detections may have to be brought back to the original images."""
+        stages = self.stages
+        if not any(stage.mover for stage in stages.stages):
+            return False
+        if callable(self.collate) or self.keys is not None:
+            return isinstance(self.collate, Torchvision)
+        kinds = {stages.kinds[name] for name in fields}
+        is_known = isinstance(self.schedule.order, Sequential) or {"key", "image_id"} & {*fields}
+        is_single = not (stages.mixes or any(entry.views for entry in stages.entries()))
+        return bool(BOXES in kinds and kinds & COLOURED and is_known and is_single)
 
     @cached_property
     def marks_valid(self) -> bool:
         """Whether batches are to have the field `valid`."""
         if "valid" in self.named:
             return True
-        is_named = self.keys is None or isinstance(self.collate, Torchvision)
+        is_named = self.keys is None or isinstance(self.collate, (Torchvision, ModelLayout))
         return is_named and (self.replaces or self.schedule.pads)
 
     @cached_property

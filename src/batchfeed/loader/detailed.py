@@ -53,6 +53,7 @@ class Detailed:
             if not (self._names_all or callable(self._feed.pipeline.collate)):
                 keys = self._all_keys(keys)
             with closing(self._with_keys(keys)) as feed:
+                feed.end = feed.position.next_start().epoch + feed.position.epochs
                 for batches in feed:
                     yield [_named(batch, keys) for batch in batches]
 

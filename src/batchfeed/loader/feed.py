@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from collections.abc import Callable, Generator
@@ -38,6 +39,7 @@ class Feed:
     as_lists: bool  # false: a step is its only batch
     stats: Stats = field(default_factory=Stats)
     closed: bool = False
+    end: float = math.inf  # the first epoch that is not worked on ahead
 
     def __post_init__(self) -> None:
         self._prefetcher: Prefetcher | None = None
@@ -115,7 +117,7 @@ class Feed:
         if (prefetcher := self._prefetcher) is None or not prefetcher.serves(schedule):
             self._stop()
             pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
-            prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats)
+            prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats, self.end)
             self._finalizer = weakref.finalize(self, prefetcher.close)  # also runs at exit
             self._prefetcher = prefetcher
         return prefetcher

@@ -16,7 +16,8 @@ from batchfeed.samplers import Sampler
 from batchfeed.sources.base import Source
 from batchfeed.sources.stream import StreamReader
 
-_RULES = "batchfeed.collate"  # its classes must be called first, unlike `list`
+# Their classes must be called first, unlike `list`.
+_RULES = ("batchfeed.collate", "batchfeed.detection.layouts")
 _FOR_TORCH_SAMPLERS = {
     "WeightedRandomSampler": "pass bf.samplers.Weighted(weights, num_samples)",
     "SubsetRandomSampler": "pass bf.sources.Subset(source, indices) with shuffle=True",
@@ -70,7 +71,7 @@ def checked_keys(keys: Any) -> tuple[str, ...] | None:
 
 
 def checked_collate(collate: Any) -> Collate:
-    if callable(collate) and not (isinstance(collate, type) and collate.__module__ == _RULES):
+    if callable(collate) and not (isinstance(collate, type) and collate.__module__ in _RULES):
         function: Collate = collate
         return function
     if collate is not None and not isinstance(collate, Mapping):

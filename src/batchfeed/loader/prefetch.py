@@ -32,7 +32,7 @@ class Prefetcher:
     """
 
     def __init__(
-        self, pipeline: Pipeline, workers: WorkerChoice, prefetch: int, output: Output, stats: Stats
+        self, pipeline: Pipeline, workers: WorkerChoice, prefetch: int, output: Output, stats: Stats, end: float
     ) -> None:
         self._pid = os.getpid()
         self._schedule = pipeline.schedule
@@ -42,6 +42,7 @@ class Prefetcher:
         self._stager = ThreadPool("batchfeed-stager", 1)
         self._staged = 0  # how many of the first tickets it has been given
         self._stats = stats
+        self._end = end  # the first epoch that is not worked on ahead
         self._group = 1
         self._tickets: deque[Ticket] = deque()
         self._ready: deque[Result | Exception] = deque()
@@ -63,7 +64,7 @@ class Prefetcher:
             self._clear()
             self._unsubmitted = step
         if not self._ready:
-            while len(self._tickets) < self._workers.in_flight:
+            while len(self._tickets) < self._workers.in_flight and self._has_more():
                 self._submit()
             self._unpack(self._oldest())
             self._tickets.popleft()
@@ -104,10 +105,10 @@ class Prefetcher:
         tickets = self._tickets
         if not self._output.stages or self._workers.in_flight == 1:
             return self._staged_outcome(tickets[0])
-        for number in range(self._staged, _STAGED):
+        for number in range(self._staged, staged := min(_STAGED, len(tickets))):
             future = self._stager.submit(self._staged_outcome, tickets[number])
             tickets[number] = Ticket.of(future, tickets[number].cancel)
-        self._staged = _STAGED - 1
+        self._staged = staged - 1
         return tickets[0].wait()
 
     def _staged_outcome(self, ticket: Ticket) -> Outcome:
@@ -123,12 +124,15 @@ class Prefetcher:
                 return replace(outcome, results=results, failure=error)
         return replace(outcome, results=results)
 
+    def _has_more(self) -> bool:
+        return not self._steps or self._unsubmitted.epoch < self._end
+
     def _submit(self) -> None:
-        steps = []
-        for _ in range(self._group):
+        steps: list[Cursor] = []
+        while len(steps) < self._group and self._has_more():
             steps.append(self._unsubmitted)
+            self._steps.append(self._unsubmitted)
             self._unsubmitted = self._schedule.first_step(self._schedule.after(self._unsubmitted))
-        self._steps.extend(steps)
         self._tickets.append(self._workers.submit(steps))
 
     def _unpack(self, outcome: Outcome) -> None:
