@@ -174,7 +174,7 @@ USUAL = {
 def test_a_declared_field_is_in_every_way_like_one_with_the_name_of_its_kind(augment):
     def renamed(name):
         stem, dot, view = name.partition(".")
-        return RENAMED[stem] + dot + view
+        return RENAMED.get(stem, stem) + dot + view
 
     kinds = {name: kind for kind, name in RENAMED.items()}
     expected = first(Arrays(**USUAL), augment)

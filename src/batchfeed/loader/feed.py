@@ -117,7 +117,9 @@ class Feed:
         if (prefetcher := self._prefetcher) is None or not prefetcher.serves(schedule):
             self._stop()
             pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
-            prefetcher = Prefetcher(pipeline, self.workers, self.prefetch, output, self.stats, self.end)
+            prefetcher = Prefetcher(
+                pipeline, self.workers, self.prefetch, output, self.stats, self.end
+            )
             self._finalizer = weakref.finalize(self, prefetcher.close)  # also runs at exit
             self._prefetcher = prefetcher
         return prefetcher

@@ -32,7 +32,13 @@ class Prefetcher:
     """
 
     def __init__(
-        self, pipeline: Pipeline, workers: WorkerChoice, prefetch: int, output: Output, stats: Stats, end: float
+        self,
+        pipeline: Pipeline,
+        workers: WorkerChoice,
+        prefetch: int,
+        output: Output,
+        stats: Stats,
+        end: float,
     ) -> None:
         self._pid = os.getpid()
         self._schedule = pipeline.schedule
