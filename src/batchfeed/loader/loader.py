@@ -15,7 +15,8 @@ from batchfeed.core import checks
 from batchfeed.core.errors import SampleError
 from batchfeed.core.kinds import Kinds
 from batchfeed.delivery.outputs import OUTPUTS, checked_devices, device_work, open_output
-from batchfeed.engine.explain import explain, explain_device
+from batchfeed.engine.explain import explain
+from batchfeed.engine.finishing import explain_device
 from batchfeed.engine.pipeline import Collate, Pipeline
 from batchfeed.engine.stages import Stages
 from batchfeed.loader import options, state
