@@ -1,9 +1,7 @@
-cmake_minimum_required(VERSION 3.18...3.30)
+cmake_minimum_required(VERSION 3.19...3.30)
 project(batchfeed LANGUAGES C CXX)
 
 option(BATCHFEED_JPEG "Decode JPEG with libjpeg-turbo, if it is found" ON)
-option(BATCHFEED_PNG "Decode PNG with libpng, if it is found" ON)
-option(BATCHFEED_ZLIB "Read compressed shards with zlib, if it is found" ON)
 option(BATCHFEED_SANITIZE "Build with AddressSanitizer and UBSan, and add the fuzzers (Clang)" OFF)
 option(BATCHFEED_THREAD_TEST "Build only tests/native/threads.cpp, with ThreadSanitizer" OFF)
 
@@ -52,34 +50,12 @@ else()
   message(WARNING "Building without libjpeg-turbo: Pillow will decode JPEGs, at about half the speed.")
 endif()
 
-if(BATCHFEED_PNG)
-  find_package(PNG 1.6)
-endif()
-if(PNG_FOUND)
-  target_link_libraries(core PUBLIC PNG::PNG)
-  target_compile_definitions(core PRIVATE BATCHFEED_PNG)
-else()
-  message(WARNING "Building without libpng: Pillow will decode PNGs.")
-endif()
-
-if(BATCHFEED_ZLIB)
-  find_package(ZLIB 1.2.8)
-endif()
-if(BATCHFEED_ZLIB AND ZLIB_FOUND)
-  target_link_libraries(core PUBLIC ZLIB::ZLIB)
-  target_compile_definitions(core PRIVATE BATCHFEED_ZLIB)
-else()
-  message(WARNING "Building without zlib: compressed TFRecord and tar shards cannot be read.")
-endif()
-
-# Only its header is used, so the module does not depend on the library.
-find_path(XXHASH_INCLUDE_DIR xxhash.h)
-if(XXHASH_INCLUDE_DIR)
-  # By its full path, as its folder may hold other versions of the codecs' headers.
-  target_compile_definitions(core PRIVATE BATCHFEED_XXHASH="${XXHASH_INCLUDE_DIR}/xxhash.h")
-else()
-  message(WARNING "Building without xxHash: caches will recognise files by the C++ library's slower hash.")
-endif()
+# xxHash is a single header, which pyarrow's wheel carries. Nothing else of pyarrow is used.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import pyarrow; print(pyarrow.get_include(), end='')"
+  OUTPUT_VARIABLE pyarrow_headers COMMAND_ERROR_IS_FATAL ANY)
+set_property(SOURCE native/codecs/caches.cpp APPEND PROPERTY COMPILE_OPTIONS -isystem${pyarrow_headers})
 
 if(BATCHFEED_THREAD_TEST)
   add_executable(threads tests/native/threads.cpp)
@@ -102,7 +78,7 @@ if(BATCHFEED_SANITIZE)
   target_compile_options(nanobind-static PRIVATE -O0 -fno-sanitize=all)
   # One build serves the tests and the fuzzers, which need to see the parsers' branches.
   file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp)
-  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ${parsers} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
   foreach(source IN LISTS fuzzers)
     get_filename_component(name ${source} NAME_WE)

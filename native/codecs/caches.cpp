@@ -3,12 +3,8 @@
 #include "base/hash.h"
 #include "io/file.h"
 
-#ifdef BATCHFEED_XXHASH
 #define XXH_INLINE_ALL
-#include BATCHFEED_XXHASH
-#else
-#include <string_view>
-#endif
+#include <arrow/vendored/xxhash/xxhash.h>
 
 namespace batchfeed {
 namespace {
@@ -25,27 +21,10 @@ uint64_t checksum_of(const Digest& file, const uint8_t* table, size_t size) {
 
 }  // namespace
 
-#ifdef BATCHFEED_XXHASH
-
-const char* digest_name() { return "xxh3"; }
-
 Digest digest_of(const uint8_t* data, size_t size) {
   const XXH128_hash_t hash = XXH3_128bits(data, size);
   return {hash.low64, hash.high64};
 }
-
-#else
-
-const char* digest_name() { return "std"; }
-
-Digest digest_of(const uint8_t* data, size_t size) {
-  const std::string_view all(reinterpret_cast<const char*>(data), size);
-  const std::hash<std::string_view> hash;
-  const uint64_t first = hash(all.substr(0, size / 2)), second = hash(all.substr(size / 2));
-  return {fold(first, second), fold(second, first)};
-}
-
-#endif
 
 std::vector<uint8_t> EntryIndex::record_of(const Digest& file, const std::vector<uint8_t>& table) {
   const uint64_t checksum = checksum_of(file, table.data(), table.size());

@@ -19,9 +19,6 @@ struct Digest {
 
 Digest digest_of(const uint8_t* data, size_t size);
 
-// The name of the function behind it, which depends on the build.
-const char* digest_name();
-
 class PixelCache;  // see cache/pixel_cache.h
 
 // Where JPEGs' entry points lie in the cache folder. A record is a checksum, then the table.

@@ -1,21 +1,13 @@
 #include "codecs/png.h"
 
 #include <charconv>
-#include <cstdio>
 #include <cstring>
 
 #include "base/errors.h"
-#include "codecs/flat_png.h"
 #include "codecs/orientation.h"
-
-#ifdef BATCHFEED_PNG
-#include <png.h>
-#include <zlib.h>
-#endif
+#include "io/deflate.h"
 
 namespace batchfeed::png {
-
-constexpr int kColour = 2, kPalette = 3, kAlpha = 4;
 
 Shape Header::shape(Mode mode) const {
   Shape shape{static_cast<int>(height), static_cast<int>(width), mode == Mode::rgb ? 3 : 1};
@@ -43,17 +35,19 @@ Header read_header(const Bytes& bytes) {
       if (!is("IHDR")) throw BadSample("the PNG is damaged: it has no header");
       if (bytes.size < at + 25) break;
       header = {big_endian32(body + 4), big_endian32(body), body[8], body[9]};
+      header.methods = big_endian32(body + 9) & 0xFFFFFF;
     }
     if (is("sBIT")) header.significant_bits = body[0];
     if (is("tRNS")) header.transparent = true;
-    if (is("PLTE") && header.colour_type == kPalette)
+    if (is("PLTE") && header.colour_type == kPalette) {
       header.coloured_zero = body[0] || body[1] || body[2];
+      header.palette = {nullptr, body, big_endian32(bytes.data + at)};
+    }
     if (is("IDAT")) return header;
   }
   throw BadSample("the PNG is truncated: it ends before its pixels");
 }
 
-#ifdef BATCHFEED_PNG
 namespace {
 
 // The text of a tEXt, zTXt or iTXt chunk, given what follows its keyword. Of compressed text only
@@ -68,10 +62,9 @@ std::string text_of(std::string_view kind, std::string_view rest) {
   }
   if (!compressed) return std::string(rest);
   std::string text(kMost, '\0');
-  uLongf size = text.size();
-  uncompress(reinterpret_cast<Bytef*>(text.data()), &size,
-             reinterpret_cast<const Bytef*>(rest.data()), rest.size());
-  text.resize(size);
+  text.resize(inflate_zlib(reinterpret_cast<const uint8_t*>(rest.data()), rest.size(),
+                           reinterpret_cast<uint8_t*>(text.data()), kMost)
+                  .size);
   return text;
 }
 
@@ -88,91 +81,7 @@ std::string raw_profile(std::string_view text) {
   return bytes;
 }
 
-class Decoder {
- public:
-  explicit Decoder(const Bytes& bytes) : bytes_(bytes) {
-    const auto on_error = [](png_structp png, png_const_charp cause) {
-      auto& self = *static_cast<Decoder*>(png_get_error_ptr(png));
-      std::snprintf(self.message_, sizeof self.message_, "%s", cause);
-      png_longjmp(png, 1);
-    };
-    // Where the Adler sum lies in a chunk of its own, libpng only warns that it is wrong.
-    const auto on_warning = [](png_structp png, png_const_charp cause) {
-      if (std::strstr(cause, "incorrect data check")) png_error(png, cause);
-    };
-    png_ = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error, on_warning);
-    info_ = png_create_info_struct(png_);
-  }
-  ~Decoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-
-  // Rows of `shape`, with room for at least `stride` bytes each.
-  Image decode(const Shape& shape, size_t stride, Mode mode, Scratch& scratch) {
-    if (!info_) throw std::bad_alloc();
-    // Nothing between here and libpng may own an object with a destructor.
-    if (setjmp(png_jmpbuf(png_)) != 0) {
-      if (ran_out_) throw BadSample("the PNG is truncated");
-      throw BadSample(std::string("the PNG is damaged: ") + message_);
-    }
-    return read(shape, stride, mode, scratch);
-  }
-
- private:
-  static void supply(png_structp png, png_bytep to, size_t count) {
-    auto& self = *static_cast<Decoder*>(png_get_io_ptr(png));
-    self.ran_out_ = count > self.bytes_.size - self.at_;
-    if (self.ran_out_) png_error(png, "truncated");
-    std::memcpy(to, self.bytes_.data + self.at_, count);
-    self.at_ += count;
-  }
-
-  void request(const Shape& shape, Mode mode) {
-    if (mode == Mode::index) {
-      png_set_packing(png_);
-    } else if (png_get_color_type(png_, info_) == kPalette) {
-      png_set_palette_to_rgb(png_);
-    } else if (png_get_bit_depth(png_, info_) < 8) {
-      png_set_expand_gray_1_2_4_to_8(png_);
-    }
-    if (shape.channels % 2 == 1) {
-      png_set_strip_alpha(png_);
-    } else {
-      png_set_tRNS_to_alpha(png_);
-      png_set_add_alpha(png_, 0xFFFF, PNG_FILLER_AFTER);  // if libpng finds tRNS malformed
-    }
-#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-    png_set_swap(png_);
-#endif
-  }
-
-  Image read(const Shape& shape, size_t stride, Mode mode, Scratch& scratch) {
-    png_set_read_fn(png_, this, supply);
-    png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // max_pixels is the limit
-    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);  // text, profiles
-    png_read_info(png_, info_);
-    request(shape, mode);
-    const int passes = png_set_interlace_handling(png_);
-    png_read_update_info(png_, info_);
-    if (png_get_rowbytes(png_, info_) != shape.row_bytes()) png_error(png_, "unexpected row size");
-    const Image image = Image::allocate(shape, scratch, stride);
-    for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < shape.height; ++y) png_read_row(png_, image.row(y), nullptr);
-    }
-    return image;
-  }
-
-  const Bytes& bytes_;
-  size_t at_ = 0;
-  bool ran_out_ = false;
-  char message_[128]{};
-  png_structp png_ = nullptr;
-  png_infop info_ = nullptr;
-};
-
 }  // namespace
-
-const char* version() { return PNG_LIBPNG_VER_STRING; }
 
 int read_orientation(const Bytes& bytes) {
   OrientationTags tags;
@@ -192,28 +101,14 @@ int read_orientation(const Bytes& bytes) {
 }
 
 Image decode(const Bytes& bytes, Mode mode, int bits, Scratch& scratch) {
-  if (mode == Mode::index) {
-    if (const std::optional<Image> flat = decode_flat(bytes, scratch)) return *flat;
-  }
   const Header header = read_header(bytes);
   const Shape wanted = header.shape(mode);
-  if (mode > Mode::gray) return Decoder(bytes).decode(wanted, 0, mode, scratch);
+  if (mode > Mode::gray) return read_pixels(bytes, wanted, 0, mode == Mode::index, scratch);
   Shape stored = header.shape(Mode::unchanged);
   if (header.transparent && stored.channels % 2 == 1) ++stored.channels;  // a colour is the key
   const Alpha alpha = stored.channels % 2 == 0 ? Alpha::straight : Alpha::none;
-  const std::optional<Image> photo = decode_rgb(bytes, scratch);
-  return as_shown(photo ? *photo : Decoder(bytes).decode(stored, wanted.row_bytes(), mode, scratch),
+  return as_shown(read_pixels(bytes, stored, wanted.row_bytes(), false, scratch),
                   {0, header.significant_bits, bits, alpha}, wanted.channels);
 }
-
-#else
-
-const char* version() { return nullptr; }
-
-int read_orientation(const Bytes&) { return 1; }
-
-Image decode(const Bytes&, Mode, int, Scratch&) { throw std::logic_error("built without libpng"); }
-
-#endif
 
 }  // namespace batchfeed::png

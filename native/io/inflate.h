@@ -13,9 +13,6 @@
 
 namespace batchfeed {
 
-// zlib's version, or null in a build without it.
-const char* zlib_library();
-
 // Whether a file that starts with these three bytes claims to be gzip or zlib.
 bool looks_compressed(const uint8_t* head);
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstring>
 
-#include "base/bytes.h"
 #include "cpu/cpu.h"
+#include "io/checksums.h"
 
 #if defined(__x86_64__)
 #include <nmmintrin.h>
@@ -13,18 +13,7 @@
 namespace batchfeed {
 namespace {
 
-// Table k advances the sum over a byte and k zeros.
-constexpr auto kTables = [] {
-  std::array<std::array<uint32_t, 256>, 8> tables{};
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t sum = byte;
-    for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) sum = sum >> 1 ^ (sum & 1 ? 0x82F63B78 : 0);
-      table[byte] = sum;
-    }
-  }
-  return tables;
-}();
+constexpr uint32_t kCastagnoli = 0x82F63B78;
 
 #if defined(__x86_64__)
 constexpr size_t kLane = 96;
@@ -34,7 +23,7 @@ constexpr auto kSkips = [] {
   std::array<std::array<uint32_t, 256>, 4> tables{};
   for (int bit = 0; bit < 32; ++bit) {
     uint32_t sum = 1U << bit;
-    for (size_t i = 0; i < kLane; ++i) sum = sum >> 8 ^ kTables[0][sum & 0xFF];
+    for (size_t i = 0; i < kLane; ++i) sum = sum >> 8 ^ kCrcTables<kCastagnoli>[0][sum & 0xFF];
     for (uint32_t byte = 0; byte < 256; ++byte) {
       if ((byte >> bit % 8 & 1) != 0) tables[bit / 8][byte] ^= sum;
     }
@@ -74,16 +63,7 @@ __attribute__((target("sse4.2"))) uint32_t sse_crc32c(const uint8_t* data, size_
 }  // namespace
 
 uint32_t portable_crc32c(const uint8_t* data, size_t size) {
-  uint32_t sum = 0xFFFFFFFF;
-  for (; size >= 8; data += 8, size -= 8) {
-    const uint32_t low = little_endian32(data) ^ sum;
-    sum = 0;
-    for (int i = 0; i < 4; ++i) {
-      sum ^= kTables[7 - i][low >> 8 * i & 0xFF] ^ kTables[3 - i][data[4 + i]];
-    }
-  }
-  for (; size > 0; --size) sum = sum >> 8 ^ kTables[0][(sum ^ *data++) & 0xFF];
-  return ~sum;
+  return crc_by_tables<kCastagnoli>(data, size);
 }
 
 uint32_t crc32c(const uint8_t* data, size_t size) {

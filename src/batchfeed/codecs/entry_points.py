@@ -26,7 +26,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.storage.derived import atomic, cache_folder
 
 _KIND = "jpeg-entry-points-2"
-_MAGIC = b"batchfeed entry points nh\n"  # the last word names the digest
+_MAGIC = b"batchfeed entry points xxh3\n"  # the last word names the digest
 
 Record = tuple[int, bytes]  # a key from the file's digest, and its checksum and table
 

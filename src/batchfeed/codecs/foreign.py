@@ -40,6 +40,7 @@ UNREADABLE = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"),
     *(".jxl", ".jxr", ".exr", ".hdr", ".pfm", ".tga", ".pcx", ".qoi", ".psd", ".dcm", ".dicom"),
 )
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Pillow knows more, but some of those formats run other programs.
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -60,7 +61,7 @@ class _Header(NamedTuple):
 
 def decode(data: bytes, decoding: Decoding) -> Array:
     """(H, W, C) pixels. Raises FormatError."""
-    with _as_format_error():
+    with as_format_error():
         header = _open(data, decoding)
         if decoding.table and decoding.table.by != "level":
             pixels = decoding.table.of_image(pillow_image(data))[..., None]
@@ -73,7 +74,7 @@ def decode(data: bytes, decoding: Decoding) -> Array:
 
 def size_of(data: bytes, decoding: Decoding) -> tuple[int, int]:
     """Height and width, from the header alone."""
-    with _as_format_error():
+    with as_format_error():
         header = _open(data, decoding)
     size = (header.height, header.width)
     return size[::-1] if header.orientation > 4 else size
@@ -81,7 +82,7 @@ def size_of(data: bytes, decoding: Decoding) -> tuple[int, int]:
 
 def brightest(data: bytes, decoding: Decoding) -> int:
     """The largest colour value of a 16-bit picture that does not state its white, or else 0."""
-    with _as_format_error():
+    with as_format_error():
         header = _open(data, decoding)
         if not header.deep:
             return 0
@@ -129,7 +130,7 @@ def pillow_image(data: bytes) -> Image:
 
 
 @contextmanager
-def _as_format_error() -> Iterator[None]:
+def as_format_error() -> Iterator[None]:
     """Decoders raise all kinds of exceptions for damaged files."""
     try:
         yield
@@ -144,7 +145,7 @@ def _open(data: bytes, decoding: Decoding) -> _Header:
         raise FormatError("it is empty")
     if data.startswith(b"\x93NUMPY"):
         header = _open_npy(data)
-    elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+    elif data.startswith(TIFF_STARTS):
         header = _open_tiff(data, decoding)
     elif numbers := _PNM_HEADER.match(data):
         header = _open_pnm(data, numbers)
@@ -261,6 +262,12 @@ def _open_heif(data: bytes) -> _Header:
     return _Header(file.size[1], file.size[0], lambda: Stored(np.array(file), alpha, white))
 
 
+def tiff_orientation(page: Any) -> int:
+    """That of a tifffile page, from its tag or its XMP."""
+    in_xmp = re.search(rb"tiff:Orientation(?:=\"|>)(\d)", page.tags.valueof(700, b""))
+    return int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
+
+
 def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
     import tifffile
 
@@ -274,8 +281,7 @@ def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
     bands_first = len(stored.shape) == 3 and stored.axes[0] not in "YQ"
     shape = (*stored.shape[1:], stored.shape[0]) if bands_first else stored.shape
 
-    in_xmp = re.search(rb"tiff:Orientation(?:=\"|>)(\d)", page.tags.valueof(700, b""))
-    orientation = int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
+    orientation = tiff_orientation(page)
     extra = tuple(page.extrasamples)
     alpha = {(1,): Alpha.PREMULTIPLIED, (2,): Alpha.STRAIGHT}.get(extra, Alpha.NONE)
     is_deep = page.dtype == np.uint16
