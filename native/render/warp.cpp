@@ -52,6 +52,12 @@ void trace(const Matrix& m, int y, int width, int32_t* xs, int32_t* ys) {
   fill_row([scale = scale_at(0)](double) { return scale; });  // affine maps need no division
 }
 
+// The same, in pixels of a part of the source.
+void trace_within(const Matrix& m, Rect part, int y, int width, int32_t* xs, int32_t* ys) {
+  trace(m, y, width, xs, ys);
+  for (int x = 0; x < width; ++x) xs[x] -= part.left * kOne, ys[x] -= part.top * kOne;
+}
+
 struct Source {
   Image image;
   Border border;
@@ -84,31 +90,69 @@ void sample_nearest(const Source source, const int32_t* xs, const int32_t* ys, i
   });
 }
 
+constexpr int kRun = 64;  // pixels that `sample_run` makes at once
+
+// Bilinear, for pixels of up to four bytes. Each of the four neighbours is fetched as one word, and
+// all else is done on vectors of words. Bytes past a pixel's end are carried along, and dropped.
+template <int kChannels>
+void sample_run(const Source& source, const int32_t* xs, const int32_t* ys, uint8_t* to) {
+  const Image image = source.image;
+  alignas(64) uint32_t words[4][kRun], results[kRun];
+  const auto fetch = [&](int i, std::array<const uint8_t*, 4> pixels) {
+    for (int k = 0; k < 4; ++k) std::memcpy(&words[k][i], pixels[k], sizeof(uint32_t));
+  };
+  int32_t inside = 0, near = 0;
+  for (int i = 0; i < kRun; ++i) {
+    const auto top = static_cast<uint32_t>(ys[i] >> kFraction);
+    const auto left = static_cast<uint32_t>(xs[i] >> kFraction);
+    inside += (top < image.height - 1U) & (left < image.width - 1U);
+    near += (top + 1 < image.height + 1U) & (left + 1 < image.width + 1U);
+  }
+  if (near == 0 && source.border == Border::constant) {
+    for (int i = 0; i < kRun; ++i) std::memcpy(to + i * kChannels, source.fill, kChannels);
+    return;
+  }
+  for (int i = 0; i < kRun && inside == kRun; ++i) {
+    const uint8_t* a = image.row(ys[i] >> kFraction) + (xs[i] >> kFraction) * ptrdiff_t{kChannels};
+    fetch(i, {a, a + kChannels, a + image.stride, a + image.stride + kChannels});
+  }
+  for (int i = 0; i < kRun && inside < kRun; ++i) {
+    const int top = ys[i] >> kFraction, left = xs[i] >> kFraction;
+    fetch(i, {source.at(top, left), source.at(top, left + 1), source.at(top + 1, left),
+              source.at(top + 1, left + 1)});
+  }
+  for (int i = 0; i < kRun; ++i) {
+    const uint32_t right = xs[i] & (kOne - 1), down = ys[i] & (kOne - 1);
+    const auto across = [&](int row, int shift) {  // two bytes at once, 16 bits apart
+      constexpr uint32_t kTwo = 0xFF00FF;
+      return (words[row][i] >> shift & kTwo) * (kOne - right) +
+             (words[row + 1][i] >> shift & kTwo) * right;
+    };
+    const auto blend = [&](uint32_t upper, uint32_t lower) {
+      return (upper * kOne + (lower - upper) * down + kOne * kOne / 2) >> 2 * kFraction;
+    };
+    const auto two_bytes = [&](int shift) {
+      const uint32_t upper = across(0, shift), lower = across(2, shift);
+      return (blend(upper & 0xFFFF, lower & 0xFFFF) | blend(upper >> 16, lower >> 16) << 16)
+             << shift;
+    };
+    results[i] = two_bytes(0) | two_bytes(8);
+  }
+  const auto* bytes = reinterpret_cast<const uint8_t*>(results);
+  for (int i = 0; i < kRun; ++i) {
+    for (int k = 0; k < kChannels; ++k) to[i * kChannels + k] = bytes[i * 4 + k];
+  }
+}
+
+// `xs` and `ys` are filled up to whole runs.
 template <int kChannels>
 void sample_bytes(const Source source, const int32_t* xs, const int32_t* ys, int width,
                   uint8_t* to) {
-  const Image& image = source.image;
-  for (int x = 0; x < width; ++x, to += kChannels) {
-    const int top = ys[x] >> kFraction, left = xs[x] >> kFraction;
-    const uint8_t *a = nullptr, *b = nullptr, *c = nullptr, *d = nullptr;
-    if (top >= 0 && left >= 0 && top < image.height - 1 && left < image.width - 1) {
-      a = image.row(top) + static_cast<size_t>(left) * kChannels;
-      b = a + kChannels;
-      c = a + image.stride;
-      d = c + kChannels;
-    } else {
-      a = source.at(top, left);
-      b = source.at(top, left + 1);
-      c = source.at(top + 1, left);
-      d = source.at(top + 1, left + 1);
-    }
-    const int right = xs[x] & (kOne - 1), down = ys[x] & (kOne - 1);
-    const int wd = right * down, wb = right * kOne - wd, wc = down * kOne - wd;
-    const int wa = kOne * kOne - wb - wc - wd;
-    for (int k = 0; k < kChannels; ++k) {
-      to[k] = static_cast<uint8_t>(
-          (a[k] * wa + b[k] * wb + c[k] * wc + d[k] * wd + kOne * kOne / 2) >> (2 * kFraction));
-    }
+  uint8_t last[kRun * kChannels];
+  for (int x = 0; x < width; x += kRun, to += sizeof last) {
+    const bool is_whole = width - x >= kRun;
+    sample_run<kChannels>(source, xs + x, ys + x, is_whole ? to : last);
+    if (!is_whole) std::copy_n(last, (width - x) * kChannels, to);
   }
 }
 
@@ -274,6 +318,30 @@ void warp_like_pillow(const Source source, const Matrix& backward, bool cubic, c
   }
 }
 
+// The part of a source that an output of this size reads, if its border is constant.
+Rect seen_part(const Matrix& m, int height, int width, const Shape& source) {
+  const Rect whole{0, 0, source.height, source.width};
+  double left = kFar, right = -kFar, top = kFar, bottom = -kFar;
+  for (const int y : {0, height}) {
+    for (const int x : {0, width}) {
+      const double w = m[6] * x + m[7] * y + m[8];
+      const double u = (m[0] * x + m[1] * y + m[2]) / w, v = (m[3] * x + m[4] * y + m[5]) / w;
+      if (!(w > 0 && std::isfinite(u + v))) return whole;
+      left = std::min(left, u), right = std::max(right, u);
+      top = std::min(top, v), bottom = std::max(bottom, v);
+    }
+  }
+  const auto pixel = [](double place, int side) {
+    return static_cast<int>(std::clamp(place, 0.0, side - 1.0));
+  };
+  constexpr int kReach = 3;  // of the cubic filter, and of rounding
+  Rect part{pixel(top - kReach, source.height), pixel(left - kReach, source.width)};
+  part.height = pixel(bottom + kReach, source.height) + 1 - part.top;
+  part.width = pixel(right + kReach, source.width) + 1 - part.left;
+  // Cutting costs a copy of pixels that are made already.
+  return 4 * pixel_count({part.height, part.width}) < 3 * pixel_count(source) ? part : whole;
+}
+
 template <bool kLikePillow>
 void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
                const double* colour, int colour_count) {
@@ -283,10 +351,19 @@ void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
   for (int i = 0; i < 9; ++i) forward[i] = p.number(2 + i);
   const Matrix backward = inverse(forward);
   const Border border = p.choice(12, Border::symmetric);
+  const bool upright = backward[1] == 0 && backward[3] == 0 && backward[6] == 0 && backward[7] == 0;
 
+  Rect seen;
+  if (!kLikePillow && !upright && border == Border::constant) {
+    seen = seen_part(backward, height, width, canvas.shape());
+    if (pixel_count({seen.height, seen.width}) < pixel_count(canvas.shape())) {
+      canvas.crop(seen, Border::edge, nullptr, 0);
+    }
+  }
   const Image from = canvas.pixels();
   std::vector<uint8_t> fill;
   make_pixel(colour, colour_count, from, fill);
+  fill.resize(fill.size() + sizeof(uint32_t));  // for `sample_run`
   const Source source{from, border, fill.data(), from.pixel_bytes()};
   const Image to = canvas.replace({height, width, from.channels, from.dtype});
   if (kLikePillow && from.dtype == DType::u8 && interpolation != Interpolation::nearest &&
@@ -296,21 +373,21 @@ void warp_with(Canvas& canvas, const Parameters& p, Interpolation interpolation,
     if (from.channels == 1) return warp_like_pillow<1>(source, backward, cubic, to);
   }
   const bool bytes = interpolation == Interpolation::bilinear && from.dtype == DType::u8;
-  const bool upright = backward[1] == 0 && backward[3] == 0 && backward[6] == 0 && backward[7] == 0;
   if (upright && from.dtype == DType::u8 && interpolation <= Interpolation::bilinear) {
     if (from.channels == 3) return warp_upright<3>(source, backward, bytes, to);
     if (from.channels == 1) return warp_upright<1>(source, backward, bytes, to);
   }
-  std::vector<int32_t> xs(width), ys(width);
+  const int traced = (width + kRun - 1) / kRun * kRun;
+  std::vector<int32_t> xs(traced), ys(traced);
   std::vector<float> values(static_cast<size_t>(width) * from.channels);
   for (int y = 0; y < height; ++y) {
-    cpu::vectorised<trace>(backward, y, width, xs.data(), ys.data());
+    cpu::vectorised<trace_within>(backward, seen, y, traced, xs.data(), ys.data());
     if (interpolation == Interpolation::nearest) {
       sample_nearest(source, xs.data(), ys.data(), width, to.row(y));
     } else if (bytes && from.channels == 3) {
-      sample_bytes<3>(source, xs.data(), ys.data(), width, to.row(y));
+      cpu::vectorised<sample_bytes<3>>(source, xs.data(), ys.data(), width, to.row(y));
     } else if (bytes && from.channels == 1) {
-      sample_bytes<1>(source, xs.data(), ys.data(), width, to.row(y));
+      cpu::vectorised<sample_bytes<1>>(source, xs.data(), ys.data(), width, to.row(y));
     } else {
       with_type(from.dtype, [&](auto element) {
         sample_any<decltype(element)>(source, xs.data(), ys.data(), width,

@@ -21,6 +21,8 @@ for number, path in enumerate(sorted(pathlib.Path(sys.argv[1]).iterdir())):
     chain = [
         ops.RandomResizedCrop(size, interpolation=("bilinear", "bicubic")[number % 2]),
         ops.RandomHorizontalFlip(),
+        ops.RandomApply(ops.RandomRotation(30, "bilinear")),
+        ops.RandomApply(ops.HSVJitter(0.5)),
         ops.Normalize(0.4, 0.3, layout, dtype),
     ]
     try:

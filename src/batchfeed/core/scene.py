@@ -15,7 +15,7 @@ from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.instructions import BORDERS, CONVENTIONS, INTERPOLATIONS, Instruction, in_order
 from batchfeed.core.kinds import IGNORE, MASK, KeypointPairs, Kind, Motion
 from batchfeed.core.program import DeferredFields, Program
-from batchfeed.core.tracks import FLOATS, Track
+from batchfeed.core.tracks import FLOATS, UINT8, Track
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
 # Two values, such as height and width, each one number for all rows or an array of one for each.
@@ -192,8 +192,8 @@ class Scene:
     def crop(self, corner: Pair, size: Pair, border: Border = _BLACK) -> None:
         """Cut out a rectangle, which may reach past the edges. `corner` is (top, left)."""
         top, left = corner
-        mode = _number("border", border.mode, BORDERS)
         for track in self.tracks.values():
+            mode = _border(track, border.mode)
             self.emit(track, "crop", top, left, *size, mode, *self.fill_of(track, border))
         shift = (-left, -top)
         self.move(size, lambda: geometry.scale_and_shift(len(self), shift=shift), keypoint_pairs=())
@@ -263,9 +263,9 @@ class Scene:
         if np.shape(matrices) not in ((3, 3), (1, 3, 3), (len(self), 3, 3)):
             raise ValueError(f"matrices must be (3, 3) or (rows, 3, 3), not {np.shape(matrices)}")
         matrices, size = np.asarray(matrices, np.float64), self.size.T if size is None else size
-        mode, entries = _number("border", border.mode, BORDERS), matrices.reshape(-1, 9).T
+        entries = matrices.reshape(-1, 9).T
         for track in self.tracks.values():
-            method = _interpolation(track, interpolation)
+            method, mode = _interpolation(track, interpolation), _border(track, border.mode)
             self.emit(track, "warp", *size, *entries, method, mode, *self.fill_of(track, border))
         self.move(size, lambda: matrices, keypoint_pairs)
 
@@ -373,6 +373,15 @@ def _number(option: str, name: str, names: Sequence[str]) -> int:
 
 def _interpolation(track: Track, name: str) -> int:
     return _number("interpolation", "nearest" if track.kind.class_map else name, INTERPOLATIONS)
+
+
+def _border(track: Track, name: str) -> int | Integers:
+    """Beyond its edges, a measured map such as depth has holes."""
+    number = _number("border", name, BORDERS)
+    if name == "constant" or not track.kind.holes:
+        return number
+    is_map = (track.channels == 1) & (track.dtypes != UINT8)
+    return np.where(is_map, BORDERS.index("constant"), number)
 
 
 def _check_same_size(lead: Track, other: Track) -> None:

@@ -135,7 +135,7 @@ def _rows(track: Track, planar: bool, renderer: Renderer, for_batch: bool = Fals
     dtypes = [track.dtype(row) for row in range(len(track.size))]
     if for_batch:
         dtypes = list(map(track.kind.batch_dtype, dtypes))
-    arrays = list(map(np.empty, track.shapes(planar).tolist(), dtypes))
+    arrays = list(map(renderer.buffers.empty, map(tuple, track.shapes(planar).tolist()), dtypes))
     renderer.fill([array[None] for array in arrays], track, planar)
     return arrays
 
