@@ -42,7 +42,7 @@ class FieldLayout(NamedTuple):
     kind: Kind
     rule: Rule
     main_axes: tuple[int, ...]  # those that `multiple` rounds, unless the rule names its own
-    default_padding: int
+    default_padding: float
 
     def mismatch(
         self, rows: tuple[int, int], values: tuple[Any, Any], sizes: bool = False
