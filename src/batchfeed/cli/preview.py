@@ -6,6 +6,7 @@ import argparse
 import os
 from typing import Any
 
+from batchfeed.audit.summary import example
 from batchfeed.cli import opening, recipes
 from batchfeed.cli.terminal import at_least, counted, show
 from batchfeed.loader import Loader
@@ -46,6 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
     chosen = Subset(source, arguments.index) if arguments.index else source
+    keys = None
+    if "polygons" in source.on_request:  # which then come only if they are named
+        keys = [name for name in example(source) if name != "masks"] or None
     with Loader(
         chosen,
         ops,
@@ -53,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         shuffle=not arguments.index,
         seed=arguments.seed,
         shard=(0, 1),
+        keys=keys,
         collate=lambda samples: samples,
         prefetch=0,
     ) as loader:

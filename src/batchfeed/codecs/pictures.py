@@ -38,7 +38,7 @@ def _open(name: str, kind: Kind, column: Column, executor: Executor) -> Track | 
     pictures = _native.Pictures(len(column))
     if isinstance(column, EncodedColumn):
         with naming_field(name, column.names):
-            open_encoded(pictures, {0: _for_kind(column, kind)}, executor)
+            open_encoded(pictures, {0: for_kind(column, kind)}, executor)
         return Track(name, kind, pictures, flat=kind == MASK, files=column.names)
     if (stack := _stacked(column)) is not None:
         if not _is_picture(stack[0], kind):
@@ -69,7 +69,7 @@ def _open_rows(
     flat, stored = True, None
     for row, value in enumerate(rows):
         if isinstance(value, Encoded):
-            encoded[row] = _for_kind(EncodedColumn.of(value), kind)
+            encoded[row] = for_kind(EncodedColumn.of(value), kind)
             flat &= kind == MASK
             continue
         pixels = numeric(value)
@@ -92,7 +92,7 @@ def _open_rows(
     return Track(name, kind, pictures, flat, None if encoded else rows, stored=stored)
 
 
-def _for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
+def for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
     """Masks and targets are not photos, whatever mode their files were given."""
     if kind.mode is None or column.decoding.mode in MAP_MODES:
         return column

@@ -118,7 +118,8 @@ class Ragged(Grouped):
             return None
         lengths = np.concatenate([part.lengths for part in parts])
         joined = Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
-        return max(map(type, parts), key=lambda cls: len(cls.__mro__)).carrying(joined, parts)
+        richest = max(parts, key=lambda part: len(type(part).__mro__))
+        return richest.carrying(joined, parts)
 
     @classmethod
     def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:

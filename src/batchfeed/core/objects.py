@@ -14,10 +14,8 @@ from batchfeed.core.columns import (
     Grouped,
     Ragged,
     Selector,
-    concat,
     offsets_of,
     rows_of,
-    take,
 )
 from batchfeed.core.errors import FormatError, RowFaults, refuse
 from batchfeed.core.kinds import (
@@ -78,8 +76,10 @@ class FittedBoxes(MovedBoxes):
         self.shares = shares
 
     @classmethod
-    def of(cls, boxes: Ragged, polygons: Polygons | None = None) -> FittedBoxes:
-        """A box that is not snug around its one of `polygons` keeps to its own rectangle."""
+    def around(
+        cls, boxes: Ragged, polygons: Polygons | None = None, always: bool = False
+    ) -> FittedBoxes:
+        """Unless `always`, a box that is not snug around its polygon keeps to its rectangle."""
         if isinstance(boxes, FittedBoxes):
             return boxes
         values, shares = boxes.values, np.ones(len(boxes.values))
@@ -88,7 +88,8 @@ class FittedBoxes(MovedBoxes):
             polygons = Polygons.of_corners(corners_of(values))
         else:
             extents = polygons.extents()
-            loose = (np.abs(extents.boxes - values) > _SNUG).any(axis=1)
+            loose = (np.abs(extents.boxes - values) > _SNUG).any(axis=1) & (not always)
+            loose |= extents.shares == 0
             shares = np.where(loose, 1, extents.shares)
             if loose.any():
                 rectangles = Polygons.of_corners(geometry.outlines_of(values[loose]))
@@ -101,7 +102,7 @@ class FittedBoxes(MovedBoxes):
 
     @classmethod
     def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
-        fitted = [*map(cls.of, parts)]
+        fitted = [*map(cls.around, parts)]
         return cls(
             joined,
             Polygons.joined([part.polygons for part in fitted]),
@@ -172,7 +173,7 @@ def pack(columns: Columns, kinds: Kinds) -> None:
             if kinds[name] != KEYPOINTS:
                 _check_finite(name, column)
             if kinds[name] == ROTATED_BOXES:
-                columns[name] = FittedBoxes.of(column)
+                columns[name] = FittedBoxes.around(column)
     leader = kinds.main(BOXES, columns)
     if (
         leader
@@ -181,7 +182,7 @@ def pack(columns: Columns, kinds: Kinds) -> None:
     ):
         boxes = ragged(columns, leader, kinds)
         _check_counts(own[0], own[1].lengths, boxes)
-        columns[leader] = FittedBoxes.of(boxes, own[1].polygons)
+        columns[leader] = FittedBoxes.around(boxes, own[1].polygons)
 
 
 def _outlined(columns: Columns, kinds: Kinds) -> tuple[str, PolygonColumn | FittedBoxes] | None:
@@ -189,7 +190,7 @@ def _outlined(columns: Columns, kinds: Kinds) -> tuple[str, PolygonColumn | Fitt
     if name := kinds.main(POLYGONS, columns):
         return name, polygons_of(columns, name)
     if name := kinds.main(ROTATED_BOXES, columns):
-        return name, FittedBoxes.of(ragged(columns, name, kinds))
+        return name, FittedBoxes.around(ragged(columns, name, kinds))
     return None
 
 
@@ -255,14 +256,6 @@ def _check_finite(name: str, boxes: Ragged) -> None:
 def visibility(boxes: Ragged) -> Floats:
     """The share of each box's area that clipping has left."""
     return boxes.visible if isinstance(boxes, MovedBoxes) else np.ones(len(boxes.values))
-
-
-def merged(parts: Sequence[Columns], kinds: Kinds) -> Columns:
-    """Each row with its objects from all parts, in order. The parts have only ragged fields."""
-    rows = max(map(len, parts[0].values()), default=0)
-    order = np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
-    columns = {name: take(concat([part[name] for part in parts]), order) for name in parts[0]}
-    return regrouped(columns, len(parts), kinds)
 
 
 def regrouped(columns: Columns, count: int, kinds: Kinds) -> Columns:

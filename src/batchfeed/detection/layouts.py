@@ -44,7 +44,9 @@ class Collated(NamedTuple):
     def flat(self, name: str) -> Ragged:
         """A per-box field of numbers, laid end to end."""
         column = self.objects[name]
-        return column if isinstance(column, Ragged) else Ragged.of([*map(np.asarray, column)])
+        if isinstance(column, Ragged):
+            return column
+        return Ragged.of([*map(np.asarray, rows_of(column))])
 
     def boxes(self) -> tuple[Ragged, Integers]:
         """The upright boxes, and their labels; 0 if the samples have none."""

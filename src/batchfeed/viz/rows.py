@@ -10,6 +10,7 @@ import numpy as np
 from batchfeed.core.kinds import FLOW, IMAGE, Kind, Kinds
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Sample
+from batchfeed.detection.boxes import convert_boxes
 from batchfeed.detection.inputs import are_dicts, widened
 
 
@@ -24,6 +25,10 @@ def samples_of(
     batch: Any, keys: Sequence[str] | None, limit: int | None, kinds: Kinds
 ) -> list[Sample]:
     if isinstance(batch, Mapping):
+        if {"img", "cls"} <= batch.keys():
+            return _from_ultralytics(batch)[:limit]
+        if {"pixel_values", "labels"} <= batch.keys() and are_dicts(batch["labels"]):
+            return _from_detr(batch)[:limit]
         return _rows(batch, limit, kinds)
     if not isinstance(batch, (list, tuple)):
         return _rows({"image": batch}, limit, kinds)
@@ -65,6 +70,40 @@ def _from_torchvision(images: Any, targets: Any) -> list[Sample]:
     for sample in samples:
         if "labels" in sample:
             sample["labels"] = as_array(sample["labels"]) - 1  # 0 is the background there
+    return samples
+
+
+def _from_ultralytics(batch: Mapping[str, Any]) -> list[Sample]:
+    images, labels = as_array(batch["img"]), as_array(batch["cls"]).ravel()
+    samples = [{"image": image} for image in images]
+    if "bboxes" not in batch:
+        return [sample | {"label": label} for sample, label in zip(samples, labels, strict=True)]
+    (height, width), owners = images.shape[2:], as_array(batch["batch_idx"])
+    boxes = as_array(batch["bboxes"])
+    boxes = boxes * (width, height, width, height, -180 / np.pi)[: boxes.shape[1]]
+    fields = {"labels": labels}
+    if boxes.shape[1] == 5:
+        fields["rotated_boxes"] = boxes
+    else:
+        fields["boxes"] = convert_boxes(boxes, "cxcywh", "xyxy")
+    if "keypoints" in batch:
+        fields["keypoints"] = as_array(batch["keypoints"]) * (width, height, 1)
+    for row, sample in enumerate(samples):
+        sample |= {name: values[owners == row] for name, values in fields.items()}
+        if (masks := batch.get("masks")) is not None:
+            masks, numbers = as_array(masks), np.arange(len(sample["labels"]))[:, None, None] + 1
+            is_one_map = len(masks) != len(owners) or masks.max(initial=0) > 1
+            sample["masks"] = masks[row] == numbers if is_one_map else masks[owners == row]
+    return samples
+
+
+def _from_detr(batch: Mapping[str, Any]) -> list[Sample]:
+    samples = []
+    for image, target in zip(batch["pixel_values"], batch["labels"], strict=True):
+        size = as_array(target["size"]) if "size" in target else np.array(image.shape[1:])
+        boxes = convert_boxes(as_array(target["boxes"]), "cxcywh", "xyxy") * np.tile(size[::-1], 2)
+        own = {"image": image, "image_size": size, "boxes": boxes, "labels": target["class_labels"]}
+        samples.append({**target, **own})
     return samples
 
 

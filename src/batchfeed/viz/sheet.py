@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from batchfeed.core import checks
+from batchfeed.core import checks, rotated
 from batchfeed.core.kinds import (
     BOXES,
     FLOW,
@@ -20,9 +20,12 @@ from batchfeed.core.kinds import (
     LABELS,
     MASK,
     MASKS,
+    POLYGONS,
+    ROTATED_BOXES,
     Kind,
     Kinds,
 )
+from batchfeed.core.polygons import as_padded
 from batchfeed.core.types import Array, Sample
 from batchfeed.ops.values import DetectorNormalize, Normalize
 from batchfeed.viz import pixels
@@ -50,7 +53,7 @@ def grid(
     size: int | None = None,
     limit: int | None = 64,
 ) -> Image.Image:
-    """A batch as one RGB picture, with its labels, boxes, masks and keypoints drawn in.
+    """A batch as one RGB picture, with its labels, boxes, polygons, masks and keypoints drawn in.
 
     A notebook shows the result, `.save(path)` writes it, and `np.array` makes it (H, W, 3).
 
@@ -75,6 +78,8 @@ def grid(
     normalize = None if ops is None else pixels.normalization_in(ops)
     if isinstance(normalize, DetectorNormalize) and is_torchvisions(batch):
         normalize = normalize.plain()
+    elif isinstance(normalize, DetectorNormalize) and isinstance(batch, Mapping) and "img" in batch:
+        normalize = normalize.plain()  # collate.Ultralytics() leaves out the statistics too
     layout = normalize.layout if normalize else None
     if mean is not None or std is not None:
         normalize = Normalize(0 if mean is None else mean, 1 if std is None else std)
@@ -123,7 +128,10 @@ class _Shot:
         """A field of this picture's view, or else the one that all its pictures share."""
         _, dot, view = self.field.partition(".")
         value = self.sample.get(name + dot + view, self.sample.get(name))
-        return None if value is None else as_array(value)
+        if value is None:
+            return None
+        is_listed = isinstance(value, (list, tuple)) and self.kinds[name] == POLYGONS
+        return as_padded(value) if is_listed else as_array(value)
 
     def annotation(self, kind: Kind) -> Array | None:
         stems = [field.partition(".")[0] for field in self.sample]
@@ -172,21 +180,40 @@ def _tile(
     if (mask := shot.annotation(MASK)) is not None:
         classes = tile.add_mask(shot.unpadded(_class_map(mask)))
         tile.caption += [(str(names.get(n, f"class {n}")), colour_of(n)) for n in classes]
-    boxes, labels, masks, keypoints = map(shot.annotation, (BOXES, LABELS, MASKS, KEYPOINTS))
-    if masks is not None:
+    if (masks := shot.annotation(MASKS)) is not None:
         tile.add_instances([shot.unpadded(mask) for mask in masks])
-    if boxes is not None and boxes.size:
-        if boxes.shape[1:] != (4,):
-            raise ValueError(f"a sample's boxes are (N, 4), not {boxes.shape}")
-        rows = np.flatnonzero(np.isfinite(boxes).all(axis=1) & (boxes != -1).any(axis=1))
-        numbers = [0] * len(rows) if labels is None else labels[rows].astype(int).tolist()
-        texts = ["" if labels is None else str(names.get(number, number)) for number in numbers]
-        if (scores := shot.get("scores")) is not None:
-            texts = [f"{t} {s:.2f}".strip() for t, s in zip(texts, scores[rows], strict=True)]
-        tile.add_boxes(boxes[rows], numbers, texts)
-    if keypoints is not None and keypoints.size:
+    _add_objects(tile, shot, names)
+    if (keypoints := shot.annotation(KEYPOINTS)) is not None and keypoints.size:
         tile.add_keypoints(keypoints, skeleton)
     return tile
+
+
+def _add_objects(tile: Tile, shot: _Shot, names: Mapping[int, Any]) -> None:
+    """A rotated box is drawn in place of the upright one around it."""
+    upright, turned, polygons, labels = map(
+        shot.annotation, (BOXES, ROTATED_BOXES, POLYGONS, LABELS)
+    )
+    for kind, given, width in ((BOXES, upright, 4), (ROTATED_BOXES, turned, 5)):
+        if given is not None and given.size and given.shape[1:] != (width,):
+            raise ValueError(f"a sample's {kind} are (N, {width}), not {given.shape}")
+    first = next((one for one in (turned, upright, polygons) if one is not None), np.zeros(0))
+    if not first.size:
+        return
+    flat = first.reshape(len(first), -1)
+    is_finite = (np.any if first is polygons else np.all)(np.isfinite(flat), axis=1)
+    rows = np.flatnonzero(is_finite & (flat != -1).any(axis=1))
+    numbers = [0] * len(rows) if labels is None else labels[rows].astype(int).tolist()
+    texts = ["" if labels is None else str(names.get(number, number)) for number in numbers]
+    if (scores := shot.get("scores")) is not None:
+        texts = [f"{t} {s:.2f}".strip() for t, s in zip(texts, scores[rows], strict=True)]
+    boxes = first[rows]
+    if polygons is not None:
+        tile.add_outlines(polygons[rows], numbers)
+    if first is turned:
+        tile.add_outlines(boxes := rotated.corners_of(boxes), numbers)
+    if first is not upright:
+        boxes = np.hstack([np.nanmin(boxes, axis=1), np.nanmax(boxes, axis=1)])
+    tile.add_boxes(boxes, numbers, texts, framed=first is upright)
 
 
 def _class_map(mask: Array) -> Array:

@@ -99,7 +99,19 @@ class Tile:
             _tint(pixels, self._shown(mask) != 0, colour_of(number))
         self.image = Image.fromarray(pixels)
 
-    def add_boxes(self, boxes: Array, numbers: Sequence[int], names: Sequence[str]) -> None:
+    def add_outlines(self, polygons: Array, numbers: Sequence[int]) -> None:
+        """(N, V, 2) polygons, whose parts end at a NaN."""
+        draw = ImageDraw.Draw(self.image)
+        for vertices, number in zip(polygons * self._scale - 0.5, numbers, strict=True):
+            for part in np.split(vertices, np.flatnonzero(np.isnan(vertices).any(axis=1))):
+                if len(part := part[np.isfinite(part).all(axis=1)].clip(-1e4, 1e4)):
+                    thickness = 2 if np.ptp(part, axis=0).min() > 12 else 1
+                    closed = np.rint([*part, part[0]]).ravel().tolist()
+                    draw.line(closed, colour_of(number), thickness)
+
+    def add_boxes(
+        self, boxes: Array, numbers: Sequence[int], names: Sequence[str], framed: bool = True
+    ) -> None:
         """Names are left out where they would hide a small box or each other; colours remain."""
         draw, (width, height) = ImageDraw.Draw(self.image), self.image.size
         corners = np.sort(boxes.reshape(-1, 2, 2) * self._scale, axis=1)
@@ -110,7 +122,8 @@ class Tile:
             x1, y1, x2, y2 = corners[row].tolist()
             outline = (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1))
             thickness = 2 if min(x2 - x1, y2 - y1) > 12 else 1
-            draw.rectangle(outline, outline=colour_of(numbers[row]), width=thickness)
+            if framed:
+                draw.rectangle(outline, outline=colour_of(numbers[row]), width=thickness)
             taken[y1:y2, x1:x2] |= y2 - y1 < 2 * LINE and x2 - x1 < 2 * LINE
         for row in order:
             if not (name := fitted(names[row], width - 4)) or told[name] == _REPEATS:

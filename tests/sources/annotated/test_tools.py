@@ -112,7 +112,6 @@ RESULT = {"original_width": 64, "value": {"x": 25, "rectanglelabels": ["cat"]}, 
 REGION = {"shape_attributes": {"name": "rect", "x": 16}, "region_attributes": {}}
 CENTRED = {"label": "cat", "coordinates": {"x": 32, "y": 24, "width": 32, "height": 24}}
 KITTI = "Car 0.00 0 -1.57 16.00 12.00 48.00 36.00 1.5 1.6 3.9 0.5 1.7 13.2 -1.56\n"
-DOTA = "16 12 48 12 48 36 16 36 plane 0\n"
 CVAT = '<?xml version="1.0"?>\n<annotations>\n <version>1.1</version><image name="1.jpg"/>'
 
 REFUSED = [
@@ -125,8 +124,6 @@ REFUSED = [
     ("list of images", "train/1.jpg", "train/_annotations.txt", "1.jpg 16,12,48,36,0\n"),
     ("KITTI", "training/image_2/1.jpg", "training/label_2/1.txt", KITTI),
     ("KITTI", "images/1.jpg", "labels/1.txt", KITTI),
-    ("DOTA", "train/images/1.jpg", "train/labelTxt/1.txt", "imagesource:GF\ngsd:0.8\n" + DOTA),
-    ("DOTA", "images/1.jpg", "labels/1.txt", DOTA),
 ]
 
 

@@ -3,6 +3,7 @@
 from batchfeed.sources.annotated.box_table import BoxTable, BoxTableFormat
 from batchfeed.sources.annotated.coco import COCO, COCOFormat
 from batchfeed.sources.annotated.dogs import StanfordDogs, StanfordDogsFormat
+from batchfeed.sources.annotated.dota import DOTA, DOTAFormat
 from batchfeed.sources.annotated.labelme import Labelme, LabelmeFormat
 from batchfeed.sources.annotated.other_tools import OtherTools
 from batchfeed.sources.annotated.relations import Relations, RelationsFormat
@@ -16,9 +17,10 @@ FORMATS = (
     VOCFormat(),
     COCOFormat(),
     YOLOFormat(),
+    DOTAFormat(),
     LabelmeFormat(),
     BoxTableFormat(),
     OtherTools(),
 )
 
-__all__ = ["COCO", "VOC", "YOLO", "BoxTable", "Labelme", "Relations", "StanfordDogs"]
+__all__ = ["COCO", "DOTA", "VOC", "YOLO", "BoxTable", "Labelme", "Relations", "StanfordDogs"]

@@ -264,7 +264,7 @@ class Annotated(FileSource):
         numbers, sizes = self._numbers.take(indices), self._sizes[indices]
         polygons = self._outlines.polygons(numbers, sizes, pixelated=not is_smooth)
         if isinstance(boxes, Ragged):
-            columns["boxes"] = FittedBoxes.of(boxes, polygons)
+            columns["boxes"] = FittedBoxes.around(boxes, polygons, self._made_of_polygons)
         if has_masks:
             filled = self._filled(polygons, self._outlines.missing(numbers.values), indices)
             columns["masks"] = PolygonMasks(filled, numbers.offsets, sizes)

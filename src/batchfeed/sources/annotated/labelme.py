@@ -36,7 +36,7 @@ class Labelme(FilePerImage):
         classes: The names, in the order of their labels. By default those of a `labels.txt` or
             `classes.txt`, or else the names in all splits, sorted.
         skip_unknown: Leave out other classes, and points and lines, which otherwise are errors.
-        masks: As for `COCO`.
+        masks, polygons: As for `COCO`.
         skip_invalid, missing, measure, encoding, mode, exif, max_pixels: As for `VOC`.
     """
 
@@ -50,6 +50,7 @@ class Labelme(FilePerImage):
         skip_invalid: bool = False,
         missing: str = "raise",
         masks: bool | str = False,
+        polygons: bool = False,
         measure: bool = False,
         encoding: str | None = None,
         mode: str = "rgb",
@@ -58,7 +59,7 @@ class Labelme(FilePerImage):
         storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(
-            mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks, missing=missing
+            mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks, missing, polygons
         )
         with self.opening(storage_options):
             tree = Tree(Listing.of(store.absolute(root)), _JSON, encoding)

@@ -23,7 +23,6 @@ _FORMATS = (
     ("Supervisely's JSON", rb'"classTitle"\s*:', _EXPORT),
     ("a list of images and boxes", rb"\A.+\.(?i:jpe?g|png)(?: (?:\d+,){4}\d+)+\s", _TABULATE),
     ("KITTI's labels", rb"\A\W*[A-Za-z]\S*(?:%b){14}" % _NUMBER, _TABULATE),
-    ("DOTA's labels", rb"\A\W*(?:imagesource:|[\d.]+(?:%b){7}[ \t]+[A-Za-z])" % _NUMBER, _TABULATE),
 )
 _EXTENSIONS = (".json", ".xml", ".csv", ".txt")
 
@@ -45,7 +44,7 @@ class OtherTools(Format):
 
 def _refusal(root: Listing) -> FormatError | None:
     for folder in annotation_folders(root):
-        labels = folder.inside("label_2", "labelTxt", "labels", "ann")
+        labels = folder.inside("label_2", "labels", "ann")
         for inner in (folder, *(labels.survey(each=2, most=3) if labels else ())):
             for name in inner.having(*_EXTENSIONS)[:6]:
                 head = inner.head(name, 1 << 14)

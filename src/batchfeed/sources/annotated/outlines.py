@@ -25,7 +25,7 @@ def snapped(coordinates: Array) -> Array:
     return grid.astype(np.int16) if np.abs(grid).max(initial=0) < 1 << 15 else grid
 
 
-def narrowed(coordinates: Array) -> Array:
+def _narrowed(coordinates: Array) -> Array:
     """Pixel coordinates as float32, rounded so that they are `snapped` to the same places."""
     narrow: Array = coordinates.astype(np.float32)
     off = snapped(narrow.astype(np.float64)) != snapped(coordinates)
@@ -138,7 +138,7 @@ class Outlines:
 
     Args:
         arrays: `outlined`, which marks the objects that have one; `vertices` (V, 2), either
-            `snapped` or `narrowed`; `vertex_offsets`, which cut those into polygons;
+            `snapped` or float pixels; `vertex_offsets`, which cut those into polygons;
             `polygon_offsets`, which deal the polygons to the objects; and optionally `runs` with
             `run_offsets`, where an object has nothing, or a height, a width and its run lengths.
         load: Gives those of `DRAWN_FROM` at their first use, if `arrays` lacks them.
@@ -150,6 +150,18 @@ class Outlines:
         self._outlined = arrays["outlined"]
         self._arrays = {name: arrays[name] for name in DRAWN_FROM if name in arrays}
         self._load = load
+
+    @classmethod
+    def of(cls, vertices: Array, counts: Integers) -> Outlines:
+        """For objects of one polygon each, which has `counts` of the vertices, or of none."""
+        return cls(
+            {
+                "outlined": counts > 0,
+                "vertices": _narrowed(vertices),
+                "vertex_offsets": offsets_of(counts[counts > 0]),
+                "polygon_offsets": offsets_of(counts > 0),
+            }
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy may go to a machine that has neither the cache nor the same file."""

@@ -31,7 +31,7 @@ _IMAGE_PATH = re.compile(r"(?:.*?/)?JPEGImages/(.+?)\.\w+(?:\s.*)?")
 
 class LabelledObject(NamedTuple):
     name: str  # empty for a shape that has no box
-    corners: Sequence[float]  # as written: xmin, ymin, xmax, ymax
+    corners: Sequence[float]  # as written: xmin, ymin, xmax, ymax, or a format's four corners
     place: int  # in its file
     difficult: bool = False
     truncated: bool = False
@@ -106,7 +106,7 @@ class AnnotationFiles:
             "fault_places": values.pack(fault.place for fault in faults.values()),
             "offsets": offsets,
             "numbers": np.arange(len(kinds)),
-            "corners": np.array(corners).reshape(-1, 4),
+            "corners": np.array(corners).reshape(len(kinds), -1 if kinds else 4),
             "difficult": np.array(flags) & 1 > 0,
             "truncated": np.array(flags) & 2 > 0,
             "places": np.array(places),

@@ -57,6 +57,11 @@ class Config:
             config.keypoint_shape, config.keypoint_pairs = (count, depth), None
             if "flip_idx" in content:
                 mirrored = _wholes("flip_idx", content.pop("flip_idx"), count)
+                if not all(0 <= j < count and mirrored[j] == i for i, j in enumerate(mirrored)):
+                    raise FormatError(
+                        f"flip_idx must exchange keypoints in pairs, by their numbers from 0 to "
+                        f"{count - 1}, unlike {reprlib.repr(mirrored)}"
+                    )
                 config.keypoint_pairs = [(i, j) for i, j in enumerate(mirrored) if i < j]
             elif isinstance(named := content.get("kpt_names"), dict) and len(named) == 1:
                 (names,) = named.values()
@@ -132,8 +137,8 @@ class Layout:
         roles = {role_of(name): name for name in reversed(names)}
         return in_order(name for role, name in roles.items() if role)
 
-    def images(self, split: str | None) -> tuple[list[str], bool]:
-        """The images of a split, and whether they are all that their folders hold."""
+    def images(self, split: str | None) -> tuple[list[str], list[str]]:
+        """The images of a split, and its folders if they are all that those hold."""
         splits = self.splits()
         is_only = len(splits) == 1 and role_of(splits[0]) != "test"
         name = split or (splits[0] if is_only else "train")
@@ -145,7 +150,7 @@ class Layout:
             raise listing.not_found(reason, self.config.file or self.root.path)
         if not (paths := [path for entry in entries for path in self._images_at(entry)]):
             raise listing.not_found("No images in", entries[0])
-        return paths, all(map(listing.isdir, entries))
+        return paths, entries if all(map(listing.isdir, entries)) else []
 
     def _entries(self, split: str) -> list[str]:
         """The folders and the lists of images that make up a split."""
