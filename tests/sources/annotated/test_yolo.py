@@ -252,3 +252,57 @@ def test_keypoints_without_flags_do_not_pass_for_polygons(tmp_path):
     write(tmp_path / "labels/a.txt", "0 .7 .7 .2 .2 .65 .7 .75 .7\n" * 4)
     with pytest.raises(bf.FormatError, match="kpt_shape"):
         bf.sources.YOLO(tmp_path)
+
+
+# In an image of 64x48, its sides of 20 and 10 pixels run along (4, -3) and (3, 4).
+TURNED = "1 0.3125 0.5 0.5625 0.25 0.65625 0.4166667 0.40625 0.6666667\n"
+
+
+def test_four_corners_are_a_rotated_box_and_a_polygon(tmp_path):
+    root = one_image(tmp_path, TURNED)
+    expected = [[31, 22, 20, 10, np.degrees(np.arctan2(3, 4))]]
+    np.testing.assert_allclose(bf.open(root)[0]["rotated_boxes"], expected, atol=1e-3)
+    for task, more in [(None, {"rotated_boxes"}), ("segment", {"masks"}), ("detect", set())]:
+        batch = bf.Loader(bf.open(root, task=task)).peek()
+        assert set(batch) == {"image", "boxes", "labels", "key", *more}
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "message"),
+    [
+        (LINE, {"task": "obb"}, "four corners, but this is an upright box"),
+        ("0 .1 .1 .5 .1 .3 .4", {"task": "obb"}, "four corners, but this is a polygon of 3"),
+        ("0 .5 .5 .2 .2 -0.7", {}, "if it is an angle"),
+    ],
+)
+def test_a_line_that_is_no_rotated_box(tmp_path, line, options, message):
+    with pytest.raises(bf.FormatError, match=rf"a\.txt, line 2: .*{message}"):
+        YOLO(one_image(tmp_path, TURNED + line), **options)
+
+
+@pytest.mark.parametrize(
+    ("points", "entry", "message"),
+    [
+        ("31 12 2 .5 .5 2", "", r"a\.txt, line 1: keypoints must be fractions"),
+        ("nan .5 2 .5 .5 2", "", r"a\.txt, line 1: .*not a finite number"),
+        (".5 .5 2 .5 .5 2", "flip_idx: [1, 1]", r"data\.yaml: flip_idx must exchange"),
+        (".5 .5 2 .5 .5 2", "flip_idx: [2, 1]", r"data\.yaml: flip_idx must exchange"),
+    ],
+)
+def test_malformed_poses(tmp_path, points, entry, message):
+    with pytest.raises(bf.FormatError, match=message):
+        YOLO(one_image(tmp_path, f"{LINE.strip()} {points}", f"nc: 2\nkpt_shape: [2, 3]\n{entry}"))
+
+
+def test_class_folders_are_a_classification_set(tmp_path):
+    for path in ("train/ant/a.jpg", "train/bee/more/b.jpg", "val/ant/c.jpg"):
+        picture(tmp_path / path)
+    source = bf.open(tmp_path, split="val", task="classify")
+    assert (source.classes, source.labels.tolist()) == (["ant", "bee"], [0])
+    config = write(tmp_path / "data.yaml", "train: train\nval: val\nnames: [bee, ant]")
+    batch = bf.Loader(bf.open(config), batch_size=2).peek()
+    assert (set(batch), batch["label"].tolist()) == ({"image", "label", "key"}, [1, 0])
+    assert bf.open(tmp_path, split="val")[0]["label"] == 1
+    picture(tmp_path / "train/wasp/d.jpg")
+    with pytest.raises(bf.FormatError, match=r"wasp/d\.jpg: it lies in no folder that is named"):
+        bf.open(config)

@@ -52,7 +52,7 @@ class DOTA(Annotated):
         labels: The name of the folder of labels, if there are several, such as "labelTxt-v1.5".
         classes: The names, in the order of their labels. By default those of a `classes.txt`, or
             else the names in all splits, sorted.
-        masks: As for `COCO`.
+        masks, polygons: As for `COCO`.
         skip_unknown, skip_invalid, missing, mode, exif, max_pixels: As for `VOC`.
     """
 
@@ -69,13 +69,14 @@ class DOTA(Annotated):
         skip_invalid: bool = False,
         missing: str = "raise",
         masks: bool = False,
+        polygons: bool = False,
         mode: str = "rgb",
         exif: bool = True,
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
         settings = Settings(
-            mode, exif, max_pixels, False, skip_unknown, skip_invalid, masks, missing
+            mode, exif, max_pixels, False, skip_unknown, skip_invalid, masks, missing, polygons
         )
         with self.opening(storage_options):
             top = Listing.of(store.absolute(root))

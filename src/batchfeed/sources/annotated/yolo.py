@@ -60,7 +60,7 @@ class YOLO(Annotated):
             fields and no other task's, and labels that do not fit it are an error.
         classes: The name of each label. By default those of the YAML file, `classes.txt` or
             `obj.names`; else the numbers up to the highest in any split.
-        masks: As for `COCO`.
+        masks, polygons: As for `COCO`.
         missing: "skip" leaves out label files without an image also where images lack theirs.
         skip_invalid, encoding, mode, exif, max_pixels: As for `VOC`.
 
@@ -80,6 +80,7 @@ class YOLO(Annotated):
         skip_invalid: bool = False,
         missing: str = "raise",
         masks: bool | str = False,
+        polygons: bool = False,
         encoding: str | None = None,
         mode: str = "rgb",
         exif: bool | None = True,
@@ -89,7 +90,7 @@ class YOLO(Annotated):
         task = task and checks.choice("task", task, _TASKS)
         masks = masks or task == "segment"
         settings = Settings(
-            mode, exif, max_pixels, skip_invalid=skip_invalid, masks=masks, missing=missing
+            mode, exif, max_pixels, False, False, skip_invalid, masks, missing, polygons
         )
         with self.opening(storage_options):
             layout = Layout(store.absolute(root), encoding)
