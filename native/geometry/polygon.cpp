@@ -12,6 +12,9 @@ constexpr double kNoise = 1e-7;        // in pixels: far above rounding errors, 
 constexpr int64_t kGrid = 5;           // pycocotools draws on a grid that is so many times finer
 constexpr double kFarthest = 1 << 19;  // walking an edge takes time in proportion to its length
 
+// Rounding must not move a vertex from the picture's edge to just beyond it.
+double flushed(double place) { return std::fabs(place) < kNoise ? 0 : place; }
+
 int64_t divided_down(int64_t value) { return (value - (value < 0 ? kGrid - 1 : 0)) / kGrid; }
 
 // The staircase around the pixels that pycocotools sets. It snaps the vertices to its grid, walks
@@ -113,7 +116,8 @@ double parts_of(const Polygon& polygon, bool as_pixels, std::vector<Outline>& pa
     left += std::fabs(signed_area(part));
     for (Point& p : part) {
       const double scale = 1 / (m[6] * p.x + m[7] * p.y + m[8]);
-      p = {(m[0] * p.x + m[1] * p.y + m[2]) * scale, (m[3] * p.x + m[4] * p.y + m[5]) * scale};
+      p = {flushed((m[0] * p.x + m[1] * p.y + m[2]) * scale),
+           flushed((m[3] * p.x + m[4] * p.y + m[5]) * scale)};
     }
     if (!part.empty()) parts.push_back(part);
   }

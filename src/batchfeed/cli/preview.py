@@ -47,9 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
     source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
     chosen = Subset(source, arguments.index) if arguments.index else source
-    keys = None
-    if "polygons" in source.on_request:  # which then come only if they are named
-        keys = [name for name in example(source) if name != "masks"] or None
+    # Some sources give their polygons only if `keys` names them.
+    keys = [*example(source), "polygons"] if "polygons" in source.on_request else None
     with Loader(
         chosen,
         ops,

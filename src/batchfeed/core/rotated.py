@@ -43,9 +43,10 @@ def refitted(boxes: Array, outlines: Polygons, step: Floats) -> tuple[Array, Flo
     before = np.radians(boxes[:, 4])
     turned = np.stack([np.cos(before), -np.sin(before)], axis=1)[:, None]
     x, y = (step[:, :2, :2] * turned).sum(axis=2).T
-    # Of the angles that give the same box, the one that the last has turned or been mirrored to.
-    expected = _nearest(np.arctan2(-y, x), before, 2 * np.pi)
-    expected = np.where(geometry.mirrors(step), -before, expected)
+    # Two angles give the same box. As in torchvision, a mirror reverses the side of the width.
+    mirrored = geometry.mirrors(step)
+    near = np.where(mirrored, -before, before) + 0.1  # so that a half turn is never a tie
+    expected = _nearest(np.arctan2(-y, x) + np.pi * mirrored, near, 2 * np.pi)
     return _smallest(outlines, _nearest(angles, expected, np.pi))
 
 
