@@ -1,6 +1,15 @@
 """Data sets. A source is anything with `__len__` and `__getitem__`; these are the built-in ones."""
 
-from batchfeed.sources.annotated import COCO, VOC, YOLO, BoxTable, Labelme, Relations, StanfordDogs
+from batchfeed.sources.annotated import (
+    COCO,
+    DOTA,
+    VOC,
+    YOLO,
+    BoxTable,
+    Labelme,
+    Relations,
+    StanfordDogs,
+)
 from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
@@ -19,6 +28,7 @@ __all__ = [
     "CIFAR10",
     "CIFAR100",
     "COCO",
+    "DOTA",
     "LMDB",
     "MDS",
     "MNIST",
