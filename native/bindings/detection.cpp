@@ -1,8 +1,8 @@
-// The Python signatures and docs are in batchfeed/detection/kernels.py.
 #include <limits>
 
 #include "bindings/bindings.h"
 #include "detection/anchors.h"
+#include "detection/matching.h"
 #include "detection/suppression.h"
 
 namespace batchfeed::bindings {
@@ -67,11 +67,37 @@ Out<int64_t> suppress(const In<float, 2>& boxes, const In<int64_t>& labels, doub
   return result;
 }
 
+Out<uint8_t> match(const In<double>& overlaps, const In<int64_t>& offsets,
+                   const In<int64_t>& firsts, const In<bool, 2>& ignored, const In<bool>& crowd,
+                   const In<double>& thresholds) {
+  const size_t count = firsts.size(), objects = crowd.size();
+  require(offsets.size() == count + 1 && ignored.shape(1) == objects, "the lengths differ");
+  require(offsets(0) == 0 && static_cast<size_t>(offsets(count)) == overlaps.size(),
+          "the offsets do not span the overlaps");
+  for (size_t i = 0; i < count; ++i) {
+    const int64_t length = offsets(i + 1) - offsets(i);
+    require(length >= 0 && firsts(i) >= 0 && firsts(i) <= static_cast<int64_t>(objects) - length,
+            "a candidate is out of range");
+  }
+  Out<uint8_t> result = new_array<uint8_t>({ignored.shape(0), thresholds.size(), count});
+  auto* outcomes = reinterpret_cast<detection::Outcome*>(result.data());
+  const detection::Candidates candidates{overlaps.data(), offsets.data(), firsts.data(), count};
+  for (size_t row = 0; row < ignored.shape(0); ++row) {
+    for (size_t i = 0; i < thresholds.size(); ++i, outcomes += count) {
+      detection::match(candidates, ignored.data() + row * objects, crowd.data(), objects,
+                       thresholds(i), outcomes);
+    }
+  }
+  return result;
+}
+
 const Registration kRegistration([](nb::module_& module) {
   const auto exact = [](const char* name) { return nb::arg(name).noconvert(); };
   module.def("choose_anchors", choose_anchors, exact("anchors"), exact("boxes"), exact("offsets"),
              exact("sizes"), exact("keys"), nb::arg("positive_iou"), nb::arg("negative_iou"),
              nb::arg("keep_best"), nb::arg("samples"), nb::arg("most_positives"));
+  module.def("match", match, exact("overlaps"), exact("offsets"), exact("firsts"), exact("ignored"),
+             exact("crowd"), exact("thresholds"));
   module.def("suppress", suppress, exact("boxes"), exact("labels"), nb::arg("threshold"),
              nb::arg("most"));
 });

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,7 @@ class BoxLists:
 
     Attributes:
         images: How many images were given.
+        valid: Which of them count.
         image: The image of each remaining box.
     """
 
@@ -130,9 +132,10 @@ class BoxLists:
         self.images = len(self._lengths)
         image = np.arange(self.images).repeat(self._lengths)
         all_labels = whole(f"{prefix}labels", self._flat(f"{prefix}labels", labels))
-        self._kept: Flags = all_labels >= 0
+        self.valid: Flags = np.ones(self.images, bool)
         if valid is not None:
-            self._kept &= self.per_image("valid", as_array("valid", valid)).astype(bool)[image]
+            self.valid = self.per_image("valid", as_array("valid", valid)).astype(bool)
+        self._kept: Flags = (all_labels >= 0) & self.valid[image]
         self.image, self.boxes = image[self._kept], flat[self._kept]
         self.labels = all_labels[self._kept]
 
@@ -147,6 +150,15 @@ class BoxLists:
     def column(self, name: str, values: Any) -> Array:
         """Another number for each remaining box."""
         return finite(name, self._flat(name, values)[self._kept])
+
+    def arrays(self, name: str, values: Any) -> list[Array]:
+        """An array, such as a mask, for each remaining box."""
+        if len(values) != self.images:
+            raise ValueError(f"{name} is for {len(values)} images, but there are {self.images}")
+        parts = [as_array(f"{name}[{i}]", part) for i, part in enumerate(values)]
+        if (lengths := [len(part) for part in parts]) != self._lengths:
+            raise ValueError(f"{name} has {lengths} rows, but there are {self._lengths} boxes")
+        return list(compress(chain.from_iterable(parts), self._kept))
 
     def _flat(self, name: str, values: Any) -> Array:
         if self._shape is not None and not isinstance(values, (list, tuple)):

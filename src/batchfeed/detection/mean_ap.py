@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,9 +31,38 @@ class AveragePrecision:
     classes: tuple[str, ...]
 
     def __str__(self) -> str:
-        rows = [*zip(self.classes, self.per_class, strict=True), ("mAP", self.mean)]
-        width = max(len(name) for name, _ in rows)
-        return "\n".join(f"{name:{width}}  {value:.4f}" for name, value in rows)
+        return table([*zip(self.classes, self.per_class, strict=True), ("mAP", self.mean)])
+
+
+def table(rows: Collection[tuple[str, float]]) -> str:
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(f"{name:{width}}  {value:.4f}" for name, value in rows)
+
+
+def class_names(classes: Sequence[str] | None) -> tuple[str, ...] | None:
+    if isinstance(classes, (int, str)):
+        raise TypeError(f"classes must be a list of names, not {classes!r}")
+    return None if classes is None else tuple(map(str, classes))
+
+
+def check_mergeable(metric: object, other: object, *options: str) -> None:
+    if not isinstance(other, type(metric)):
+        raise TypeError(f"only a {type(metric).__name__} can be merged, not {other!r}")
+    if other is metric:
+        raise ValueError("merging a metric into itself would count every image twice")
+    for name in options:
+        if (mine := getattr(metric, name)) != (theirs := getattr(other, name)):
+            raise ValueError(f"cannot merge a metric of {name}={theirs} into one of {mine}")
+
+
+def average_precision(hits: Flags, wanted: int, levels: Floats | None) -> float:
+    """Of a class whose ranked detections are `hits`: at these levels of recall, or at all."""
+    ranks = np.flatnonzero(hits) + 1
+    so_far = np.arange(1, len(ranks) + 1)
+    best_from_here = np.maximum.accumulate((so_far / ranks)[::-1])[::-1]
+    if levels is None:
+        return float(best_from_here.sum() / wanted)
+    return float(np.append(best_from_here, 0)[np.searchsorted(so_far / wanted, levels)].mean())
 
 
 class _Boxes(NamedTuple):
@@ -68,9 +97,7 @@ class VOCMeanAP:
     ) -> None:
         self.iou = checks.number("iou", iou, 0, 1)
         self.points = None if points is None else checks.integer("points", points, 2)
-        if isinstance(classes, (int, str)):
-            raise TypeError(f"classes must be a list of names, not {classes!r}")
-        self.classes = None if classes is None else tuple(map(str, classes))
+        self.classes = class_names(classes)
         self.inclusive = checks.flag("inclusive", inclusive)
         self.reset()
 
@@ -128,13 +155,7 @@ class VOCMeanAP:
 
     def merge(self, other: VOCMeanAP) -> VOCMeanAP:
         """Add what another rank collected, and return this object. `other` is left as it is."""
-        if not isinstance(other, VOCMeanAP):
-            raise TypeError(f"only a VOCMeanAP can be merged, not {other!r}")
-        if other is self:
-            raise ValueError("merging a metric into itself would count every image twice")
-        for name in ("iou", "points", "classes", "inclusive"):
-            if (mine := getattr(self, name)) != (theirs := getattr(other, name)):
-                raise ValueError(f"cannot merge a metric of {name}={theirs} into one of {mine}")
+        check_mergeable(self, other, "iou", "points", "classes", "inclusive")
         for parts, others in ((self._found, other._found), (self._true, other._true)):
             parts += [part._replace(image=part.image + self._images) for part in others]
         self._images += other._images
@@ -162,8 +183,11 @@ class VOCMeanAP:
         starts = offsets_of(np.bincount(found.labels[counts], minlength=len(names)))
         wanted = np.bincount(true.labels[~true.values], minlength=len(names))
         per_class = np.full(len(names), np.nan)
+        # Published scores come from levels made this way, among them 0.30000000000000004.
+        levels = None if self.points is None else np.linspace(0, 1, self.points)
         for label in np.flatnonzero(wanted):
-            per_class[label] = self._average(hits[starts[label] : starts[label + 1]], wanted[label])
+            own = hits[starts[label] : starts[label + 1]]
+            per_class[label] = average_precision(own, wanted[label], levels)
         mean = float(per_class[wanted > 0].mean()) if wanted.any() else math.nan
         return AveragePrecision(mean, per_class, names)
 
@@ -186,14 +210,3 @@ class VOCMeanAP:
             places[rows] += 1
             rows = rows[places[rows] < ends[rows]]
         return np.where(best >= self.iou, matches, -1)
-
-    def _average(self, hits: Flags, wanted: int) -> float:
-        """The average precision of a class whose ranked detections are `hits`."""
-        ranks = np.flatnonzero(hits) + 1
-        so_far = np.arange(1, len(ranks) + 1)
-        best_from_here = np.maximum.accumulate((so_far / ranks)[::-1])[::-1]
-        if self.points is None:
-            return float(best_from_here.sum() / wanted)
-        # Published scores come from levels made this way, among them 0.30000000000000004.
-        levels = np.minimum(np.arange(self.points) * (1 / (self.points - 1)), 1)
-        return float(np.append(best_from_here, 0)[np.searchsorted(so_far / wanted, levels)].mean())

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from batchfeed.detection.boxes import convert_boxes, restore_boxes
-from batchfeed.detection.inputs import (
-    BoxLists,
-    are_dicts,
-    as_array,
-    check_labels,
-    from_torchvision,
-    whole,
-)
+from batchfeed.core import checks
+from batchfeed.detection.inputs import are_dicts, as_array, check_labels, whole
+from batchfeed.detection.scored import FIELD_OF_KIND, Targets, detections, output_fields
 
 
 def coco_results(
@@ -25,48 +20,62 @@ def coco_results(
     category_ids: Any = None,
     *,
     valid: Any = None,
+    masks: Any = None,
+    keypoints: Any = None,
+    kind: str | None = None,
+    original: bool = False,
 ) -> list[dict[str, Any]]:
     """A batch of detections as the records that `json.dump` writes and pycocotools scores.
 
-    With `collate.Torchvision()`, call `coco_results(outputs, targets, category_ids=...)`. That
-    counts labels from 1, as those detectors do, and takes the boxes back to the original images.
+    With a dict for each image, call `coco_results(outputs, batch, category_ids=...)`. Labels count
+    as the batch's do, so from 1 for the targets of `collate.Torchvision()`.
 
     Args:
-        boxes: (B, K, 4), or a list with an array for each image, in the original images' pixels.
-        labels, scores: One for each box. Labels count from 0; negative ones mark padding.
-        image_ids: The batch's `image_id`.
+        boxes: (B, K, 4), or a list with an array for each image.
+        labels, scores: One for each box. Negative labels mark padding.
+        image_ids: The batch, from whose images the detections are then taken back to the original
+            ones; or only its `image_id`, if they lie there already.
         category_ids: The category id of each label: the source's `category_ids`.
-        valid: The batch's `valid`, if it has one. Images that only fill it up are left out.
+        valid: Which images count. By default the batch's `valid`.
+        masks, keypoints, original: As for `COCOMeanAP.update`.
+        kind: What the records hold: "bbox", "segm" or "keypoints". By default the masks or the
+            keypoints if those are passed, and else the boxes.
     """
     if category_ids is None:
         raise TypeError("coco_results needs category_ids=source.category_ids")
+    if kind is None:
+        if masks is not None and keypoints is not None:
+            raise TypeError("a record holds a mask or keypoints; say which with `kind`")
+        kind = "segm" if masks is not None else "bbox" if keypoints is None else "keypoints"
+    checks.choice("kind", kind, tuple(FIELD_OF_KIND))
     if are_dicts(boxes):
-        targets = labels
-        boxes, labels, scores, marks = from_torchvision(boxes, targets)
-        boxes = list(map(_in_original_image, boxes, targets))
-        valid = marks if valid is None else valid
-        image_ids = [target["image_id"] for target in targets] if image_ids is None else image_ids
+        targets = Targets(labels, valid)
+        targets.fields |= {} if image_ids is None else {"image_id": image_ids}
     elif scores is None or image_ids is None:
         raise TypeError("coco_results needs scores and image_ids")
-    batch = BoxLists(boxes, labels, valid)
-    categories = whole("category_ids", as_array("category_ids", category_ids))
-    check_labels("labels", batch.labels, len(categories))
-    # Ids are usually integers, but some data sets have strings.
-    ids = image_ids.tolist() if hasattr(image_ids, "tolist") else image_ids
-    ids = np.array([item.item() if hasattr(item, "item") else item for item in ids], object)
-    columns = (
-        batch.per_image("image_ids", ids)[batch.image],
-        categories[batch.labels],
-        convert_boxes(batch.boxes.astype(np.float64), "xyxy", "xywh"),
-        batch.column("scores", scores).astype(np.float64),
-    )
+    else:
+        is_batch = isinstance(image_ids, Mapping) or are_dicts(image_ids)
+        targets = Targets(image_ids if is_batch else {"image_id": image_ids}, valid)
+    if (ids := targets.per_image("image_id")) is None:
+        raise ValueError("COCO's results need each image's id, but the batch has no 'image_id'")
+    if "window" in targets.fields and "scene" in targets.fields:
+        raise ValueError("these are windows of their images; pass what bf.inference.stitch gives")
+
+    fields = output_fields(boxes, labels, scores, masks=masks, keypoints=keypoints)
+    found, scores = detections(fields, kind, targets, original)
+    rows, categories = found.rows, whole("category_ids", as_array("category_ids", category_ids))
+    check_labels("labels", rows.labels, len(categories))
+    # pycocotools would take a mask's area from a box beside it, so a record holds one shape.
+    name, shapes = "bbox", found.boxes.tolist()
+    if kind == "keypoints":
+        name, shapes = kind, [points.ravel().tolist() for points in found.keypoints]
+    elif kind == "segm":
+        pairs = zip(found.regions, (found.sizes[image] for image in rows.image), strict=True)
+        name = "segmentation"
+        shapes = [{"size": list(size), "counts": region.counts(*size)} for region, size in pairs]
+    images = rows.per_image("image_ids", np.array(ids, object))[rows.image]
+    columns = images.tolist(), categories[rows.labels].tolist(), shapes, scores.tolist()
     return [
-        {"image_id": image, "category_id": category, "bbox": box, "score": score}
-        for image, category, box, score in zip(*(part.tolist() for part in columns), strict=True)
+        {"image_id": image, "category_id": category, name: shape, "score": score}
+        for image, category, shape, score in zip(*columns, strict=True)
     ]
-
-
-def _in_original_image(boxes: Any, target: Any) -> Any:
-    if "transform" in target:
-        return restore_boxes(boxes, target["transform"])
-    return as_array("boxes", boxes).reshape(-1, 4) * as_array("im_scale", target.get("im_scale", 1))

@@ -1,0 +1,198 @@
+"""A detector's output and a loader's batch, as objects in the original images."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from batchfeed.core import geometry
+from batchfeed.core.tensors import to_numpy
+from batchfeed.core.types import Array, Floats
+from batchfeed.detection.boxes import convert_boxes, restore_boxes
+from batchfeed.detection.inputs import BoxLists, are_dicts, as_array, as_matrices, finite
+from batchfeed.detection.regions import Region
+
+FIELD_OF_KIND = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
+
+
+class Targets:
+    """A batch's fields, from a dict or from a list with a dict for each image.
+
+    Attributes:
+        first_label: 1 for the targets of `collate.Torchvision()`, and else 0.
+        transforms: (B, 3, 3), or None if the images are as they were stored.
+    """
+
+    def __init__(self, batch: Any, valid: Any = None) -> None:
+        self.first_label = 0
+        if are_dicts(batch):
+            # Else they are samples from `predict`, DETR's labels, or scenes from `stitch`.
+            is_scene = "scene" in batch[0] and "window" not in batch[0]
+            self.first_label = int(not (is_scene or {"image", "class_labels"} & batch[0].keys()))
+            batch = _by_field(list(map(_with_crowds, batch)))
+        elif not isinstance(batch, Mapping):
+            raise TypeError(
+                "a detector's dicts need the batch or its targets as the second argument"
+            )
+        elif are_dicts(batch.get("labels")):  # DETR's layout
+            batch = {n: v for n, v in batch.items() if n != "labels"} | _by_field(batch["labels"])
+        self.fields = {name: value for name, value in batch.items() if value is not None}
+        self.valid = self.per_image("valid") if valid is None else valid
+        self.transforms: Floats | None = None
+        if (matrices := self.per_image("transform")) is not None:
+            self.transforms = as_matrices(matrices).reshape(-1, 3, 3)
+        elif (scales := self.per_image("im_scale")) is not None:
+            x, y = 1 / np.array(scales)[:, :2].T
+            self.transforms = geometry.scale_and_shift(len(x), (x, y))
+        if self.transforms is not None and (self.transforms == np.eye(3)).all():
+            self.transforms = None
+
+    def per_image(self, name: str) -> list[Any] | None:
+        """A field as plain Python values."""
+        if (values := self.fields.get(name)) is None:
+            return None
+        if isinstance(values, (list, tuple)):
+            return [one if isinstance(one, str) else to_numpy(one).tolist() for one in values]
+        return list(to_numpy(values).tolist())
+
+
+def _by_field(targets: Any) -> dict[str, list[Any]]:
+    return {name: [target[name] for target in targets] for name in targets[0]}
+
+
+def _with_crowds(target: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Put back the crowds, which `collate.Torchvision()` keeps from the detector."""
+    if "crowd" in target or "boxes" not in target:
+        return target
+    whole = {name: value for name, value in target.items() if not name.startswith("crowd_")}
+    for name in whole.keys() & {"boxes", "labels", "area", "masks", "keypoints"}:
+        if f"crowd_{name}" in target:
+            whole[name] = np.concatenate([to_numpy(target[n]) for n in (name, f"crowd_{name}")])
+    return whole | {"crowd": np.arange(len(whole["boxes"])) >= len(target["boxes"])}
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects of several images, laid end to end, in the original images' pixels.
+
+    Attributes:
+        rows: Their images and labels, and the way to their other values.
+        boxes: (N, 4) float64: left, top, width and height.
+        keypoints: (N, K, 3) float64, if they are scored.
+        regions: Their masks, if those are scored.
+        sizes: Then also the height and width of each image.
+    """
+
+    rows: BoxLists
+    boxes: Floats
+    keypoints: Floats
+    regions: list[Region]
+    sizes: list[tuple[int, int]]
+
+    @classmethod
+    def of(
+        cls,
+        fields: Mapping[str, Any],
+        kind: str,
+        valid: Any = None,
+        transforms: Floats | None = None,
+        sizes: list[Any] | None = None,
+        first_label: int = 0,
+        prefix: str = "",
+    ) -> Objects:
+        """`fields` are padded batches or lists, in the coordinates that `transforms` lead to."""
+        for name in ("labels", FIELD_OF_KIND[kind]):
+            if fields.get(name) is None:
+                whose = "true objects" if prefix else "detections"
+                raise ValueError(f"kind={kind!r} needs {name!r}, which the {whose} lack")
+        boxes, labels = fields.get("boxes"), fields["labels"]
+        if boxes is None:
+            boxes = [np.zeros((len(own), 4)) for own in labels]
+        if transforms is not None:
+            if len(transforms) != len(boxes):
+                raise ValueError(f"boxes is for {len(boxes)} images, the batch {len(transforms)}")
+            is_list = isinstance(boxes, (list, tuple))
+            boxes = (
+                list(map(restore_boxes, boxes, transforms))
+                if is_list
+                else restore_boxes(boxes, transforms)
+            )
+        if first_label:
+            labels = [as_array("labels", own) - first_label for own in labels]
+        rows = BoxLists(boxes, labels, valid, prefix)
+        boxes = convert_boxes(rows.boxes.astype(np.float64), "xyxy", "xywh")
+        points, regions, sides = np.zeros((0, 0, 3)), [], []
+        if kind == "keypoints" and len(boxes):
+            points = _keypoints(rows, f"{prefix}keypoints", fields["keypoints"], transforms)
+        elif kind == "segm":
+            masks = list(map(_plane, rows.arrays(f"{prefix}masks", fields["masks"])))
+            if sizes is None and transforms is not None:
+                raise ValueError("masks of moved images need the batch's 'original_size'")
+            sides = [tuple(size) for size in sizes or (np.shape(m)[-2:] for m in fields["masks"])]
+            for mask, image in zip(masks, rows.image.tolist(), strict=True):
+                transform = None if transforms is None else transforms[image]
+                _check_covers(mask, transform, sides[image])
+                regions.append(Region.of(mask, transform, sides[image]))
+        return cls(rows, boxes, points, regions, sides)
+
+    @property
+    def areas(self) -> Floats:
+        """Of the masks if there are any, or else of the boxes."""
+        if self.regions:
+            return np.array([np.count_nonzero(one.pixels) for one in self.regions], np.float64)
+        return self.boxes[:, 2] * self.boxes[:, 3]
+
+
+def _plane(mask: Array) -> Array:
+    if mask.shape[:-2] not in ((), (1,)) or mask.ndim < 2:
+        raise ValueError(f"a mask must be (H, W) or (1, H, W), not {mask.shape}")
+    return mask.reshape(mask.shape[-2:])
+
+
+def _check_covers(mask: Array, transform: Floats | None, size: tuple[int, int]) -> None:
+    corner = np.array(size[::-1])
+    if transform is not None:
+        corner = np.abs(transform[:2, :2]) @ corner
+    if (corner[::-1] - 1 > mask.shape).any():
+        raise ValueError(
+            f"a mask of {mask.shape} does not cover its image of {tuple(corner[::-1].round())}; "
+            "give masks the size of the batch's images, or of the stored ones with original=True"
+        )
+
+
+def _keypoints(rows: BoxLists, name: str, values: Any, transforms: Floats | None) -> Floats:
+    points = finite(name, np.array(rows.arrays(name, values), np.float64))
+    if points.ndim != 3 or points.shape[2] not in (2, 3):
+        raise ValueError(f"{name} must be (K, 2) or (K, 3) for each object, not {points.shape[1:]}")
+    if points.shape[2] == 2:
+        points = np.concatenate([points, np.ones_like(points[..., :1])], axis=2)
+    if transforms is not None:
+        if geometry.mirrors(transforms).any():
+            raise ValueError("keypoints cannot be scored in mirrored images; take the flip out")
+        inverses: Array = np.linalg.inv(transforms)[rows.image]
+        points[..., :2] = geometry.move_points(points[..., :2], inverses)
+    return points
+
+
+def output_fields(boxes: Any, labels: Any, scores: Any, **others: Any) -> dict[str, Any]:
+    """Those of a detector, which gave either these values or, as `boxes`, a dict for each image."""
+    if not are_dicts(boxes):
+        return {"boxes": boxes, "labels": labels, "scores": scores, **others}
+    return {"scores": [np.ones(len(one["labels"])) for one in boxes], **_by_field(boxes)}
+
+
+def detections(
+    fields: Mapping[str, Any],
+    kind: str,
+    targets: Targets,
+    original: bool,
+    sizes: list[Any] | None = None,
+) -> tuple[Objects, Floats]:
+    """A detector's objects and scores. With `original`, they need not be brought back."""
+    transforms = None if original else targets.transforms
+    sizes = targets.per_image("original_size") or sizes
+    found = Objects.of(fields, kind, targets.valid, transforms, sizes, targets.first_label)
+    return found, found.rows.column("scores", fields["scores"]).astype(np.float64)
