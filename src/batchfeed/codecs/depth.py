@@ -32,10 +32,16 @@ class SetDepth:
         self._sample = sample
         self._bits: int | None = None
 
-    def applied(self, files: EncodedColumn, executor: Executor) -> EncodedColumn:
-        """`files`, told the set's depth unless their mode names one or needs none."""
+    def applied(
+        self, files: EncodedColumn, executor: Executor, is_deep: bool = False
+    ) -> EncodedColumn:
+        """`files`, told the set's depth unless their mode names one or needs none.
+
+        `is_deep` says that some may have 16 bits, for files whose bytes are not at hand.
+        """
         decoding = files.decoding
-        if decoding.bits or decoding.mode not in PHOTO_MODES or not _native.any_deep(files.blobs):
+        needs_depth = not decoding.bits and decoding.mode in PHOTO_MODES
+        if not (needs_depth and (is_deep or _native.any_deep(files.blobs))):
             return files
         if self._bits is None:
             self._bits = self._measure(decoding, executor)

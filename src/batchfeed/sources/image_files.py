@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
+from batchfeed.codecs.rasters.files import ANY_SIZE, Rasters, UnreadColumn, excerpt, long_tiff
 from batchfeed.core.columns import Strings
 from batchfeed.core.errors import as_rows
 from batchfeed.core.executor import Executor
@@ -48,6 +50,10 @@ class ImageFiles:
         return self._names.take(indices, os.path.join(self.root, ""))
 
     def read(self, paths: list[str], executor: Executor) -> EncodedColumn:
+        if rasters := executor.cache(Rasters):
+            unread = UnreadColumn(paths, self.decoding, rasters)
+            is_deep = any(raster and raster.is_deep for raster in unread.rasters(executor))
+            return self._depth.applied(unread, executor, is_deep)
         files = EncodedColumn(self._whole(paths, executor), self.decoding)
         return self._depth.applied(files, executor)
 
@@ -70,19 +76,23 @@ class ImageFiles:
         """Height and width of all files or of some, as they will be decoded, from their headers.
 
         A missing or damaged file raises RowFaults if `strict`, and else gives zeros. A fault of
-        the machine or the store always raises.
+        the machine or the store always raises. `max_pixels` does not apply, as nothing is decoded.
         """
         indices = np.arange(len(self)) if indices is None else indices
         sizes = np.zeros((len(indices), 2), np.int64)
+        decoding = replace(self.decoding, max_pixels=ANY_SIZE)
 
         def from_heads(paths: list[str]) -> Integers:
             heads = read_heads(paths, executor, _HEAD_BYTES)
-            return EncodedColumn(heads, self.decoding).native_sizes()
+            return EncodedColumn(heads, decoding).native_sizes()
+
+        def from_tiff_headers(paths: list[str]) -> Integers:
+            return np.array([*map(self._tiff_size, paths)], np.int64).reshape(-1, 2)
 
         def from_whole_files(paths: list[str]) -> Integers:
-            return EncodedColumn(self._whole(paths, executor), self.decoding).sizes(executor)
+            return EncodedColumn(self._whole(paths, executor), decoding).sizes(executor)
 
-        passes = [(from_heads, 1024), (from_whole_files, 32)]
+        passes = [(from_heads, 1024), (from_tiff_headers, 1024), (from_whole_files, 32)]
         for measure, step in passes[self._has_late_tags(indices, executor) :]:
             unknown = np.flatnonzero(sizes[:, 0] == 0)
             for start in range(0, len(unknown), step):
@@ -97,17 +107,31 @@ class ImageFiles:
         """Whether PNGs here have EXIF data after their pixels, where ImageMagick puts it."""
         places = spread(len(indices), _FEW) if self.decoding.exif else spread(0)
         paths = [path for path in self.paths(indices[places]) if path.lower().endswith(".png")]
-        files = (file for part in self.readable(paths, executor) for file in part.tolist())
+        files = _without_bad(lambda paths: self._whole(paths, executor), paths)[1].tolist()
         return any(file.rfind(b"eXIf") > file.rfind(b"IDAT") for file in files)
 
     def _whole(self, paths: list[str], executor: Executor) -> _native.Blobs:
         return read_files(paths, executor, self.decoding.max_bytes)
 
     def readable(self, paths: list[str], executor: Executor) -> Iterator[_native.Blobs]:
-        """Those of the files that exist and can be read, a few at a time."""
+        """Those of the files that exist and can be read, a few at a time.
+
+        An excerpt stands for a picture that is too large to decode.
+        """
+        limit, any_size = self.decoding.max_pixels, replace(self.decoding, max_pixels=ANY_SIZE)
         for start in range(0, len(paths), _FEW):
             few = paths[start : start + _FEW]
-            yield _without_bad(lambda paths: self._whole(paths, executor), few)[1]
+            huge = [path for path in few if np.prod(self._tiff_size(path)) > limit]
+            few = [path for path in few if path not in huge]
+            kept, files = _without_bad(lambda paths: self._whole(paths, executor), few)
+            is_huge = EncodedColumn(files, any_size).sizes(executor, False).prod(axis=1) > limit
+            yield files.take(np.flatnonzero(~is_huge))
+            for path in (*huge, *(few[row] for row in kept[is_huge])):
+                if data := excerpt(path, self.decoding):
+                    yield _native.Blobs([data])
+
+    def _tiff_size(self, path: str) -> tuple[int, int]:
+        return tiff.size if (tiff := long_tiff(path, self.decoding)) else (0, 0)
 
 
 def _without_bad(read: Callable[[list[str]], T], paths: list[str]) -> tuple[Integers, T]:

@@ -1,0 +1,1 @@
+"""Reading windows of picture files, without decoding the rest."""
