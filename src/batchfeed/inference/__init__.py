@@ -3,6 +3,7 @@
 from batchfeed.detection.boxes import restore_boxes
 from batchfeed.detection.restoring import restore_map
 from batchfeed.inference.predicting import predict
+from batchfeed.inference.stitching import stitch
 from batchfeed.inference.submission import write_submission
 
-__all__ = ["predict", "restore_boxes", "restore_map", "write_submission"]
+__all__ = ["predict", "restore_boxes", "restore_map", "stitch", "write_submission"]

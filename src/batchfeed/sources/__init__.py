@@ -23,6 +23,7 @@ from batchfeed.sources.small import CIFAR10, CIFAR100, MNIST, USPS, FashionMNIST
 from batchfeed.sources.stream import Stream
 from batchfeed.sources.synthetic import Synthetic
 from batchfeed.sources.tables.table import Table
+from batchfeed.sources.tiles import Tiles
 
 __all__ = [
     "CIFAR10",
@@ -59,6 +60,7 @@ __all__ = [
     "TFRecord",
     "Table",
     "Tar",
+    "Tiles",
     "Videos",
     "With",
     "folds",
