@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import columnar, pages
+from support import columnar, pages, tiling
 
 import batchfeed as bf
 
@@ -42,10 +42,12 @@ SET_UPS = {
     "replay": pages.replay,
     "resume": pages.photos,
     "samplers": pages.samplers,
+    "scoring": pages.detection,
     "segmentation": pages.segmentation,
     "sizing": dict,
     "small-data": pages.digits,
     "tables": pages.tables,
+    "tiles": tiling.page,
     "video": pages.video,
     "workers": pages.workers,
 }
