@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.19...3.30)
-project(batchfeed LANGUAGES C CXX)
+project(batchfeed LANGUAGES CXX)
 
-option(BATCHFEED_JPEG "Decode JPEG with libjpeg-turbo, if it is found" ON)
 option(BATCHFEED_SANITIZE "Build with AddressSanitizer and UBSan, and add the fuzzers (Clang)" OFF)
 option(BATCHFEED_THREAD_TEST "Build only tests/native/threads.cpp, with ThreadSanitizer" OFF)
 
@@ -33,23 +32,6 @@ target_link_libraries(core PUBLIC Threads::Threads)
 # GCC vectorises no loop with a choice between floats while it must preserve their traps.
 target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
-if(BATCHFEED_JPEG)
-  find_package(JPEG)
-endif()
-if(JPEG_FOUND)
-  # Window decoding is an extension that only libjpeg-turbo has.
-  include(CheckSymbolExists)
-  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
-  set(CMAKE_REQUIRED_LIBRARIES ${JPEG_LIBRARIES})
-  check_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" JPEG_IS_TURBO)
-endif()
-if(JPEG_FOUND AND JPEG_IS_TURBO)
-  target_link_libraries(core PUBLIC JPEG::JPEG)
-  target_compile_definitions(core PRIVATE BATCHFEED_JPEG)
-else()
-  message(WARNING "Building without libjpeg-turbo: Pillow will decode JPEGs, at about half the speed.")
-endif()
-
 # xxHash is a single header, which pyarrow's wheel carries. Nothing else of pyarrow is used.
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 execute_process(
@@ -80,9 +62,10 @@ if(BATCHFEED_SANITIZE)
   file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp)
   set_property(SOURCE ${parsers} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
+  # They hold our decoders against the reference libraries, which nothing else needs.
   foreach(source IN LISTS fuzzers)
     get_filename_component(name ${source} NAME_WE)
     add_executable(fuzz_${name} ${source})
-    target_link_libraries(fuzz_${name} PRIVATE core -fsanitize=fuzzer)
+    target_link_libraries(fuzz_${name} PRIVATE core jpeg png z -fsanitize=fuzzer)
   endforeach()
 endif()

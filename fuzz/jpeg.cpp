@@ -1,30 +1,28 @@
-// The core's JPEG decoder against libjpeg-turbo, with any window and any table of entry points.
+// The core's JPEG decoders against libjpeg-turbo, with any window and any table of entry points.
 #include "codecs/jpeg.h"
-
-#include <cmath>
 
 #include "codecs/picture.h"
 #include "fuzz.h"
-#include "jpeg/library.h"
-#include "jpeg/scan.h"
+#include "jpeg/coefficients.h"
+#include "libjpeg.h"
 
 namespace batchfeed::fuzz {
 namespace {
 
 // Whether no block has much more contrast than 8-bit pixels can have (a norm of 1024). Beyond that
 // sums overflow, and libjpeg's own SIMD and plain code disagree.
-bool is_in_range(const jpeg::Frame& frame) {
-  const auto scan = std::make_unique<jpeg::Scan>();
-  if (!scan->open(frame)) return true;  // libjpeg has decoded it both times
-  scan->select({0, 0, frame.mcu_rows(), frame.mcu_columns()}, {});
-  while (scan->incomplete_row() < frame.mcu_rows()) {
-    const jpeg::Run run = scan->next();
-    for (int block = 0; block < run.count * frame.blocks(); ++block) {
-      const auto& quantisers =
-          frame.components[frame.component_of(block % frame.blocks())].quantisers;
+bool is_in_range(const Picture& picture) {
+  Scratch memory;
+  const Shape& shape = picture.shape;
+  const auto all = jpeg::read_coefficients(picture.bytes, shape, shape.height, memory);
+  for (const jpeg::Band& band : all.bands) {
+    const int rows = ((shape.height - 1) / (8 * all.down) + 1) * band.down;
+    for (int block = 0; block < rows * band.columns; ++block) {
       double squares = 0;  // the transform keeps their sum
       for (int k = 0; k < jpeg::kCoefficients; ++k) {
-        squares += std::pow(run.coefficients[block * jpeg::kCoefficients + k] * quantisers[k], 2);
+        const double value =
+            band.coefficients[block * jpeg::kCoefficients + k] * band.quantisers[k];
+        squares += value * value;
       }
       if (squares > 2000.0 * 2000.0) return false;
     }
@@ -32,16 +30,14 @@ bool is_in_range(const jpeg::Frame& frame) {
   return true;
 }
 
-void compare_with_library(const Picture& picture, const Rect& all, int reduction,
-                          const std::optional<Image>& ours) {
-  const std::optional<jpeg::Frame> frame = jpeg::read_frame(picture.bytes);
-  if (!frame) return;
+void compare_with_library(const Picture& picture, int reduction, const std::optional<Image>& ours) {
   Scratch scratch;
-  std::optional<Image> theirs = unless_refused([&] {
-    return jpeg::decode_with_library(picture.bytes, picture.shape, all, reduction, scratch);
-  });
-  check(ours.has_value() == theirs.has_value(), "libjpeg refuses the same files");
-  if (!ours || !theirs || !is_in_range(*frame)) return;
+  std::optional<Image> theirs = Libjpeg().decode(picture.bytes, picture.shape, reduction, scratch);
+  if (!theirs && ours) std::fprintf(stderr, "libjpeg: %s\n", Libjpeg::complaint);
+  check(theirs || !ours, "what libjpeg refuses is refused");
+  // In the other kinds, libjpeg passes over some damage that we refuse.
+  check(ours || !theirs || !jpeg::read_frame(picture.bytes), "sound baseline files are accepted");
+  if (!ours || !unless_refused([&] { return is_in_range(picture); }).value_or(false)) return;
   if (theirs->channels != ours->channels) rgb_to_grey(*theirs);
   check(same(*ours, *theirs), "libjpeg gives the same pixels");
 }
@@ -69,7 +65,7 @@ void batchfeed::fuzz::run(Input& input) {
   const auto whole = decode({0, 0, height, width}, second, {});
   check(!whole || (part && same(*part, whole->window(window))),
         "a window has the pixels of the whole");
-  compare_with_library(picture, {0, 0, height, width}, reduction, whole);
+  compare_with_library(picture, reduction, whole);
 
   auto table = unless_refused([&] { return jpeg::entry_points(input.file); });
   if (table && !table->empty()) {

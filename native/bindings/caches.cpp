@@ -29,7 +29,7 @@ std::tuple<std::vector<int>, std::vector<Record>, Faults> survey(Lane& lane, con
   std::vector<std::vector<uint8_t>> built(count);
   Faults faults = run_rows(lane, Phase::render, count, [&](size_t row) {
     const Bytes file = content_of(files.items[row]);
-    if (!jpeg::version() || !jpeg::matches(file) || !jpeg::read_header(file).supported) return;
+    if (!jpeg::matches(file) || !jpeg::read_header(file).supported) return;
     digests[row] = digest_of(file.data, file.size);
     if (index.find(digests[row]).size > 0) {
       found[row] = static_cast<int>(Found::known);

@@ -1,7 +1,8 @@
 #include "codecs/jpeg.h"
 
+#include "jpeg/coefficients.h"
 #include "jpeg/decoder.h"
-#include "jpeg/library.h"
+#include "jpeg/general.h"
 
 namespace batchfeed::jpeg {
 namespace {
@@ -12,6 +13,13 @@ Decoder& thread_decoder() {
 }
 
 }  // namespace
+
+bool is_for_core(const Bytes& bytes, const Header& header) {
+  if (!header.supported || !ends_coarse(bytes, header)) return header.supported;
+  Scratch memory;
+  read_coefficients(bytes, {header.height, header.width}, header.height, memory);
+  return false;
+}
 
 Image Window::whole(Scratch& scratch) const {
   if (!decoder) return image;
@@ -37,7 +45,7 @@ Window open(const Bytes& bytes, const Shape& shape, const Rect& window, int redu
     const int channels = std::max(frame->component_count, shape.channels);
     result = {{{window.height, window.width, channels}}, &decoder};
   } else {
-    result.image = decode_with_library(bytes, shape, window, reduction, scratch);
+    result.image = decode_general(bytes, shape, window, reduction, scratch);
   }
   if (result.image.channels != shape.channels) {
     result = {result.whole(scratch)};

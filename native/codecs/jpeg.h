@@ -1,4 +1,4 @@
-// JPEG. The core decodes ordinary baseline files itself (jpeg/), and libjpeg-turbo all others.
+// JPEG. Ordinary baseline files go to jpeg/decoder.h, and the others to jpeg/general.h.
 #pragma once
 
 #include "base/image.h"
@@ -8,15 +8,21 @@ namespace batchfeed::jpeg {
 struct Header {
   int height = 0, width = 0, components = 0;
   int orientation = 1;
-  bool supported = false;  // 8-bit DCT coding with 1, 3 or 4 components
+  bool supported = false;  // 8-bit Huffman coding with 1, 3 or 4 components
+  bool progressive = false;
 };
 
 bool matches(const Bytes& bytes);
 bool ends_with_marker(const Bytes& bytes);
 Header read_header(const Bytes& bytes);
 
-// The libjpeg-turbo version, or null in a build without it.
-const char* version();
+// Whether a progressive file ends in good order before its lowest frequencies are exact.
+bool ends_coarse(const Bytes& bytes, const Header& header);
+
+// Whether the core decodes the file. Viewers smooth one that ends coarse, in a way that libjpeg
+// changes between versions, so that is left to Pillow once it is known to be sound. Throws
+// BadSample.
+bool is_for_core(const Bytes& bytes, const Header& header);
 
 class Decoder;
 
@@ -36,7 +42,7 @@ struct Window {
 Window open(const Bytes& bytes, const Shape& shape, const Rect& window, int reduction,
             Scratch& scratch, const Bytes& entry_points = {});
 
-// A table of about 4% of the file's size; empty for the files that libjpeg-turbo decodes.
+// A table of about 4% of the file's size; empty for files other than ordinary baseline ones.
 std::vector<uint8_t> entry_points(const Bytes& bytes);
 
 }  // namespace batchfeed::jpeg

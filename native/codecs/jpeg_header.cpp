@@ -8,6 +8,7 @@ namespace batchfeed::jpeg {
 namespace {
 
 constexpr uint8_t kStartOfImage = 0xD8, kEndOfImage = 0xD9, kStartOfScan = 0xDA, kApp1 = 0xE1;
+constexpr uint8_t kProgressive = 0xC2;  // the kinds of frame after it are lossless or arithmetic
 constexpr std::string_view kExif{"Exif\0", 5}, kXmp = "http://ns.adobe.com/xap/1.0/";
 
 bool starts_frame(uint8_t marker) {
@@ -53,8 +54,9 @@ Header read_header(const Bytes& bytes) {
       header.height = static_cast<int>(big_endian16(body + 1));
       header.width = static_cast<int>(big_endian16(body + 3));
       header.components = body[5];
-      const bool dct = (marker & 7) <= 2;
-      header.supported = dct && body[0] == 8 && (body[5] == 1 || body[5] == 3 || body[5] == 4);
+      header.progressive = marker == kProgressive;
+      header.supported =
+          marker <= kProgressive && body[0] == 8 && (body[5] == 1 || body[5] == 3 || body[5] == 4);
     } else if (marker == kApp1) {
       const std::string_view text(reinterpret_cast<const char*>(body), size);
       if (starts_with(text, kExif)) tags.read_exif(text);
@@ -62,6 +64,28 @@ Header read_header(const Bytes& bytes) {
     }
   }
   throw BadSample("the JPEG is truncated: it ends inside its header");
+}
+
+bool ends_coarse(const Bytes& bytes, const Header& header) {
+  constexpr int kLowest = 10;
+  if (!header.progressive) return false;
+  int finished = 0;  // of the lowest coefficients of all components
+  const uint8_t *at = bytes.data + 2, *const end = bytes.data + bytes.size;
+  while (finished < kLowest * header.components) {
+    at = static_cast<const uint8_t*>(std::memchr(at, 0xFF, end - at));
+    if (!at || ++at == end) return false;
+    const uint8_t marker = *at;
+    if (marker == kEndOfImage) return true;
+    if (marker == 0xFF || has_no_body(marker)) continue;
+    const ptrdiff_t size = end - at > 2 ? big_endian16(at + 1) : end - at;
+    if (size >= end - at) return false;
+    if (marker == kStartOfScan && size >= 8 && at[size] % 16 == 0) {
+      const int first = at[size - 2], last = at[size - 1];
+      finished += at[3] * std::max(std::min(last + 1, kLowest) - first, 0);
+    }
+    at += 1 + size;
+  }
+  return false;
 }
 
 }  // namespace batchfeed::jpeg

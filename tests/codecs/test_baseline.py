@@ -82,7 +82,7 @@ def test_long_codes_runs_past_the_end_and_codes_that_all_components_share(compon
     assert np.array_equal(bf.Encoded(data), pillow(data))
 
 
-@pytest.mark.parametrize("components", [1, 4])  # libjpeg-turbo decodes the second
+@pytest.mark.parametrize("components", [1, 4])  # the general decoder takes the second
 @pytest.mark.parametrize("place", [0, 70, 210, 399])
 def test_a_bad_code_is_an_error_wherever_it_lies(components, place):
     rng = np.random.default_rng(place)

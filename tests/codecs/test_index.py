@@ -41,7 +41,7 @@ def test_random_files_and_windows(cache):
 def test_real_files(cache, data):
     source = bf.sources.Images([data / "imagenet", data / "odd_images"])
     counts = check_all_ways(source, [ops.RandomResizedCrop(56)], 3)
-    assert counts["added"] + counts["known"] == 200 + 13  # none that libjpeg-turbo decodes
+    assert counts["added"] + counts["known"] == 200 + 13  # only ordinary baseline files
     size = sum(path.stat().st_size for path in data.glob("imagenet/*/*"))
     assert sum(path.stat().st_size for path in cache.glob("jpeg-*/*")) < 0.05 * size
 

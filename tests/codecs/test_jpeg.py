@@ -1,9 +1,10 @@
 import io
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
-from support.images import distance, encode, pillow, psnr, random_jpeg, scenery, window_of
+from support.images import distance, encode, noise, pillow, psnr, random_jpeg, scenery, window_of
 
 import batchfeed as bf
 from batchfeed import ops
@@ -132,3 +133,21 @@ def test_flipped_bytes_give_an_image_or_an_error():
             except bf.SampleError as error:
                 outcomes.add(type(error.__cause__))
     assert outcomes == {(6, 6, 3), bf.FormatError}
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_progressive_files_with_any_number_of_their_scans(mode):
+    rng = np.random.default_rng(0)
+    data = encode(Image.fromarray(scenery(50, 70)).convert(mode), progressive=True, quality=90)
+    ends = [match.start() for match in re.finditer(b"\xff[\xc4\xd9]", data)]
+    for end in (end for end in ends if end > data.index(b"\xff\xda")):
+        check_windows(data[:end] + b"\xff\xd9", rng, 4)
+        with pytest.raises(bf.FormatError, match="damaged"):
+            np.asarray(bf.Encoded(data[: end - 3] + b"\xff\xd9"))
+
+
+def test_a_frame_of_motion_jpeg_and_a_file_in_rgb():
+    data = encode(noise(40, 56), quality=100)
+    without_tables = data[: data.index(b"\xff\xc4")] + data[data.index(b"\xff\xda") :]
+    for variant in without_tables, encode(scenery(40, 56), keep_rgb=True):
+        check_windows(variant, np.random.default_rng(0), 8)
