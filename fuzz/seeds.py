@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -55,6 +56,13 @@ def inflate():
     packer, text = zlib.compressobj(), rng.bytes(700) * 50
     blocks = [packer.compress(text) + packer.flush(zlib.Z_PARTIAL_FLUSH) for _ in range(5)]
     yield b"".join(blocks) + packer.flush()
+
+
+def snappy():
+    texts = [b"abc" * 99, rng.bytes(3000), rng.bytes(700) * 100, bytes(70_000)]
+    for text in [*texts, b"".join(rng.bytes(40) * 30 for _ in range(9))]:
+        length = -(-len(text).bit_length() // 7)  # the bytes that state the size
+        yield pa.compress(text, "snappy", asbytes=True)[length:]
 
 
 def example():

@@ -1,6 +1,8 @@
 """Web servers as they are: odd names, busy, silent, or without lengths."""
 
 import email.utils
+import pickle
+import shutil
 import threading
 import time
 from collections import Counter
@@ -40,11 +42,26 @@ def clock(monkeypatch):
 
 
 def test_an_index_page_gives_every_name_as_it_is(pets, site):
-    for n, name in enumerate(["potter's wheel", "R&D", "C#", "50%", "a+b", "née", 'the "one"']):
-        put(pets / name / "it's.jpg", encode(noise(9, 9, seed=n)))
+    names = ["potter's wheel", "R&D", "C#", "50%", "a+b", "née", 'the "one"', "z%20x", "z x", "a?"]
+    for n, name in enumerate(names):
+        put(pets / name / f"{name}.jpg", encode(noise(9, 9, seed=n)))
     here, there = bf.open(pets), bf.open(f"{site.url}/pets")
-    assert there.classes == here.classes and len(here.classes) == 9
-    assert stream(there) == stream(here)
+    assert there.classes == here.classes == sorted(["cat", "dog", *names])
+    assert stream(there) == stream(pickle.loads(pickle.dumps(there))) == stream(here)
+
+
+def test_a_typed_address_is_escaped_and_the_names_in_a_table_are_not(pets, site):
+    for n, name in enumerate(["my set/train/a%20b.jpg", "my set/train/a b.jpg"]):
+        put(pets / name, encode(noise(9, 9, seed=n)))
+    put(pets / "my set/train/metadata.csv", b"file_name,label\na%20b.jpg,x\na b.jpg,y\n")
+    here = bf.open(pets / "my set/train")
+    assert stream(bf.open(f"{site.url}/pets/my%20set/train")) == stream(here)
+
+
+def test_a_split_with_a_question_mark_in_its_name(pets, site):
+    for split in ("train?", "test?"):
+        shutil.copytree(pets, pets.parent / "set" / split)
+    assert stream(bf.open(f"{site.url}/set", split="test?")) == stream(bf.open(pets))
 
 
 @pytest.mark.parametrize("ending", ["jpg", "bmp"])

@@ -23,7 +23,13 @@ def blocks_of(source: Any) -> Integers:
         return np.append(np.arange(0, len(source), _USUAL), len(source))
     sizes = np.diff(starts)
     cuts = [_cuts(int(starts[n]), int(sizes[n])) for n in np.flatnonzero(sizes > _LARGEST)]
-    return np.unique(np.concatenate([starts, *cuts], dtype=np.int64))
+    return _merged(starts, *cuts)
+
+
+def _merged(*ascending: Integers) -> Integers:
+    """As `np.unique` of them all, which would hash them and take many times as long."""
+    values = np.sort(np.concatenate(ascending, dtype=np.int64), kind="stable")
+    return values[np.diff(values, prepend=-1) > 0]
 
 
 def _cuts(start: int, size: int) -> Integers:
@@ -56,7 +62,7 @@ class InBlocks(Order):
         if (runs := self._recent.get(epoch)) is None:
             blocks = Shuffled(len(self._starts) - 1, self._seed, "blocks").whole(epoch)
             begins = offsets_of(np.diff(self._starts)[blocks])
-            places = np.union1d(begins, self._lane_starts)
+            places = _merged(begins, self._lane_starts)
             owners = np.searchsorted(begins, places[:-1], "right") - 1
             runs = _Runs(places, self._starts[blocks[owners]] + places[:-1] - begins[owners])
             self._recent = dict([*self._recent.items(), (epoch, runs)][-3:])

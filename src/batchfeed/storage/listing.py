@@ -34,7 +34,12 @@ def absolute(path: Path) -> str:
 def expanded(path: Path) -> str:
     """A user's path or pattern, with `~` expanded. An address leaves its secrets with its store."""
     text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
-    return remote_store().secrets.take(_ONE_SLASH.sub(r"\1/", text)) if ":/" in text else text
+    if ":/" not in text:
+        return text
+    store, text = remote_store(), _ONE_SLASH.sub(r"\1/", text)
+    if "?" in text and is_url(text) and "?" not in (address := store.address(text)):
+        return address  # the mark is in a listed name, and starts no query
+    return store.secrets.take(text)
 
 
 def not_found(reason: str, path: Path) -> FileNotFoundError:

@@ -84,8 +84,11 @@ def read_in_groups(groups: Array, read: Callable[[Any, Integers], Rows]) -> Rows
 
 def stores_of(paths: list[str]) -> tuple[list[Store], Integers]:
     """The distinct stores of some paths, and for each path the place of its own among them."""
-    if "://" not in (text := "".join(paths)) and ".zip" not in text.lower():
-        return [LOCAL], np.zeros(len(paths), np.int64)
+    if ".zip" not in (text := "".join(paths)).lower():
+        if "://" not in text:
+            return [LOCAL], np.zeros(len(paths), np.int64)
+        if all(map(is_url, paths)):
+            return [remote_store()], np.zeros(len(paths), np.int64)
     places: dict[Store, int] = {}
     with opening():
         numbers = [places.setdefault(store_of(path), len(places)) for path in paths]

@@ -15,6 +15,7 @@ LOGIN = re.compile(
 )
 _QUERY = re.compile(r"((?i:https?://)[^\s?]*|\w(?=\?[\w.-]+=))\?(\S*)")
 _NAMING = re.compile(r"(id|file|filename|name|path)=[^?]*|\w+=[\w.-]*\{[\w.,-]+\}[\w.-]*")
+_READS_AS_SYNTAX = re.compile(r"%(?=[0-9a-fA-F]{2})|\?")
 
 
 def is_url(path: str) -> bool:
@@ -48,6 +49,11 @@ def parent(url: str) -> tuple[str, str]:
     origin, path, query = split(url)
     folder, _, name = path.rpartition("/")
     return origin + folder, name + query
+
+
+def escaped(name: str) -> str:
+    """A file's name as a part of a web address. Only what would be misread there is changed."""
+    return _READS_AS_SYNTAX.sub(lambda sign: f"%{ord(sign[0]):02X}", name)
 
 
 def parameters(query: str, also: Collection[str] = ()) -> tuple[list[str], list[str]]:

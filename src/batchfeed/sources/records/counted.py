@@ -51,7 +51,7 @@ def counted(
         arrange: Makes the records of each shard.
         counts: By default, they are looked for.
     """
-    if len(paths) <= _FEW or not all(stores.is_remote(path) for path in paths):
+    if len(paths) <= _FEW or stores.stores_of(paths)[0] != [stores.remote_store()]:
         return None
     if (counts := counts or counts_of(paths, framing)) is None or not counts.samples[0]:
         return None

@@ -25,6 +25,7 @@ _ENDINGS: dict[type[Source], re.Pattern[str]] = {
     Tar: re.compile(r"\.(tar|tar\.gz|tgz)$", re.I),
 }
 _COMPANIONS = (".json", ".txt", ".idx", ".lst", ".csv", ".parquet", ".pbtxt", ".md", ".xml")
+_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _SNIFFED = 64  # files; if none of the first holds records, the others are not opened
 _found: WeakKeyDictionary[Listing, dict[type[Source], list[str]]] = WeakKeyDictionary()
 _lists: WeakKeyDictionary[Listing, ShardList] = WeakKeyDictionary()
@@ -40,8 +41,8 @@ class ShardFormat(Format):
 
     def splits(self, listing: Listing, options: Options) -> list[str]:
         kind, paths = _only_kind(listing)
-        if listing.is_folder and any(word_in(path.rpartition("/")[2]) for path in paths):
-            return in_order(set(map(_split_of, paths)))
+        if listing.is_folder and any(map(word_in, _patterns(paths))):
+            return in_order(set(map(_split_of, _patterns(paths))))
         return list(split_roots(_shard_list(listing, paths), options)) if kind is Tar else []
 
     def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
@@ -65,6 +66,11 @@ def _shard_list(listing: Listing, paths: list[str]) -> ShardList:
     return find_shards(known)
 
 
+def _patterns(paths: list[str]) -> set[str]:
+    """The names with all digits as zeros. Of a hundred thousand shards, few are left."""
+    return set(map(os.path.basename, set("\0".join(paths).translate(_AS_ZEROS).split("\0"))))
+
+
 def _split_of(path: str) -> str:
     name = os.path.basename(path)
     return (word_in(name) or re.sub(r"[-_]?[0-9.].*", "", name) or "other").lower()
@@ -72,7 +78,7 @@ def _split_of(path: str) -> str:
 
 def _named(paths: list[str], split: str) -> list[str]:
     """The shards of a split, or else those with that word in their names."""
-    if found := find_split(split, list(set(map(_split_of, paths)))):
+    if found := find_split(split, list(set(map(_split_of, _patterns(paths))))):
         return [path for path in paths if _split_of(path) == found]
     word = re.compile(rf"(?<![a-z]){re.escape(split)}(?![a-z])", re.I)
     return [path for path in paths if word.search(os.path.basename(path))]
@@ -96,8 +102,11 @@ def _shards_in(listing: Listing) -> dict[type[Source], list[str]]:
     is_mixed = any(name[0] != "_" for name in listing.folders) or listing.having(*EXTENSIONS)
     if is_mixed:
         names = [n for n in names if listing.is_folder and "-of-" in n and COUNTED.fullmatch(n)]
-    paths = list(map(listing.join, names))
-    kinds = {path: kind for kind, end in _ENDINGS.items() for path in filter(end.search, paths)}
+    folder = listing.join("")
+    paths = [folder + name for name in names]
+    patterns = _patterns(names)
+    endings = {kind: end for kind, end in _ENDINGS.items() if any(map(end.search, patterns))}
+    kinds = {path: kind for kind, end in endings.items() for path in filter(end.search, paths)}
     # Shards may have any name. Those with a telling one must not make the others vanish.
     unknown = [p for p in paths if not (is_mixed or p in kinds or p.lower().endswith(_COMPANIONS))]
     for start in range(0, len(unknown), _SNIFFED):

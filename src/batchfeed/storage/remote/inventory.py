@@ -8,9 +8,11 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
+from batchfeed.core.types import Array
 from batchfeed.storage import urls
 from batchfeed.storage.remote.status import FOLDER, UNSEEN, Status
 
@@ -25,16 +27,25 @@ class ListedFolder:
     """A folder's entries in sorted arrays, as a data set may have millions."""
 
     def __init__(self, entries: list[tuple[str, Status]]) -> None:
-        ordered = sorted((os.fsencode(name), status[:2]) for name, status in entries)
-        self.names = np.array([name for name, _ in ordered], bytes)
-        self._statuses = np.array([status for _, status in ordered], np.int64).reshape(-1, 2)
+        names = np.array([os.fsencode(name) for name, _ in entries], bytes)
+        order = np.argsort(names, kind="stable")
+        columns = [[status.size for _, status in entries], [status.stamp for _, status in entries]]
+        self.names, self._statuses = names[order], np.array(columns, np.int64).T[order]
+
+    def folders_and_files(self, are_escaped: bool) -> tuple[list[str], list[str]]:
+        def texts(names: Array) -> list[str]:
+            joined = os.fsdecode(b"/".join(names.tolist()))
+            return (unquote(joined) if are_escaped else joined).split("/") if len(names) else []
+
+        is_folder = self._statuses[:, 0] == FOLDER.size
+        return texts(self.names[is_folder]), texts(self.names[~is_folder])
 
     def find(self, name: str) -> Status | None:
         place = int(self.names.searchsorted(encoded := os.fsencode(name), "right")) - 1
         is_there = place >= 0 and self.names[place] == encoded
         return Status(*self._statuses[place].tolist()) if is_there else None
 
-    def entries(self, after: str = "", count: int = 1 << 62) -> Iterable[tuple[str, Status]]:
+    def entries(self, after: str, count: int) -> Iterable[tuple[str, Status]]:
         first = int(self.names.searchsorted(os.fsencode(after), "right"))
         names, statuses = self.names[first:][:count], self._statuses[first:][:count]
         pairs = zip(names.tolist(), statuses.tolist(), strict=True)
@@ -42,7 +53,7 @@ class ListedFolder:
 
 
 class Inventory:
-    """All addresses here are normal ones. A web server's index page tells no sizes or stamps."""
+    """All addresses here come from `address`. An index page tells no sizes or stamps."""
 
     def __init__(self) -> None:
         self.folders: dict[str, ListedFolder | OSError] = {}
@@ -52,6 +63,20 @@ class Inventory:
     def __getstate__(self) -> dict[str, Any]:
         """Copies, as other threads may be adding to the dicts while they are pickled."""
         return {name: copy.copy(value) for name, value in vars(self).items()}
+
+    def address(self, path: str) -> str:
+        """A path as a normal address. In a name that an index page gave, % and ? are no syntax."""
+        if ("%" in path or "?" in path) and urls.is_web(path):
+            path, *names = path.split("/")
+            for name in names:
+                path += "/" + (urls.escaped(name) if self._is_plain(path, name) else name)
+        return urls.normal(path)
+
+    def _is_plain(self, folder: str, name: str) -> bool:
+        """Whether a folder lists a name, which has not already been taken as the user typed it."""
+        listed, typed = self.folders.get(folder := urls.normal(folder)), f"{folder}/{name}"
+        is_listed = isinstance(listed, ListedFolder) and listed.find(urls.escaped(name)) is not None
+        return is_listed and typed not in self._statuses and typed not in self.folders
 
     def list_folders(self, folders: Iterable[str], ask: Ask) -> None:
         new = [url for url in dict.fromkeys(folders) if url not in self.folders]
@@ -83,7 +108,7 @@ class Inventory:
             return None
         is_web, listed = urls.is_web(url), self.folders.get(folder)
         if isinstance(listed, ListedFolder):
-            if (status := listed.find(name)) is not None:
+            if (status := listed.find(_as_listed(name) if is_web else name)) is not None:
                 return None if status == UNSEEN else status
             is_missing = not (is_web and (name.startswith(".") or "?" in name))  # not in an index
         else:
@@ -97,7 +122,7 @@ class Inventory:
         """Whether the nearest index page above an address does not lead to it."""
         folder, name = urls.parent(url)
         if isinstance(listed := self.folders.get(folder), ListedFolder):
-            return bool(name) and not name.startswith(".") and listed.find(name) != FOLDER
+            return bool(name) and name[0] != "." and listed.find(_as_listed(name)) != FOLDER
         return bool(name) and self._is_unlinked(folder)
 
     def is_circle(self, url: str, ask: Ask) -> bool:
@@ -116,6 +141,11 @@ class Inventory:
         one, other = map(self.folders.get, addresses)
         are_listed = isinstance(one, ListedFolder) and isinstance(other, ListedFolder)
         return are_listed and np.array_equal(one.names, other.names)  # type: ignore[union-attr]
+
+
+def _as_listed(name: str) -> str:
+    """The one spelling that is kept of a name on the web, however an address escapes it."""
+    return urls.escaped(unquote(name, errors="surrogateescape"))
 
 
 def _kept(error: Exception) -> OSError:

@@ -83,15 +83,19 @@ class RemoteStore(Store):
         self.has_found |= not all(isinstance(result, Exception) for result in results)
         return results
 
+    def address(self, path: str) -> str:
+        """The normal address of a path, which may hold names from `contents`."""
+        return self._inventory.address(path)
+
     def look_at(self, paths: list[str]) -> None:
-        self._inventory.statuses(list(map(urls.normal, paths)), self.ask)
+        self._inventory.statuses(list(map(self.address, paths)), self.ask)
 
     def look_into(self, folders: list[str]) -> None:
-        self._inventory.list_folders(map(urls.normal, folders), self.ask)
+        self._inventory.list_folders(map(self.address, folders), self.ask)
 
     def _status(self, url: str) -> Status:
         """Asks the server, unless the answer is known."""
-        return _checked(self._inventory.statuses([urls.normal(url)], self.ask)[0])
+        return _checked(self._inventory.statuses([self.address(url)], self.ask)[0])
 
     def kind(self, path: str) -> Literal["folder", "file"] | None:
         try:
@@ -105,20 +109,17 @@ class RemoteStore(Store):
 
     def contents(self, folder: str) -> Contents:
         self.look_into([folder])
-        if isinstance(listed := self._inventory.folders[urls.normal(folder)], OSError):
+        if isinstance(listed := self._inventory.folders[self.address(folder)], OSError):
             raise copy.copy(listed)
-        found = Contents([], [], set())
-        for name, status in listed.entries():
-            (found.folders if status == FOLDER else found.files).append(name)
-        return found
+        return Contents(*listed.folders_and_files(urls.is_web(folder)), set())
 
     def identity(self, folder: str) -> str | None:
-        is_circle = urls.is_web(folder) and self._inventory.is_circle(urls.normal(folder), self.ask)
+        is_circle = urls.is_web(folder) and self._inventory.is_circle(self.address(folder), self.ask)
         return None if is_circle else folder
 
     def version(self, path: str) -> tuple[int, int]:
         status = self._status(path)
-        return status.size, self._stamp(urls.normal(path), status)
+        return status.size, self._stamp(self.address(path), status)
 
     def _stamp(self, url: str, status: Status) -> int:
         """A version that the server does not vouch for is equal to no other store's."""
@@ -142,14 +143,14 @@ class RemoteStore(Store):
     def copy(
         self, path: str, file: IO[bytes], lane: _native.Lane | None = None, meter: Any = None
     ) -> None:
-        status = self._expected(url := urls.normal(path))
+        status = self._expected(url := self.address(path))
         _checked(self.ask("copy", [url], [FileRange(url)], [status], [file], [meter], lane=lane)[0])
         file.flush()
 
     def copy_range(self, part: FileRange, file: IO[bytes], lane: _native.Lane) -> None:
         """Write a range that has a `stop` into an empty file of the operating system."""
         assert part.stop is not None
-        status = self._expected(url := urls.normal(part.path))
+        status = self._expected(url := self.address(part.path))
         count = max((length := part.stop - part.start) // _PIECE, 1)
         ends = [part.start + length * number // count for number in range(count + 1)]
         parts = [FileRange(url, *pair) for pair in pairwise(ends)]
@@ -159,7 +160,7 @@ class RemoteStore(Store):
 
     def read_bytes(self, path: str) -> bytes:
         """Whoever reads the small files of a folder one by one gets the next ones fetched too."""
-        status = self._expected(url := urls.normal(path))
+        status = self._expected(url := self.address(path))
         if (data := self._ahead.pop(url, None)) is not None:
             self._foreseen += 1
             return data
@@ -218,7 +219,7 @@ class RemoteStore(Store):
         self, parts: Sequence[FileRange], look: bool, lane: _native.Lane, causes: dict[int, Any]
     ) -> dict[int, tuple[FileRange, Status]]:
         """The rows that may exist, with what is known of their files. `look` finds out more."""
-        addresses = [urls.normal(part.path) for part in parts]
+        addresses = [self.address(part.path) for part in parts]
         seen: Sequence[Status | OSError | None]
         try:
             ask = partial(self.ask, lane=lane)

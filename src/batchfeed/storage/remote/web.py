@@ -7,13 +7,14 @@ import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import aiohttp
 import yarl
+from lxml import etree
 
+from batchfeed.storage import urls
 from batchfeed.storage.remote.client import Answer, Client, Page, Refusal, Transient
 from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, stamp_of
 
@@ -22,7 +23,6 @@ _ADDRESS = re.compile(r"([^/]*//[^/?]*)(.*)", re.DOTALL)
 _PLAIN = re.compile(r"[A-Za-z0-9:/._-]*")
 _LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
 _BARE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_READS_AS_SYNTAX = re.compile(r"%(?=[0-9a-fA-F]{2})|\?")
 _TIME_TAG = re.compile(r'W/.*|"[0-9a-f]{8}-[0-9a-f]+"|')  # weak, nginx's, or none
 
 
@@ -86,9 +86,8 @@ class WebClient(Client):
                 and "</html" not in low
             ):
                 raise Transient("the index page ends early")
-        (page := _Links()).feed(text)
         found, folder = {}, unquote(base)
-        for link in page.links:
+        for link in etree.HTML(text.encode(), etree.HTMLParser(target=_Links(), encoding="utf-8")):
             if _BARE_NAME.fullmatch(link) and base.endswith("/"):  # most are, and need no parsing
                 found[link] = UNSEEN
                 continue
@@ -96,8 +95,7 @@ class WebClient(Client):
             if (target := unquote(target, errors="surrogateescape")).startswith(folder):
                 name, slash, below = target.removeprefix(folder).partition("/")
                 if name and not below:
-                    name = _READS_AS_SYNTAX.sub(lambda sign: quote(sign[0]), name)
-                    found[name] = FOLDER if slash else UNSEEN
+                    found[urls.escaped(name)] = FOLDER if slash else UNSEEN
         return list(found.items()), None
 
     @asynccontextmanager
@@ -108,14 +106,18 @@ class WebClient(Client):
             yield answer
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.links: list[str] = []
+class _Links:
+    """Collects the links of a page for lxml's parser, which then builds no tree."""
 
-    def handle_starttag(self, tag: str, attributes: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and (link := dict(attributes).get("href")):
-            self.links.append(link)
+    def __init__(self) -> None:
+        self._links: list[str] = []
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag == "a" and (link := attributes.get("href")):
+            self._links.append(link)
+
+    def close(self) -> list[str]:
+        return self._links
 
 
 def _as_it_is(url: str) -> yarl.URL:
