@@ -2,20 +2,23 @@
 
 The photos are repeated, each copy with other bytes, until the set has the size asked for. It is
 written as most of the hub's sets are: row groups of 100, with Snappy and a dictionary page. It is
-kept under build/.
+kept under build/. `--epoch` times a whole first epoch instead, with an empty cache.
 """
 
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import shutil
+import tempfile
 import time
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import HERE, Contender, compare, options
+from harness import HERE, Contender, _usage, compare, machine, options
+from jobs.parquet_batchfeed import start
 
 import batchfeed as bf
 
@@ -39,11 +42,22 @@ def write_set(photos: bf.sources.ImageFolder, folder: Path, size: float, codec: 
     for number, first in enumerate(firsts := range(0, count, SHARD)):
         path = folder / f"train-{number:05}-of-{len(firsts):05}.parquet"
         with pq.ParquetWriter(path, schema, compression=codec) as writer:
-            for start in range(first, min(first + SHARD, count), GROUP):
-                rows = range(start, start + GROUP)
+            for row in range(first, min(first + SHARD, count), GROUP):
+                rows = range(row, row + GROUP)
                 images = [{"bytes": numbered(files, row)} for row in rows]
                 labels = [photos.labels[row % len(files)] for row in rows]
                 writer.write_table(pa.table({"image": images, "label": labels}, schema))
+
+
+def first_epoch(path: str, threads: int) -> str:
+    began, count = time.perf_counter(), len(bf.open(path))
+    batches, seen = start(threads, path), 0
+    while seen < count:
+        seen += next(batches)
+    rate, (cpu, megabytes) = seen / (time.perf_counter() - began), _usage()
+    return (
+        f"{seen:,} samples: {rate:,.0f}/s, {1000 * cpu / seen:.2f} CPU ms each, {megabytes:.0f} MB"
+    )
 
 
 def main() -> None:
@@ -51,6 +65,7 @@ def main() -> None:
     parser.add_argument("folder", help="class folders of JPEGs")
     parser.add_argument("--gigabytes", type=float, default=0.5, help="default: %(default)s")
     parser.add_argument("--codec", default="snappy", help="default: %(default)s")
+    parser.add_argument("--epoch", action="store_true")
     settings = parser.parse_args()
     kept = HERE.parent / "build" / f"parquet-{settings.codec}-{settings.gigabytes:g}"
     tables, os.environ["BATCHFEED_CACHE"] = kept / "set", str(kept / "cache")
@@ -59,6 +74,12 @@ def main() -> None:
         photos = bf.sources.ImageFolder(settings.folder)
         write_set(photos, kept / "partial" / "data", settings.gigabytes * 1e9, settings.codec)
         (kept / "partial").rename(tables)
+    if settings.epoch:
+        with tempfile.TemporaryDirectory(dir=kept) as cache:
+            os.environ["BATCHFEED_CACHE"] = cache
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(f"{machine()}; {pool.apply(first_epoch, (str(tables), settings.threads))}")
+        return
     began, source = time.perf_counter(), bf.open(tables)
     for index in source.blocks[:-1]:
         source[index]

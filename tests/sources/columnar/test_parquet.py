@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tempfile
 
 import fsspec
 import numpy as np
@@ -91,12 +92,21 @@ def test_a_shuffled_epoch_does_not_read_a_group_for_each_sample(
     files = [SMALL[0] + rng.bytes(60_000) for _ in range(120)]
     path = write(tmp_path / "a.parquet", table(files), compression=compression, row_group_size=30)
     source = Parquet(path)
-    for epoch in range(2):
+    for most in (1.2, 0.1) if compression == "zstd" else (3.2, 2.2):
         bytes_read.clear()
         for order in np.split(rng.permutation(120), 30):
             assert files_of(source, order) == [files[row] for row in order]
-        assert sum(bytes_read) < (3.2, 2.2)[epoch] * path.stat().st_size
+        assert sum(bytes_read) < most * path.stat().st_size
     assert os.listdir(tmp_path) == ["a.parquet"]
+
+
+def test_groups_that_are_read_through_are_not_copied_to_the_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MEMORY", 1 << 20)
+    monkeypatch.setattr(tempfile, "TemporaryFile", None)
+    files = [SMALL[0] + bytes([n]) * 60_000 for n in range(30)]
+    source = Parquet(write(tmp_path / "a.pq", table(files), compression="zstd", row_group_size=5))
+    for order in np.split(np.arange(60) % 30, 12):
+        assert files_of(source, order) == [files[row] for row in order]
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])

@@ -36,27 +36,20 @@ from batchfeed.sources.columnar.groups import Groups
 from batchfeed.sources.columnar.objects import ObjectColumns
 from batchfeed.sources.mask_values import mask_decoding
 from batchfeed.sources.names import some
-from batchfeed.sources.records.base import in_pixels, orient, picture_sizes
-from batchfeed.sources.stored import StoredSource
+from batchfeed.sources.packed import READERS, PackedSource, in_pixels, orient, picture_sizes
 from batchfeed.storage.derived import derived
 from batchfeed.storage.urls import is_url
 
 Values: TypeAlias = "dict[str, _native.Blobs | Column]"
 
 _RUNS, _RUN = 4, 64  # of neighbouring rows, from which the format of boxes is told
-_READERS = 8  # threads of a pass over all rows, which mostly wait for the disk
 
 
-class ColumnSource(StoredSource):
-    """Turns stored columns into fields. A subclass reads them, and calls `_adopt` when it can.
+class ColumnSource(PackedSource):
+    """Turns stored columns into fields. A subclass reads them, and calls `_adopt` when it can."""
 
-    Attributes:
-        files: The paths that hold the rows.
-    """
-
-    files: list[str]
+    _noun = "rows"
     _groups: Groups
-    _on_request: frozenset[str] = frozenset()
     _identity: Any = None  # JSON values that change with the files; None keeps out of the cache
 
     @abstractmethod
@@ -75,7 +68,7 @@ class ColumnSource(StoredSource):
         return any(map(is_url, self.files))
 
     @property
-    def indexed(self) -> int:
+    def indexed_length(self) -> int:
         return int(self.blocks[1]) if self._is_remote and self.blocks is not None else len(self)
 
     def _places(self, indices: Integers) -> list[tuple[str, int]]:
@@ -99,6 +92,7 @@ class ColumnSource(StoredSource):
         """Settle the fields. Rows are read only for masks, boxes and classes stored as text."""
         self._stored, self._decoding, self._binary = stored, decoding, binary
         self._columns = fields_of(stored, columns, self.files[0])
+        self._fields = tuple(self._columns)
         self._pictures = {n for n, c in self._columns.items() if is_picture(n, stored[c])}
         self.kinds = {
             name: kind
@@ -152,7 +146,7 @@ class ColumnSource(StoredSource):
 
         def items() -> Iterator[Any]:
             parts = np.split(np.arange(len(self)), range(16, len(self), 256))
-            pool = ThreadPool("batchfeed-classes", _READERS)
+            pool = ThreadPool("batchfeed-classes", READERS)
             with pool, progress(len(self), "classes") as advance:
                 for cells in chain(map(read, parts[:1]), pool.map(read, parts[1:])):
                     for cell in cells:
@@ -361,49 +355,10 @@ class ColumnSource(StoredSource):
     def key(self, index: int) -> str:
         return self._keys(np.array([index]))[0]
 
-    def __repr__(self) -> str:
-        first, *others = self.files
-        more = f" and {len(others)} more file{'s' * (len(others) > 1)}" if others else ""
-        return f"{type(self).__name__}({len(self)} rows in {first}{more})"
+    def _step(self, field: str) -> int:
+        return 128 if field == "image" else 1024
 
-    @property
-    def on_request(self) -> frozenset[str]:
-        return self._on_request
-
-    @property
-    def classes(self) -> list[str]:
-        if self._classes is None:
-            raise AttributeError(f"{self!r} has no class names")
-        return list(self._classes)
-
-    @cached_property
-    def labels(self) -> Integers:
-        """The `label` of each sample. The first use reads that column, and is cached."""
-        return self._gathered("label", "labels", 1024)
-
-    @cached_property
-    def sizes(self) -> Integers:
-        """Height and width of each `image`. The first use reads all images, and is cached."""
-        return self._gathered("image", "sizes", 128)
-
-    def _gathered(self, name: str, what: str, step: int) -> Array:
-        if name not in self._columns:
-            raise AttributeError(f"{self!r} has no {what}: its samples have no {name!r}")
-
-        def build() -> Array:
-            executor, parts = Executor(_native.Lane(_native.Pool(_READERS), 0)), []
-            with progress(len(self), what) as advance:
-                for start in range(0, len(self), step):
-                    indices = np.arange(start, min(start + step, len(self)))
-                    with self.naming_faults(indices):
-                        column = self.read(indices, frozenset({name}), executor)[name]
-                        is_image = name == "image"
-                        parts.append(
-                            picture_sizes(column, executor) if is_image else np.asarray(column)
-                        )
-                    advance(len(indices))
-            return np.concatenate(parts or [np.zeros(0, np.int64)])
-
+    def _remembered(self, what: str, build: Callable[[], Array]) -> Array:
         return self._cached(what, [self._columns, self._classes, repr(self._decoding)], build)
 
 

@@ -9,7 +9,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import IO, Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from batchfeed.storage.files import version_of
 T = TypeVar("T")
 
 MEMORY = 256 << 20  # for the unpacked groups of one source
+_PER_ROW = 48  # bytes that Python needs beside a row's own
 _SPARE = 0.1  # of the cache folder's disk stays free
 _resetting = threading.Lock()
 
@@ -173,30 +175,31 @@ class RowArrays(_PerProcess):
             self._firsts[group] = start
 
 
-class _Items(NamedTuple):
-    """Byte strings end to end: in memory, or in a file from the first offset on."""
+@dataclass
+class _Held:
+    """A group's rows in memory, and how many have been served from there."""
 
-    offsets: Integers
-    data: bytearray | None
+    rows: list[bytes]
+    size: int
+    served: int = 0
 
 
 class Unpacked(_PerProcess):
     """The rows of groups that can only be unpacked whole, each as a byte string.
 
-    The latest groups stay in memory. A group that is needed again after it was dropped, as in a
-    shuffled epoch, goes into a nameless file in the cache folder, so none is unpacked thrice.
+    The latest groups stay in memory. One that must leave before half of it was read, as in a
+    shuffled epoch, goes into a nameless file in the cache folder, and is not unpacked again.
     """
 
     def __init__(self) -> None:
         self._reset()
 
     def _reset(self) -> None:
-        self._in_memory: OrderedDict[Hashable, _Items] = OrderedDict()
-        self._on_disk: dict[Hashable, _Items] = {}
-        self._dropped: set[Hashable] = set()
+        self._in_memory: OrderedDict[Hashable, _Held] = OrderedDict()
+        self._on_disk: dict[Hashable, Integers] = {}  # the offsets of its rows, and their end
         self._file: IO[bytes] | None = None
         self._held = 0
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
         super()._reset()
 
     def __del__(self) -> None:
@@ -221,12 +224,13 @@ class Unpacked(_PerProcess):
 
         def fetch(group: int) -> None:
             with self._turn(key := (what, group)):
-                offsets, data = self._known(key) or self._keep(key, lambda: unpack(group))
+                own = self._known(key, lambda: unpack(group))
             for row in rows_of[group]:
-                start, stop = offsets[numbers[row] : numbers[row] + 2].tolist()
-                if data is not None:
-                    found[row] = bytes(memoryview(data)[start:stop])
+                if isinstance(own, _Held):
+                    found[row] = own.rows[numbers[row]]
+                    own.served += 1
                 elif self._file:
+                    start, stop = own[numbers[row] : numbers[row] + 2].tolist()
                     found[row] = os.pread(self._file.fileno(), stop - start, start)
 
         keys = ((what, group) for group in rows_of)
@@ -234,39 +238,45 @@ class Unpacked(_PerProcess):
         each_group(fetch, owners, Executor() if is_ready else executor)
         return found
 
-    def _known(self, key: Hashable) -> _Items | None:
+    def _known(self, key: Hashable, unpack: Callable[[], Iterable[bytes]]) -> _Held | Integers:
         with self._lock:
             if key in self._in_memory:
                 self._in_memory.move_to_end(key)
-            return self._in_memory.get(key) or self._on_disk.get(key)
-
-    def _keep(self, key: Hashable, unpack: Callable[[], Iterable[bytes]]) -> _Items:
-        if key in self._dropped and (stored := self._store(key, unpack)):
-            return stored
-        data, lengths, may_store = bytearray(), [], key not in self._dropped
-        for item in unpack():
-            data += item
-            lengths.append(len(item))
-            if may_store and len(data) > MEMORY // 2:  # it would push out all others
-                if stored := self._store(key, unpack):
-                    return stored
+                return self._in_memory[key]
+        if key in self._on_disk:
+            return self._on_disk[key]
+        held, may_store = _Held([], 0), True
+        for row in unpack():
+            held.rows.append(row)
+            held.size += len(row) + _PER_ROW
+            if may_store and held.size > MEMORY // 2:  # it would push out all others
+                if self._store(key, unpack()):
+                    return self._on_disk[key]
                 may_store = False
-        with self._lock:
-            self._held += len(data)
-            while self._in_memory and self._held > MEMORY:
-                oldest, (offsets, _) = self._in_memory.popitem(last=False)
-                self._held -= int(offsets[-1])
-                self._dropped.add(oldest)
-            return self._in_memory.setdefault(key, _Items(offsets_of(lengths), data))
+        with self._writing:
+            self._make_room(held.size)
+            with self._lock:
+                self._in_memory[key] = held
+        return held
 
-    def _store(self, key: Hashable, unpack: Callable[[], Iterable[bytes]]) -> _Items | None:
-        """None if the disk has no room."""
-        with self._writing, suppress(OSError):  # a fault in `unpack` comes again without the file
+    def _make_room(self, size: int) -> None:
+        self._held += size
+        while self._in_memory and self._held > MEMORY:
+            with self._lock:
+                key, oldest = next(iter(self._in_memory.items()))
+            if 2 * oldest.served < len(oldest.rows):
+                self._store(key, oldest.rows)
+            with self._lock:
+                self._held -= self._in_memory.pop(key).size
+
+    def _store(self, key: Hashable, rows: Iterable[bytes]) -> bool:
+        """False if the disk has no room."""
+        with self._writing, suppress(OSError):  # a fault in `rows` comes again without the file
             os.makedirs(folder := cache_folder(), exist_ok=True)
             if (disk := shutil.disk_usage(folder)).free > _SPARE * disk.total:
                 file = self._file = self._file or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 start = file.seek(0, os.SEEK_END)
-                offsets = start + offsets_of([file.write(item) for item in unpack()])
+                offsets = start + offsets_of([file.write(row) for row in rows])
                 file.flush()
-                return self._on_disk.setdefault(key, _Items(offsets, None))
-        return None
+                self._on_disk[key] = offsets
+        return key in self._on_disk

@@ -6,7 +6,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,18 @@ from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.depth import SetDepth, spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks
-from batchfeed.core.columns import Column, Columns, Ragged, rows_of
-from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows
+from batchfeed.core.columns import Columns
+from batchfeed.core.errors import Fault, FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import MASK, MASKS, default_kind
-from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import FieldNames
 from batchfeed.sources.mask_values import mask_decoding
+from batchfeed.sources.packed import PackedSource
 from batchfeed.sources.records.index import RecordIndex
 from batchfeed.sources.records.note import Note
-from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.derived import derived
 
-_READERS = 8  # threads of a pass over all records, which mostly wait for the disk
 _PASS_BYTES = 32 << 20
 _ORIENTING = ("image", "mask", "masks")  # fields that decide together which way up they are
 
@@ -57,7 +55,7 @@ class Decodings(dict[str, Decoding]):
         return Decoding(mode, self.usual.exif, self.usual.max_pixels)
 
 
-class RecordSource(StoredSource):
+class RecordSource(PackedSource):
     """The records of an index. A key is the file's path, "#" and the record's number.
 
     Args:
@@ -69,8 +67,7 @@ class RecordSource(StoredSource):
         rows: The record of each sample, unless all records are samples.
     """
 
-    _classes: list[str] | None = None
-    _on_request: frozenset[str] = frozenset()
+    _noun = "records"
 
     def __init__(
         self,
@@ -82,6 +79,7 @@ class RecordSource(StoredSource):
         rows: Integers | None = None,
     ) -> None:
         self._index, self._fields, self._rows = index, tuple(fields), rows
+        self.files = list(index.shards.paths)
         self._decodings, self._depths = decodings, dict[str, SetDepth]()
         self._orienting = [name for name in _ORIENTING if name in fields and "image" in files]
         for name in (name for name in files if name in fields and name not in decodings):
@@ -134,11 +132,6 @@ class RecordSource(StoredSource):
     def __len__(self) -> int:
         return len(self._index if self._rows is None else self._rows)
 
-    def __repr__(self) -> str:
-        first, *others = self.files
-        more = f" and {len(others)} more file{'s' * (len(others) > 1)}" if others else ""
-        return f"{type(self).__name__}({len(self)} records in {first}{more})"
-
     def _records(self, indices: Integers) -> Integers:
         return indices if self._rows is None else self._rows[indices]
 
@@ -182,14 +175,6 @@ class RecordSource(StoredSource):
         return len(self) if is_whole else min(self._index.indexed_length, len(self))
 
     @property
-    def on_request(self) -> frozenset[str]:
-        return self._on_request
-
-    @property
-    def files(self) -> list[str]:
-        return list(self._index.shards.paths)
-
-    @property
     def faults(self) -> list[Fault]:
         """The places where indexing found a file cut or its framing broken."""
         return self._index.faults()
@@ -199,79 +184,13 @@ class RecordSource(StoredSource):
         """`faults` as sentences."""
         return [f"at {fault.place} of {fault.file}: {fault.cause}" for fault in self.faults]
 
-    @property
-    def classes(self) -> list[str]:
-        if self._classes is None:
-            raise AttributeError(f"{self!r} has no class names")
-        return list(self._classes)
+    def _step(self, field: str) -> int:
+        return min(_PASS_BYTES // self._index.mean_length() + 1, 4096)
 
-    @cached_property
-    def labels(self) -> Integers:
-        """The `label` of each sample. The first use reads all records, and is cached."""
-        return self._gathered("label", "labels", lambda column, _: np.asarray(column))
-
-    @cached_property
-    def sizes(self) -> Integers:
-        """Height and width of each `image`. The first use reads all records, and is cached."""
-        return self._gathered("image", "sizes", picture_sizes)
-
-    def _gathered(self, field: str, what: str, value: Callable[[Any, Executor], Array]) -> Array:
-        if field not in self._fields:
-            raise AttributeError(f"{self!r} has no {what}: its samples have no {field!r}")
-
-        def build() -> dict[str, Array]:
-            executor = Executor(_native.Lane(_native.Pool(_READERS), 0))
-            step = min(_PASS_BYTES // self._index.mean_length() + 1, 4096)
-            parts = []
-            with progress(len(self), what) as advance:
-                for start in range(0, len(self), step):
-                    indices = np.arange(start, min(start + step, len(self)))
-                    with self.naming_faults(indices):
-                        column = self.read(indices, frozenset({field}), executor)[field]
-                        parts.append(value(column, executor))
-                    advance(len(indices))
-            return {what: np.concatenate(parts or [np.zeros(0, np.int64)])}
-
+    def _remembered(self, what: str, build: Callable[[], Array]) -> Array:
         subject, version = self._index.identity
-        with self.reading():
-            return derived(f"record-{what}-2", [subject, self._meaning], version, build)[what]
-
-
-def picture_sizes(column: Column, executor: Executor) -> Integers:
-    """Height and width of each row, without decoding. Raises RowFaults."""
-    if isinstance(column, EncodedColumn):
-        return column.sizes(executor)
-    if isinstance(column, np.ndarray):
-        return np.tile(column.shape[1:3], (len(column), 1))
-    return np.array([np.shape(row)[:2] for row in rows_of(column)], np.int64).reshape(-1, 2)
-
-
-def orient(columns: Columns, stated: Integers | None, executor: Executor) -> None:
-    """Leave an image as stored if its `stated` size, or that of its masks, fits only so."""
-    if not isinstance(images := columns.get("image"), EncodedColumn):
-        return
-    if stated is not None and (stated[:, 0] != stated[:, 1]).any():
-        images = images.fitting(stated, executor)
-    if isinstance(mask := columns.get("mask"), EncodedColumn):
-        images = images.fitting(mask.sizes(executor, strict=False), executor)
-        columns["mask"] = mask.fitting(images.sizes(executor, strict=False), executor)
-    for name, first in (("mask", 0), ("masks", 1)):
-        if isinstance(arrays := columns.get(name), (list, np.ndarray)):
-            sizes = [(*getattr(array, "shape", ())[first:], 0, 0)[:2] for array in arrays]
-            images = images.fitting(np.reshape(sizes, (-1, 2)), executor)
-    columns["image"] = images
-
-
-def in_pixels(boxes: Ragged, sizes_of: Callable[[Integers], Integers]) -> Ragged:
-    """Boxes given in fractions of their image. `sizes_of` is asked for the rows that have any."""
-    rows = np.flatnonzero(boxes.lengths)
-    if not len(rows):
-        return boxes
-    with as_rows(rows):
-        sizes = sizes_of(rows)
-    scales = np.repeat(sizes[:, [1, 0, 1, 0]], boxes.lengths[rows], axis=0)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return Ragged(boxes.values * scales.astype(np.float32), boxes.offsets)
+        kind, subject = f"record-{what}-2", [subject, self._meaning]
+        return derived(kind, subject, version, lambda: {what: build()})[what]
 
 
 def are_fractions(corners: Array) -> bool:

@@ -19,8 +19,9 @@ from batchfeed.core.errors import Fault, FormatError, RowFaults, raise_faults, r
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.sources.classes import checked_classes
+from batchfeed.sources.packed import in_pixels
 from batchfeed.sources.records import tensors
-from batchfeed.sources.records.base import Decodings, RecordSource, are_fractions, in_pixels
+from batchfeed.sources.records.base import Decodings, RecordSource, are_fractions
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, find_shards
 from batchfeed.sources.stored import StorageOptions

@@ -18,8 +18,9 @@ from batchfeed.core.errors import FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import BOXES, FLOW, LABEL, LABELS, VIDEO, default_kind
 from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.sources.packed import in_pixels, orient, picture_sizes
 from batchfeed.sources.records import example, note, tensors
-from batchfeed.sources.records.base import Decodings, in_pixels, orient, picture_sizes
+from batchfeed.sources.records.base import Decodings
 from batchfeed.sources.records.example import (
     BYTES,
     FLOAT,

@@ -27,8 +27,9 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.sources.classes import UNKNOWN, across_splits, checked_classes, labels_of
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Options, SplitNeeded
+from batchfeed.sources.packed import orient
 from batchfeed.sources.records import note
-from batchfeed.sources.records.base import Decodings, RecordSource, checked_names, orient
+from batchfeed.sources.records.base import Decodings, RecordSource, checked_names
 from batchfeed.sources.records.counted import counted
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, ShardList, find_shards
