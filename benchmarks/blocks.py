@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=700, help="in each; default: %(default)s")
     parser.add_argument("--window", type=int, default=2, help="default: %(default)s")
     settings = parser.parse_args()
-    with bucket(settings.delay) as (s3, far_port, scratch):
+    with bucket(settings.delay, settings.threads) as (s3, far_port, scratch):
         photos = bf.sources.ImageFolder(settings.folder)
         indices = [n % len(photos) for n in range(settings.shards * settings.samples)]
         local, url = f"{scratch}/shards", "s3://data/shards"

@@ -1,7 +1,8 @@
 """An S3 server on loopback, near and far, for the benchmarks of remote data.
 
-It needs SeaweedFS in build/, and HAProxy, which adds the latency. Both run on this machine and
-take CPU time from the loader, so HAProxy passes the bytes on without copying them.
+It needs SeaweedFS in build/, and HAProxy, which adds the latency. They keep to the cores that
+`--threads` leaves, as a real store takes no CPU time from its clients. If it leaves none, they
+compete with the loader.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ listen far
 
 
 class Bucket(NamedTuple):
-    s3: stores.S3
+    s3: stores.Server
     far_port: int
     scratch: str  # a folder, which also holds batchfeed's cache
 
@@ -54,6 +55,7 @@ def bucket_options(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("folder")
     parser.add_argument("--delay", type=int, default=30, help="in ms; default: %(default)s")
     parser.add_argument("--batch-size", type=int, default=64, help="default: %(default)s")
+    parser.set_defaults(threads=1)
     return parser
 
 
@@ -63,20 +65,23 @@ def reader(name: str, path: str, port: int, batch_size: int, **more: Any) -> Con
 
 
 @contextmanager
-def bucket(delay: int) -> Iterator[Bucket]:
+def bucket(delay: int, threads: int) -> Iterator[Bucket]:
     if stores.weed() is None or shutil.which("haproxy") is None:
         raise SystemExit("run `make build/seaweedfs`, and install the package haproxy")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped too
     with (
         tempfile.TemporaryDirectory() as scratch,
-        stores.seaweed() as s3,
+        ExitStack() as servers,
         socket.create_server((stores.LOOPBACK, 0)) as far,
     ):
         os.environ["BATCHFEED_CACHE"] = f"{scratch}/cache"
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[threads:] or cores)  # which the servers inherit
+        s3 = servers.enter_context(stores.seaweed())
         settings = Path(scratch, "haproxy.cfg")
         settings.write_text(_DELAYING.format(descriptor=far.fileno(), delay=delay, port=s3.port))
-        with subprocess.Popen(["haproxy", "-f", settings], pass_fds=[far.fileno()]) as proxy:
-            try:
-                yield Bucket(s3, far.getsockname()[1], scratch)
-            finally:
-                proxy.kill()
+        command = ["haproxy", "-f", str(settings)]
+        proxy = servers.enter_context(subprocess.Popen(command, pass_fds=[far.fileno()]))
+        servers.callback(proxy.kill)
+        os.sched_setaffinity(0, cores)
+        yield Bucket(s3, far.getsockname()[1], scratch)

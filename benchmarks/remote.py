@@ -15,7 +15,7 @@ import batchfeed as bf
 
 def main() -> None:
     settings = bucket_options(__doc__).parse_args()
-    with bucket(settings.delay) as (s3, far_port, scratch):
+    with bucket(settings.delay, settings.threads) as (s3, far_port, scratch):
         # Repeats keep a batch's records apart, as in a real set, so each is a request.
         photos = bf.sources.ImageFolder(settings.folder)
         repeated = bf.sources.Concat([photos] * -(-2000 // len(photos)))

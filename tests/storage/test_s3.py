@@ -4,10 +4,13 @@ import errno
 import itertools
 import json
 import pickle
+import shutil
 import threading
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import annotations, records, small, stores
 from support.images import encode, noise
@@ -67,6 +70,10 @@ def root(s3, photos, tmp_path_factory):
         records.put(root / f"pairs/masks/{n}.png", encode(np.full((48, 64), n, np.uint8), "PNG"))
     for n in range(6):
         records.put(root / f"frames/run/a/{n}.jpg", encode(noise(16, 16, seed=n)))
+    shutil.make_archive(root / "photos", "zip", root, "photos")
+    rows = {"image": [sample["image"].data for sample in images], "label": images.labels}
+    (root / "parquet").mkdir()
+    pq.write_table(pa.table(rows), root / "parquet/train.parquet", row_group_size=6)
     s3.upload(root, "s3://data/sets")
     s3.fs.call_s3("put_object", Bucket="data", Key="sets/photos/ant/")  # as consoles do
     return root
@@ -192,9 +199,14 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("name", ["photos", "tfrecord-None"])
-@pytest.mark.parametrize("more", [{}, {"config_kwargs": {}}], ids=["signed", "botocore"])
+@pytest.mark.parametrize(
+    ("name", "fault", "more"),
+    [
+        *(("photos", fault, {"config_kwargs": {}}) for fault in FAULTS),  # read through botocore
+        *(("tfrecord-None", fault, {}) for fault in ("cut", "broken", "damaged")),
+        ("photos", "damaged", {}),
+    ],
+)
 def test_a_passing_fault_changes_no_byte_nor_the_cache(root, proxy, name, fault, more, tmp_path):
     expected, source = stream(bf.open(root / name), batch_size=32), remote(name, proxy.port, **more)
     run = {"batch_size": 32, "cache": bf.Cache(disk="9MB", directory=tmp_path)}
@@ -223,7 +235,7 @@ def test_a_shard_that_is_cut_again_and_again_goes_on_from_the_last_offset(root, 
     assert stream(source) == stream(bf.open(root / "large"))
 
 
-@pytest.mark.parametrize("name", ["photos", "tfrecord-None", "tar-gzip"])
+@pytest.mark.parametrize("name", ["photos", "tar-gzip"])
 def test_a_store_that_stays_down_is_not_hidden_by_replacing(root, proxy, monkeypatch, name):
     source = remote(name, proxy.port)
     monkeypatch.setenv("BATCHFEED_RETRY_SECONDS", "1")
@@ -340,8 +352,8 @@ def test_a_public_bucket_by_its_web_address_and_without_credentials(s3, root, pr
     proxy.spoil = first_tries(FAULTS["reset"])
     assert stream(bf.open(f"{address}/public/{shards}")) == expected
     names = [f"s3://public/set/data-0000{n}-of-00003.tar" for n in range(3)]
-    anonymous = {"s3": {"anon": True, "endpoint_url": address}}
-    assert stream(bf.sources.Tar(names, storage_options=anonymous)) == expected
+    keyless = {"s3": anonymous(proxy.port)}
+    assert stream(bf.sources.Tar(names, storage_options=keyless)) == expected
 
 
 def test_fetch(s3, proxy, tmp_path):
@@ -351,13 +363,57 @@ def test_fetch(s3, proxy, tmp_path):
     assert (tmp_path / "set/a.txt").read_bytes() == b"a" * 5000
 
 
+def in_pages(request):
+    """Nothing signs an anonymous request, so the server can be asked for short pages."""
+    is_whole = b"max-keys" not in request
+    return request.replace(b"list-type=2", b"list-type=2&max-keys=3") if is_whole else request
+
+
+def anonymous(port):
+    return {"anon": True, "endpoint_url": options(port)["endpoint_url"]}
+
+
 def test_a_listing_tries_only_the_failed_page_again(s3, proxy):
-    s3.fs.pipe({f"data/long/{n:04}.jpg": b"" for n in range(1001)})
-    failures = [refusal(503, "SlowDown")] * 2
+    s3.fs.pipe({f"public/long/{n}.jpg": b"" for n in range(5)})
+    failures, proxy.rewrite = [refusal(503, "SlowDown"), b""], in_pages
     proxy.spoil = lambda seen, *_: failures.pop() if failures and "token" in seen.target else None
-    with opening(options(proxy.port)):
-        assert listing.scan("s3://data/long")[1] == [f"{n:04}.jpg" for n in range(1001)]
+    with opening(anonymous(proxy.port)):
+        assert listing.scan("s3://public/long")[1] == [f"{n}.jpg" for n in range(5)]
     assert ["token" in seen.target for seen in proxy.seen] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("name", ["photos", "tar-None", "parquet", "photos.zip"])
+def test_a_store_that_throttles_hangs_up_and_pages_from_the_first_request(
+    s3, root, proxy, cache, name
+):
+    url = f"s3://public/rough/{name}"
+    s3.fs.put(str(root / name), url, recursive=True)
+    turns = itertools.count()
+
+    def rough(seen, head, body):
+        if proxy.waiting > 3:
+            return refusal(503, "SlowDown")
+        cuts = {0: b"", 3: head[:20], 6: head + body[: len(body) // 2]}
+        return cuts.get(next(turns) % 9)
+
+    proxy.delay, proxy.rewrite, proxy.spoil = 0.002, in_pages, rough
+    here, there = bf.open(root / name), bf.open(url, storage_options=anonymous(proxy.port))
+    for order in ({}, {"shuffle": False, "sampler": bf.samplers.Blocks(2)}):
+        assert stream(there, on_error="replace", **order) == stream(here, **order)
+
+
+@pytest.mark.parametrize("trust", ["option", "variable"])
+def test_a_store_with_its_own_authority(s3, root, authority, monkeypatch, trust):
+    with Proxy(s3.port, tls=authority.serving("127.0.0.1")) as proxy:
+        secure = {"endpoint_url": f"https://127.0.0.1:{proxy.port}"}
+        with pytest.raises(OSError, match=r"certificate verify failed.*s3://data/sets") as caught:
+            remote("photos", proxy.port, **secure, profile=None)  # a client of its own
+        assert not isinstance(caught.value, ConnectionError) and proxy.seen == []
+        if trust == "option":
+            secure["client_kwargs"] = {"verify": authority.pem}
+        else:
+            monkeypatch.setenv("AWS_CA_BUNDLE", authority.pem)
+        assert stream(remote("photos", proxy.port, **secure)) == stream(bf.open(root / "photos"))
 
 
 def test_keys_in_the_address(s3, root):

@@ -127,15 +127,15 @@ def test_errors_and_logs_of_a_failing_server(address, site, monkeypatch, caplog,
         *("VOC", "COCO", "YOLO", "Videos", "Frames", "Table", "MNIST"),
     ],
 )
-@pytest.mark.parametrize("path", ["absent", "notes.txt", "empty"])
-def test_errors_of_opening(address, site, name, path):
+def test_errors_of_opening(address, site, name):
     put(site.folder / "notes.txt", b"no data set")
     (site.folder / "empty").mkdir()
     make = bf.open if name == "open" else getattr(bf.sources, name)
-    with pytest.raises((OSError, bf.Error, ValueError)) as caught:
-        more = {"TFDS": ["train"], "Videos": [2], "Frames": [2]}.get(name, [])
-        images(make(address(path), *more))
-    assert SECRET not in told(caught.value)
+    more = {"TFDS": ["train"], "Videos": [2], "Frames": [2]}.get(name, [])
+    for path in ("absent", "notes.txt", "empty"):
+        with pytest.raises((OSError, bf.Error, ValueError)) as caught:
+            images(make(address(path), *more))
+        assert SECRET not in told(caught.value)
 
 
 @pytest.mark.parametrize("command", ["inspect", "check", "stats", "index"])

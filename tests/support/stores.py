@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 LOOPBACK = "127.0.0.1"
-# Each team may read only its own bucket. Anybody may read "public".
+# Each team may read only its own bucket. Anybody may read and list "public".
 IDENTITIES = {
     "admin": ["Admin", "Read", "Write", "List"],
     "red": ["Read:red", "List:red"],
@@ -32,13 +32,13 @@ def options(port, who="admin"):
     return {"key": who, "secret": f"{who}-secret", "endpoint_url": f"http://{LOOPBACK}:{port}"}
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         servers = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [server.getsockname()[1] for server in servers]
 
 
-class S3(NamedTuple):
+class Server(NamedTuple):
     port: int
     fs: object
 
@@ -55,18 +55,20 @@ def seaweed():
 
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
     names = [f"{p}.port{g}" for p in ("master", "volume", "filer", "s3") for g in ("", ".grpc")]
-    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
     people = [
         {"name": n, "credentials": [{"accessKey": n, "secretKey": f"{n}-secret"}], "actions": may}
         for n, may in IDENTITIES.items()
     ]
-    people.append({"name": "anonymous", "actions": ["Read:public"]})
+    people.append({"name": "anonymous", "actions": ["Read:public", "List:public"]})
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
         Path(folder, "s3.json").write_text(json.dumps({"identities": people}))
         flags = ports | {
             "dir": folder,
             **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), LOOPBACK),
             "master.telemetry": "false",
+            "master.electionTimeout": "200ms",
+            "master.heartbeatInterval": "50ms",
             "master.peers": "none",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 64,
@@ -82,19 +84,22 @@ def seaweed():
         server = subprocess.Popen(command, cwd=folder, env=settings, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + 120
-            while not _listens(ports["s3.port"]):
+            while not listens(ports["s3.port"]):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"SeaweedFS did not start: {Path(log.name).read_text()}")
                 time.sleep(0.1)
             fs = s3fs.S3FileSystem(**options(ports["s3.port"]), use_listings_cache=False)
             for bucket in ("data", "public", "red", "blue"):
                 fs.call_s3("create_bucket", Bucket=bucket)
-            while not _stores(fs):  # it takes some 15 s to elect itself
+            while not _stores(fs):
                 assert time.monotonic() < deadline, "SeaweedFS stores nothing"
-            yield S3(ports["s3.port"], fs)
+            yield Server(ports["s3.port"], fs)
         finally:
             server.kill()
             server.wait()
+            for port in ports.values():
+                for socket_file in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                    socket_file.unlink()
 
 
 def _stores(fs):
@@ -103,7 +108,7 @@ def _stores(fs):
     return False
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
@@ -133,11 +138,15 @@ def refusal(status, code):
 
 
 class Proxy:
-    """`spoil(seen, head, body)` may give other bytes to answer with, and the connection is cut."""
+    """`spoil(seen, head, body)` may give other bytes to answer with, and the connection is cut.
 
-    def __init__(self, upstream, delay=0.0):
-        self.upstream, self.delay = upstream, delay
+    `rewrite(request)` gives the bytes that the server gets. With `tls`, the proxy speaks HTTPS.
+    """
+
+    def __init__(self, upstream, delay=0.0, tls=None):
+        self.upstream, self.delay, self._tls = upstream, delay, tls
         self.spoil = lambda seen, head, body: None
+        self.rewrite = lambda request: request
         self.seen = []
         self.waiting = self.most_waiting = 0
         self._socket = socket.create_server((LOOPBACK, 0), backlog=1024)
@@ -159,7 +168,9 @@ class Proxy:
         return [seen for seen in self.seen if seen.is_data]
 
     async def _serve(self):
-        server = await asyncio.start_server(self._connection, sock=self._socket, backlog=1024)
+        server = await asyncio.start_server(
+            self._connection, sock=self._socket, backlog=1024, ssl=self._tls
+        )
         await self._stop.wait()
         server.close()
         while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
@@ -180,7 +191,7 @@ class Proxy:
                 self.most_waiting = max(self.most_waiting, self.waiting)
                 await asyncio.sleep(self.delay)
                 self.waiting -= 1
-                requests.write(request)
+                requests.write(self.rewrite(request))
                 head = await answers.readuntil(b"\r\n\r\n")
                 if seen.method == "HEAD":
                     body = b""
@@ -193,3 +204,5 @@ class Proxy:
                 spoilt = self.spoil(seen, head, body)
                 writer.write(head + body if spoilt is None else spoilt)
                 await writer.drain()
+                if head.startswith(b"HTTP/1.0"):  # which serves one request
+                    break

@@ -84,15 +84,15 @@ class InBlocks(Order):
         return result
 
     def upcoming(self, epochs: Integers, positions: Integers, world: int) -> Integers:
-        """The runs that this rank's lanes are in, and those that they reach in half a block."""
+        """The runs that this rank's lanes are in, and those that they reach within a block."""
         found, period = [], math.gcd(self._lanes, world)
         lanes = np.flatnonzero(np.isin(np.arange(self._lanes) % period, positions % period))
         depth = self.length // self._lanes
-        ahead = min(self.length // (len(self._starts) - 1), depth) // 2
+        ahead = min(self.length // (len(self._starts) - 1), depth) * 3 // 4
         for epoch in np.unique(epochs).tolist():
             steps = positions[epochs == epoch] // self._lanes
             low, high = int(steps.min()), int(steps.max())
-            high += ahead if epoch else min(ahead, low)  # nothing may delay the first batch
+            high += ahead if epoch else min(ahead, 4 * low)  # nothing may delay the first batch
             found.append(self._between(epoch, lanes, low, high))
             if high > depth:
                 found.append(self._between(epoch + 1, lanes, 0, high - depth))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import batchfeed._native as _native
 from batchfeed.core.threads import ThreadPool
@@ -19,24 +21,56 @@ _FETCHERS = 32  # threads, which only wait
 _KEPT_CALLS = 8  # a copy outlives so many calls that do not expect it, as steps overtake each other
 
 
-class Copy:
-    """A stretch of a remote file, in a file that has no name and so goes with its process."""
+class _Descriptor:
+    """That of an open file, which is closed when nothing refers to this any more."""
 
-    def __init__(self, store: RemoteStore, part: FileRange, lane: _native.Lane) -> None:
-        with temporary_file(lambda file: store.copy_range(part, file, lane)) as path:
-            descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        self.path, self.start = f"/dev/fd/{descriptor}", part.start
+    def __init__(self, number: int) -> None:
+        self.number = number
+        weakref.finalize(self, os.close, number)
+
+
+class Copy:
+    """A stretch of a remote file, in a file that has no name and so goes with its process.
+
+    It takes its file from `spares`, and leaves it there. Writing over pages that the system still
+    holds takes a fifth of the CPU time of filling new ones.
+    """
+
+    def __init__(
+        self, store: RemoteStore, part: FileRange, lane: _native.Lane, spares: list[_Descriptor]
+    ) -> None:
+        fill = partial(store.copy_range, part, lane=lane)
+        if (descriptor := _refilled(spares, fill)) is None:
+            with temporary_file(fill) as path:
+                descriptor = _Descriptor(os.open(path, os.O_RDWR))
+        weakref.finalize(self, spares.append, descriptor)
+        self.path, self.start = f"/dev/fd/{descriptor.number}", part.start
+
+
+def _refilled(spares: list[_Descriptor], fill: Callable[[IO[bytes]], None]) -> _Descriptor | None:
+    """None if there is no spare file, or no room for it to grow."""
+    try:
+        descriptor = spares.pop()
+    except IndexError:
+        return None
+    try:
+        with open(descriptor.number, "r+b", closefd=False) as file:
+            fill(file)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return None
+        raise
+    return descriptor
 
 
 class PendingCopy:
     """A copy that is there or on its way."""
 
-    def __init__(self, store: RemoteStore, part: FileRange, threads: ThreadPool) -> None:
+    def __init__(self, part: FileRange, begin: Callable[[_native.Lane], Future[Copy]]) -> None:
         assert part.stop is not None
         self.start, self.stop, self.expected = part.start, part.stop, 0
         lane = _native.Lane(None, 0)
-        self._future: Future[Copy] = threads.submit(Copy, store, part, lane)
+        self._future = begin(lane)
         weakref.finalize(self, lane.cancel)
 
     def wait(self, lane: _native.Lane) -> Copy:
@@ -57,6 +91,7 @@ class Copies:
     def __init__(self) -> None:
         self._pid, self._lock, self._calls = os.getpid(), threading.Lock(), 0
         self._held: dict[str, list[PendingCopy]] = {}
+        self._spares: list[_Descriptor] = []
         self._threads = ThreadPool("batchfeed-fetcher", _FETCHERS)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,9 +123,15 @@ class Copies:
             self._held = held
             for store, part in wanted:
                 if (pending := self.holding(part)) is None:
-                    pending = PendingCopy(store, part, self._threads)
+                    copy = partial(Copy, store, part, spares=self._spares)
+                    pending = PendingCopy(part, partial(self._threads.submit, copy))
                     held[part.path] = [pending, *held.get(part.path, ())]
                 pending.expected = self._calls
+
+    def whole(self, store: RemoteStore, part: FileRange, lane: _native.Lane) -> Copy:
+        """The copy that was expected, or else a new one."""
+        pending = self.holding(part)
+        return pending.wait(lane) if pending else Copy(store, part, lane, self._spares)
 
     def holding(self, part: FileRange) -> PendingCopy | None:
         """The copy that has all of a range. After one has failed, the next attempt is a new one."""

@@ -140,11 +140,10 @@ class Shards:
         self._copies.expect(wanted)
 
     def copy(self, file: int, size: int, executor: Executor) -> Copy:
-        """A whole remote file: the copy that was expected, or else a new one."""
+        """A whole remote file."""
         store, part = self._stores[self._store_of_file[file]], FileRange(self.paths[file], 0, size)
         assert isinstance(store, RemoteStore)
-        pending = self._copies.holding(part)
-        return pending.wait(executor.lane) if pending else Copy(store, part, executor.lane)
+        return self._copies.whole(store, part, executor.lane)
 
     def read(self, extents: Extents, executor: Executor) -> Rows:
         """The bytes of each extent, and the cause for each row that could not be read."""

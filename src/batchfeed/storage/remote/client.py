@@ -111,7 +111,12 @@ class Client:
         async def piece() -> tuple[bytes, Status]:
             nonlocal position
             end = position + _PIECE if stop is None else min(stop, position + _PIECE)
-            data = await self._call("cat_file", url, start=position, end=end)
+            try:
+                data = await self._call("cat_file", url, start=position, end=end)
+            except Exception as error:
+                if getattr(error, "code", 0) != 416:  # no such range, as in any empty object
+                    raise
+                data = b""
             position += len(data)
             return data, await self.status(url)
 
@@ -131,6 +136,8 @@ class Client:
         is_aiohttp = type(error).__module__.startswith("aiohttp")
         if not is_aiohttp and (code := getattr(error, "code", 0)) in range(400, 600):
             error = Refusal(code, describe(error))
+        elif type(error) is OSError and str(error).startswith("Forbidden"):  # gcsfs's 403
+            error = Refusal(403, str(error).replace("\n", ": "))
         if isinstance(error, Refusal):
             if error.status in _BUSY:
                 return Transient(urls.redacted(str(error)), error.wait)

@@ -114,7 +114,9 @@ class RemoteStore(Store):
         return Contents(*listed.folders_and_files(urls.is_web(folder)), set())
 
     def identity(self, folder: str) -> str | None:
-        is_circle = urls.is_web(folder) and self._inventory.is_circle(self.address(folder), self.ask)
+        is_circle = urls.is_web(folder) and self._inventory.is_circle(
+            self.address(folder), self.ask
+        )
         return None if is_circle else folder
 
     def version(self, path: str) -> tuple[int, int]:
@@ -148,7 +150,7 @@ class RemoteStore(Store):
         file.flush()
 
     def copy_range(self, part: FileRange, file: IO[bytes], lane: _native.Lane) -> None:
-        """Write a range that has a `stop` into an empty file of the operating system."""
+        """Make a range that has a `stop` the content of a file, which need not be empty."""
         assert part.stop is not None
         status = self._expected(url := self.address(part.path))
         count = max((length := part.stop - part.start) // _PIECE, 1)
@@ -157,6 +159,10 @@ class RemoteStore(Store):
         pieces = [_Piece(file, start - part.start) for start in ends[:-1]]
         for result in self.ask("copy", [url] * count, parts, [status] * count, pieces, lane=lane):
             _checked(result)
+        for piece, stop in zip(pieces, ends[1:], strict=True):
+            if piece.position < stop - part.start:  # the old content must not pass for the rest
+                raise FormatError(f"the file ends before byte {stop}")
+        file.truncate(length)
 
     def read_bytes(self, path: str) -> bytes:
         """Whoever reads the small files of a folder one by one gets the next ones fetched too."""
@@ -287,14 +293,14 @@ class _Piece:
     """What a transfer takes for an empty file: the part of another from some offset on."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
-        self._file, self._start, self._position = file, start, start
+        self._file, self._start, self.position = file, start, start
 
     def write(self, data: bytes) -> None:
-        self._file.seek(self._position)
-        self._position += self._file.write(data)
+        self._file.seek(self.position)
+        self.position += self._file.write(data)
 
     def seek(self, offset: int) -> None:
-        self._position = self._start + offset
+        self.position = self._start + offset
 
     def truncate(self) -> None:
         """Nothing is to do, as the same range is written again."""

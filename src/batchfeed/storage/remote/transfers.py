@@ -125,14 +125,15 @@ def run(
             for task in tasks:
                 task.cancel()
 
-    future = asyncio.run_coroutine_threadsafe(everything(), fsspec.asyn.get_loop())
+    future = asyncio.run_coroutine_threadsafe(everything(), loop := fsspec.asyn.get_loop())
     try:
         while concurrent.futures.wait([future], 0.05).not_done:
             if lane is not None and lane.cancelled:
                 raise _native.Cancelled
         return future.result()
     finally:
-        future.cancel()
+        if future.cancel():  # the caller may close its files only once the loop has seen this
+            concurrent.futures.wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop)], 5)
 
 
 class _Final(Exception):

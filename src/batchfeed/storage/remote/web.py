@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -87,7 +88,7 @@ class WebClient(Client):
             ):
                 raise Transient("the index page ends early")
         found, folder = {}, unquote(base)
-        for link in etree.HTML(text.encode(), etree.HTMLParser(target=_Links(), encoding="utf-8")):
+        for link in _links(text):
             if _BARE_NAME.fullmatch(link) and base.endswith("/"):  # most are, and need no parsing
                 found[link] = UNSEEN
                 continue
@@ -106,18 +107,16 @@ class WebClient(Client):
             yield answer
 
 
-class _Links:
-    """Collects the links of a page for lxml's parser, which then builds no tree."""
+def _links(page: str) -> list[str]:
+    links: list[str] = []
 
-    def __init__(self) -> None:
-        self._links: list[str] = []
-
-    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+    def start(tag: str, attributes: Mapping[str, str]) -> None:
         if tag == "a" and (link := attributes.get("href")):
-            self._links.append(link)
+            links.append(link)
 
-    def close(self) -> list[str]:
-        return self._links
+    target: Any = SimpleNamespace(start=start, close=list)  # so that no tree is built
+    etree.HTML(page.encode(), etree.HTMLParser(target=target, encoding="utf-8", huge_tree=True))
+    return links
 
 
 def _as_it_is(url: str) -> yarl.URL:
