@@ -124,7 +124,7 @@ def test_errors_and_logs_of_a_failing_server(address, site, monkeypatch, caplog,
     "name",
     [
         *("open", "Images", "ImageFolder", "TFRecord", "RecordIO", "Tar", "TFDS"),
-        *("VOC", "COCO", "YOLO", "Videos", "Frames", "Table", "MNIST"),
+        *("VOC", "COCO", "YOLO", "Videos", "Frames", "Table", "CIFAR10"),
     ],
 )
 def test_errors_of_opening(address, site, name):

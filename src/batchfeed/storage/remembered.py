@@ -129,11 +129,8 @@ def _listed(folder: str) -> FolderEntries:
 
 def _status(folder: str) -> os.stat_result:
     """Opening checks the permissions, and makes NFS ask its server."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        return os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
+    with os.scandir(folder):  # unlike a bare descriptor, this cannot be lost to Ctrl-C
+        return os.stat(folder)
 
 
 def _stamp(status: os.stat_result) -> str:
