@@ -16,6 +16,7 @@ SINGLE = {
     "turn twice": [ops.RandomRotation(90), ops.RandomRotation(90), ops.Letterbox(144, 0)],
     "perspective": [ops.RandomPerspective(0.4, 1), ops.RandomCrop(80)],
     "function": [ops.RandomHorizontalFlip(), lambda sample: sample, ops.RandomRotation(90)],
+    "detr": bf.recipes.detr_train((96, 128), crop=0, mean=0, std=1, layout="HWC"),
     "yolo": bf.recipes.yolo_train(144, mosaic=0, degrees=90, shear=9, layout="HWC", **NO_COLOUR),
 }
 MIXED = {
@@ -133,6 +134,17 @@ def test_keypoints_lie_on_their_objects_and_keep_their_side(sets, pipeline):
                 assert pixels_of(sample["image"], label)[
                     max(y - 3, 0) : y + 4, max(x - 3, 0) : x + 4
                 ].any()
+
+
+def test_pasted_objects_hide_what_lies_under_them(sets):
+    recipe = bf.recipes.lsj_train(160, (0.7, 1.5), copy_paste=1, fill=0, mean=0, std=1, layout="HWC")
+    for sample in samples(bf.open(sets["segment"], task="segment"), recipe, "masks"):
+        masks = sample["masks"] > 0
+        assert masks.sum(axis=0).max() == 1
+        for mask, label, box in zip(masks, sample["labels"], sample["boxes"], strict=True):
+            assert (mask & ~grown(pixels_of(sample["image"], label), 2)).sum() <= 4
+            if mask.sum() > 150:
+                np.testing.assert_allclose(box, hull(mask), atol=4)
 
 
 def test_mixup_keeps_the_shapes_of_both(sets):

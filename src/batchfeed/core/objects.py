@@ -213,7 +213,7 @@ def move(columns: Columns, matrices: Floats, sizes: Integers, kinds: Kinds) -> N
     """Move all coordinates and undrawn masks by each row's matrix, onto a canvas of its size."""
     pack(columns, kinds)
     for name, column in columns.items():
-        if isinstance(column, PolygonColumn):
+        if isinstance(column, PolygonColumn) and kinds[name].per_box:
             columns[name] = column.moved(matrices, sizes)
         elif isinstance(column, Ragged) and kinds[name].coordinates:
             owners = column.owners
