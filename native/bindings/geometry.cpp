@@ -13,11 +13,13 @@ std::pair<Out<double>, Out<double>> move_outlines(const In<double, 3>& outlines,
   const size_t count = outlines.shape(0);
   require(outlines.shape(2) == 2 && matrices.size() == 9 * count && sizes.size() == 2 * count,
           "outlines, matrices and sizes do not match");
-  std::vector<Outline> moved(count);
+  Outline outline, moved;  // one, and all of them end to end
+  std::vector<size_t> starts{0};
+  moved.reserve(count * outlines.shape(1));
   Out<double> shares = new_array<double>({count});
   size_t corners = 4;
   for (size_t i = 0; i < count; ++i) {
-    Outline& outline = moved[i];
+    outline.clear();
     for (size_t k = 0; k < outlines.shape(1); ++k) {
       const Point corner{outlines(i, k, 0), outlines(i, k, 1)};
       if (k == 0 || corner.x != outline.back().x || corner.y != outline.back().y)
@@ -26,13 +28,15 @@ std::pair<Out<double>, Out<double>> move_outlines(const In<double, 3>& outlines,
     shares.data()[i] = move_outline(outline, &matrices(i, 0, 0), static_cast<double>(sizes(i, 0)),
                                     static_cast<double>(sizes(i, 1)));
     corners = std::max(corners, outline.size());
+    moved.insert(moved.end(), outline.begin(), outline.end());
+    starts.push_back(moved.size());
   }
   Out<double> results = new_array<double>({count, corners, 2});
   double* to = results.data();
-  for (const Outline& outline : moved) {
+  for (size_t i = 0; i < count; ++i) {
+    const size_t start = starts[i], stop = starts[i + 1];
     for (size_t k = 0; k < corners; ++k) {
-      const Point corner =
-          outline.empty() ? Point{NAN, NAN} : outline[std::min(k, outline.size() - 1)];
+      const Point corner = start == stop ? Point{NAN, NAN} : moved[std::min(start + k, stop - 1)];
       *to++ = corner.x;
       *to++ = corner.y;
     }

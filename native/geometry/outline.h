@@ -22,8 +22,8 @@ bool clip(Outline& outline, Depth depth) {
   if (std::all_of(outline.begin(), outline.end(), [&](Point p) { return depth(p) >= 0; })) {
     return false;
   }
-  Outline kept;
-  kept.reserve(outline.size() + 2);
+  thread_local Outline kept;  // so that its memory serves again
+  kept.clear();
   for (size_t i = 0; i < outline.size(); ++i) {
     const Point a = outline[i], b = outline[i + 1 < outline.size() ? i + 1 : 0];
     const double from = depth(a), to = depth(b);

@@ -137,7 +137,9 @@ def test_keypoints_lie_on_their_objects_and_keep_their_side(sets, pipeline):
 
 
 def test_pasted_objects_hide_what_lies_under_them(sets):
-    recipe = bf.recipes.lsj_train(160, (0.7, 1.5), copy_paste=1, fill=0, mean=0, std=1, layout="HWC")
+    recipe = bf.recipes.lsj_train(
+        160, (0.7, 1.5), copy_paste=1, fill=0, mean=0, std=1, layout="HWC"
+    )
     for sample in samples(bf.open(sets["segment"], task="segment"), recipe, "masks"):
         masks = sample["masks"] > 0
         assert masks.sum(axis=0).max() == 1

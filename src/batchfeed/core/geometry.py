@@ -6,9 +6,11 @@ import numpy as np
 
 from batchfeed.core.types import Array, Flags, Floats, Integers
 
+_IDENTITY = np.eye(3)[None]
+
 
 def identity(rows: int) -> Floats:
-    return np.tile(np.eye(3), (rows, 1, 1))
+    return _IDENTITY.repeat(rows, axis=0)
 
 
 def scale_and_shift(
@@ -41,7 +43,8 @@ def about(centres: Array, linear: Array, shift: Array | float = 0) -> Floats:
 
 def compose(second: Floats, first: Floats) -> Floats:
     """The matrix product, summed in one order whatever the number of rows."""
-    return np.asarray((second[:, :, :, None] * first[:, None]).sum(axis=2))
+    a, b, c = (second[:, :, k, None] * first[:, None, k] for k in range(3))
+    return np.asarray(a + b + c)
 
 
 def mirrors(matrices: Floats) -> Flags:
@@ -58,7 +61,8 @@ def outlines_of(boxes: Array) -> Floats:
 
 def hulls_of(outlines: Floats) -> Array:
     """Upright boxes; zeros for an empty outline."""
-    hulls = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
+    corners = outlines.transpose(1, 0, 2).copy()  # NumPy is slow along a short inner axis
+    hulls = np.concatenate([corners.min(axis=0), corners.max(axis=0)], axis=1)
     hulls[np.isnan(hulls)] = 0
     return hulls.astype(np.float32)
 

@@ -13,6 +13,7 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
+from batchfeed.codecs.rasters.files import Rasters
 from batchfeed.core import checks, geometry
 from batchfeed.core.columns import Columns, Ragged, Strings, take
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse, warn
@@ -216,7 +217,7 @@ class Annotated(FileSource):
                 if isinstance(cause, FileNotFoundError):
                     cause.strerror = f"{cause.strerror} (the image of {self.origin(indices[row])})"
             raise
-        if isinstance(masks := columns.get("masks"), PolygonMasks):
+        if isinstance(masks := columns.get("masks"), PolygonMasks) and not executor.cache(Rasters):
             for row, size in enumerate(masks.sizes.tolist()):
                 try:
                     self._files.decoding.check_size(*size)
