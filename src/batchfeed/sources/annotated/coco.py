@@ -63,6 +63,8 @@ class COCO(Annotated):
         masks: True gives `masks`, (N, H, W) uint8, in every batch. Otherwise they are drawn only
             for `source[i]`, and for a loader that names them in `keys`. "boxes" and "empty" are
             as True, and say what the mask of an object without an outline is.
+        polygons: Adds the field `polygons`, keeps boxes tight around them under geometry, and
+            draws masks from the moved polygons, not from their pixels.
         skip_unknown, skip_invalid, measure, mode, exif, max_pixels: As for `VOC`.
 
     Attributes:
@@ -82,19 +84,22 @@ class COCO(Annotated):
         skip_unknown: bool = False,
         skip_invalid: bool = False,
         masks: bool | str = False,
+        polygons: bool = False,
         measure: bool = False,
         mode: str = "rgb",
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
-        settings = Settings(mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks)
+        settings = Settings(
+            mode, exif, max_pixels, measure, skip_unknown, skip_invalid, masks, polygons=polygons
+        )
         with self.opening(storage_options):
             self._path = path = store.absolute(annotations)
             if store.isdir(path):
                 raise ValueError(f"annotations must be a JSON file; bf.open can find one in {path}")
             version = version_of(path)
-            later = ("stated", *(() if masks else DRAWN_FROM))
+            later = ("stated", *(() if masks or polygons else DRAWN_FROM))
             arrays = _parsed(path, version, lambda name: name not in later)
             offsets = arrays["offsets"]
             self.keypoint_names = values.unpack(arrays["keypoint_names"])
