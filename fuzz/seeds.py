@@ -25,6 +25,12 @@ def jpeg():
     yield from (images.random_jpeg(rng, seed, largest=64) for seed in range(60))
     for subsampling in range(3):  # long enough for several lanes
         yield images.encode(images.noise(64, 72), quality=85, subsampling=subsampling)
+    for seed in range(12):
+        photo = Image.fromarray(images.scenery(17 + seed, 40, seed))
+        options = {"subsampling": seed % 3, "restart_marker_blocks": seed // 8}
+        yield images.encode(
+            photo.convert(("RGB", "L", "CMYK", "RGB")[seed % 4]), progressive=True, **options
+        )
     exif = Image.Exif()
     exif[0x0112] = 6
     yield images.encode(images.scenery(20, 30), exif=exif)
@@ -44,10 +50,12 @@ def png():
         yield images.encode(mask.convert("L"), "PNG")
 
 
-def inflate_runs():
+def deflate():
     runs = np.repeat(rng.integers(0, 4, 60, np.uint8), rng.integers(1, 300, 60)).tobytes()
     for level in (0, 1, 9):
         yield from (zlib.compress(data, level) for data in (b"", b"abc" * 99, runs[:3000]))
+    for skew in (0.02, 0.3):  # short and long codes
+        yield zlib.compress(rng.geometric(skew, 3000).astype(np.uint8).tobytes() * 2)
 
 
 def inflate():
