@@ -13,8 +13,8 @@ def listed(tmp_path, monkeypatch):
     monkeypatch.setenv("BATCHFEED_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(remembered, "_WORTH_SAVING", 1)
     monkeypatch.setattr(remembered, "_file_system", lambda folder: "ext4")
-    folders, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: folders.append(path) or scandir(path))
+    folders, real = [], remembered._listed
+    monkeypatch.setattr(remembered, "_listed", lambda path: folders.append(path) or real(path))
     return folders
 
 
