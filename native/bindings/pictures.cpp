@@ -53,16 +53,24 @@ void put_pixels(Pictures& pictures, size_t first, const nb::object& array) {
 }
 
 void put_encoded(Pictures& pictures, size_t first, const Blobs& blobs, int mode, bool exif,
-                 int64_t max_pixels, int bits, const nb::object& levels, const nb::str& remedy) {
+                 int64_t max_pixels, int bits, const nb::object& levels, const nb::str& remedy,
+                 const nb::object& colours) {
   require(bits == 0 || (bits >= 8 && bits <= 16), "the bits in use are out of range");
   ClassTable table;
   if (!levels.is_none()) {
     const auto classes = nb::cast<In<int16_t>>(levels, false);
-    require(classes.size() == ClassTable::kLevels && mode >= static_cast<int>(Mode::index),
-            "a class table needs a class map, and a class for each level");
+    require(classes.size() == ClassTable::kLevels, "a class table needs a class for each level");
+    table.levels = classes.data();
+  } else if (!colours.is_none()) {
+    const auto classes = nb::cast<In<uint32_t>>(colours, false);
+    table.colours = classes.data();
+    table.colour_count = classes.size();
+  }
+  if (table) {
+    require(mode >= static_cast<int>(Mode::index), "a class table needs a class map");
     const nb::bytes text(remedy.attr("encode")("utf-8", "replace"));
-    table = {classes.data(), {text.c_str(), text.size()}};
-    pictures.borrowed.insert(pictures.borrowed.end(), {levels, text});
+    table.remedy = {text.c_str(), text.size()};
+    pictures.borrowed.insert(pictures.borrowed.end(), {levels, colours, text});
   }
   require(mode >= 0 && mode <= static_cast<int>(Mode::binary), "unknown mode");
   Picture* rows = rows_from(pictures, first, blobs.items.size());
@@ -163,7 +171,8 @@ const Registration registration([](nb::module_& module) {
            [](Pictures* self, size_t rows) { new (self) Pictures{std::vector<Picture>(rows), {}}; })
       .def("put_pixels", put_pixels)
       .def("put_encoded", put_encoded, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg("bits") = 0, nb::arg("levels") = nb::none(), nb::arg("remedy") = "")
+           nb::arg("bits") = 0, nb::arg("levels") = nb::none(), nb::arg("remedy") = "",
+           nb::arg("colours") = nb::none())
       .def("keep_holes", keep_holes)
       .def("probe", probe, nb::arg("lane").none())
       .def("shapes", shapes);

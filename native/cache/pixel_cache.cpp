@@ -50,12 +50,18 @@ Digest header_key(const Picture& picture) {
       picture.bytes.origin->version,
       digest_of_words({static_cast<uint64_t>(decoding.mode), decoding.exif,
                        static_cast<uint64_t>(decoding.max_pixels),
-                       static_cast<uint64_t>(decoding.bits), decoding.table.classes != nullptr}));
+                       static_cast<uint64_t>(decoding.bits), decoding.table.levels != nullptr,
+                       decoding.table.colours != nullptr}));
 }
 
 Digest variant_of(const Decoding& decoding, int reduction) {
-  const auto* classes = reinterpret_cast<const uint8_t*>(decoding.table.classes);
-  const Digest table = classes ? digest_of(classes, ClassTable::kLevels * 2) : Digest{};
+  const ClassTable& classes = decoding.table;
+  Digest table{};
+  if (classes.levels) {
+    table = digest_of(reinterpret_cast<const uint8_t*>(classes.levels), ClassTable::kLevels * 2);
+  } else if (classes.colours) {
+    table = digest_of(reinterpret_cast<const uint8_t*>(classes.colours), classes.colour_count * 4);
+  }
   return digest_of_words({static_cast<uint64_t>(decoding.mode), static_cast<uint64_t>(reduction),
                           static_cast<uint64_t>(decoding.bits), table.low, table.high});
 }

@@ -177,34 +177,68 @@ void binarise(const Image image) {
   }
 }
 
-// Masks are mostly long runs, so a block of one level is looked up only once.
-template <class T>
-void classify(const Image image, const ClassTable table) {
-  constexpr size_t kBlock = 64;
+// The first place from `at` on whose byte differs from the one `step` further, or else `stop`.
+size_t end_of_repeats(const uint8_t* row, size_t at, size_t stop, size_t step) {
+  constexpr size_t kWord = 8, kBlock = 64;
+  const auto difference = [&](size_t place) {
+    uint64_t own = 0, next = 0;
+    std::memcpy(&own, row + place, kWord);
+    std::memcpy(&next, row + place + step, kWord);
+    return own ^ next;
+  };
+  for (; at + kBlock <= stop; at += kBlock) {
+    uint64_t any = 0;
+    for (size_t i = 0; i < kBlock; i += kWord) any |= difference(at + i);
+    if (any != 0) break;
+  }
+  while (at + kWord <= stop && difference(at) == 0) at += kWord;
+  while (at < stop && row[at] == row[at + step]) ++at;
+  return at;
+}
+
+// Masks are mostly long runs, so each run is looked up once. `class_of` gives -1 for a stray value.
+template <size_t kBytes, class Value, class Class, class Name>
+void classify(const Image& image, std::string_view remedy, Value value_of, Class class_of,
+              Name name_of) {
   const size_t width = image.width;
   for (int y = 0; y < image.height; ++y) {
     uint8_t* row = image.row(y);
-    for (size_t x = 0; x < width;) {
-      const T first = value_at<T>(row, x);
-      if (x + kBlock <= width && table.classes[first] >= 0) {
-        T differences = 0;
-        for (size_t i = 0; i < kBlock; ++i) differences |= value_at<T>(row, x + i) ^ first;
-        if (differences == 0) {
-          std::memset(row + x, table.classes[first], kBlock);
-          x += kBlock;
-          continue;
-        }
+    for (size_t x = 0, end = 0; x < width; x = end) {
+      const uint32_t value = value_of(row + x * kBytes);
+      const int found = class_of(value);
+      if (found < 0) {
+        throw BadSample("it holds " + name_of(value) + " at row " + std::to_string(y) +
+                        ", column " + std::to_string(x) + ", " + std::string(remedy));
       }
-      for (const size_t stop = std::min(x + kBlock, width); x < stop; ++x) {
-        const int level = value_at<T>(row, x);
-        if (table.classes[level] < 0) {
-          throw BadSample("it holds " + std::to_string(level) + " at row " + std::to_string(y) +
-                          ", column " + std::to_string(x) + ", " + std::string(table.remedy));
-        }
-        row[x] = table.classes[level];
-      }
+      end = cpu::vectorised<end_of_repeats>(row, x * kBytes, (width - 1) * kBytes, kBytes);
+      end = end / kBytes + 1;
+      std::memset(row + x, found, end - x);
     }
   }
+}
+
+template <class T>
+void classify_levels(const Image& image, const ClassTable& table) {
+  classify<sizeof(T)>(
+      image, table.remedy, [](const uint8_t* pixel) { return value_at<T>(pixel, 0); },
+      [&](uint32_t level) { return table.levels[level]; },
+      [](uint32_t level) { return std::to_string(level); });
+}
+
+template <size_t kBytes>
+void classify_colours(const Image& image, const ClassTable& table, const Palette& palette) {
+  const uint32_t* end = table.colours + table.colour_count;
+  const auto colour_at = [&](const uint8_t* pixel) -> uint32_t {
+    return kBytes == 1 ? palette[*pixel] : pixel[0] << 16 | pixel[1] << 8 | pixel[2];
+  };
+  const auto class_of = [&](uint32_t colour) {
+    const uint32_t* found = std::lower_bound(table.colours, end, colour << 8);
+    return found != end && *found >> 8 == colour ? static_cast<int>(*found & 0xFF) : -1;
+  };
+  classify<kBytes>(image, table.remedy, colour_at, class_of, [](uint32_t colour) {
+    return "the colour (" + std::to_string(colour >> 16) + ", " +
+           std::to_string(colour >> 8 & 0xFF) + ", " + std::to_string(colour & 0xFF) + ")";
+  });
 }
 
 }  // namespace
@@ -237,8 +271,15 @@ Image binarised(Image image) {
 }
 
 Image classified(Image image, const ClassTable& table) {
-  (image.dtype == DType::u8 ? classify<uint8_t> : classify<uint16_t>)(image, table);
+  (image.dtype == DType::u8 ? classify_levels<uint8_t> : classify_levels<uint16_t>)(image, table);
   image.dtype = DType::u8;
+  return image;
+}
+
+Image classified_by_colour(Image image, const ClassTable& table, const Palette& palette) {
+  const auto by_bands = image.channels == 3 ? classify_colours<3> : classify_colours<4>;
+  (image.channels == 1 ? classify_colours<1> : by_bands)(image, table, palette);
+  image.channels = 1;
   return image;
 }
 

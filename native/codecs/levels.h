@@ -1,6 +1,7 @@
 // From the values that a file stores to what they mean: 8-bit colours, or classes.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "base/image.h"
@@ -21,15 +22,25 @@ struct Levels {
 // The stride must leave room for that. Throws BadSample if the depth is unknown or contradicted.
 Image as_shown(Image image, const Levels& levels, int channels);
 
-// The class of each of 65,536 levels, or -1 for a level that must not occur.
+// The classes of a mask's values: either of its levels or of the colours that it shows.
 struct ClassTable {
   static constexpr size_t kLevels = 1 << 16;
-  const int16_t* classes = nullptr;
-  std::string_view remedy;  // ends the error for such a level
+  const int16_t* levels = nullptr;    // the class of each, or -1 for one that must not occur
+  const uint32_t* colours = nullptr;  // each as 0xRRGGBB00 plus its class, sorted
+  size_t colour_count = 0;
+  std::string_view remedy;  // ends the error for a value without a class
+
+  explicit operator bool() const { return levels || colours; }
 };
+
+// The colour of each index or grey level, as 0xRRGGBB.
+using Palette = std::array<uint32_t, 256>;
 
 // These turn one channel of uint8 or uint16 into bytes, in place.
 Image binarised(Image image);
 Image classified(Image image, const ClassTable& table);
+
+// The same by colours: for uint8 RGB or RGBA, whose opacity does not count, or for indices.
+Image classified_by_colour(Image image, const ClassTable& table, const Palette& palette);
 
 }  // namespace batchfeed

@@ -31,7 +31,7 @@ bool probe_jpeg(Picture& picture) {
   const bool grey = header.components == 1;
   if (!header.supported || (mode == Mode::index && !grey)) return false;
   // Python tells classes from ringing.
-  if (mode == Mode::binary || picture.decoding.table.classes) return false;
+  if (mode == Mode::binary || picture.decoding.table) return false;
   const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;
   picture.format = Format::jpeg;
   picture.shape = {header.height, header.width, channels, DType::u8};
@@ -43,20 +43,44 @@ void probe_png(Picture& picture) {
   const png::Header header = png::read_header(picture.bytes);
   check_size(header.height, header.width, picture.decoding.max_pixels);
   const Mode mode = picture.decoding.mode;
-  if (mode >= Mode::index && !header.one_band()) return;
+  if (picture.decoding.table.colours) {
+    if (header.depth > 8 || header.colour_type == png::kAlpha) return;
+  } else if (mode >= Mode::index && !header.one_band()) {
+    return;
+  }
   if (mode == Mode::binary && header.coloured_zero) return;
   picture.format = Format::png;
   picture.shape = header.shape(mode);
-  if (picture.decoding.table.classes) picture.shape.dtype = DType::u8;
+  if (picture.decoding.table) picture.shape.dtype = DType::u8;
   picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
+}
+
+Image decode_painted(const Bytes& file, const ClassTable& table, Scratch& scratch) {
+  const png::Header header = png::read_header(file);
+  const Image image =
+      png::decode(file, header.one_band() ? Mode::index : Mode::unchanged, 0, scratch);
+  Palette palette{};
+  if (header.colour_type == png::kPalette) {
+    for (size_t i = 0; i < std::min(header.palette.size / 3, palette.size()); ++i) {
+      const uint8_t* colour = header.palette.data + 3 * i;
+      palette[i] = colour[0] << 16 | colour[1] << 8 | colour[2];
+    }
+  } else {
+    const uint32_t white = (1U << header.depth) - 1;
+    for (uint32_t level = 0; level <= white; ++level) palette[level] = 0xFFFFFF / white * level;
+  }
+  return classified_by_colour(image, table, palette);
 }
 
 Image decode_png(const Picture& picture, const Rect& window, Scratch& scratch) {
   const Decoding& decoding = picture.decoding;
+  if (decoding.table.colours) {
+    return decode_painted(content_of(picture.bytes), decoding.table, scratch).window(window);
+  }
   const bool binary = decoding.mode == Mode::binary;
   const Image image = png::decode(content_of(picture.bytes), binary ? Mode::index : decoding.mode,
                                   decoding.bits, scratch);
-  if (decoding.table.classes) {  // a stray level counts wherever it lies
+  if (decoding.table) {  // a stray level counts wherever it lies
     return classified(binary ? binarised(image) : image, decoding.table).window(window);
   }
   return binary ? binarised(image.window(window)) : image.window(window);

@@ -47,6 +47,11 @@ class ClassTable:
         table[list(values)] = classes
         return table
 
+    @cached_property
+    def colours(self) -> Array:
+        """Sorted uint32: each colour and then a byte with its class. For a table by "colour"."""
+        return np.array(sorted(colour << 8 | label for colour, label in self.pairs), np.uint32)
+
     def of_levels(self, levels: Array) -> Array:
         """uint8 classes in the shape of `levels`."""
         if levels.dtype in (np.uint8, np.uint16):

@@ -134,6 +134,8 @@ class EncodedColumn(Packed):
         rest: tuple[Any, ...] = (decoding.max_pixels, decoding.bits)
         if table and table.by == "level":
             rest += (table.levels, table.remedy)
+        elif table and table.by == "colour":
+            rest += (None, table.remedy, table.colours)
         pictures.put_encoded(first, self.blobs, mode, decoding.exif, *rest)
         if self.unturned is not None:
             for row in np.flatnonzero(self.unturned)[:, None]:
@@ -237,7 +239,7 @@ def open_encoded(
     rows, faults = pictures.probe(executor.lane)
     causes = native_causes(faults)
     for first, part in parts.items():
-        if part.decoding.table and part.decoding.table.by != "level":  # it looks at colours
+        if part.decoding.table and part.decoding.table.by == "shade":
             rows = sorted({*rows, *range(first, first + len(part))} - causes.keys())
     if rows:
         places = {first + i: (part, i) for first, part in parts.items() for i in range(len(part))}

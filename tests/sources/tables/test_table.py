@@ -383,3 +383,9 @@ def test_a_comma_between_classes_is_not_taken_for_a_decimal_one(tmp_path):
         table(tmp_path, text)
     assert table(tmp_path, text, tags=",").labels.tolist() == [[0, 1, 1], [0, 0, 1]]
     assert table(tmp_path, text, tags=False).labels.tolist() == pytest.approx([1.2, 2])
+
+
+@pytest.mark.parametrize("cell", ["(3)", "about 3", "1.200", "NaN", "1e99"])
+def test_an_odd_cell_does_not_turn_fractions_into_classes(tmp_path, cell):
+    with pytest.raises(bf.FormatError, match=rf"line 3: '{re.escape(cell)}' under 'age' is not"):
+        table(tmp_path, f"id;age\na;0,5\nb;{cell}\nc;31,25\n")

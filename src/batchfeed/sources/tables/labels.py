@@ -21,6 +21,8 @@ _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,' ]*(?:[eE][+-]?\d+|%)?")
 _SCIENTIFIC = re.compile(r"\d(?:[.,]\d+)?[eE]\+0\d")  # as numpy.savetxt writes
 _FAILED = re.compile(r"#[A-Z/0]+[!?]|[+-]?(?i:inf|infinity)")  # what a formula leaves
 DECIMAL = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+|0,\d+|\d+,(?:\d\d?|\d{4,}))(?:[eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_LARGEST = float(np.finfo(np.float32).max)
 _LISTED = re.compile(r"\[(.*)\]")  # as pandas saves a list
 _MOST_NAMED = 1 << 20  # numbers beyond this are ids, and get no list of names
 
@@ -140,11 +142,16 @@ def _is_label(cell: str) -> bool:
 
 
 def _are_fractions(own: list[str], splits: list[list[str]]) -> bool:
-    """A split that holds only whole numbers by chance gives floats as the others do."""
-    cells = (cell for one in splits for cell in one)
-    return all(map(DECIMAL.fullmatch, own)) and any(
+    """Whether most cells are numbers, and some in any split are not whole."""
+    cells = (_typed(cell) for one in splits for cell in one)
+    return 2 * sum(not _is_name(_typed(cell)) for cell in own) > len(own) and any(
         _number(cell) is None and DECIMAL.fullmatch(cell) and not cell.isdigit() for cell in cells
     )
+
+
+def _typed(cell: str) -> str:
+    """With the digits and the minus sign of a keyboard."""
+    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
 
 
 def _refuse_numbered_tags(cells: list[str], refuse: Callable[[str, str], FormatError]) -> None:
@@ -188,16 +195,21 @@ def _refuse_tags(cells: list[str], refuse: Callable[[str, str], FormatError]) ->
 def read_numbers(sheet: Sheet, columns: list[int]) -> Array:
     """float32 (rows, columns)."""
     values = np.zeros((len(sheet.rows), len(columns)), np.float32)
-    for place, column in enumerate(columns):
-        cells = sheet.cells(column)
-        value_of = {"true": 1.0, "false": 0.0}
-        for cell in dict.fromkeys(map(str.lower, cells)):
-            if DECIMAL.fullmatch(cell) and abs(value := float(cell.replace(",", "."))) < 3.4e38:
-                value_of[cell] = value
-            elif cell not in value_of:
-                row = [one.lower() for one in cells].index(cell)
-                cause = f"{cells[row]!r} under {sheet.name(column)} is not a plain number"
-                remedy = "write it as in 1234.5, or leave that row or column out"
-                raise FormatError.of(sheet.fault(row, cause, "label"), remedy=remedy)
-        values[:, place] = [value_of[cell.lower()] for cell in cells]
+    texts = [sheet.cells(column) for column in columns]
+    has_commas = any("," in cell for cells in texts for cell in cells)
+    for place, cells in enumerate(texts):
+        value_of = {cell: _value(_typed(cell).lower(), has_commas) for cell in dict.fromkeys(cells)}
+        for cell in (cell for cell, value in value_of.items() if value is None):
+            cause = f"{cell!r} under {sheet.name(columns[place])} is not a plain number"
+            remedy = "write it as in 1234.5 or leave its row out; names of classes go in `classes`"
+            raise FormatError.of(sheet.fault(cells.index(cell), cause, "label"), remedy=remedy)
+        values[:, place] = [value_of[cell] for cell in cells]
     return values
+
+
+def _value(cell: str, has_commas: bool) -> float | None:
+    """Among decimal commas, 1.200 may be over a thousand."""
+    if not DECIMAL.fullmatch(cell) or (has_commas and _THOUSANDS.fullmatch(cell)):
+        return {"true": 1.0, "false": 0.0}.get(cell)
+    value = float(cell.replace(",", "."))
+    return value if abs(value) <= _LARGEST else None

@@ -108,7 +108,8 @@ class Table(FileSource):
         single = label if label is None or isinstance(label, (str, int)) else False
         with self.opening(storage_options):
             sheet, lookup = _open(csv, root, encoding, (image, single, mask, *several))
-            if label is None and not (tags or classes) and (scores := score_columns(sheet)):
+            is_guessed = label is None and mask is None and not (tags or classes)
+            if is_guessed and (scores := score_columns(sheet, image)):
                 several, single, mask = [*scores], False, False
             images, labels, masks = sheet.roles(image, single, mask)
             answers = [sheet.position("label", column) for column in several]
@@ -257,7 +258,7 @@ class Table(FileSource):
 
 
 def _header(sheet: Sheet, images: int, labels: Sequence[int | None]) -> list[str]:
-    if is_submission(sheet.path):
+    if is_submission(sheet.path) and len(labels) == 1:
         labels = [column for column in range(sheet.width) if column != images]
     named = (c for c in labels if c is not None and sheet.header and sheet.header[c])
     return [(sheet.header and sheet.header[images]) or "id", *(sheet.header[c] for c in named)]
