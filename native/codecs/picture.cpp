@@ -29,7 +29,7 @@ bool probe_jpeg(Picture& picture) {
   check_size(header.height, header.width, picture.decoding.max_pixels);
   const Mode mode = picture.decoding.mode;
   const bool grey = header.components == 1;
-  if (!header.supported || (mode == Mode::index && !grey)) return false;
+  if (!jpeg::is_for_core(picture.bytes, header) || (mode == Mode::index && !grey)) return false;
   // Python tells classes from ringing.
   if (mode == Mode::binary || picture.decoding.table) return false;
   const int channels = mode == Mode::rgb || (mode == Mode::unchanged && !grey) ? 3 : 1;

@@ -13,7 +13,7 @@ from batchfeed.audit.samples import size_of
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
 from batchfeed.core.columns import Ragged, rows_of
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kind, Kinds
+from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, POLYGONS, Kind, Kinds
 from batchfeed.core.types import Integers, Sample
 from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.base import ColumnSource
@@ -60,7 +60,8 @@ def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -
     fields = {name: form_of(value) for name, value in sample.items()}
     for name, form in fields.items():
         if kinds[name].ragged and form["shape"]:
-            form["shape"][0] = None
+            varying = 2 if kinds[name] == POLYGONS else 1
+            form["shape"][:varying] = [None] * varying
     indices = some_indices(source, limit)
     lead = kinds.lead(name for name in sample if kinds[name].picture)
     counted = next(filter(None, (kinds.main(kind, sample) for kind in _UNITS)), None)
