@@ -6,10 +6,6 @@
 namespace batchfeed::jpeg {
 namespace {
 
-// The rows being decoded, and the one before them, which chroma is blended with.
-constexpr size_t kRingMcus = 8;
-static_assert(kRingMcus > Scan::kRowsAtOnce);
-
 constexpr size_t kLine = 64;  // of the cache
 
 int divided_up(int number, int divisor) { return (number + divisor - 1) / divisor; }
@@ -47,6 +43,11 @@ bool Decoder::open(const Frame& frame, const Rect& window, int reduction,
   std::tie(mcus_.left, mcus_.width) = units_of(
       window.left, window.width, widening_ == Widening::smooth ? 1 : 0, width, frame.across * size);
 
+  if (!scan.open(frame)) return false;
+  scan.select(mcus_, entry_points);
+  // The rows being decoded, and the one before them, which chroma is blended with.
+  const size_t ring_mcus = scan.rows_at_once() + 1;
+
   planes_[0] = {size, frame.across, frame.down, height, width, 0, 0, 0, nullptr};
   planes_[1] = {size * gain,
                 1,
@@ -63,7 +64,7 @@ bool Decoder::open(const Frame& frame, const Rect& window, int reduction,
     const size_t mcu_width = static_cast<size_t>(plane.across) * plane.size;
     // The room after a row takes a group's spare blocks, and the next row's sample -1.
     plane.stride = ((mcus_.width + BlockRow::kGroup) * mcu_width + kLine - 1) / kLine * kLine;
-    plane.rows = kRingMcus * plane.down * plane.size;
+    plane.rows = ring_mcus * plane.down * plane.size;
     plane.left = static_cast<int>(mcus_.left * mcu_width);
     bytes += plane.rows * plane.stride;
   }
@@ -71,9 +72,6 @@ bool Decoder::open(const Frame& frame, const Rect& window, int reduction,
   memory += kLine + (-reinterpret_cast<uintptr_t>(memory) & (kLine - 1));
   for (Plane& plane : planes_)
     plane.data = std::exchange(memory, memory + plane.rows * plane.stride);
-
-  if (!scan.open(frame)) return false;
-  scan.select(mcus_, entry_points);
   return true;
 }
 

@@ -1,10 +1,12 @@
 #include "jpeg/scan.h"
 
 #include <algorithm>
+#include <climits>
 #include <numeric>
 #include <utility>
 
 #include "base/errors.h"
+#include "cpu/cpu.h"
 #include "kernels/kernels.h"
 
 namespace batchfeed::jpeg {
@@ -13,6 +15,9 @@ namespace {
 constexpr size_t kPadding = 16;     // a symbol that starts within the data can be loaded
 constexpr int kRunBlocks = 192;     // of 128 bytes; what a lane decodes at a time
 constexpr size_t kMaxLeadIn = 512;  // MCUs; starts that are further apart are not worth having
+
+// Wide lanes need many runs to pay, and short ones keep them all busy nearly to the end.
+constexpr int kWideRuns = 80, kLeastWideRuns = 12;
 
 size_t entry_size(const Frame& frame) { return 4 + 2 * static_cast<size_t>(frame.component_count); }
 
@@ -90,8 +95,19 @@ void Scan::define_codes() {
     codes_[c] = &own_codes_[c];
   }
   definitions_.swap(new_definitions_);
-  reader_.build(frame_, codes_.data());
-  has_skipper_ = false;
+  has_skipper_ = has_reader_ = has_wide_codes_ = false;
+}
+
+void Scan::build_reader() {
+  if (!std::exchange(has_reader_, true)) reader_.build(frame_, codes_.data());
+}
+
+// Returns false if wide lanes cannot be used.
+bool Scan::build_wide_codes() {
+  if (!cpu::features().avx512 || (frame_.component_count > 1 && codes_[1] != codes_[2]))
+    return false;
+  if (!std::exchange(has_wide_codes_, true)) wide_codes_.build(frame_, codes_.data());
+  return true;
 }
 
 const Code& Scan::code_at(unsigned state) const {
@@ -118,63 +134,100 @@ void Scan::select(const Rect& mcus, const Bytes& entry_points) {
   selected_ = mcus;
   row_ = mcus.top;
   column_ = mcus.left;
-  busy_ = 0;
-  const size_t columns = frame_.mcu_columns();
+  const size_t columns = frame_.mcu_columns(), blocks = frame_.blocks();
   const size_t spacing = entry_points.size > 4 ? little_endian32(entry_points.data) : 0;
   const bool whole_table = spacing > 0 && spacing <= kMaxLeadIn &&
                            entry_points.size == 4 + (mcus_ - 1) / spacing * entry_size(frame_);
   entries_ = whole_table ? entry_points : Bytes{};
   starts_ = nullptr;
-  if (whole_table || interval_ <= std::min(columns, kMaxLeadIn)) return;
-  find_starts(mcus.top * columns + mcus.left,
-              (mcus.top + mcus.height - 1) * columns + mcus.left + mcus.width);
+  cells_.clear();
+  cell_ = 0;
+  const bool walks = !whole_table && interval_ > std::min(columns, kMaxLeadIn);
+  const size_t end_mcu = (mcus.top + mcus.height - 1) * columns + mcus.left + mcus.width;
+
+  run_mcus_ = whole_groups(kRunBlocks / blocks);
+  const size_t area = static_cast<size_t>(mcus.height) * mcus.width;
+  const size_t short_run = std::min(whole_groups(area / kWideRuns + 1), run_mcus_);
+  const size_t longest = walks ? 0 : whole_table ? short_run + 3 * spacing + 3 : interval_;
+  const size_t step = walks ? short_run : whole_table ? std::max(short_run, spacing) : interval_;
+  const int across = static_cast<int>((mcus.width + step - 1) / step);
+  is_wide_ = longest * blocks <= WideLanes::kMaxBlocks && build_wide_codes() &&
+             ((walks && find_cells(end_mcu)) || across * mcus.height >= kLeastWideRuns);
+  if (walks && cells_.empty()) find_starts(mcus.top * columns + mcus.left, end_mcu);
+
+  job_rows_.fill(INT_MAX);
+  busy_ = 0;
+  rows_at_once_ = 7;
+  if (!is_wide_) return build_reader();
+  run_mcus_ = short_run;
+  while (rows_at_once_ < 31 && rows_at_once_ * across < 2 * WideLanes::kCount)
+    rows_at_once_ += rows_at_once_ + 1;
+  wide_lanes_ = {};
+  wide_lanes_.tokens.fill(unwanted_.data());
+  wide_busy_ = stopped_ = 0;
 }
 
-void Scan::begin(Job& job, ReadLane& lane) {
+// Gives a job the next MCUs.
+void Scan::plan(Job& job) {
   const int end_column = selected_.left + selected_.width;
   const size_t mcu = static_cast<size_t>(row_) * frame_.mcu_columns() + column_;
   const size_t interval = mcu / interval_;
   size_t first = interval * interval_;
   const size_t until_restart = first + interval_ - mcu;
-  job.start = {interval_start(interval), {}};
-  const uint32_t limit = interval_end(interval);
-  lane.pause = int64_t{limit} - ReadLane::kRoundBits;
-  // Every run pays for its lead-in, so rows are cut into short ones only if there is none.
+  job.start = {interval_start(interval)};
+  job.limit = interval_end(interval);
+  // Every run pays for its lead-in, so rows are cut into short ones only if that is short.
   size_t count = std::min<size_t>(end_column - column_, until_restart);
   if (starts_) {
     first = mcu;
     job.start = starts_[mcu];
-    count = std::min(count, whole_groups(kRunBlocks / frame_.blocks()));
+    count = std::min(count, run_mcus_);
+  } else if (!cells_.empty()) {
+    const auto is_before = [&](const Cell& cell) {
+      return cell.mcu + (cell.start.slot > 0) <= mcu;
+    };
+    while (cell_ + 1 < cells_.size() && is_before(cells_[cell_ + 1])) ++cell_;
+    first = cells_[cell_].mcu;
+    job.start = cells_[cell_].start;
+    count = std::min(count, run_mcus_);
   } else if (entries_.size > 0) {
     const size_t spacing = little_endian32(entries_.data), entry = mcu / spacing;
     if (entry * spacing > first) {
       const uint8_t* fields = entries_.data + 4 + (entry - 1) * entry_size(frame_);
       first = entry * spacing;
-      job.start.position = std::min(little_endian32(fields), limit);
+      job.start.position = std::min(little_endian32(fields), job.limit);
       for (int c = 0; c < frame_.component_count; ++c) {
         job.start.predictions[c] = static_cast<uint16_t>(little_endian16(fields + 4 + 2 * c));
       }
     }
-    const size_t entries = (kRunBlocks / frame_.blocks() + spacing - 1) / spacing;
-    count = std::min(count, whole_groups((entry + 1 + entries) * spacing - mcu));
+    count =
+        std::min(count, whole_groups((mcu + run_mcus_ + spacing - 1) / spacing * spacing - mcu));
   }
   job.lead_in = static_cast<int>(mcu - first);
-
-  const size_t mcu_size = size_t{kCoefficients} * frame_.blocks();
-  const size_t wanted = (job.lead_in + count) * mcu_size;
-  const size_t spare =
-      std::max(size_t{ReadLane::kSpareBlocks} * kCoefficients, (BlockRow::kGroup - 1) * mcu_size);
-  job.blocks = reinterpret_cast<int16_t*>(aligned(job.memory, 2 * (wanted + spare)));
-  std::fill_n(job.blocks, wanted + spare, 0);
-  job.run = {row_, column_, static_cast<int>(count), job.blocks + job.lead_in * mcu_size};
-  lane.position = job.start.position;
-  lane.state = 0;
-  lane.cursor = reinterpret_cast<uintptr_t>(job.blocks);
-  lane.end = reinterpret_cast<uintptr_t>(job.blocks + wanted);
+  job.size = (job.lead_in + count) * kCoefficients * frame_.blocks();
+  job.run = {row_, column_, static_cast<int>(count), nullptr};
+  job_rows_[&job - jobs_.data()] = row_;
   column_ += job.run.count;
   if (column_ < end_column) return;
   column_ = selected_.left;
   ++row_;
+}
+
+void Scan::clear_blocks(Job& job, Scratch& memory) const {
+  const size_t spare = size_t{kCoefficients} *
+                       std::max(ReadLane::kSpareBlocks, (BlockRow::kGroup - 1) * frame_.blocks());
+  job.blocks = reinterpret_cast<int16_t*>(aligned(memory, 2 * (job.size + spare)));
+  std::fill_n(job.blocks, job.size + spare, 0);
+}
+
+void Scan::begin(Job& job, ReadLane& lane) {
+  plan(job);
+  clear_blocks(job, job.memory);
+  lane.position = job.start.position;
+  lane.pause = int64_t{job.limit} - ReadLane::kRoundBits;
+  lane.state = 0;
+  lane.cursor = reinterpret_cast<uintptr_t>(job.blocks);
+  lane.end = reinterpret_cast<uintptr_t>(job.blocks + job.size);
 }
 
 // Takes a lane past what stopped it. Returns true if it has reached its end.
@@ -201,7 +254,7 @@ bool Scan::attend(ReadLane& lane) const {
 }
 
 // Each DC has been stored as its difference from the one before.
-void Scan::add_predictions(const Job& job) const {
+Run Scan::finished(const Job& job) const {
   auto [luma, blue, red] = job.start.predictions;
   const int luma_blocks = frame_.luma_blocks();
   const bool colour = frame_.component_count > 1;
@@ -216,16 +269,22 @@ void Scan::add_predictions(const Job& job) const {
     add(blue);
     add(red);
   }
+  Run run = job.run;
+  run.coefficients = job.blocks + ptrdiff_t{job.lead_in} * frame_.blocks() * kCoefficients;
+  return run;
 }
 
 int Scan::incomplete_row() const {
   int row = row_;
-  for (int i = 0; i < busy_; ++i) row = std::min(row, jobs_[i].run.row);
+  for (const int own : job_rows_) row = std::min(row, own);
   return row;
 }
 
 Run Scan::next() {
-  const int end_row = std::min(selected_.top + selected_.height, incomplete_row() + kRowsAtOnce);
+  const int end_row = std::min(selected_.top + selected_.height, incomplete_row() + rows_at_once_);
+  if constexpr (kHasWideLanes) {
+    if (is_wide_) return next_wide(end_row);
+  }
   for (; busy_ < ReadLane::kMost && row_ < end_row; ++busy_) begin(jobs_[busy_], lanes_[busy_]);
   require(busy_ > 0, "all of the selection has been decoded");
   int i = 0;
@@ -235,8 +294,58 @@ Run Scan::next() {
   --busy_;
   std::swap(jobs_[i], jobs_[busy_]);
   lanes_[i] = lanes_[busy_];
-  add_predictions(jobs_[busy_]);
-  return jobs_[busy_].run;
+  job_rows_[i] = job_rows_[busy_];
+  job_rows_[busy_] = INT_MAX;
+  return finished(jobs_[busy_]);
+}
+
+// Takes a wide lane past one symbol, if it is at one.
+Symbol Scan::wide_step(int lane) {
+  const unsigned slot = wide_lanes_.slots[lane], place = slot % kCoefficients;
+  const Code& code = code_at(slot / kCoefficients % frame_.blocks() * kStatesPerBlock + place);
+  const Symbol symbol = code.read(bits_at(data_, wide_lanes_.position(lane)));
+  wide_lanes_.position(lane) += symbol.length;
+  wide_lanes_.slots[lane] += std::min<unsigned>(symbol.step, kCoefficients - place);
+  return symbol;
+}
+
+inline Run Scan::next_wide(int end_row) {
+  WideLanes& lanes = wide_lanes_;
+  while (~wide_busy_ != 0 && row_ < end_row) {
+    const int lane = __builtin_ctz(~wide_busy_);
+    Job& job = jobs_[lane];
+    plan(job);
+    job.tokens = reinterpret_cast<Token*>(
+        job.memory.reserve((job.size + WideLanes::kSteps) * sizeof(Token)));
+    lanes.tokens[lane] = job.tokens;
+    lanes.position(lane) = job.start.position;
+    lanes.limit(lane) = job.limit;
+    lanes.slots[lane] = job.start.slot;
+    lanes.ends[lane] = static_cast<uint16_t>(job.size);
+    wide_busy_ |= 1U << lane;
+  }
+  require(wide_busy_ != 0, "all of the selection has been decoded");
+  for (;;) {
+    while (stopped_ == 0) stopped_ = read_round(wide_codes_, data_, lanes) & wide_busy_;
+    const int lane = __builtin_ctz(stopped_);
+    stopped_ &= stopped_ - 1;
+    Job& job = jobs_[lane];
+    if (lanes.slots[lane] < job.size) {
+      const Symbol symbol = wide_step(lane);
+      if (symbol.length == 0 || lanes.position(lane) > job.limit) fail(symbol.length == 0);
+      *lanes.tokens[lane]++ = {static_cast<uint16_t>(lanes.slots[lane] - 1),
+                               static_cast<int16_t>(symbol.value)};
+      continue;
+    }
+    wide_busy_ &= ~(1U << lane);
+    job_rows_[lane] = INT_MAX;
+    clear_blocks(job, blocks_memory_);
+    int16_t* const blocks = job.blocks;
+    const Token* const end = lanes.tokens[lane];
+#pragma GCC unroll 8
+    for (const Token* token = job.tokens; token < end; ++token) blocks[token->slot] = token->value;
+    return finished(job);
+  }
 }
 
 std::vector<uint8_t> Scan::entry_points(size_t budget) {

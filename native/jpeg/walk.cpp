@@ -193,6 +193,7 @@ void Scan::find_starts(size_t first_mcu, size_t end_mcu) {
   if (end_mcu * frame_.blocks() * 2 > ends_.back()) fail(false);  // before taking memory for it
   if (!has_skipper_) skipper_.build(frame_, codes_.data());
   has_skipper_ = true;
+  build_reader();  // for the DCs
   starts_ = reinterpret_cast<Start*>(starts_memory_.reserve(end_mcu * sizeof(Start)));
   for (size_t mcu = first_mcu / interval_ * interval_; mcu < end_mcu; mcu += interval_) {
     const size_t mcus = std::min(interval_, mcus_ - mcu);

@@ -1,7 +1,9 @@
 // Resampling weights along one axis.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <new>
 #include <vector>
 
 namespace batchfeed {
@@ -34,6 +36,18 @@ struct Stretch {
   int length = 0;
 };
 
+// Memory from the start of a cache line, so that no vector in it has to be loaded from two.
+template <class T>
+struct LineAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t kLine{64};
+
+  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kLine)); }
+  void deallocate(T* memory, size_t) { operator delete(memory, kLine); }
+  bool operator==(LineAllocator) const { return true; }
+  bool operator!=(LineAllocator) const { return false; }
+};
+
 // Output pixel i is the sum of weight[i * count + k] * input[start[i] + k] over k < count.
 struct Taps {
   int first = 0, extent = 0;  // the source pixels in use; `start` counts from `first`
@@ -47,7 +61,8 @@ struct Taps {
   std::vector<int16_t> fixed;
 
   // The weights in the order that a SIMD kernel wants them, set by Kernels::arrange.
-  std::vector<int32_t> arranged, arranged_start;
+  std::vector<int32_t, LineAllocator<int32_t>> arranged;
+  std::vector<int32_t> arranged_start;
   bool by_bytes = false;  // which of its two orders, for AVX-512
 
   // Taps for the stretched pixels `positions` (negative ones yield anything), in a source that
