@@ -294,9 +294,14 @@ def match(
     """Outcomes by row of `ignored`, threshold and detection; see native/detection/matching.h."""
 
 def unpack_tiff(
-    packed: Blobs, compression: int, has_predictor: bool, rows: _Integers, output: NDArray[Any]
-) -> list[int]:
-    """Fill the first `rows` of each (H, W, C) tile or strip, and return the places that failed."""
+    lane: Lane,
+    packed: Blobs,
+    compression: int,
+    has_predictor: bool,
+    rows: _Integers,
+    output: NDArray[Any],
+) -> NDArray[np.bool_]:
+    """Fill the first `rows` of each (H, W, C) tile or strip, and say for which that worked."""
 
 def choose_anchors(
     anchors: NDArray[Any],
