@@ -158,29 +158,10 @@ def importing(folder: str) -> None:
             print(f"{statement}: {statistics.median(times):.3f} s")
 
 
-def soak(folder: str) -> None:
-    """200,000 images, of which one in fifty is cut, empty or no image."""
-    source = bf.open(folder)
-    with tempfile.TemporaryDirectory() as root:
-        data = Path(source.key(0)).read_bytes()
-        Path(root, "bad").mkdir()
-        for number in range(len(source) // 50 + 1):
-            content = (data[: len(data) // 2], b"", b"<html>")[number % 3]
-            Path(root, "bad", f"{number}.jpg").write_bytes(content)
-        bad = bf.sources.ImageFolder(root, ["bad"])
-        bad.classes = source.classes
-        counts, seen = training(bf.sources.Concat([source, bad]), 2, on_error="replace"), 0
-        for goal in range(25_000, 200_001, 25_000):
-            while seen < goal:
-                seen += next(counts)
-            threads, files = (len(os.listdir(f"/proc/self/{what}")) for what in ("task", "fd"))
-            print(f"{seen:,} images: {resident():.0f} MB, {threads} threads, {files} open files")
-
-
 if __name__ == "__main__":
     checks = {
         check.__name__: check
-        for check in (stages, index, memory, gil, million, cold, importing, soak)
+        for check in (stages, index, memory, gil, million, cold, importing)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks, help="each wants a process of its own")

@@ -1,4 +1,4 @@
-"""A long run with bad files leaves nothing behind. `benchmarks/overheads.py soak` is longer."""
+"""A long run with bad files leaves nothing behind. `benchmarks/soak.py` is longer."""
 
 import sys
 
