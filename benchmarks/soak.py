@@ -158,6 +158,8 @@ class Soak:
 def run(row: str, root: Path, seconds: float) -> bool:
     """Prints the row, and says whether it stayed flat. The first quarter of the time warms up."""
     logging.disable()
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda lost: lost.exc_type is KeyboardInterrupt or report(lost)
     soak, numbers, marks = Soak(maker(row, root)), itertools.count(), []
     for _ in range(12):
         end = time.monotonic() + seconds / 12

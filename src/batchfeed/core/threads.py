@@ -16,6 +16,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def despite_interrupts(close: Callable[[], object]) -> None:
+    """Call `close`, which must be repeatable, and again if Ctrl-C breaks it off."""
+    try:
+        close()
+    except KeyboardInterrupt:
+        close()
+        raise
+
+
 class ThreadPool:
     """Like `ThreadPoolExecutor`, but with priorities, and a stuck task cannot hold up the exit.
 
@@ -26,7 +35,10 @@ class ThreadPool:
     def __init__(self, name: str, size: int) -> None:
         self._name = name
         self._size = max(size, 1)
-        self._changed = threading.Condition()  # re-entrant, as the collector may call `close`
+        # Re-entrant, as the collector may call `close`. Ctrl-C could leave it locked if it were
+        # taken through the condition, whose `with` is written in Python.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._queue: list[tuple[int, int, Future[Any], Callable[[], Any]]] = []  # a heap
         self._numbers = itertools.count()
         self._threads: list[threading.Thread] = []
@@ -39,7 +51,7 @@ class ThreadPool:
         """
         future: Future[Any] = Future()
         call: Callable[[], Any] = partial(contextvars.copy_context().run, function, *arguments)
-        with self._changed:
+        with self._lock:
             heapq.heappush(self._queue, (priority, next(self._numbers), future, call))
             if self._closed:
                 self.cancel()
@@ -61,11 +73,14 @@ class ThreadPool:
             yield pending.popleft().result()
 
     def _work(self) -> None:
+        with self._lock:
+            if threading.current_thread() not in self._threads:  # Ctrl-C came while it started
+                return
         while self._run_next():  # no variable here keeps a finished task's result alive
             pass
 
     def _run_next(self) -> bool:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._queue or self._closed)
             if not self._queue:
                 return False
@@ -80,7 +95,7 @@ class ThreadPool:
 
     def cancel(self) -> None:
         """Cancel the tasks that have not begun, and all later ones. This does not wait."""
-        with self._changed:
+        with self._lock:
             self._closed = True
             waiting, self._queue = self._queue, []
             self._changed.notify_all()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from batchfeed.core.threads import despite_interrupts
 from batchfeed.delivery.base import Output, has_key
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Result
@@ -120,7 +121,8 @@ class Feed:
             prefetcher = Prefetcher(
                 pipeline, self.workers, self.prefetch, output, self.stats, self.end
             )
-            self._finalizer = weakref.finalize(self, prefetcher.close)  # also runs at exit
+            # This also runs at exit.
+            self._finalizer = weakref.finalize(self, despite_interrupts, prefetcher.close)
             self._prefetcher = prefetcher
         return prefetcher
 

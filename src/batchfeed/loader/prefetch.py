@@ -43,7 +43,6 @@ class Prefetcher:
         self._pid = os.getpid()
         self._schedule = pipeline.schedule
         self._may_group = not pipeline.runs_python
-        self._workers = start_workers(workers, pipeline, prefetch, output.allocate)
         self._output = output
         self._stager = ThreadPool("batchfeed-stager", 1)
         self._staged = 0  # how many of the first tickets it has been given
@@ -55,6 +54,7 @@ class Prefetcher:
         self._steps: deque[Cursor] = deque()  # of the ready results, and then of the tickets
         self._interrupted = False
         self._unsubmitted = Cursor(0)
+        self._workers = start_workers(workers, pipeline, prefetch, output.allocate)
 
     def serves(self, schedule: Schedule) -> bool:
         """Whether its workers follow that schedule, and belong to this process."""
@@ -152,7 +152,7 @@ class Prefetcher:
     def _room(self, outcome: Outcome) -> float:
         """How many full steps a group may hold, going by these. An epoch's last may be short."""
         first, rows = outcome.results[0], self._schedule.batch_size
-        size = max(_bytes_in(first.batches), 1) * rows // first.rows or 1
+        size = max(sum(map(_bytes_in, _fields_of(first.batches))), 1) * rows // first.rows or 1
         seconds = sum(outcome.seconds.values()) * rows / sum(r.rows for r in outcome.results)
         if size <= _TINY_BYTES:
             room = _GROUP_BYTES // size
@@ -167,7 +167,18 @@ def _bytes_in(value: Any) -> int:
     if hasattr(value, "nbytes"):  # an array, on the host or a device
         return int(value.nbytes)
     if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, (list, tuple)) and value and not isinstance(value[0], str):
-        return sum(map(_bytes_in, value))
+        return sum(map(_bytes_in, value.values()))
+    if isinstance(value, (list, tuple)):
+        return 0 if _is_plain(value) else sum(map(_bytes_in, value))
     return len(value) if isinstance(value, bytes) else 0
+
+
+def _is_plain(values: Any) -> bool:
+    """Whether nested lists hold only texts or numbers, going by the first."""
+    while isinstance(values, (list, tuple)) and values:
+        values = values[0]
+    return isinstance(values, (str, int, float))
+
+
+def _fields_of(batches: list[Any]) -> list[Any]:
+    return [field for batch in batches for field in (batch if type(batch) is tuple else [batch])]
