@@ -160,8 +160,7 @@ def importing(folder: str) -> None:
 
 if __name__ == "__main__":
     checks = {
-        check.__name__: check
-        for check in (stages, index, memory, gil, million, cold, importing)
+        check.__name__: check for check in (stages, index, memory, gil, million, cold, importing)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks, help="each wants a process of its own")

@@ -33,7 +33,7 @@ from PIL import Image
 import batchfeed as bf
 
 ROWS = ("threads", "processes", "drop-in-threads", "drop-in-processes")
-PHOTOS, BATCH, SIDE = 24, 8, 64  # batches are large enough for reused and shared blocks
+PHOTOS, BATCH, SIDE = 24, 8, 160  # smaller batches are grouped, in numbers that follow the timing
 # By how much the last third of a run may lie above the first.
 SLACK = {"MB": 12, "Shared MB": 4, "Threads": 0, "Descriptors": 0, "Processes": 0, "Objects": 600}
 
@@ -76,12 +76,13 @@ def usage() -> dict[str, float]:
     children = [n for file in own.glob("task/*/children") for n in file.read_text().split()]
     found = Counter({"Processes": 1 + len(children), "Objects": len(gc.get_objects())})
     for process in (own, *(Path("/proc", child) for child in children)):
-        lines = (line.split() for line in (process / "smaps_rollup").read_text().splitlines())
-        sizes = {words[0]: int(words[1]) / 1000 for words in lines if words[-1] == "kB"}
-        found["MB"] += sizes.get("Pss_Anon:", 0)
-        found["Shared MB"] += sizes.get("Pss_Shmem:", 0)
-        found["Threads"] += len(os.listdir(process / "task"))
-        found["Descriptors"] += len(os.listdir(process / "fd"))
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has ended
+            lines = (line.split() for line in (process / "smaps_rollup").read_text().splitlines())
+            sizes = {words[0]: int(words[1]) / 1000 for words in lines if words[-1] == "kB"}
+            found["MB"] += sizes.get("Pss_Anon:", 0)
+            found["Shared MB"] += sizes.get("Pss_Shmem:", 0)
+            found["Threads"] += len(os.listdir(process / "task"))
+            found["Descriptors"] += len(os.listdir(process / "fd"))
     return dict(found)
 
 
@@ -132,9 +133,13 @@ class Soak:
         timer = threading.Timer(delay, os.killpg, (os.getpid(), signal.SIGINT))
         with contextlib.suppress(KeyboardInterrupt):
             timer.start()
-            while timer.is_alive():
-                work()
-            time.sleep(0.2)  # Python swallows one that arrives in a finaliser
+            try:
+                while timer.is_alive():
+                    work()
+            except RuntimeError as error:  # if only PyTorch's workers heard it
+                if "exited unexpectedly" not in str(error):
+                    raise
+            time.sleep(0.2)  # Python swallows one that arrives in a finaliser or a fork's hook
         timer.join()
 
     def fork(self, uses_loader: bool) -> None:

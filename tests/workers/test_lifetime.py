@@ -193,3 +193,37 @@ def test_a_few_tiny_batches_that_are_kept_hold_only_their_own_memory(workers):
         print((tracemalloc.get_traced_memory()[0] + shared) / sum(b["image"].nbytes for b in kept))
     """
     assert float(python(program)) < 1.5
+
+
+@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
+def test_ctrl_c_while_workers_start_or_stop_leaves_none_behind(photos, workers):
+    program = f"""
+import signal, threading
+def left():
+    for _ in range(200):
+        if threading.active_count() == 1:
+            break
+        time.sleep(0.01)
+    return threading.active_count() - 1
+
+def interrupting(method):
+    original = getattr(threading.Thread, method)
+    def once(*arguments):
+        setattr(threading.Thread, method, original)
+        original(*arguments)
+        signal.raise_signal(signal.SIGINT)
+    setattr(threading.Thread, method, once)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for method in ("start", "join"):
+    loader = make(dict.copy, workers={workers})
+    interrupting(method)
+    try:
+        next(iter(loader))
+        loader.close()
+    except KeyboardInterrupt:
+        print("heard")
+    del loader
+    print(left())
+"""
+    assert run(program, photos).stdout.split() == ["heard", "0"] * 2

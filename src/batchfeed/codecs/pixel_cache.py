@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import batchfeed._native as _native
+from batchfeed.core.threads import interrupt_postponed
 
 _LOCK_SECONDS = 3  # the holder may have been stopped; going on risks only a second copy
 
@@ -33,7 +34,7 @@ def open_shared(budget: int, data: str) -> _native.PixelCache | None:
         key = hashlib.blake2b(ascii((build, budget, data)).encode(), digest_size=16)
         name = f"batchfeed-pixels-{key.hexdigest()}"
         if _is_own("/proc/self/fd"):  # not so after a change of user, which hides a process
-            with _one_at_a_time():
+            with interrupt_postponed(), _one_at_a_time():
                 found = _find(name, size)
                 return _native.PixelCache(budget, _create(name, size) if found is None else found)
     return None

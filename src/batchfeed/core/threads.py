@@ -5,24 +5,32 @@ from __future__ import annotations
 import contextvars
 import heapq
 import itertools
+import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def despite_interrupts(close: Callable[[], object]) -> None:
-    """Call `close`, which must be repeatable, and again if Ctrl-C breaks it off."""
+@contextmanager
+def interrupt_postponed() -> Iterator[None]:
+    """A first Ctrl-C takes effect after the block, and a second at once."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, handler))
     try:
-        close()
-    except KeyboardInterrupt:
-        close()
-        raise
+        yield
+    finally:
+        if signal.signal(signal.SIGINT, handler) is handler:
+            handler(signal.SIGINT, None)
 
 
 class ThreadPool:

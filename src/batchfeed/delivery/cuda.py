@@ -103,7 +103,7 @@ class Copier:
         """The tensor without gaps, but with its order of axes in memory, such as channels-last."""
         if not tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _SMALLEST:
             return tensor
-        order = list(tensor.dim_order())
+        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         dense = tensor.permute(order).contiguous()
         if not any(dense.data_ptr() in span for span in self._pinned.copy()):
             memory = self._buffers.take(dense.nbytes)

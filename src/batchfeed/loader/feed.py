@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from batchfeed.core.threads import despite_interrupts
+from batchfeed.core.threads import interrupt_postponed
 from batchfeed.delivery.base import Output, has_key
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Result
@@ -118,12 +118,11 @@ class Feed:
         if (prefetcher := self._prefetcher) is None or not prefetcher.serves(schedule):
             self._stop()
             pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
-            prefetcher = Prefetcher(
-                pipeline, self.workers, self.prefetch, output, self.stats, self.end
-            )
-            # This also runs at exit.
-            self._finalizer = weakref.finalize(self, despite_interrupts, prefetcher.close)
-            self._prefetcher = prefetcher
+            with interrupt_postponed():  # until somebody will stop these workers
+                options = self.workers, self.prefetch, output, self.stats, self.end
+                prefetcher = Prefetcher(pipeline, *options)
+                self._finalizer = weakref.finalize(self, prefetcher.close)  # also runs at exit
+                self._prefetcher = prefetcher
         return prefetcher
 
     def _stop(self) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from batchfeed.core.threads import ThreadPool
+from batchfeed.core.threads import ThreadPool, interrupt_postponed
 from batchfeed.delivery.base import Output
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.step import Outcome, Result
@@ -93,6 +93,7 @@ class Prefetcher:
         output = self._output
         return output.hand_over(batches if output.stages else output.stage(batches))
 
+    @interrupt_postponed()
     def close(self) -> None:
         self._workers.close()
         if os.getpid() == self._pid:  # a fork has no threads, and their locks may be held for ever

@@ -158,12 +158,8 @@ class Fleet(Workers, ABC):
         self._callers = ThreadPool("batchfeed-fleet", count)
         # These threads must last: Linux kills a worker process when the one that began it ends.
         self._starters = ThreadPool("batchfeed-starter", count)
-        try:
-            for slot in range(count):
-                self._starters.submit(self._fill, slot)
-        except BaseException:  # after Ctrl-C, nobody else knows of this fleet
-            self.close()
-            raise
+        for slot in range(count):
+            self._starters.submit(self._fill, slot)
 
     @abstractmethod
     def _new_worker(self, slot: int) -> Worker:

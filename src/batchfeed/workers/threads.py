@@ -106,8 +106,7 @@ class Threads(Workers):
         if os.getpid() != self._pid:  # a fork copied the pool and its locks, but no threads
             self._native_pool.abandon()
             return
-        if not self._closing.done():
-            self._closing.set_result(None)
+        self._closing.set_result(None)
         self._planners.cancel()
         self._native_pool.close()
         self._planners.close(JOIN_SECONDS)
