@@ -14,7 +14,7 @@ from support.web import website
 
 import batchfeed as bf
 from batchfeed.codecs.rasters import base, jpeg, png
-from batchfeed.sources.tiles import Tiles
+from batchfeed.sources import Tiles
 
 PHOTO = scenery(150, 170)
 TILED = {"tile": (32, 48)}

@@ -4,14 +4,14 @@ import io
 import json
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 from pycocotools import mask as mask_api
 from support.annotations import picture, write
 
 import batchfeed as bf
-from batchfeed.detection.coco_ap import COCOMeanAP
-from batchfeed.detection.results import coco_results
+from batchfeed.detection import COCOMeanAP, coco_results
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 CATEGORIES = [3, 7, 90, 91]  # the last has no object
@@ -296,8 +296,6 @@ def test_probabilities_are_interpolated_before_they_are_cut():
     small = (1.4 - np.hypot(ys - 20, xs - 50) / 14).clip(0, 1).astype(np.float32)
     batch = {"image_id": [1], "transform": [np.diag([0.4, 0.4, 1])], "original_size": [(100, 150)]}
     (result,) = coco_results(None, [[0]], [[1]], batch, [5], masks=[small[None, None]])
-    import cv2
-
     assert result["segmentation"] == encoded(cv2.resize(small, (150, 100)) > 0.5)
 
 

@@ -47,8 +47,9 @@ def test_a_model_that_finds_the_colours_scores_high(example, tmp_path):
         def forward(self, pixel_values, pixel_mask):
             boxes = np.zeros((len(pixel_values), 4, 4), np.float32)
             for row, label in np.ndindex(boxes.shape[:2]):
-                shown, lit = pixel_mask[row].numpy(), pixel_values[row].numpy() > 0.3
-                ys, xs = (shown & (lit == (COLOURS[label] > 0)[:, None, None]).all(0)).nonzero()
+                shown, pixels = pixel_mask[row].numpy(), pixel_values[row].numpy()
+                fits = np.where(COLOURS[label, :, None, None], pixels > 0.3, pixels < -1.7)
+                ys, xs = (shown & fits.all(0)).nonzero()
                 sides = [shown[0].sum(), shown[:, 0].sum()] * 2
                 boxes[row, label] = np.divide(
                     [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], sides

@@ -3,9 +3,9 @@ import pytest
 from support.images import noise
 
 import batchfeed as bf
-from batchfeed.detection.coco_ap import COCOMeanAP
-from batchfeed.inference.stitching import stitch
-from batchfeed.sources.tiles import Tiles
+from batchfeed.detection import COCOMeanAP
+from batchfeed.inference import stitch
+from batchfeed.sources import Tiles
 
 IMAGES = [noise(70, 95), noise(20, 50, seed=1)]
 

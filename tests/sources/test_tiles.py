@@ -9,7 +9,7 @@ from support.images import encode, noise
 from support.streams import frozen
 
 import batchfeed as bf
-from batchfeed.sources.tiles import Tiles
+from batchfeed.sources import Tiles
 
 SIDE = 40_000
 

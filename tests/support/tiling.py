@@ -10,7 +10,7 @@ from support.images import scenery
 
 
 def page():
-    image = scenery(600, 700)
+    image = np.tile(scenery(250, 260), (4, 4, 1))
     for folder, pixels in (("images", image), ("masks", image[..., 0] // 100)):
         Path("aerial", folder).mkdir(parents=True)
         tifffile.imwrite(f"aerial/{folder}/a.tif", pixels, tile=(256, 256))
