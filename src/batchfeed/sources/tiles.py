@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ class Tiles(Source):
         shared = [
             checks.integer("overlap", n, 0) for n in checks.several("overlap", overlap, (1, 2))
         ]
-        self._stride = np.subtract(self.size, shared)
+        self._overlap, self._stride = max(shared), np.subtract(self.size, shared)
         if (self._stride < 1).any():
             raise ValueError(f"overlap must be less than size, but they are {overlap} and {size}")
         self._min_visibility = checks.probability("min_visibility", min_visibility)
@@ -143,21 +143,34 @@ class Tiles(Source):
         sizes: Integers,
         kinds: Kinds,
         executor: Executor,
-    ) -> list[Array]:
+    ) -> Column:
         cache, boxes = self._rasters.segments(name), [Window(*one) for one in windows.tolist()]
-        fetched = {}
-        for raster in {one for one in pictures if isinstance(one, Raster)}:
-            own = (box for box, one in zip(boxes, pictures, strict=True) if one is raster)
-            numbers = chain.from_iterable(map(raster.pieces, own))
-            fetched[raster] = raster.fetch(
-                (n for n in numbers if not cache.has(raster, n)), executor
-            )
+        # Windows that need no conversion are put together right in their batch.
+        form, *others = {getattr(picture, "plain", None) for picture in pictures}
+        is_direct = form and not others and (sizes >= self.size).all()
+        stack = np.empty((len(boxes), *self.size, form[0]), form[1]) if is_direct else None
+        gathered: dict[int, Array] = {}
+
+        def gather(raster: Raster, rows: list[int], executor: Executor) -> None:
+            _check_size(raster.size, sizes[rows[0]])
+            values = [None if stack is None else stack[row] for row in rows]
+            raster.gather([boxes[row] for row in rows], self._overlap, cache, executor, values)
+            gathered.update(zip(rows, values, strict=True))
+
+        for raster in {one for one in pictures if isinstance(one, Raster) and one.is_parallel}:
+            with suppress(
+                FormatError, OSError, ImportError
+            ):  # below, each window gets its own error or its pixels
+                gather(raster, [row for row, one in enumerate(pictures) if one is raster], executor)
+        if stack is not None and len(gathered) == len(stack):
+            return stack
 
         def cut(row: int) -> Array:
             picture, box, size, axis = pictures[row], boxes[row], tuple(sizes[row].tolist()), 0
             if isinstance(picture, Raster):
-                _check_size(picture.size, size)
-                pixels = picture.read(box, cache, fetched[picture])
+                if row not in gathered:
+                    gather(picture, [row], Executor())
+                pixels = picture.pixels(gathered.pop(row))
                 pixels = pixels[..., 0] if picture.decoding.mode in MAP_MODES else pixels
             else:
                 axis = int(kinds[name].framed or (picture.shape[:2] != size and picture.ndim > 2))

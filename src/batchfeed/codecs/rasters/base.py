@@ -6,20 +6,22 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchfeed.codecs.decoding import Decoding, upright
 from batchfeed.codecs.encoded import EncodedColumn
+from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array
 
 KEPT_BYTES = 128 << 20
-BAND_BYTES = 16 << 20  # of the rows that are decoded together, where a format has no tiles
+BAND_BYTES = 16 << 20  # of the segments, or else the rows, that are decoded together
 EXCERPT_PIXELS = 1 << 22
-_SHARE_BYTES = 2 << 20  # a thread takes on so much at a time, so that others can help it
+_PATIENCE = 2  # seconds
 
 
 class Window(NamedTuple):
@@ -29,6 +31,16 @@ class Window(NamedTuple):
     bottom: int
 
 
+@contextmanager
+def first_cause() -> Iterator[None]:
+    """For work on rows that are no samples, such as one file's segments."""
+    try:
+        yield
+    except RowFaults as faults:
+        cause = next(iter(faults.causes.values()))
+        raise cause from cause.__cause__
+
+
 class Raster(ABC):
     """A picture file, of which any thread may read windows.
 
@@ -36,14 +48,17 @@ class Raster(ABC):
         stored: Its height and width, before it is turned by `orientation`.
         segment: The height, the width and the bytes of a segment. They are numbered row by row.
         planes: How many such grids there are, each with a band of its own.
+        is_parallel: Whether `decode` spreads its work over an executor's threads.
         is_deep: Whether it may have 16 bits.
+        plain: The bands and the dtype of its pixels, if those are known to be its segments' values.
     """
 
     stored: tuple[int, int]
     segment: tuple[int, int, int]
     planes = 1
     orientation = 1
-    is_deep = False
+    is_parallel = is_deep = False
+    plain: tuple[int, np.dtype[Any]] | None = None
 
     def __init__(self, path: str, decoding: Decoding) -> None:
         self.path, self.decoding = path, decoding
@@ -54,45 +69,57 @@ class Raster(ABC):
         return self.stored[::-1] if self.orientation > 4 else self.stored
 
     @abstractmethod
-    def decode(self, numbers: Sequence[int], fetched: Mapping[int, bytes]) -> Sequence[Array]:
+    def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
         """These segments, as (H, W, C)."""
 
     def finish(self, values: Array) -> Array:
-        """A window of the segments' values, as `decoding` asks for them."""
         return values
-
-    def fetch(self, numbers: Iterable[int], executor: Executor) -> Mapping[int, bytes]:
-        """The bytes of segments that are about to be decoded, if asking for many at once pays."""
-        return {}
 
     def excerpt(self) -> bytes | None:
         """A small file of the same kind, with values from all over the picture."""
         return None
 
-    def pieces(self, window: Window) -> dict[int, tuple[int, int, int]]:
-        """The plane, the top and the left of each segment that a window needs, by its number."""
-        left, top, right, bottom = self._as_stored(window)
-        height, width, _ = self.segment
-        down, across = -(-self.stored[0] // height), -(-self.stored[1] // width)
-        rows = range(top // height, (bottom - 1) // height + 1)
-        columns = range(left // width, (right - 1) // width + 1)
-        return {
-            (plane * down + y) * across + x: (plane, y * height, x * width)
-            for plane, y, x in product(range(self.planes), rows, columns)
-        }
+    def gather(
+        self,
+        windows: Sequence[Window],
+        overlap: int,
+        cache: SegmentCache,
+        executor: Executor,
+        values: list[Any],
+    ) -> None:
+        """Put together the segments' values under each window of the upright picture.
 
-    def read(self, window: Window, cache: SegmentCache, fetched: Mapping[int, bytes]) -> Array:
-        """The (H, W, C) pixels of a window that lies inside the upright picture."""
-        pieces, values = self.pieces(window), None
-        left, top, right, bottom = self._as_stored(window)
-        for number, segment in cache.segments(self, list(pieces), fetched):
-            (plane, y, x), bands = pieces[number], segment.shape[2]
-            if values is None:
-                values = np.empty((bottom - top, right - left, self.planes * bands), segment.dtype)
-            part = segment[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
-            y, x, band = max(y - top, 0), max(x - left, 0), plane * bands
-            values[y : y + part.shape[0], x : x + part.shape[1], band : band + bands] = part
-        assert values is not None
+        Args:
+            overlap: How far other windows reach into one. Segments further in are not kept.
+            values: For each window an (H, W, C) array to fill, or None to have it made.
+        """
+        (height, width, _), boxes = self.segment, list(map(self._as_stored, windows))
+        down, across = -(-self.stored[0] // height), -(-self.stored[1] // width)
+        uses: dict[int, list[tuple[int, int, int, int]]] = {}
+        shared = set[int]()
+        for place, (left, top, right, bottom) in enumerate(boxes):
+            ys, xs = (
+                range(top - top % height, bottom, height),
+                range(left - left % width, right, width),
+            )
+            for plane, y, x in product(range(self.planes), ys, xs):
+                number = (plane * down + y // height) * across + x // width
+                uses.setdefault(number, []).append((place, plane, y - top, x - left))
+                if min(y - top, x - left, bottom - y - height, right - x - width) < overlap:
+                    shared.add(number)
+        for number, segment in cache.segments(self, list(uses), shared, executor):
+            bands = segment.shape[2]
+            for place, plane, y, x in uses[number]:
+                left, top, right, bottom = boxes[place]
+                if values[place] is None:
+                    shape = (bottom - top, right - left, self.planes * bands)
+                    values[place] = np.empty(shape, segment.dtype)
+                room = values[place][max(y, 0) : y + height, max(x, 0) : x + width]
+                part = segment[max(-y, 0) :, max(-x, 0) :][: len(room), : room.shape[1]]
+                room[..., plane * bands : (plane + 1) * bands] = part
+
+    def pixels(self, values: Array) -> Array:
+        """What `gather` gave for a window, upright and as `decoding` asks."""
         return upright(self.finish(values), self.orientation)
 
     def _as_stored(self, window: Window) -> Window:
@@ -113,12 +140,12 @@ class WholeRaster(Raster):
         self.stored, self.segment = (height, width), (height, width, 3 * height * width)
         self.file, self.is_deep = file, is_deep
 
-    def decode(self, numbers: Sequence[int], fetched: Mapping[int, bytes]) -> Sequence[Array]:
+    def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
         return list(self.file.stacked())
 
 
 class SegmentCache:
-    """Keeps the latest segments for the windows beside them. Threads never decode one twice."""
+    """Keeps the latest segments for the windows beside them. Threads share the work on them."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, Array] = OrderedDict()
@@ -130,29 +157,39 @@ class SegmentCache:
         return (raster.token, number) in self._kept
 
     def segments(
-        self, raster: Raster, numbers: list[int], fetched: Mapping[int, bytes]
+        self, raster: Raster, numbers: list[int], shared: set[int], executor: Executor
     ) -> Iterator[tuple[int, Array]]:
-        """Each of the segments with its number, in any order."""
-        keys, share = {n: (raster.token, n) for n in numbers}, _SHARE_BYTES // raster.segment[2]
+        """Each of the segments with its number, in any order. Only the `shared` ones are kept."""
+        keys, share = {n: (raster.token, n) for n in numbers}, BAND_BYTES // raster.segment[2]
+        # Work that is spread over a pool may be queued behind this very thread.
+        patience = _PATIENCE if raster.is_parallel else None
+
+        def can_go_on() -> bool:
+            return not self._under_way.issuperset(keys.values())
+
         while keys:
             with self._changed:
-                self._changed.wait_for(lambda: not self._under_way.issuperset(keys.values()))
+                is_late = not self._changed.wait_for(can_go_on, patience)
                 ready = [(n, self._kept[keys.pop(n)]) for n in [*keys] if keys[n] in self._kept]
-                free = [n for n, key in keys.items() if key not in self._under_way]
+                free = [n for n, key in keys.items() if is_late or key not in self._under_way]
                 own = {n: keys.pop(n) for n in free[: max(share, 1)]}
                 self._under_way.update(own.values())
-            decoded: Sequence[Array] = ()
+            decoded: dict[int, Array] = {}
             try:
-                decoded = raster.decode([*own], fetched) if own else ()
+                # Segments of one call may share their memory, which a kept one would hold on to.
+                for part in filter(
+                    None, (sorted(own.keys() & shared), sorted(own.keys() - shared))
+                ):
+                    decoded.update(zip(part, raster.decode(part, executor), strict=True))
             finally:
-                self._keep([*own.values()], decoded)
-            yield from (*ready, *zip(own, decoded, strict=True))
+                self._keep(own.values(), {own[n]: decoded[n] for n in decoded.keys() & shared})
+            yield from (*ready, *decoded.items())
 
-    def _keep(self, keys: list[Hashable], segments: Sequence[Array]) -> None:
+    def _keep(self, done: Iterable[Hashable], segments: Mapping[Any, Array]) -> None:
         with self._changed:
-            self._under_way.difference_update(keys)
-            self._kept.update(zip(keys, segments, strict=False))
-            self._bytes += sum(segment.nbytes for segment in segments)
+            self._under_way.difference_update(done)
+            self._bytes += sum(one.nbytes for key, one in segments.items() if key not in self._kept)
+            self._kept.update(segments)
             while self._bytes > KEPT_BYTES and len(self._kept) > 1:
                 self._bytes -= self._kept.popitem(last=False)[1].nbytes
             self._changed.notify_all()

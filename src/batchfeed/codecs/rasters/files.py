@@ -19,7 +19,7 @@ from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.rasters import png
-from batchfeed.codecs.rasters.base import KEPT_BYTES, Raster, SegmentCache, WholeRaster
+from batchfeed.codecs.rasters.base import KEPT_BYTES, Raster, SegmentCache, WholeRaster, first_cause
 from batchfeed.codecs.rasters.jpeg import JpegRaster, has_one_scan
 from batchfeed.codecs.rasters.tiff import TiffRaster
 from batchfeed.core.errors import FormatError, RowFaults, as_rows
@@ -39,11 +39,8 @@ def open_raster(path: str, decoding: Decoding) -> Raster:
     is_tiff = read_heads([path], Executor(), 4)[0] in foreign.TIFF_STARTS
     if is_tiff and (raster := TiffRaster(path, decoding)).is_divisible:
         return raster
-    try:
-        blobs = read_files([path], Executor(), decoding.max_bytes)
-        return _from_memory(path, blobs, decoding)
-    except RowFaults as faults:
-        raise faults.causes[0] from faults.causes[0].__cause__
+    with first_cause():
+        return _from_memory(path, read_files([path], Executor(), decoding.max_bytes), decoding)
 
 
 def _from_memory(path: str, blobs: _native.Blobs, decoding: Decoding) -> Raster:

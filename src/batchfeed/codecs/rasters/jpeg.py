@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,13 +36,13 @@ class JpegRaster(Raster):
         self.stored, self.segment = (height, width), (rows, width, rows * width * self._bands)
         self._pictures = pictures
 
-    def decode(self, numbers: Sequence[int], fetched: Mapping[int, bytes]) -> Sequence[Array]:
+    def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
         (rows, width, _), bands = self.segment, []
         for top in (number * rows for number in numbers):
             shape = (min(rows, self.stored[0] - top), width, self._bands)
             crop = ("crop", np.array([[top, 0, *shape[:2], 0, 0]], np.float64), None)
             bands.append(band := np.empty(shape, np.uint8))
             outputs = [band[None, None]]
-            for _, cause, _ in _native.render(Executor().lane, self._pictures, [crop], outputs):
+            for _, cause, _ in _native.render(executor.lane, self._pictures, [crop], outputs):
                 raise FormatError(cause)
         return bands

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.rasters.base import BAND_BYTES, EXCERPT_PIXELS, Raster
 from batchfeed.core.errors import FormatError
+from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -70,7 +71,7 @@ class PngRaster(Raster):
                 self._colours += data[at:end]
             at = end
 
-    def decode(self, numbers: Sequence[int], fetched: Mapping[int, bytes]) -> Sequence[Array]:
+    def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
         return list(map(self._reach, numbers))
 
     def _reach(self, number: int) -> Array:

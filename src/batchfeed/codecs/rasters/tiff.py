@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,11 @@ import batchfeed._native as _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Alpha, Decoding, Stored, in_mode
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.codecs.rasters.base import EXCERPT_PIXELS, KEPT_BYTES, Raster
+from batchfeed.codecs.rasters.base import EXCERPT_PIXELS, Raster, first_cause
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.storage.extents import Extents, Shards, plain_arrays
 from batchfeed.storage.files import version_of
 
@@ -26,6 +26,7 @@ _GREY, _RGB, _YCBCR = 1, 2, 6  # photometric interpretations
 _NONE, _OLD_JPEG, _JPEG = 1, 6, 7  # compressions
 _LOSSLESS = {1: 1, 5: 5, 8: 8, 32946: 8}  # those that the core unpacks, by its numbers
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # its last byte, 0 or 1, is RGB or YCbCr
+_AS_STORED = Decoding("unchanged", exif=False)
 _ROWS = 16  # read together from an uncompressed strip
 _HEADER_BYTES = 1 << 15  # read at a time
 
@@ -81,6 +82,8 @@ class TiffRaster(Raster):
         is_divisible: Whether its segments can be decoded one by one.
     """
 
+    is_parallel = True
+
     def __init__(self, path: str, decoding: Decoding) -> None:
         import tifffile
 
@@ -104,6 +107,18 @@ class TiffRaster(Raster):
             self._is_swapped = tiff.byteorder == ">" and self._dtype.itemsize > 1
             self._tables = (page.jpegtables or b"\xff\xd8\xff\xd9")[2:-2]
             self._lay_out(version[0])
+        colours, bands = (
+            {_GREY: 1, _RGB: 3}.get(self._wrapping["photometric"]),
+            self.planes * self._bands,
+        )
+        is_stored = bool(colours) and decoding.mode == "unchanged"
+        self._is_simple = is_stored or (bands == colours and self._dtype == np.uint8)
+        self._is_simple &= (
+            self._is_whole_bytes and getattr(decoding.table, "by", "level") == "level"
+        )
+        is_as_asked = is_stored or (decoding.mode, bands) in (("rgb", 3), ("gray", 1))
+        if self._is_simple and is_as_asked and self.orientation == 1:
+            self.plain = (bands, self._dtype)
 
     def _lay_out(self, file_size: int) -> None:
         page, (height, width) = self._page, self.stored
@@ -139,65 +154,60 @@ class TiffRaster(Raster):
             raise FormatError(f"a tile is over the limit of {self.decoding.max_bytes} bytes")
         return _read(self._file, offsets, lengths, executor)
 
-    def fetch(self, numbers: Iterable[int], executor: Executor) -> Mapping[int, bytes]:
-        if self._file.is_local:
-            return {}
-        wanted = np.unique(np.fromiter(numbers, np.int64))
-        wanted = wanted[self._lengths[wanted].cumsum() <= KEPT_BYTES // 8]
-        with suppress(OSError, FormatError):  # each window then gets its own error, or its bytes
-            return dict(zip(wanted.tolist(), self._packed(wanted, executor).tolist(), strict=True))
-        return {}
-
-    def decode(self, numbers: Sequence[int], fetched: Mapping[int, bytes]) -> Sequence[Array]:
+    def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
         page, (height, width, size), places = self._page, self.segment, np.array(numbers)
         self.decoding.check_size(height, width, size // (height * width))
-        if all(number in fetched for number in numbers):
-            packed = _native.Blobs([fetched[number] for number in numbers])
-        else:
-            packed = self._packed(places, Executor())
+        packed = self._packed(places, executor)
         segments = np.empty((len(numbers), height, width, self._bands), self._dtype)
         rows = np.full(len(numbers), height)
         if not page.is_tiled:
             rows = rows.clip(max=self.stored[0] - places % -(-self.stored[0] // height) * height)
 
-        failed: Iterable[int] = range(len(numbers))
+        is_done = np.zeros(len(numbers), bool)
         is_plain = self._is_whole_bytes and page.fillorder == 1
         is_summed = page.predictor == 2 and self._dtype.itemsize <= 2 and not self._is_swapped
         is_summed &= self._dtype.kind in "iu" and page.compression != _NONE
         if is_plain and page.compression in _LOSSLESS and (page.predictor == 1 or is_summed):
             method = _LOSSLESS[page.compression]
-            failed = _native.unpack_tiff(packed, method, is_summed, rows, segments)
+            is_done = _native.unpack_tiff(executor.lane, packed, method, is_summed, rows, segments)
             if self._is_swapped:
                 segments.byteswap(inplace=True)
         elif page.compression == _JPEG and self._dtype == np.uint8 and self._bands in (1, 3):
-            failed = self._decode_jpegs(packed, rows, segments)
-        for place in failed:
-            self._decode_with_tifffile(packed[place], numbers[place], segments[place])
+            is_done = self._decode_jpegs(packed, rows, segments, executor.lane)
+
+        def decode(row: int) -> None:
+            self._decode_with_tifffile(packed[left[row]], numbers[left[row]], segments[left[row]])
+
+        with first_cause():
+            if left := np.flatnonzero(~is_done).tolist():
+                executor.map(decode, len(left))
         return list(segments)
 
-    def _decode_jpegs(self, packed: _native.Blobs, rows: Integers, segments: Array) -> list[int]:
-        """Returns the places of those that the core leaves to tifffile."""
+    def _decode_jpegs(
+        self, packed: _native.Blobs, rows: Integers, segments: Array, lane: _native.Lane
+    ) -> Flags:
+        """Returns which of them the core could decode."""
         colours = bytes([self._page.photometric == _YCBCR])
         head = b"\xff\xd8" + (_ADOBE + colours) * (self._bands == 3) + self._tables
         files = _native.Blobs([head + data[2:] for data in packed.tolist()])
-        pictures, lane = _native.Pictures(len(files)), Executor().lane
-        EncodedColumn(files, Decoding("unchanged", exif=False)).put_into(pictures, 0)
-        unknown, faults = pictures.probe(lane)
+        column, pictures = EncodedColumn(files, _AS_STORED), _native.Pictures(len(files))
+        column.put_into(pictures, 0)
+        faults = pictures.probe(None)[1] if self._page.jpegheader is None else []
         _, heights, widths, bands, _ = pictures.shapes().T
-        fits = (rows <= heights) & (heights <= segments.shape[1]) & (widths == segments.shape[2])
-        if unknown or faults or not (fits & (bands == self._bands)).all():
-            present = np.flatnonzero(packed.lengths())
-            if 0 < len(present) < len(files):  # a sparse file's neighbours are decoded alike
-                segments[present] = own = segments[present]
-                if not self._decode_jpegs(packed.take(present), rows[present], own):
-                    segments[present] = own
-                    return np.flatnonzero(packed.lengths() == 0).tolist()
-            if faults and len(present) == len(files) and self._page.jpegheader is None:
-                raise FormatError(faults[0][1])
-            return list(range(len(files)))
-        for _, cause, _ in _native.render(lane, pictures, [], [segments[:, None]]):
+        fits: Flags = (rows <= heights) & (heights <= segments.shape[1]) & (bands == self._bands)
+        fits &= widths == segments.shape[2]
+        own = segments if fits.all() else segments[fits]
+        if own is not segments:
+            column.take(np.flatnonzero(fits)).put_into(pictures := _native.Pictures(len(own)), 0)
+            pictures.probe(None)
+        faults = [fault for fault in faults if packed[fault[0]]]  # a sparse file lacks some
+        if len(own):
+            faults += _native.render(lane, pictures, [], [own[:, None]])
+        for _, cause, _ in faults:
             raise FormatError(cause)
-        return []
+        if own is not segments:
+            segments[fits] = own
+        return fits
 
     def _decode_with_tifffile(self, data: bytes, number: int, segment: Array) -> None:
         page = self._page
@@ -213,11 +223,7 @@ class TiffRaster(Raster):
             segment[: values.shape[0], : values.shape[1]] = values
 
     def finish(self, values: Array) -> Array:
-        tags, table = self._wrapping, self.decoding.table
-        colours = {_GREY: 1, _RGB: 3}.get(tags["photometric"])
-        is_plain = values.shape[2] == colours and self._dtype == np.uint8
-        is_stored = colours and self.decoding.mode == "unchanged"
-        if self._is_whole_bytes and (is_plain or is_stored) and not (table and table.by != "level"):
+        if self._is_simple:
             return in_mode(Stored(values, Alpha.NONE), self.decoding)
         return foreign.decode(self._as_file(values), self.decoding)
 
@@ -241,7 +247,7 @@ class TiffRaster(Raster):
         places = np.linspace(0, 1, max(EXCERPT_PIXELS // (height * width), 2)) ** 2
         parts = []
         for number in np.unique(order[(places * (len(order) - 1)).astype(int)]).tolist():
-            planes = self.decode([number + p * len(order) for p in range(self.planes)], {})
+            planes = self.decode([number + p * len(order) for p in range(self.planes)], Executor())
             y, x = number // across * height, number % across * width
             part = np.concatenate(planes, axis=2)[: self.stored[0] - y, : self.stored[1] - x]
             parts.append(np.pad(part, [(0, 0), (0, width - part.shape[1]), (0, 0)], "edge"))
