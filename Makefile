@@ -10,7 +10,7 @@ FUZZERS := $(wildcard fuzz/*.cpp fuzz/*.h)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-all test-sanitized test-release fuzz lint format bench clean build/sanitized
+.PHONY: run test test-all test-gpu test-sanitized test-release fuzz lint format bench bench-gpu clean build/sanitized
 
 run: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/batchfeed run "$(DATA)" --epochs $(EPOCHS) $(ARGS)
@@ -52,6 +52,15 @@ format: .venv/extra-lint
 bench: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/python benchmarks/compare.py "$(DATA)" $(ARGS)
 
+# These two need an NVIDIA GPU.
+test-gpu: .venv/extra-test .venv/extra-frameworks
+	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('PyTorch sees no CUDA device')"
+	$(BIN)/pytest -q -m gpu tests/delivery $(ARGS)
+
+bench-gpu: .venv/extra-frameworks
+	$(BIN)/pip install --quiet nvidia-dali-cuda120
+	$(BIN)/python benchmarks/resnet.py $(filter-out build/photos,$(DATA)) $(ARGS)
+
 clean:
 	rm -rf .venv build dist
 
@@ -69,7 +78,7 @@ clean:
 # Installing ".[extra]" would build batchfeed again, so its requirements are installed by name.
 .venv/extra-%: pyproject.toml | .venv/built
 	$(BIN)/python tools/requirements.py $* > $@.txt
-	$(BIN)/pip install --quiet -r $@.txt
+	$(BIN)/pip install --quiet --no-compile -r $@.txt
 	touch $@
 
 build/sanitized: .venv/built .venv/extra-test
@@ -85,7 +94,7 @@ build/seaweedfs:
 # can come to need it.
 build/tensorflow:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet tensorflow-cpu || { rm -r $@; echo "TensorFlow could not be installed, so its test will be skipped"; }
+	$@/bin/pip install --quiet --no-compile tensorflow-cpu || { rm -r $@; echo "TensorFlow could not be installed, so its test will be skipped"; }
 
 build/photos: | .venv/built
 	$(BIN)/python examples/make_photos.py $@

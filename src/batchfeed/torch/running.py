@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import signal
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -25,7 +26,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 import batchfeed._native as _native
 from batchfeed.codecs import entry_points
 from batchfeed.core.executor import Executor
-from batchfeed.core.threads import ThreadPool
+from batchfeed.core.threads import ThreadPool, interrupt_postponed
 from batchfeed.core.types import Array
 from batchfeed.engine.buffers import Buffers
 from batchfeed.engine.render import Renderer
@@ -162,10 +163,11 @@ def _close(pid: int, pool: _native.Pool, planners: ThreadPool, buffers: Buffers)
     if os.getpid() != pid:  # a fork copied the pool and its locks, but no threads
         pool.abandon()
         return
-    planners.cancel()
-    pool.close()
-    planners.close(JOIN_SECONDS)
-    buffers.release()
+    with interrupt_postponed():
+        planners.cancel()
+        pool.close()
+        planners.close(JOIN_SECONDS)
+        buffers.release()
 
 
 def _on_threads(
@@ -208,7 +210,8 @@ class WorkerProcesses:
         inner = _inner_loader(loader, seed) if inner is None else inner
         if jobs is not None:
             inner.sampler.jobs = jobs
-        made = iter(inner)
+        with interrupt_postponed():  # PyTorch would lose a worker that it has just started
+            made = iter(inner)
         try:
             yield None
             yield from made
@@ -238,7 +241,7 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
         collate_fn=OutgoingBatch,
         pin_memory=loader.pin_memory,
         timeout=loader.timeout,
-        worker_init_fn=partial(_start_worker, loader.worker_init_fn),
+        worker_init_fn=partial(_start_worker, loader.worker_init_fn, loader.persistent_workers),
         multiprocessing_context=loader.multiprocessing_context,
         generator=torch.Generator().manual_seed(seed),
         prefetch_factor=loader.prefetch_factor,
@@ -246,10 +249,12 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
     )
 
 
-def _start_worker(worker_init_fn: Any, number: int) -> None:
+def _start_worker(worker_init_fn: Any, persists: bool, number: int) -> None:
     """Users' code expects its own data set in `get_worker_info()`."""
     info: Any = get_worker_info()
     object.__setattr__(info, "dataset", info.dataset.dataset)
+    # A terminal's Ctrl-C would end idle workers too, and so the next epoch.
+    signal.signal(signal.SIGINT, (lambda *_: None) if persists else signal.default_int_handler)
     if worker_init_fn is not None:
         worker_init_fn(number)
 
