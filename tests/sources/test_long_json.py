@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import batchfeed as bf
+import batchfeed._native as _native
 from batchfeed.sources import long_json
-from batchfeed.sources.long_json import NumberLists, read_in_pieces
+from batchfeed.sources.long_json import read_in_pieces
 
 # Each of these holds something that looks like the end of an item, or that msgspec refuses.
 ITEMS = [
@@ -55,10 +56,19 @@ def test_no_malformed_text_passes(tmp_path, monkeypatch):
 
 
 def test_lists_of_numbers():
-    numbers, lengths = NumberLists().parse(list(map(msgspec.Raw, ["[1, 0.1]", "[ ]", "[-3e2]"])))
-    assert (numbers.tolist(), lengths.tolist()) == ([1, 0.1, -300], [2, 0, 1])
+    texts = ["[1, 0.1]", "[ ]", "[-3e2,\n1E-400,1e999,123456789012345678901234567890]"]
+    numbers, lengths = _native.number_lists(list(map(msgspec.Raw, texts)))
+    assert numbers.tolist() == [1, 0.1, -300, 0, np.inf, 123456789012345678901234567890.0]
+    assert lengths.tolist() == [2, 0, 4]
 
 
-@pytest.mark.parametrize("text", ['["1"]', "[null]", "[true]", "[[1]]", "1", "[1e308]", "[1e999]"])
+def test_numbers_are_rounded_as_python_rounds_them():
+    drawn = np.random.default_rng(0).normal(0, 300, 4000)
+    texts = [f"{number:.{place % 20}f}" for place, number in enumerate(drawn)]
+    numbers, _ = _native.number_lists([f"[{','.join(texts)}]".encode()])
+    assert numbers.tolist() == list(map(float, texts))
+
+
+@pytest.mark.parametrize("text", ['["1"]', "[null]", "[true]", "[[1]]", "1", "[{}]", '"[1]"'])
 def test_other_lists_are_not_taken_for_numbers(text):
-    assert NumberLists().parse([msgspec.Raw("[1]"), msgspec.Raw(text)]) is None
+    assert _native.number_lists([msgspec.Raw("[1]"), msgspec.Raw(text)]) is None

@@ -5,22 +5,18 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TextIO
 
 import msgspec
-import numpy as np
-import simdjson
 
 from batchfeed.core.errors import Fault, FormatError
-from batchfeed.core.types import Array, Integers
 from batchfeed.sources.documents import read_json
 from batchfeed.storage.files import open_binary
 
 _PIECE = 1 << 17  # characters; their objects still fit in the processor's cache
 _SPACE = re.compile(r"[ \t\n\r]*")
 _FIRST_KEY = re.compile(r'\{\s*"\w*"')
-_GAP = 1e308  # stands between lists that are parsed together
 _PLAIN = json.JSONDecoder()
 
 
@@ -46,26 +42,6 @@ def read_in_pieces(path: str, lists: Mapping[str, tuple[Any, Callable[[list[Any]
     if (content := read_json(path, lambda entry: ...)) is ...:
         raise FormatError.of(Fault(path, "it changed while it was read"))
     return content
-
-
-class NumberLists:
-    """Parses lists of numbers with simdjson, which makes no Python object of each."""
-
-    def __init__(self) -> None:
-        self._parser = simdjson.Parser()
-
-    def parse(self, lists: Sequence[msgspec.Raw]) -> tuple[Array, Integers] | None:
-        """All numbers as float64, and how many each list has. None if one holds anything else."""
-        text = b"[%b]" % (b",%r," % _GAP).join([*lists, b"[]"])
-        try:
-            numbers = np.frombuffer(self._parser.parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr]
-        except (TypeError, ValueError, RuntimeError):
-            return None
-        gaps = np.flatnonzero(is_gap := numbers == _GAP)
-        brackets = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("["))
-        if not len(gaps) == brackets - 2 == len(lists):
-            return None
-        return numbers[~is_gap], np.diff(gaps, prepend=-1) - 1
 
 
 class _Text:

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+import batchfeed._native as _native
 from batchfeed.core.columns import offsets_of
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array, Integers
@@ -20,7 +21,6 @@ from batchfeed.sources.annotated import values
 from batchfeed.sources.annotated.outlines import OutlineBuilder, checked_runs
 from batchfeed.sources.annotated.values import member
 from batchfeed.sources.documents import parse_json
-from batchfeed.sources.long_json import NumberLists
 
 _Number = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
 _Name = Annotated[str, msgspec.Meta(pattern=r"[^\d\s]")]
@@ -56,7 +56,7 @@ class COCOObjects:
         self._captions: list[str] = []
         self._stated, self._crowd = array("d"), array("b")
         self._keypoints, self._keypoint_counts = array("f"), array("q")
-        self._outlines, self._numbers = OutlineBuilder(self._fault), NumberLists()
+        self._outlines = OutlineBuilder(self._fault)
 
     def _fault(self, number: int, cause: str) -> Fault:
         return Fault(self._path, cause, f"annotations[{number}]")
@@ -125,7 +125,7 @@ class COCOObjects:
         parsed = None
         if is_raw:
             polygons = [raw for one in segmentations if type(one) is list for raw in one]
-            parsed = self._numbers.parse(polygons)
+            parsed = _native.number_lists(polygons)
         counts = [len(one) if type(one) is list else 0 for one in segmentations]
         polygons, runs = [], {}
         for place, one in enumerate(segmentations):
@@ -144,7 +144,7 @@ class COCOObjects:
 
     def _runs(self, entry: Any) -> Integers:
         if type(entry) is _RunLengths:
-            if bytes(entry.counts)[:1] == b"[" and (parsed := self._numbers.parse([entry.counts])):
+            if parsed := _native.number_lists([entry.counts]):
                 return checked_runs(entry.size, parsed[0])
             entry = {"size": entry.size, "counts": _plain(entry.counts)}
         if not isinstance(entry, dict):
