@@ -303,6 +303,9 @@ def unpack_tiff(
 ) -> NDArray[np.bool_]:
     """Fill the first `rows` of each (H, W, C) tile or strip, and say for which that worked."""
 
+def number_lists(texts: list[Any]) -> tuple[NDArray[np.float64], _Integers] | None:
+    """The numbers of lists in valid JSON, and how many each has; None if one holds more."""
+
 def choose_anchors(
     anchors: NDArray[Any],
     boxes: NDArray[Any],
