@@ -30,6 +30,9 @@ Header read_header(const Bytes& bytes);
 // From EXIF data or XMP, before or after the pixels.
 int read_orientation(const Bytes& bytes);
 
+// The zlib stream of the rows. Throws BadSample if the header or a chunk is damaged.
+std::vector<uint8_t> compressed_rows(const Bytes& bytes);
+
 // Pixels of `shape`, in rows with room for `stride` bytes at least. Palettes are looked up and
 // levels widened to 8 bits, unless they are wanted `as_indices`. A spare channel becomes alpha.
 Image read_pixels(const Bytes& bytes, const Shape& shape, size_t stride, bool as_indices,

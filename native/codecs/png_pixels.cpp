@@ -146,6 +146,11 @@ void check_header(const Header& header) {
 
 }  // namespace
 
+std::vector<uint8_t> compressed_rows(const Bytes& bytes) {
+  check_header(read_header(bytes));
+  return Chunks(bytes).stream;
+}
+
 Image read_pixels(const Bytes& bytes, const Shape& shape, size_t stride, bool as_indices,
                   Scratch& scratch) {
   constexpr size_t kSurplus = 65536;  // some writers leave more data than the rows need
