@@ -1,6 +1,6 @@
 """Whether anything grows over thousands of epochs and loaders. Linux only.
 
-Each row runs in a session of its own, which is all that its Ctrl-C reaches. A round has whole and
+Each row runs in a process group of its own, which is all that its Ctrl-C reaches. A round has whole and
 broken-off epochs of one lasting loader, loaders that are closed or just dropped, a resume, Ctrl-C
 at a random moment, and now and then a fork. `bf.Loader`'s rows also meet bad files. The figures are
 taken at rest, over the process and its children. It fails if one of them grows.
@@ -198,7 +198,7 @@ def main() -> None:
             command = [sys.executable, __file__, f"--inside={root}", f"--rows={row}"]
             command.append(f"--seconds={settings.seconds}")
             variables = os.environ | {"BATCHFEED_CACHE": f"{root}/cache"}
-            with subprocess.Popen(command, env=variables, start_new_session=True) as process:
+            with subprocess.Popen(command, env=variables, preexec_fn=os.setpgrp) as process:
                 try:
                     statuses.append(process.wait(120 + 3 * settings.seconds))
                 finally:

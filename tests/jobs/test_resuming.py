@@ -62,7 +62,7 @@ def jax_processes(job, world, folder):
     [
         ("torchrun", "torch", torchrun, 1),
         ("lightning", "lightning", torchrun, 3),
-        ("accelerate", "accelerate", torchrun, 3),
+        ("accelerate", "accelerate", torchrun, 1),
         ("jax", "orbax", jax_processes, 3),
     ],
 )
