@@ -15,6 +15,9 @@ constexpr double kFarthest = 1 << 19;  // walking an edge takes time in proporti
 // Rounding must not move a vertex from the picture's edge to just beyond it.
 double flushed(double place) { return std::fabs(place) < kNoise ? 0 : place; }
 
+// Adding a half and truncating is how pycocotools rounds, also below 0.
+int64_t truncated(double value) { return static_cast<int64_t>(value); }
+
 int64_t divided_down(int64_t value) { return (value - (value < 0 ? kGrid - 1 : 0)) / kGrid; }
 
 // The staircase around the pixels that pycocotools sets. It snaps the vertices to its grid, walks
@@ -23,7 +26,7 @@ int64_t divided_down(int64_t value) { return (value - (value < 0 ? kGrid - 1 : 0
 Outline staircase(const Outline& outline) {
   const auto snapped = [](Point p) {
     const auto snap = [](double value) {
-      return static_cast<int64_t>(kGrid * std::clamp(value, -kFarthest, kFarthest) + 0.5);
+      return truncated(kGrid * std::clamp(value, -kFarthest, kFarthest) + 0.5);
     };
     return std::array{snap(p.x), snap(p.y)};
   };
@@ -39,8 +42,8 @@ Outline staircase(const Outline& outline) {
         static_cast<double>(high[across] - low[across]) / static_cast<double>(length);
     const auto at = [&](int64_t step) {
       step = backward ? length - step : step;
-      const auto other = static_cast<int64_t>(static_cast<double>(low[across]) +
-                                              slope * static_cast<double>(step) + 0.5);
+      const int64_t other =
+          truncated(static_cast<double>(low[across]) + slope * static_cast<double>(step) + 0.5);
       return along ? std::pair(other, low[1] + step) : std::pair(low[0] + step, other);
     };
     auto [last_x, last_y] = at(0);

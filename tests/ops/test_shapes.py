@@ -46,8 +46,8 @@ def samples(source, pipeline, *keys, **options):
 def grown(region, steps=1):
     for _ in range(steps):
         wide = np.pad(region, 1)
-        shifts = [(y, x) for y in range(3) for x in range(3)]
-        region = np.any([wide[y : y + len(region), x : x + region.shape[1]] for y, x in shifts], 0)
+        tall = wide[:-2] | wide[1:-1] | wide[2:]
+        region = tall[:, :-2] | tall[:, 1:-1] | tall[:, 2:]
     return region
 
 
@@ -57,9 +57,12 @@ def hull(region):
 
 
 def inside_polygon(vertices, shape):
-    """Pixel centres with an odd number of edges to their right."""
-    y, x = np.indices(shape) + 0.5
-    odd, vertices = np.zeros(shape, bool), vertices[np.isfinite(vertices).all(axis=1)]
+    return odd_crossings(vertices, *np.indices(shape)[::-1] + 0.5)
+
+
+def odd_crossings(vertices, x, y):
+    """The points with an odd number of edges to their right."""
+    odd, vertices = np.zeros(x.shape, bool), vertices[np.isfinite(vertices).all(axis=1)]
     for (x1, y1), (x2, y2) in zip(vertices, np.roll(vertices, 1, axis=0), strict=True):
         if y1 != y2:
             odd ^= ((y1 > y) != (y2 > y)) & (x < x1 + (y - y1) * (x2 - x1) / (y2 - y1))
@@ -185,6 +188,44 @@ def test_a_crop_through_a_hollow_shape_leaves_the_box_of_the_arm_that_shows():
     result = bf.apply([crop(15, 20, 25, 40)], scene(polygons=[arch], boxes=[[5, 2, 50, 30]]))
     assert result["boxes"].tolist() == [[24, 0, 30, 15]]
     assert sorted(result["polygons"][0].tolist()) == [[24, 0], [24, 15], [30, 0], [30, 15]]
+
+
+def test_tangled_polygons_under_random_warps_cover_what_maps_into_them():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        vertices = rng.uniform(0.05, 0.95, (rng.integers(3, 12), 2)).astype("f4") * (60, 40)
+        matrix = np.eye(3) + rng.normal(0, [[0.4, 0.4, 9], [0.4, 0.4, 9], [2e-3, 2e-3, 0]])
+
+        class Warp(bf.extend.Geometric):
+            def plan(self, scene, draws, matrix=matrix):
+                scene.warp(matrix, (50, 50))
+
+        pipeline = [crop(7, 11, 26, 40), Warp(), ops.FilterBoxes(0)]
+        (found,) = bf.apply(pipeline, scene(polygons=[vertices]))["polygons"]
+        y, x = np.indices((50, 50)) + 0.5
+        u, v, w = np.tensordot(np.linalg.inv(matrix), [x, y, np.ones_like(x)], 1)
+        x, y = u / w + 11, v / w + 7
+        expected = odd_crossings(vertices, x, y) & (abs(x - 31) < 20) & (abs(y - 20) < 13) & (w > 0)
+        assert (inside_polygon(found, (50, 50)) != expected).sum() <= 1
+
+
+def test_a_polygon_set_joins_a_box_set_without_changing_its_boxes(sets):
+    parts = bf.open(sets["segment"]), bf.open(sets["pose"], task="detect")
+    both, turn = bf.sources.Concat(parts), [ops.RandomRotation((30, 30)), ops.Resize((64, 64))]
+    mixed = bf.Loader(both, turn, batch_size=16).peek()["boxes"]
+    apart = [bf.Loader(part, turn, batch_size=8).peek()["boxes"] for part in parts]
+    np.testing.assert_allclose(mixed, np.concatenate(apart), atol=1e-3)
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "obb"])
+def test_batches_without_any_object(tmp_path, task):
+    data = painted_set(tmp_path, task, 2)
+    for path in tmp_path.glob("labels/train/*.txt"):
+        path.write_text("")
+    source, recipe = bf.open(data, task=task), bf.recipes.yolo_train(64, mixup=1)
+    batch = bf.Loader(source, recipe, batch_size=2, collate=bf.collate.Ultralytics(task)).peek()
+    assert batch["bboxes"].shape == (0, 5 if task == "obb" else 4)
+    assert bf.Loader(source, recipe, batch_size=2).peek()["boxes"].shape == (2, 0, 4)
 
 
 def test_a_box_that_is_wider_than_its_polygon_stays_so():

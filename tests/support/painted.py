@@ -60,5 +60,5 @@ def painted_set(root, task, count=8, sizes=((96, 128), (128, 112))):
 
 def pixels_of(image, label):
     """Where an (H, W, 3) image of 0 to 255 is nearer to an object's colour than to any other."""
-    palette = np.vstack([COLOURS, [(0, 0, 0)]]).astype(np.float32)
-    return ((image[..., None, :] - palette) ** 2).sum(axis=-1).argmin(axis=-1) == label
+    red, green, blue = ((image[..., c] > 127) == (COLOURS[int(label), c] > 0) for c in range(3))
+    return red & green & blue
