@@ -98,6 +98,11 @@ class Source(ABC):
         return frozenset()
 
     @property
+    def outlined(self) -> bool:
+        """Whether `read` gives instance masks as polygons that are still to be drawn."""
+        return False
+
+    @property
     def runs_python(self) -> bool:
         """Whether `read` runs Python code for each sample."""
         return False

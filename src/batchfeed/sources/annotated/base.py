@@ -294,6 +294,10 @@ class Annotated(FileSource):
         )
 
     @property
+    def outlined(self) -> bool:
+        return self._outlines is not None
+
+    @property
     def on_request(self) -> frozenset[str]:
         is_spare = self._outlines and not (self._settings.masks or self._lacks_outlines)
         has_polygons = self._outlines and self._made_of_polygons and not self._settings.polygons
