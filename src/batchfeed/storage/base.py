@@ -96,6 +96,17 @@ class Store(ABC):
             shutil.copyfileobj(source, file)
 
 
+def all_read(rows: Rows) -> _native.Blobs:
+    """The bytes, unless a row failed: then its cause is raised."""
+    for cause in rows[1].values():
+        raise cause
+    return rows[0]
+
+
+def os_error(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
 def too_large(limit: int) -> FormatError:
     return FormatError(f"it is larger than the limit of {limit} bytes")
 

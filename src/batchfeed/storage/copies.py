@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 import batchfeed._native as _native
 from batchfeed.core.threads import ThreadPool
 from batchfeed.storage.base import FileRange, temporary_file
+from batchfeed.storage.per_process import PerProcess
 from batchfeed.storage.remote.store import RemoteStore
 
 _FETCHERS = 32  # threads, which only wait
@@ -85,34 +85,28 @@ class PendingCopy:
         return self._future.done() and self._future.exception() is not None
 
 
-class Copies:
+class Copies(PerProcess):
     """The copies of one set of files. Any thread may use it; each process has its own."""
 
-    def __init__(self) -> None:
-        self._pid, self._lock, self._calls = os.getpid(), threading.Lock(), 0
+    def _reset(self) -> None:
+        self._calls = 0
         self._held: dict[str, list[PendingCopy]] = {}
         self._spares: list[_Descriptor] = []
         self._threads = ThreadPool("batchfeed-fetcher", _FETCHERS)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Copies, ()
+        super()._reset()
 
     def __del__(self) -> None:
-        if self._pid == os.getpid():
+        if self._process == os.getpid():
             with suppress(Exception):  # the interpreter may be shutting down
                 self._threads.cancel()
 
-    def _own(self) -> None:
-        if self._pid != os.getpid():  # a fork has no threads, so its copies would never arrive
-            vars(self).update(vars(fresh := Copies()))
-            fresh._pid = 0
-
     def __bool__(self) -> bool:
+        self._check_process()
         return bool(self._held)
 
     def expect(self, wanted: Iterable[tuple[RemoteStore, FileRange]]) -> None:
         """Begin to fetch these, and drop the copies that have not been expected of late."""
-        self._own()
+        self._check_process()
         with self._lock:
             self._calls += 1
             held = {
@@ -135,7 +129,7 @@ class Copies:
 
     def holding(self, part: FileRange) -> PendingCopy | None:
         """The copy that has all of a range. After one has failed, the next attempt is a new one."""
-        self._own()
+        self._check_process()
         for pending in self._held.get(part.path, ()):
             is_inside = pending.start <= part.start and (part.stop or 0) <= pending.stop
             if is_inside and not pending.has_failed:

@@ -77,7 +77,7 @@ class Shards:
 
     Args:
         paths: The files.
-        arrays: From `restart_arrays`.
+        arrays: From `restart_arrays`, unless no file is compressed.
         checksums: Each extent is a TFRecord record, so a transfer's damage can be noticed.
         versions: From `version_of`. Reading a file that has changed since is an error.
     """
@@ -85,12 +85,13 @@ class Shards:
     def __init__(
         self,
         paths: list[str],
-        arrays: Mapping[str, Array],
+        arrays: Mapping[str, Array] | None = None,
         checksums: bool = False,
         versions: Sequence[tuple[int, int]] | None = None,
     ) -> None:
         self.paths, self._checksums, self._host = paths, checksums, os.uname().nodename
         self._stores, self._store_of_file = stores_of(paths)
+        arrays = arrays or plain_arrays(len(paths))
         self._arrays = {name: arrays[name] for name in ("first_points", "points", "windows")}
         self._versions = None if versions is None else np.array(versions, np.int64)
         self._copies = Copies()

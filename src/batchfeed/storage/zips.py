@@ -22,7 +22,16 @@ from batchfeed.core import limits
 from batchfeed.core.errors import Fault, FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
-from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store, too_large
+from batchfeed.storage.base import (
+    Check,
+    Contents,
+    FileRange,
+    Rows,
+    Store,
+    all_read,
+    os_error,
+    too_large,
+)
 from batchfeed.storage.derived import derived
 from batchfeed.storage.local import LocalStore
 from batchfeed.storage.remote.store import RangedFile
@@ -86,7 +95,7 @@ class ZipStore(Store):
 
     def _row(self, path: str) -> int:
         if (row := self._find(path)) < 0:
-            raise _missing(path)
+            raise os_error(errno.ENOENT, path)
         return row
 
     def _below(self, folder: str) -> range:
@@ -103,7 +112,7 @@ class ZipStore(Store):
 
     def contents(self, folder: str) -> Contents:
         if self.kind(folder) != "folder":
-            raise _missing(folder)
+            raise os_error(errno.ENOENT, folder)
         names, rows, found = self._directory.names, self._below(folder), Contents([], [], set())
         row, start = rows.start, len(own := self._name(folder)) + bool(own)
         while row < rows.stop:
@@ -169,7 +178,7 @@ class ZipStore(Store):
 
     def _ranges(self, path: str, parts: list[FileRange], executor: Executor) -> list[bytes]:
         if path == self.path:
-            return _whole(self._outer.read(parts, executor))
+            return all_read(self._outer.read(parts, executor)).tolist()
         member = self._directory.table[self._row(path)]
         size = int(member[_SIZE])
         if exceeded := [p.limit for p in parts if p.limit is not None and size > p.limit]:
@@ -178,17 +187,20 @@ class ZipStore(Store):
             content = self.read_bytes(path)
             self._kept[self._row(path)] = content  # its other ranges are likely to follow
             return [content[part.start : part.stop] for part in parts]
-        (header,) = _whole(self._extents(member[[_OFFSET]], np.array([_HEADER]), executor))
+        (header,) = all_read(
+            self._extents(member[[_OFFSET]], np.array([_HEADER]), executor)
+        ).tolist()
         start = member[_OFFSET] + _HEADER + sum(struct.unpack("<2H", header[26:]))
         starts, stops = np.minimum(np.array([part[1:3] for part in parts]), size).T
-        return _whole(self._extents(start + starts, stops - starts, executor))
+        return all_read(self._extents(start + starts, stops - starts, executor)).tolist()
 
     def read_files(self, paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:
         if self.path in paths:
             return super().read_files(paths, executor, size, cut)
         rows = np.array(list(map(self._find, paths)), np.int64)
         refused: dict[int, BaseException] = {
-            place: _missing(paths[place]) for place in np.flatnonzero(rows < 0).tolist()
+            place: os_error(errno.ENOENT, paths[place])
+            for place in np.flatnonzero(rows < 0).tolist()
         }
         if not cut:
             for place in np.flatnonzero(self._directory.table[rows, _SIZE] > size).tolist():
@@ -236,16 +248,6 @@ class ZipStore(Store):
     def _file(self) -> _native.Shards:
         plain = np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0, np.uint8)
         return _native.Shards([self.path], *plain, versions=np.array(self._directory.version))
-
-
-def _missing(path: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-
-
-def _whole(rows: Rows) -> list[bytes]:
-    for cause in rows[1].values():
-        raise cause
-    return rows[0].tolist()
 
 
 def _listed(path: str, outer: Store) -> dict[str, Array]:

@@ -21,15 +21,15 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage import listing
 from batchfeed.storage.derived import cache_folder
-from batchfeed.storage.extents import Extents, Shards, plain_arrays
+from batchfeed.storage.extents import Extents, Shards
 from batchfeed.storage.files import version_of
+from batchfeed.storage.per_process import PerProcess
 
 T = TypeVar("T")
 
 MEMORY = 256 << 20  # for the unpacked groups of one source
 _PER_ROW = 48  # bytes that Python needs beside a row's own
 _SPARE = 0.1  # of the cache folder's disk stays free
-_resetting = threading.Lock()
 
 
 class DataFiles:
@@ -39,7 +39,7 @@ class DataFiles:
         listing.look_at(paths)
         self.paths, self.versions = paths, list(map(version_of, paths))
         self.sizes = np.array([size for size, _ in self.versions], np.int64)
-        self._shards = Shards(paths, plain_arrays(len(paths)), versions=self.versions)
+        self._shards = Shards(paths, versions=self.versions)
 
     def expect(self, stretches: Iterable[tuple[int, int, int]], executor: Executor) -> None:
         """Have remote stretches, each a file, an offset and a length, fetched in the background."""
@@ -107,38 +107,24 @@ def each_group(work: Callable[[int], T], groups: Integers, executor: Executor) -
     return dict(zip(distinct, results, strict=True))
 
 
-class _PerProcess:
-    """State that a copy in another process builds anew, in `_reset`."""
-
-    _kept: tuple[str, ...] = ()
-
+class _Loading(PerProcess):
     def _reset(self) -> None:
-        self._lock = threading.Lock()
         self._turns: dict[Hashable, threading.Lock] = {}
-        self._process = os.getpid()  # last, as other threads go ahead once they see it
+        super()._reset()
 
     def _turn(self, key: Hashable) -> threading.Lock:
         """Held while a group is loaded, so that other threads wait and do not load it too."""
         return self._turns.setdefault(key, threading.Lock())
 
-    def _check_process(self) -> None:
-        if self._process != os.getpid():
-            with _resetting:
-                if self._process != os.getpid():
-                    self._reset()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_process": None, **{name: vars(self)[name] for name in self._kept}}
-
-
-class RowArrays(_PerProcess):
+class RowArrays(_Loading):
     """Arrays with an item for each row. They grow as groups are read, and stay in memory."""
 
     _kept = ("_groups",)
 
     def __init__(self, groups: Groups) -> None:
         self._groups = groups
-        self._reset()
+        super().__init__()
 
     def _reset(self) -> None:
         self._arrays: dict[str, Array] = {}
@@ -184,15 +170,12 @@ class _Held:
     served: int = 0
 
 
-class Unpacked(_PerProcess):
+class Unpacked(_Loading):
     """The rows of groups that can only be unpacked whole, each as a byte string.
 
     The latest groups stay in memory. One that must leave before half of it was read, as in a
     shuffled epoch, goes into a nameless file in the cache folder, and is not unpacked again.
     """
-
-    def __init__(self) -> None:
-        self._reset()
 
     def _reset(self) -> None:
         self._in_memory: OrderedDict[Hashable, _Held] = OrderedDict()

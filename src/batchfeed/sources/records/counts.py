@@ -20,7 +20,7 @@ from batchfeed.sources.documents import parse_json
 from batchfeed.sources.records import note
 from batchfeed.sources.records.layouts import note_texts
 from batchfeed.storage import listing
-from batchfeed.storage.base import FileRange
+from batchfeed.storage.base import FileRange, all_read
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import read_bytes, read_files, read_heads, version_of
 from batchfeed.storage.stores import remote_store
@@ -87,9 +87,7 @@ def _notes(paths: list[str], framing: str) -> list[str]:
     if not 0 < min(sizes) <= max(sizes) <= _LARGEST:
         raise ValueError("no note")
     parts = [FileRange(p, at, at + size) for p, at, size in zip(paths, starts, sizes, strict=True)]
-    blobs, causes = remote_store().read(parts, Executor())
-    for cause in causes.values():
-        raise cause
+    blobs = all_read(remote_store().read(parts, Executor()))
     if framing == "tar":
         return [text.partition(" comment=")[2].strip() for text in blobs.texts()]
     return note_texts(blobs)

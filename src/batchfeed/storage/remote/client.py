@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ import fsspec
 
 from batchfeed.core.checks import optional_module
 from batchfeed.storage import urls
+from batchfeed.storage.base import os_error
 from batchfeed.storage.remote.status import FOLDER, UNKNOWN, Status, stamp_of
 
 Page = tuple[list[tuple[str, Status]], str | None]  # entries, and the token of the next page
@@ -146,7 +146,7 @@ class Client:
         if isinstance(error, ssl.SSLCertVerificationError) or "CERTIFICATE_VERIFY" in text:
             return OSError(EIO, text, url)
         for number in (ENOENT, ENOTDIR, EISDIR, EACCES):
-            if isinstance(error, type(lasting := OSError(number, os.strerror(number), url))):
+            if isinstance(error, type(lasting := os_error(number, url))):
                 return lasting
         for misuse in (ValueError, TypeError, ImportError, MemoryError):
             if isinstance(error, misuse):

@@ -14,6 +14,7 @@ import numpy as np
 
 from batchfeed.core.types import Array
 from batchfeed.storage import urls
+from batchfeed.storage.base import os_error
 from batchfeed.storage.remote.status import FOLDER, UNSEEN, Status
 
 # Makes one request of some kind ("status" or "entries") for each address; gives results or errors.
@@ -116,7 +117,7 @@ class Inventory:
             # A web server may have files in a folder that it does not show.
             is_missing = self._is_unlinked(folder) if is_web else isinstance(above, _MISSING)
             is_missing |= isinstance(above, Status) and above != FOLDER
-        return OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) if is_missing else None
+        return os_error(errno.ENOENT, url) if is_missing else None
 
     def _is_unlinked(self, url: str) -> bool:
         """Whether the nearest index page above an address does not lead to it."""

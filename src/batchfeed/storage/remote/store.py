@@ -19,7 +19,7 @@ import batchfeed._native as _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.storage import urls
-from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store
+from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store, all_read, os_error
 from batchfeed.storage.disk_cache import DiskCache
 from batchfeed.storage.remote.inventory import Inventory, ListedFolder
 from batchfeed.storage.remote.secrets import Secrets
@@ -131,7 +131,7 @@ class RemoteStore(Store):
 
     def open(self, path: str) -> BinaryIO:
         if (status := self._status(path)) == FOLDER:
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+            raise os_error(errno.EISDIR, path)
         if status.size == UNKNOWN:
             return io.BytesIO(self.read_bytes(path))
         return io.BufferedReader(RangedFile(self, path, status.size))
@@ -139,7 +139,7 @@ class RemoteStore(Store):
     def _expected(self, url: str) -> Status:
         """What a file must still be when it is read."""
         if (status := _checked(self._inventory.known(url) or UNSEEN)) == FOLDER:
-            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), url)
+            raise os_error(errno.EISDIR, url)
         return status
 
     def copy(
@@ -323,7 +323,7 @@ class RangedFile(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (position := offset + (0, self._position, self._size)[whence]) < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+            raise os_error(errno.EINVAL, self.name)
         self._position = position
         return position
 
@@ -332,12 +332,8 @@ class RangedFile(io.RawIOBase):
             return 0
         start = self._position - self._position % self._BLOCK
         if (block := self._blocks.pop(start, None)) is None:
-            blobs, causes = self._store.read(
-                [FileRange(self.name, start, start + self._BLOCK)], Executor()
-            )
-            if causes:
-                raise causes[0]
-            block = blobs[0]
+            part = FileRange(self.name, start, start + self._BLOCK)
+            block = all_read(self._store.read([part], Executor()))[0]
         self._blocks = dict([*self._blocks.items(), (start, block)][-self._KEPT :])
         piece = memoryview(block)[self._position - start :][: len(buffer)]
         buffer[: len(piece)] = piece
