@@ -104,23 +104,25 @@ bool arrange_by_bytes(Taps& taps, int channels) {
   taps.arranged_start.resize(vectors);
   taps.arranged.resize(vectors * 16 * (1 + pairs));
   int32_t* to = taps.arranged.data();
-  for (int vector = 0, x = 0, c = 0; vector < static_cast<int>(vectors);
-       ++vector, to += 16 * (1 + pairs)) {
-    int low = INT32_MAX, high = 0;
-    for (int i = 0; i < 16; ++i) {
-      const size_t pixel = std::min(x, taps.size - 1);
-      to[i] = taps.start[pixel] * channels + c;
-      low = std::min(low, to[i]);
-      high = std::max(high, to[i]);
-      for (int pair = 0; pair < pairs; ++pair) {
-        to[16 * (1 + pair) + i] =
-            weight_pair(&taps.fixed[pixel * taps.count], 2 * pair, taps.count);
-      }
-      if (++c == channels) c = 0, ++x;
-    }
-    if (high - low + channels >= kWidth) return false;
+  taps.fixed.reserve(taps.fixed.size() + 1);  // an odd count's last pair is read whole
+  I32 x{}, c{};
+  for (int i = 0; i < 16; ++i) x[i] = i / channels, c[i] = i % channels;
+  const int pixels_on = 16 / channels, channels_on = 16 % channels, last = taps.size - 1;
+  for (size_t vector = 0; vector < vectors; ++vector, to += 16 * (1 + pairs)) {
+    const I32 pixel = x < last ? x : last;
+    const I32 places = I32(_mm512_i32gather_epi32(Raw(pixel), taps.start.data(), 4)) * channels + c;
+    const int low = _mm512_reduce_min_epi32(Raw(places));
+    if (_mm512_reduce_max_epi32(Raw(places)) - low + channels >= kWidth) return false;
     taps.arranged_start[vector] = low;
-    store(to, (load<I32>(to) - low) * 0x10001 + (channels << 16));
+    store(to, (places - low) * 0x10001 + (channels << 16));
+    for (int pair = 0; pair < pairs; ++pair) {
+      const Raw both =
+          _mm512_i32gather_epi32(Raw(pixel * taps.count + 2 * pair), taps.fixed.data(), 2);
+      store(to + 16 * (1 + pair), I32(both) & (2 * pair + 1 < taps.count ? -1 : 0xFFFF));
+    }
+    const I32 wraps = c + channels_on >= channels;  // -1 or 0
+    x += pixels_on - wraps;
+    c += channels_on - (wraps & channels);
   }
   return true;
 }

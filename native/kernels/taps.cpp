@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/border.h"
+#include "cpu/cpu.h"
 
 namespace batchfeed {
 namespace {
@@ -34,14 +35,20 @@ class Kernel {
     }
   }
 
-  double operator()(double distance) const {
-    distance = std::fabs(distance);
+  // Calls `work` with the function from a distance, which is not negative, to its weight.
+  template <class Work>
+  void with_shape(Work work) const {
+    const Kernel own = *this;
     switch (filter_.interpolation) {
-      case Interpolation::bicubic: return cubic(distance * inverse_, sharpness_);
+      case Interpolation::bicubic:
+        return work([=](double x) { return cubic(x * own.inverse_, own.sharpness_); });
       case Interpolation::gaussian:
-        return std::exp(-distance * distance / (2 * filter_.sigma * filter_.sigma));
-      case Interpolation::area: return std::clamp(radius - distance, 0.0, std::min(step, 1.0));
-      default: return std::max(1 - distance * inverse_, 0.0);
+        return work(
+            [sigma = filter_.sigma](double x) { return std::exp(-x * x / (2 * sigma * sigma)); });
+      case Interpolation::area:
+        return work(
+            [=](double x) { return std::clamp(own.radius - x, 0.0, std::min(own.step, 1.0)); });
+      default: return work([=](double x) { return std::max(1 - x * own.inverse_, 0.0); });
     }
   }
 
@@ -76,16 +83,104 @@ class Line {
   // The source pixel that a tap reads, or -1 for none.
   int source(int tap, Border beyond) const {
     tap = border_index(tap, size_, beyond);
-    return tap < 0 ? -1 : low_ + (mirrored_ ? size_ - 1 - tap : tap);
+    return tap < 0 ? -1 : inner_source(tap);
   }
+  int nearest_source(int tap) const { return inner_source(std::min(std::max(tap, 0), size_ - 1)); }
+  int tap_of(int source) const { return mirrored_ ? low_ + size_ - 1 - source : source - low_; }
+  bool holds(int first, int last) const { return first >= 0 && last < size_; }
 
   Kernel kernel;
 
  private:
+  int inner_source(int tap) const { return low_ + (mirrored_ ? size_ - 1 - tap : tap); }
+
   bool mirrored_;
   int low_, size_;
   double origin_;
 };
+
+// Sets `start`, `count`, `first` and `extent`.
+void place(Taps* taps, const Line line, const int* positions) {
+  const int size = taps->size;
+  taps->start.resize(size);
+  int32_t* const start = taps->start.data();
+  int count = 1, first = INT_MAX, end = 0;
+  for (int i = 0; i < size; ++i) {
+    const double centre = line.centre(positions[i]);
+    const int a = line.nearest_source(line.first_tap(centre));
+    const int b = line.nearest_source(line.last_tap(centre));
+    const int unused = positions[i] >> 31;  // all bits or none, which keeps branches out
+    const int low = std::min(a, b) | (unused & INT_MAX), high = std::max(a, b) & ~unused;
+    start[i] = low;
+    count = std::max(count, high - low + 1);
+    first = std::min(first, low);
+    end = std::max(end, high + 1);
+  }
+  for (int i = 0; i < size; ++i) start[i] = std::min(start[i], end - count) - first;
+  taps->count = count;
+  taps->first = first;
+  taps->extent = end - first;
+}
+
+// The weights of one pixel, whose taps may lie beyond the run.
+template <class Shape>
+void weigh_pixel(const Line& line, double centre, Shape shape, int leftmost, int count,
+                 float* weights) {
+  std::fill_n(weights, count, 0.0F);
+  double total = 0;
+  for (int tap = line.first_tap(centre), last = line.last_tap(centre); tap <= last; ++tap) {
+    const int source = line.source(tap, line.kernel.beyond);
+    if (source < 0) continue;
+    const double value = shape(std::fabs(tap - centre));
+    weights[source - leftmost] += static_cast<float>(value);
+    total += value;
+  }
+  const double scale = 1 / total;
+  for (int k = 0; k < count; ++k) weights[k] = static_cast<float>(weights[k] * scale);
+}
+
+// The same for all pixels. Those whose taps lie within the run go side by side, in vectors.
+template <class Shape>
+void weigh(Taps* taps, const Line line, const int* positions, Shape shape) {
+  constexpr int kGroup = 64, kMostTaps = 16;
+  const int count = taps->count, first = taps->first;
+  const bool mirrored = taps->mirrored, is_short = count <= kMostTaps;
+  for (int done = 0; done < taps->size; done += kGroup, positions += kGroup) {
+    const int size = std::min(kGroup, taps->size - done);
+    const int32_t* const start = &taps->start[done];
+    double centres[kGroup], totals[kGroup] = {};
+    int firsts[kGroup], lasts[kGroup];
+    float values[kMostTaps][kGroup];
+    for (int i = 0; i < size; ++i) {
+      centres[i] = line.centre(positions[i]);
+      firsts[i] = line.first_tap(centres[i]);
+      lasts[i] = line.last_tap(centres[i]);
+    }
+    for (int n = 0; is_short && n < count; ++n) {
+      const int k = mirrored ? count - 1 - n : n;
+      for (int i = 0; i < size; ++i) {
+        const int tap = line.tap_of(first + start[i] + k);
+        const double anywhere = shape(std::fabs(tap - centres[i]));
+        const double value = (tap >= firsts[i]) & (tap <= lasts[i]) ? anywhere : 0.0;
+        values[k][i] = static_cast<float>(value);
+        totals[i] += value;
+      }
+    }
+    for (int i = 0; i < size; ++i) totals[i] = 1 / totals[i];
+    float* const weights = &taps->weight[static_cast<size_t>(done) * count];
+    for (int k = 0; is_short && k < count; ++k) {
+      for (int i = 0; i < size; ++i)
+        weights[i * count + k] = static_cast<float>(values[k][i] * totals[i]);
+    }
+    for (ptrdiff_t i = 0; i < size; ++i) {
+      if (positions[i] < 0) {
+        std::fill_n(weights + i * count, count, 0.0F);
+      } else if (!is_short || !line.holds(firsts[i], lasts[i])) {
+        weigh_pixel(line, centres[i], shape, first + start[i], count, weights + i * count);
+      }
+    }
+  }
+}
 
 }  // namespace
 
@@ -102,40 +197,11 @@ void Taps::build(const Stretch& stretch, const std::vector<int>& positions, Filt
   const Line line(stretch, grid, filter, reduction);
   mirrored = stretch.mirrored;
   size = static_cast<int>(positions.size());
-  start.assign(size, INT_MAX);
-  count = 1;
-  first = INT_MAX;
-  int end = 0;
-  for (int i = 0; i < size; ++i) {
-    if (positions[i] < 0) continue;
-    const double centre = line.centre(positions[i]);
-    const int a = line.source(line.first_tap(centre), Border::edge);
-    const int b = line.source(line.last_tap(centre), Border::edge);
-    start[i] = std::min(a, b);
-    count = std::max(count, std::abs(a - b) + 1);
-    first = std::min(first, start[i]);
-    end = std::max(end, std::max(a, b) + 1);
-  }
-  extent = end - first;
-
-  weight.assign(static_cast<size_t>(size) * count, 0.0F);
-  for (int i = 0; i < size; ++i) {
-    const int leftmost = std::min(start[i], end - count);
-    start[i] = leftmost - first;
-    if (positions[i] < 0) continue;
-    float* weights = &weight[static_cast<size_t>(i) * count];
-    const double centre = line.centre(positions[i]);
-    double total = 0;
-    for (int tap = line.first_tap(centre), last = line.last_tap(centre); tap <= last; ++tap) {
-      const int source = line.source(tap, line.kernel.beyond);
-      if (source < 0) continue;
-      const double value = line.kernel(tap - centre);
-      weights[source - leftmost] += static_cast<float>(value);
-      total += value;
-    }
-    const double scale = 1 / total;
-    for (int k = 0; k < count; ++k) weights[k] = static_cast<float>(weights[k] * scale);
-  }
+  cpu::vectorised<place>(this, line, positions.data());
+  weight.resize(static_cast<size_t>(size) * count);
+  line.kernel.with_shape([&](auto shape) {
+    cpu::vectorised<weigh<decltype(shape)>>(this, line, positions.data(), shape);
+  });
   // No weight reaches 2 / width, so a wider filter can afford more fractional bits.
   bits = std::min(14 + std::ilogb(line.kernel.width), 22);
 }

@@ -7,7 +7,8 @@ import reprlib
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import count, repeat
+from itertools import chain, compress, count
+from operator import is_not
 from typing import Annotated, Any
 
 import msgspec
@@ -22,7 +23,8 @@ from batchfeed.sources.annotated.outlines import OutlineBuilder, checked_runs
 from batchfeed.sources.annotated.values import member
 from batchfeed.sources.documents import parse_json
 
-_Number = Annotated[int, msgspec.Meta(gt=-(1 << 62), lt=1 << 62)]
+_USUAL = 1 << 62  # numbers below it stand for themselves, and those from it on for other ids
+_Number = Annotated[int, msgspec.Meta(gt=-_USUAL, lt=_USUAL)]
 _Name = Annotated[str, msgspec.Meta(pattern=r"[^\d\s]")]
 
 
@@ -50,8 +52,7 @@ class COCOObjects:
 
     def __init__(self, path: str, advance: Callable[[int], None]) -> None:
         self._path, self._advance = path, advance
-        # Image ids, numbered as annotations name them.
-        self._mentioned: dict[int | str, int] = defaultdict(count().__next__)
+        self._unusual_ids: dict[int | str, int] = defaultdict(count(_USUAL).__next__)
         self.owners, self.category_ids = array("q"), array("q")
         self._captions: list[str] = []
         self._stated, self._crowd = array("d"), array("b")
@@ -63,6 +64,17 @@ class COCOObjects:
 
     def add(self, entries: list[Any]) -> None:
         """The next annotations, as `COCOObject`s or plain values."""
+        is_typed = type(entries[0]) is COCOObject
+        is_plain = is_typed and not [1 for one in entries if one.attributes or one.keypoints]
+        if objects := entries if is_plain and not self._captions else self._checked(entries):
+            self._add_outlines([one.segmentation for one in objects], is_typed)
+            self._add_columns(objects)
+        self._advance(len(entries))
+
+    def _number_of(self, image: int | str) -> int:
+        return image if type(image) is int and image < _USUAL else self._unusual_ids[image]
+
+    def _checked(self, entries: list[Any]) -> list[COCOObject]:
         objects: list[COCOObject] = []
         first = len(self.owners)
         try:
@@ -80,10 +92,7 @@ class COCOObjects:
         except FormatError as cause:
             number = len(self._captions) or first + len(objects)
             raise FormatError.of(self._fault(number, str(cause))) from None
-        if objects:
-            self._add_outlines([one.segmentation for one in objects], entries[0] is objects[0])
-            self._add_columns(objects)
-        self._advance(len(entries))
+        return objects
 
     def _tidied(self, entry: Any, earlier_objects: int) -> COCOObject | None:
         """An object whose numbers may be strings, and the like. A caption is kept at once."""
@@ -92,7 +101,7 @@ class COCOObjects:
             raise FormatError("panoptic annotations are not supported; open the instances file")
         if self._captions or ("caption" in entry and "bbox" not in entry and not earlier_objects):
             self._captions.append(values.text(entry, "caption"))
-            self.owners.append(self._mentioned[image])
+            self.owners.append(self._number_of(image))
             return None
         category = values.whole("category_id", member(entry, "category_id"))
         x, y, width, height = values.numbers("bbox", member(entry, "bbox"), 4)
@@ -108,9 +117,8 @@ class COCOObjects:
         )
 
     def _add_columns(self, objects: list[COCOObject]) -> None:
-        mentioned = self._mentioned
         points, point_counts = values.joined_numbers([one.keypoints or () for one in objects])
-        self.owners.fromlist([mentioned[one.image_id] for one in objects])
+        self.owners.fromlist([self._number_of(one.image_id) for one in objects])
         self.category_ids.fromlist([one.category_id for one in objects])
         self._crowd.frombytes(bytes([one.iscrowd > 0 for one in objects]))
         self._keypoint_counts.frombytes(point_counts.tobytes())
@@ -122,14 +130,14 @@ class COCOObjects:
 
     def _add_outlines(self, segmentations: list[Any], is_raw: bool) -> None:
         """With `is_raw`, their numbers are still JSON."""
-        parsed = None
-        if is_raw:
-            polygons = [raw for one in segmentations if type(one) is list for raw in one]
-            parsed = _native.number_lists(polygons)
-        counts = [len(one) if type(one) is list else 0 for one in segmentations]
+        lists = [one if type(one) is list else () for one in segmentations]
+        parsed = _native.number_lists([*chain.from_iterable(lists)]) if is_raw else None
+        counts = list(map(len, lists))
         polygons, runs = [], {}
-        for place, one in enumerate(segmentations):
-            if not one or (parsed and counts[place]):
+        for place in (
+            compress(count(), map(is_not, segmentations, lists)) if parsed else range(len(lists))
+        ):
+            if not (one := segmentations[place]):
                 continue
             try:
                 if counts[place]:
@@ -156,10 +164,13 @@ class COCOObjects:
 
     def arrays(self, images: dict[int | str, int], category_ids: list[int]) -> dict[str, Array]:
         """`images` has the place of each id, and `category_ids` are in the order of the classes."""
-        mentioned = list(self._mentioned)
-        owners = np.array([images.get(one, -1) for one in mentioned], np.int64)[self.owners]
+        owners = _places(self.owners, [*map(self._number_of, images)])
         if strays := np.flatnonzero(owners < 0).tolist():
-            causes = {n: f"no image has the id {mentioned[self.owners[n]]!r}" for n in strays}
+            ids = dict(enumerate(self._unusual_ids, _USUAL))
+            causes = {
+                n: f"no image has the id {ids.get(self.owners[n], self.owners[n])!r}"
+                for n in strays
+            }
             raise FormatError.of(*map(self._fault, causes, causes.values()))
         order = np.argsort(owners, kind="stable")
         arrays = {"order": order, "offsets": offsets_of(np.bincount(owners, minlength=len(images)))}
@@ -185,13 +196,21 @@ class COCOObjects:
 
     def _kinds(self, category_ids: list[int]) -> Integers:
         """The place of each object's category among `category_ids`."""
-        places = {identity: place for place, identity in enumerate(category_ids)}
-        kinds = np.fromiter(map(places.get, self.category_ids, repeat(-1)), np.int64)
+        kinds = _places(self.category_ids, category_ids)
         if strays := np.flatnonzero(kinds < 0).tolist():
             causes = {n: f"no category has the id {self.category_ids[n]}" for n in strays}
             remedy = f"'categories' has {reprlib.repr(category_ids)}"
             raise FormatError.of(*map(self._fault, causes, causes.values()), remedy=remedy)
         return kinds
+
+
+def _places(numbers: array[int], known: list[int]) -> Integers:
+    """The place of each number in `known`, or -1."""
+    listed = np.array([*known, np.iinfo(np.int64).max])
+    order = np.argsort(listed, kind="stable")
+    places: Integers = order[listed[order].searchsorted(numbers)]
+    places[(listed[places] != numbers) | (places == len(known))] = -1
+    return places
 
 
 def _area(value: Any) -> float:
