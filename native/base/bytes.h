@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 
 namespace batchfeed {
 
@@ -30,13 +31,13 @@ class Scratch {
   // SIMD kernels may touch this many bytes past the size asked for.
   static constexpr size_t kSlack = 64;
 
-  // At least `size` bytes. Earlier contents may be lost.
+  // At least `size` bytes, from the start of a cache line. Earlier contents may be lost.
   uint8_t* reserve(size_t size) {
     // One huge photo must not raise a thread's memory for the rest of the run.
     const bool oversized = capacity_ > kKept && size < capacity_ / 4;
     if (!memory_ || size > capacity_ || oversized) {
       memory_.reset();
-      memory_.reset(new uint8_t[size + kSlack]);
+      memory_.reset(static_cast<uint8_t*>(operator new(size + kSlack, kLine)));
       capacity_ = size;
     }
     return memory_.get();
@@ -44,7 +45,11 @@ class Scratch {
 
  private:
   static constexpr size_t kKept = size_t{16} << 20;
-  std::unique_ptr<uint8_t[]> memory_;
+  static constexpr std::align_val_t kLine{64};
+  struct Free {
+    void operator()(uint8_t* memory) const { operator delete(memory, kLine); }
+  };
+  std::unique_ptr<uint8_t, Free> memory_;
   size_t capacity_ = 0;
 };
 
