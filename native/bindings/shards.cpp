@@ -9,6 +9,7 @@
 
 #include "bindings/bindings.h"
 #include "records/scan.h"
+#include "records/zip.h"
 
 namespace batchfeed::bindings {
 namespace {
@@ -118,9 +119,11 @@ Faults changed_rows(const Shards& shards, const In<int64_t>& files) {
 }
 
 std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<int64_t>& files,
-                                      const In<int64_t>& offsets, const In<int64_t>& lengths) {
+                                      const In<int64_t>& offsets, const In<int64_t>& lengths,
+                                      const In<int64_t>& zipped) {
   require(offsets.size() == files.size() && lengths.size() == files.size(),
           "extents differ in length");
+  require(!zipped.is_valid() || zipped.size() == 4 * files.size(), "each member needs four facts");
   Blobs blobs{std::vector<Bytes>(files.size())};
   const size_t rows = files.size();
   const size_t group =
@@ -145,6 +148,8 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
         return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data) : bytes.allocate(length);
       };
       self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
+      // At once, while the packed bytes are in this core's cache.
+      if (zipped.is_valid()) bytes = zip::content(bytes, zip::Member(zipped.data() + 4 * row));
     });
   };
   Faults changed;
@@ -174,7 +179,8 @@ void bind(nb::module_& module) {
            nb::arg("paths"), nb::arg("firsts").noconvert(), nb::arg("points").noconvert(),
            nb::arg("windows").noconvert(), nb::arg("versions").noconvert() = nb::none())
       .def("read", read_extents, nb::arg("lane"), nb::arg("files").noconvert(),
-           nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert());
+           nb::arg("offsets").noconvert(), nb::arg("lengths").noconvert(),
+           nb::arg("zipped").noconvert() = nb::none());
 }
 
 const Registration registration(bind);

@@ -10,8 +10,7 @@ std::pair<Blobs, Faults> unzip(Lane& lane, const Blobs& members, const In<int64_
   require(facts.size() == 4 * rows, "each member needs four facts");
   Blobs contents{std::vector<Bytes>(rows)};
   Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
-    const int64_t* own = facts.data() + 4 * row;
-    contents.items[row] = zip::content(members.items[row], {own[0], own[1], own[2], own[3]});
+    contents.items[row] = zip::content(members.items[row], zip::Member(facts.data() + 4 * row));
   });
   return {std::move(contents), std::move(faults)};
 }

@@ -175,7 +175,7 @@ Image read_pixels(const Bytes& bytes, const Shape& shape, size_t stride, bool as
   // The pixels, unless they can stay where they are; a pass's row; zeros; and the stored rows.
   const size_t full = stored_size(shape.width);
   const bool in_place = !interlaced && converter.changes_nothing() && stride <= full;
-  stride = in_place ? full : std::max(stride, shape.row_bytes());
+  stride = in_place ? full : (std::max(stride, shape.row_bytes()) + 1) / 2 * 2;  // for 16 bits
   const size_t converted = in_place ? 0 : stride * (shape.height + 1) + 2 * kWord;
   const size_t total = converted + full + stored + kSurplus;
   uint8_t *const memory = scratch.reserve(total), *const zeros = memory + converted;

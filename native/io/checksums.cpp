@@ -6,7 +6,7 @@
 #include "cpu/cpu.h"
 
 #ifdef __x86_64__
-#include <wmmintrin.h>
+#include <immintrin.h>
 #endif
 
 namespace batchfeed {
@@ -33,6 +33,19 @@ __attribute__((target("pclmul"))) uint32_t crc_of_lines(const uint8_t* data, siz
     }
   }
   return crc_by_tables<kCrc32>(reinterpret_cast<const uint8_t*>(sums), kLine, 0xFFFFFFFF);
+}
+
+// The same with a whole line in one register. Every CPU with our AVX-512 has the instruction.
+__attribute__((target("avx512f,vpclmulqdq"))) uint32_t wide_crc_of_lines(const uint8_t* data,
+                                                                         size_t lines,
+                                                                         uint32_t sum) {
+  const __m512i factors = _mm512_set4_epi64(0x1c6e41596, 0x154442bd4, 0x1c6e41596, 0x154442bd4);
+  __m512i sums = _mm512_loadu_si512(data) ^ __m512i { ~sum };
+  for (size_t line = 1; line < lines; ++line) {
+    sums = _mm512_clmulepi64_epi128(sums, factors, 0x00) ^
+           _mm512_clmulepi64_epi128(sums, factors, 0x11) ^ _mm512_loadu_si512(data + line * kLine);
+  }
+  return crc_by_tables<kCrc32>(reinterpret_cast<const uint8_t*>(&sums), kLine, 0xFFFFFFFF);
 }
 #endif
 
@@ -72,8 +85,9 @@ std::array<uint64_t, 2> adler_of_groups(const uint8_t* data, size_t groups) {
 uint32_t crc32(const uint8_t* data, size_t size, uint32_t sum) {
 #ifdef __x86_64__
   if (const size_t lines = size / kLine; lines > 0 && cpu::features().avx2) {
-    return crc_by_tables<kCrc32>(data + lines * kLine, size % kLine,
-                                 crc_of_lines(data, lines, sum));
+    return crc_by_tables<kCrc32>(
+        data + lines * kLine, size % kLine,
+        (cpu::features().avx512 ? wide_crc_of_lines : crc_of_lines)(data, lines, sum));
   }
 #endif
   return crc_by_tables<kCrc32>(data, size, sum);

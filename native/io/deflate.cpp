@@ -88,6 +88,7 @@ bool Inflater::Code<kBits>::assign(const uint8_t* lengths, int symbols, Alphabet
       code = (code & (zero - 1)) | zero;
     }
   }
+  std::copy(table.begin(), table.end(), widths.begin());
   return true;
 }
 
@@ -193,12 +194,18 @@ void Inflater::decode_quickly(Inflater* self) {
   };
   refill();
   drop(self->bit % 8);
-  uint32_t entry = self->literals_.short_entry(bits);
+  uint32_t entry = 0, width = 0;
+  const auto& widths = self->literals_.widths;
+  const auto look_up = [&] {
+    width = widths[bits % widths.size()];
+    entry = self->literals_.short_entry(bits);
+  };
+  look_up();
   const auto literal = [&] {
     if ((entry & kLiteral) == 0) return false;
-    drop(entry);
+    drop(width);
     *to++ = static_cast<uint8_t>(entry >> 16);
-    entry = self->literals_.short_entry(bits);
+    look_up();
     return true;
   };
   while (input_end - from >= kInput && end - to >= kRoom) {
@@ -208,7 +215,7 @@ void Inflater::decode_quickly(Inflater* self) {
       refill();
     }
     if ((entry & kMatch) == 0) {
-      entry = self->literals_.entry(bits);
+      width = entry = self->literals_.entry(bits);
       if (literal()) continue;
       if ((entry & kMatch) == 0) break;
     }
@@ -218,7 +225,7 @@ void Inflater::decode_quickly(Inflater* self) {
     if ((far & kMatch) == 0 || distance > static_cast<size_t>(to - history)) break;
     drop(entry);
     drop(far);
-    entry = self->literals_.short_entry(bits);
+    look_up();
     repeat(to, to + length, distance);
     to += length;
   }

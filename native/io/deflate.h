@@ -39,6 +39,7 @@ class Inflater {
     uint32_t entry(uint64_t bits) const;
 
     std::array<uint32_t, 1 << kBits> table;
+    std::array<uint8_t, 1 << kBits> widths;     // the entries' low bytes, which load a cycle sooner
     std::array<uint32_t, kMostSymbols> sorted;  // by their codes
     std::array<uint16_t, kLongestCode + 1> counts;
   };

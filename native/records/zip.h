@@ -7,6 +7,8 @@ namespace batchfeed::zip {
 
 // What the directory says of a member.
 struct Member {
+  explicit Member(const int64_t* facts)
+      : method(facts[0]), packed_size(facts[1]), size(facts[2]), crc(facts[3]) {}
   int64_t method, packed_size, size, crc;
 };
 
