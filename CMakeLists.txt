@@ -45,10 +45,14 @@ if(BATCHFEED_THREAD_TEST)
   return()
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS native/bindings/*.cpp)
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP NOMINSIZE ${binding_sources})
+if(SKBUILD_SABI_COMPONENT)  # as with -C wheel.py-api=cp312
+  set(abi STABLE_ABI)
+endif()
+# Not FREE_THREADED: the bindings and the Python side rely on the GIL, so the module asks for it.
+nanobind_add_module(_native ${abi} NB_STATIC NB_SUPPRESS_WARNINGS NOSTRIP NOMINSIZE ${binding_sources})
 # Some bindings loop over rows, which nanobind's usual -Os makes slow.
 target_compile_options(_native PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
 target_link_libraries(_native PRIVATE core)
@@ -57,6 +61,7 @@ install(TARGETS _native LIBRARY DESTINATION batchfeed)
 if(BATCHFEED_SANITIZE)
   # The glue is checked as well, but optimising it would take longer than running it.
   target_compile_options(_native PRIVATE -O0)
+  target_precompile_headers(_native PRIVATE native/bindings/bindings.h)
   target_compile_options(nanobind-static PRIVATE -O0 -fno-sanitize=all)
   # One build serves the tests and the fuzzers, which need to see the parsers' branches.
   file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp)
