@@ -66,12 +66,13 @@ int floor_of(double x) { return static_cast<int>(x) - (x < static_cast<int>(x) ?
 class Line {
  public:
   Line(const Stretch& stretch, const Grid& grid, Filter filter, int reduction)
-      : kernel(filter, grid.step / reduction),
-        mirrored_(stretch.mirrored),
-        low_(stretch.begin / reduction),
-        size_((stretch.begin + stretch.span + reduction - 1) / reduction - low_) {
-    const int skipped = mirrored_ ? (low_ + size_) * reduction - (stretch.begin + stretch.span)
-                                  : stretch.begin - low_ * reduction;
+      : kernel(filter, grid.step / reduction), direction_(stretch.mirrored ? -1 : 1) {
+    const int stop = stretch.begin + stretch.span;
+    const int low = stretch.begin / reduction, high = (stop + reduction - 1) / reduction;
+    const int skipped =
+        stretch.mirrored ? high * reduction - stop : stretch.begin - low * reduction;
+    size_ = high - low;
+    zero_ = stretch.mirrored ? high - 1 : low;
     origin_ = (skipped + grid.first + 0.5) / reduction - 0.5;
   }
 
@@ -85,17 +86,18 @@ class Line {
     tap = border_index(tap, size_, beyond);
     return tap < 0 ? -1 : inner_source(tap);
   }
-  int nearest_source(int tap) const { return inner_source(std::min(std::max(tap, 0), size_ - 1)); }
-  int tap_of(int source) const { return mirrored_ ? low_ + size_ - 1 - source : source - low_; }
+  int nearest_source(int tap) const {
+    return inner_source(tap < 0 ? 0 : tap < size_ ? tap : size_ - 1);
+  }
+  int tap_of(int source) const { return direction_ * (source - zero_); }
   bool holds(int first, int last) const { return first >= 0 && last < size_; }
 
   Kernel kernel;
 
  private:
-  int inner_source(int tap) const { return low_ + (mirrored_ ? size_ - 1 - tap : tap); }
+  int inner_source(int tap) const { return zero_ + direction_ * tap; }
 
-  bool mirrored_;
-  int low_, size_;
+  int direction_, size_, zero_;  // tap 0 reads the source pixel `zero_`
   double origin_;
 };
 
