@@ -10,7 +10,7 @@ FUZZERS := $(wildcard fuzz/*.cpp fuzz/*.h)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-all test-gpu test-sanitized test-release fuzz lint format bench bench-gpu clean build/sanitized
+.PHONY: run test test-all test-gpu test-sanitized test-release wheels fuzz lint format bench bench-gpu clean build/sanitized
 
 run: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/batchfeed run "$(DATA)" --epochs $(EPOCHS) $(ARGS)
@@ -34,6 +34,10 @@ fuzz: build/sanitized
 
 test-release:
 	tools/check-release
+
+# Wheels for x86-64 and Arm, in dist/. This needs micromamba and qemu-aarch64.
+wheels:
+	tools/wheels $(ARGS)
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .

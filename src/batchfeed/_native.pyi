@@ -123,8 +123,14 @@ class Shards:
         versions: _Integers | None = None,
     ) -> None: ...
     def read(
-        self, lane: Lane, files: _Integers, offsets: _Integers, lengths: _Integers
-    ) -> tuple[Blobs, _Faults]: ...
+        self,
+        lane: Lane,
+        files: _Integers,
+        offsets: _Integers,
+        lengths: _Integers,
+        zipped: _Integers | None = None,
+    ) -> tuple[Blobs, _Faults]:
+        """With `zipped`, the extents are zip members, and `unzip` is done at once."""
 
 def masked_crc(data: bytes, /) -> int:
     """The CRC-32C of `data`, as TFRecord files store it."""
