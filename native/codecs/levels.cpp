@@ -177,7 +177,49 @@ void binarise(const Image image) {
   }
 }
 
-// The first place from `at` on whose byte differs from the one `step` further, or else `stop`.
+// Masks are mostly long runs, so each run is looked up once. `class_of` gives -1 for a stray value.
+template <size_t kBytes, class Value, class Class, class Name>
+void classify(const Image& image, std::string_view remedy, Value value_of, Class class_of,
+              Name name_of) {
+  const size_t width = image.width;
+  for (int y = 0; y < image.height; ++y) {
+    uint8_t* row = image.row(y);
+    for (size_t x = 0, end = 0; x < width; x = end) {
+      const uint32_t value = value_of(row + x * kBytes);
+      const int found = class_of(value);
+      if (found < 0) {
+        throw BadSample("it holds " + name_of(value) + " at row " + std::to_string(y) +
+                        ", column " + std::to_string(x) + ", " + std::string(remedy));
+      }
+      end = end_of_repeats(row, x * kBytes, (width - 1) * kBytes, kBytes);
+      end = end / kBytes + 1;
+      std::memset(row + x, found, end - x);
+    }
+  }
+}
+
+template <class T>
+void classify_levels(const Image& image, const ClassTable& table) {
+  classify<sizeof(T)>(
+      image, table.remedy, [](const uint8_t* pixel) { return value_at<T>(pixel, 0); },
+      [&](uint32_t level) { return table.levels[level]; },
+      [](uint32_t level) { return std::to_string(level); });
+}
+
+template <size_t kBytes>
+void classify_colours(const Image& image, const ClassTable& table, const Palette& palette) {
+  const auto colour_at = [&](const uint8_t* pixel) -> uint32_t {
+    return kBytes == 1 ? palette[*pixel] : pixel[0] << 16 | pixel[1] << 8 | pixel[2];
+  };
+  const auto class_of = [&](uint32_t colour) { return table.of_colour(colour); };
+  classify<kBytes>(image, table.remedy, colour_at, class_of, [](uint32_t colour) {
+    return "the colour (" + std::to_string(colour >> 16) + ", " +
+           std::to_string(colour >> 8 & 0xFF) + ", " + std::to_string(colour & 0xFF) + ")";
+  });
+}
+
+}  // namespace
+
 size_t end_of_repeats(const uint8_t* row, size_t at, size_t stop, size_t step) {
   constexpr size_t kWord = 8, kBlock = 64;
   const auto difference = [&](size_t place) {
@@ -196,52 +238,11 @@ size_t end_of_repeats(const uint8_t* row, size_t at, size_t stop, size_t step) {
   return at;
 }
 
-// Masks are mostly long runs, so each run is looked up once. `class_of` gives -1 for a stray value.
-template <size_t kBytes, class Value, class Class, class Name>
-void classify(const Image& image, std::string_view remedy, Value value_of, Class class_of,
-              Name name_of) {
-  const size_t width = image.width;
-  for (int y = 0; y < image.height; ++y) {
-    uint8_t* row = image.row(y);
-    for (size_t x = 0, end = 0; x < width; x = end) {
-      const uint32_t value = value_of(row + x * kBytes);
-      const int found = class_of(value);
-      if (found < 0) {
-        throw BadSample("it holds " + name_of(value) + " at row " + std::to_string(y) +
-                        ", column " + std::to_string(x) + ", " + std::string(remedy));
-      }
-      end = cpu::vectorised<end_of_repeats>(row, x * kBytes, (width - 1) * kBytes, kBytes);
-      end = end / kBytes + 1;
-      std::memset(row + x, found, end - x);
-    }
-  }
+int ClassTable::of_colour(uint32_t colour) const {
+  const uint32_t *end = colours + colour_count,
+                 *found = std::lower_bound(colours, end, colour << 8);
+  return found != end && *found >> 8 == colour ? static_cast<int>(*found & 0xFF) : -1;
 }
-
-template <class T>
-void classify_levels(const Image& image, const ClassTable& table) {
-  classify<sizeof(T)>(
-      image, table.remedy, [](const uint8_t* pixel) { return value_at<T>(pixel, 0); },
-      [&](uint32_t level) { return table.levels[level]; },
-      [](uint32_t level) { return std::to_string(level); });
-}
-
-template <size_t kBytes>
-void classify_colours(const Image& image, const ClassTable& table, const Palette& palette) {
-  const uint32_t* end = table.colours + table.colour_count;
-  const auto colour_at = [&](const uint8_t* pixel) -> uint32_t {
-    return kBytes == 1 ? palette[*pixel] : pixel[0] << 16 | pixel[1] << 8 | pixel[2];
-  };
-  const auto class_of = [&](uint32_t colour) {
-    const uint32_t* found = std::lower_bound(table.colours, end, colour << 8);
-    return found != end && *found >> 8 == colour ? static_cast<int>(*found & 0xFF) : -1;
-  };
-  classify<kBytes>(image, table.remedy, colour_at, class_of, [](uint32_t colour) {
-    return "the colour (" + std::to_string(colour >> 16) + ", " +
-           std::to_string(colour >> 8 & 0xFF) + ", " + std::to_string(colour & 0xFF) + ")";
-  });
-}
-
-}  // namespace
 
 Image as_shown(Image image, const Levels& levels, int channels) {
   if (image.dtype == DType::u16) {

@@ -31,10 +31,14 @@ struct ClassTable {
   std::string_view remedy;  // ends the error for a value without a class
 
   explicit operator bool() const { return levels || colours; }
+  int of_colour(uint32_t colour) const;  // -1 if it has no class
 };
 
 // The colour of each index or grey level, as 0xRRGGBB.
 using Palette = std::array<uint32_t, 256>;
+
+// The first place from `at` on whose byte differs from the one `step` further, or else `stop`.
+size_t end_of_repeats(const uint8_t* row, size_t at, size_t stop, size_t step);
 
 // These turn one channel of uint8 or uint16 into bytes, in place.
 Image binarised(Image image);

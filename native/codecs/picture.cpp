@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "cache/pixel_cache.h"
 #include "codecs/jpeg.h"
+#include "codecs/mask_runs.h"
 #include "codecs/orientation.h"
 #include "codecs/png.h"
 
@@ -55,35 +56,45 @@ void probe_png(Picture& picture) {
   picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
 }
 
-Image decode_painted(const Bytes& file, const ClassTable& table, Scratch& scratch) {
-  const png::Header header = png::read_header(file);
-  const Image image =
-      png::decode(file, header.one_band() ? Mode::index : Mode::unchanged, 0, scratch);
+Palette palette_of(const png::Header& header) {
   Palette palette{};
   if (header.colour_type == png::kPalette) {
     for (size_t i = 0; i < std::min(header.palette.size / 3, palette.size()); ++i) {
       const uint8_t* colour = header.palette.data + 3 * i;
       palette[i] = colour[0] << 16 | colour[1] << 8 | colour[2];
     }
-  } else {
+  } else if (header.depth >= 1 && header.depth <= 8) {
     const uint32_t white = (1U << header.depth) - 1;
     for (uint32_t level = 0; level <= white; ++level) palette[level] = 0xFFFFFF / white * level;
   }
-  return classified_by_colour(image, table, palette);
+  return palette;
+}
+
+// All of a class map, as a stray value counts wherever it lies.
+Image decode_classes(const Bytes& file, const Decoding& decoding, Scratch& scratch) {
+  const png::Header header = png::read_header(file);
+  const ClassTable& table = decoding.table;
+  const Palette palette = palette_of(header);
+  const bool binary = decoding.mode == Mode::binary && !table.colours;
+  const auto class_of = [&](uint32_t stored) -> int {
+    if (table.colours) {
+      return table.of_colour(header.one_band() ? palette[stored] : __builtin_bswap32(stored) >> 8);
+    }
+    const int level = binary ? stored != 0 : static_cast<int>(stored);
+    return table.levels ? table.levels[level] : level;
+  };
+  if (const std::optional<Image> image = png::decode_runs(file, class_of, scratch)) return *image;
+  Image image = png::decode(file, header.one_band() ? Mode::index : Mode::unchanged, 0, scratch);
+  if (table.colours) return classified_by_colour(image, table, palette);
+  if (binary) image = binarised(image);
+  return table.levels ? classified(image, table) : image;
 }
 
 Image decode_png(const Picture& picture, const Rect& window, Scratch& scratch) {
   const Decoding& decoding = picture.decoding;
-  if (decoding.table.colours) {
-    return decode_painted(content_of(picture.bytes), decoding.table, scratch).window(window);
-  }
-  const bool binary = decoding.mode == Mode::binary;
-  const Image image = png::decode(content_of(picture.bytes), binary ? Mode::index : decoding.mode,
-                                  decoding.bits, scratch);
-  if (decoding.table) {  // a stray level counts wherever it lies
-    return classified(binary ? binarised(image) : image, decoding.table).window(window);
-  }
-  return binary ? binarised(image.window(window)) : image.window(window);
+  const Bytes file = content_of(picture.bytes);
+  if (decoding.mode >= Mode::index) return decode_classes(file, decoding, scratch).window(window);
+  return png::decode(file, decoding.mode, decoding.bits, scratch).window(window);
 }
 
 }  // namespace

@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 
 import batchfeed as bf
-from batchfeed.inference import predict
-from batchfeed.inference.submission import write_submission
+from batchfeed.inference import predict, write_submission
 
 SCORES = np.float32([[0.1, 0.7, 0.6], [0.25, 1e-7, 0.3]])
 CLASSES = ["pug", "collie", "akita"]

@@ -134,12 +134,12 @@ def _map_axes(
             if max(gaps) < 1:
                 return axis, stride
     is_unmoved = all(np.array_equal(_moves(sample, view), np.eye(3)) for view in views)
-    if len({a.shape for a in arrays}) == 1 and (is_unmoved or (rank == 2 and 1 in arrays[0].shape)):
+    if len({a.shape for a in arrays}) == 1 and (is_unmoved or arrays[0].squeeze().ndim < 2):
         return None
     raise ValueError(
         f"an output of shape {arrays[0].shape} is no map of a picture of "
         f"{_size(views[0]).tolist()}, so tta cannot undo the views; resize a map to its input "
-        "within the model, and flatten scores"
+        "within the model, and flatten scores. Points and boxes cannot be averaged"
     )
 
 

@@ -16,6 +16,7 @@ from batchfeed.core.columns import Column, Columns, Ragged, concat, offsets_of, 
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, Kinds
+from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.types import Array, Floats, Integers
 from batchfeed.order.blocks import blocks_of
 from batchfeed.order.dealing import apportion, deal
@@ -87,6 +88,10 @@ class _Combined(Source):
     @property
     def on_request(self) -> frozenset[str]:
         return frozenset.intersection(*(source.on_request for source in self._sources))
+
+    @property
+    def outlined(self) -> bool:
+        return all(source.outlined for source in self._sources)
 
     @property
     def runs_python(self) -> bool:
@@ -293,6 +298,9 @@ class Concat(_Combined):
             local = indices[rows] - self._starts[owner]
             with as_rows(rows):
                 columns = self._sources[owner].read(local, fields, executor.for_rows(rows))
+                # Either all masks are drawn late or none, whichever parts this step reads.
+                if isinstance(masks := columns.get("masks"), PolygonMasks) and not self.outlined:
+                    columns["masks"] = rows_of(masks)
                 parts.append((rows, self._relabelled(int(owner), columns)))
         names = dict.fromkeys(name for _, columns in parts for name in columns)
         for rows, columns in parts:

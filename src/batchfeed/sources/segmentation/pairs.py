@@ -94,8 +94,8 @@ class Pairs(FileSource):
             shared = photos.paths().union(*(one.paths() for one in maps.values()))
             others = {name: _files_of(name, folder, shared) for name, folder in folders.items()}
             taken = set[str]().union(*(one.paths() for one in others.values()))
-            photos = photos.without(taken)
-            maps = {name: one.without(taken) for name, one in maps.items()} | others
+            photos = _rest(photos, taken)
+            maps = {name: _rest(one, taken) for name, one in maps.items()} | others
 
             matches: dict[str, Matches] = {}
             for name, own in maps.items():
@@ -167,6 +167,11 @@ def _files_of(field: str, folder: Any, shared: set[str]) -> FileList:
     ):
         return named
     return files
+
+
+def _rest(files: FileList, taken: set[str]) -> FileList:
+    """The files that are no further maps, unless the same ones are meant twice."""
+    return rest if (rest := files.without(taken)).names else files
 
 
 def _matched(

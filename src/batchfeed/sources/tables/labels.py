@@ -53,7 +53,9 @@ def read_labels(
     def refuse(name: str, reason: str) -> FormatError:
         cause = f"the label {name!r} {reason}" if name else "there is no label"
         faults = (sheet.fault(i, cause, "label") for i, c in enumerate(cells) if name in parts[c])
-        return FormatError.of(*faults, remedy="" if name else "label=False reads none")
+        return FormatError.of(
+            *faults, remedy="" if name else "fill it in, or label=False reads none"
+        )
 
     parts = {cell: names_in(cell) for cell in dict.fromkeys(cells)}
     own = list(dict.fromkeys(name for names in parts.values() for name in names))
