@@ -101,7 +101,7 @@ def test_it_is_the_same_on_any_number_of_ranks():
             assert all(np.array_equal(one[name], other[name]) for name in other)
 
 
-def test_polygons_serve_as_masks_and_stay_tight_in_a_later_turn(tmp_path):
+def test_masks_of_polygons_follow_a_later_turn(tmp_path):
     source = bf.open(painted_set(tmp_path, "segment", sizes=((96, 128),)), split="train")
     steps = [ops.RandomRotation(180), ALL, ops.RandomRotation(45), ops.FilterBoxes(min_area=30)]
     batch = batch_of(source, steps, ("image", "labels", "boxes", "masks"))
@@ -120,3 +120,11 @@ def test_samples_without_masks_are_refused_unless_that_is_allowed():
         samples, rows_of(samples, [ops.CopyPaste(1, if_masks=True)]), strict=True
     ):
         assert (before["image"] == after["image"]).all()
+
+
+def test_keys_do_not_make_it_paste_by_masks_that_nobody_asked_for(tmp_path):
+    source = bf.open(painted_set(tmp_path, "segment", count=4), split="train")
+    recipe = bf.recipes.lsj_train(32, copy_paste=1)
+    plain = batch_of(source, recipe)["image"]
+    assert (batch_of(source, recipe, ("image",))["image"] == plain).all()
+    assert (batch_of(source, recipe, ("image", "masks"))["image"] != plain).any()

@@ -36,6 +36,9 @@ def read(pipeline: Pipeline, rows: Rows, executor: Executor) -> Fields:
     order, world = pipeline.schedule.order, pipeline.schedule.world
     if (runs := order.upcoming(rows.epoch, rows.offset, world)) is not None:
         source.expect(runs, executor)
+    if wanted is not None and (optional := {"masks", "polygons"} & wanted & source.on_request):
+        # An op that looks at them must find what it would find without `keys`.
+        wanted -= optional - {key.partition(".")[0] for key in pipeline.keys or ()}
     columns = source.read(rows.index, wanted, executor)
     if wanted is None and (named := source.on_request & {*(pipeline.keys or pipeline.rules)}):
         columns |= source.read(rows.index, named, executor)

@@ -161,7 +161,7 @@ def _hide_keypoints(pairs: Columns, kinds: Kinds, runs: Ragged) -> None:
     for name in [name for name in pairs if kinds[name] == KEYPOINTS]:
         column = objects.ragged(pairs, name, kinds)
         points = Ragged(column.values.copy(), column.offsets)
-        for row in np.flatnonzero(runs.lengths * points.lengths):
+        for row in np.flatnonzero(runs.lengths * points.lengths).tolist():
             x, y, seen = np.moveaxis(points[row], -1, 0)
             lines, starts, stops = runs[row].T[..., None, None]
             covered = ((lines == np.floor(y)) & (starts <= x) & (x < stops)).any(axis=0)

@@ -189,7 +189,7 @@ def lsj_train(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """Large-scale jitter, as for Mask R-CNN and ViTDet: a zoom, a crop, a mirror and `CopyPaste`.
+    """Large-scale jitter, as for Mask R-CNN and ViTDet: a mirror, a zoom, a crop and `CopyPaste`.
 
     Crowds are dropped.
 
@@ -202,9 +202,9 @@ def lsj_train(
     """
     pastes = checks.probability("copy_paste", copy_paste)
     return [
+        ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
         ops.ScaleJitter(checks.size("size", size), scale),
         ops.RandomCrop(size, fill=fill, pad_if_needed=True, pad_at_end=True),
-        ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
         ops.FilterBoxes(crowd=False),
         *([ops.CopyPaste(pastes, if_masks=True)] if pastes else []),
         _normalize(mean, std, layout, dtype),
