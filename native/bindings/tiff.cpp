@@ -6,7 +6,7 @@ namespace {
 
 using Segments = nb::ndarray<nb::ndim<4>, nb::c_contig, nb::device::cpu>;
 
-Out<bool> unpack_tiff(Lane& lane, const Blobs& packed, uint16_t compression, bool has_predictor,
+Out<bool> unpack_tiff(Lane& lane, const Blobs& packed, uint8_t compression, bool has_predictor,
                       const In<int64_t>& rows, const Segments& output) {
   const size_t count = packed.items.size(), samples = output.shape(3);
   require(rows.size() == count && output.shape(0) == count, "the lengths differ");

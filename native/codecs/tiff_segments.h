@@ -5,7 +5,7 @@
 
 namespace batchfeed::tiff {
 
-enum class Compression : uint16_t { none = 1, lzw = 5, deflate = 8 };
+enum class Compression : uint8_t { none = 1, lzw = 5, deflate = 8 };
 
 struct Packing {
   Compression compression;

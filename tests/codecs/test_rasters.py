@@ -200,8 +200,9 @@ def test_png_and_jpeg_over_the_limit_are_read_in_bands(tmp_path, monkeypatch, na
         ("a.jpg", pillow_file("RGB", "JPEG", progressive=True)),
         ("a.png", pillow_file("RGB", exif=TURNED)),
         ("a.tif", pillow_file("RGB", "TIFF", compression="tiff_lzw", strip_size=1 << 20)),
+        ("a.tif", pillow_file("YCbCr", "TIFF", compression="tiff_lzw", strip_size=2000)),
     ],
-    ids=["bmp", "progressive", "turned png", "one strip"],
+    ids=["bmp", "progressive", "turned png", "one strip", "ycbcr"],
 )
 def test_what_is_decoded_whole_is_held_to_the_limit(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as mask_api
 from support.annotations import picture, write
+from support.painted import COLOURS, painted_set
 
 import batchfeed as bf
 from batchfeed.detection import COCOMeanAP, coco_results
@@ -202,6 +203,31 @@ def test_without_a_source_the_batch_is_the_truth(tidy, kind, size, collate):
     np.testing.assert_allclose(metric.compute().stats, expected(json.dumps(content), kind).stats)
 
 
+@pytest.mark.parametrize("layout", [bf.collate.DETR(), bf.collate.Ultralytics()])
+def test_the_layouts_of_other_models(tidy, layout):
+    content, source = oblong(tidy)
+    metric = COCOMeanAP("bbox", source)
+    options = {"batch_size": 3, "last_batch": "pad", "collate": layout}
+    for batch in bf.Loader(source, bf.recipes.yolo_eval(480), **options):
+        ids = batch["image_id"] if "img" in batch else [one["image_id"] for one in batch["labels"]]
+        metric.update(outputs := outputs_for(content, ids, "bbox", 480), batch)
+    assert_equal(metric.compute(), expected(json.dumps(content), "bbox"))
+    with pytest.raises(ValueError, match="give COCOMeanAP the loader's source"):
+        COCOMeanAP().update(outputs, batch)
+
+
+@pytest.mark.parametrize(("task", "kind"), [("segment", "segm"), ("pose", "keypoints")])
+def test_yolo_s_polygons_and_keypoints(tmp_path, task, kind):
+    source = bf.open(painted_set(tmp_path, task, 2), split="val")
+    metric = COCOMeanAP(kind, source, sigmas=[0.05] * 3)
+    for batch in bf.Loader(source, [bf.ops.Letterbox(256)], batch_size=2):
+        distances = np.abs(batch["image"][:, None] - COLOURS[:, None, None].astype(np.int16))
+        found = {"masks": distances.max(axis=4) < 128, "keypoints": batch.get("keypoints")}
+        labels = np.where([[True, True, True, False]], batch["labels"], -1)
+        metric.update(None, labels, np.ones((2, 4)), batch, **found)
+    assert metric.compute().figures["AP75"] == pytest.approx(0.75)
+
+
 def padded(outputs, name):
     most = max(len(one[name]) for one in outputs)
     room = [[(0, most - len(one[name])), *[(0, 0)] * (one[name].ndim - 1)] for one in outputs]
@@ -328,6 +354,9 @@ def test_what_cannot_be_scored_rightly_is_refused(tidy):
     refused("resampled by the ops", COCOMeanAP("segm"), truth=batch | {"masks": [[], []]})
     coarse = [one | {"masks": one["masks"][:, ::4, ::4]} for one in outputs]
     refused("does not cover its image", COCOMeanAP("segm", source), coarse)
+    small = next(iter(bf.Loader(source, [bf.ops.Letterbox(120)], batch_size=2)))
+    stored = outputs_for(content, small["image_id"], "segm")
+    refused("larger than the batch's images", COCOMeanAP("segm", source), stored, small)
     logits = [one | {"masks": one["masks"] * 9.0 - 4} for one in outputs]
     refused("of logits", COCOMeanAP("segm", source), logits)
     refused("17 keypoints, but 2 sigmas", COCOMeanAP("keypoints", sigmas=[0.1, 0.1]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from batchfeed.detection.inputs import BoxLists, are_dicts, as_array, as_matrice
 from batchfeed.detection.regions import Region
 
 FIELD_OF_KIND = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
+_SIZES = "give masks the size of the batch's images, or of the stored ones with original=True"
 
 
 class Targets:
@@ -158,9 +160,18 @@ def _check_covers(mask: Array, transform: Floats | None, size: tuple[int, int]) 
         corner = np.abs(transform[:2, :2]) @ corner
     if (corner[::-1] - 1 > mask.shape).any():
         raise ValueError(
-            f"a mask of {mask.shape} does not cover its image of {tuple(corner[::-1].round())}; "
-            "give masks the size of the batch's images, or of the stored ones with original=True"
+            f"a mask of {mask.shape} does not cover its image of {corner[::-1].round()}; {_SIZES}"
         )
+
+
+def _check_not_larger(masks: Any, targets: Targets) -> None:
+    for name in targets.fields.keys() & {"image", "img", "pixel_values"}:
+        for own, image in zip(masks, targets.fields[name], strict=False):
+            size = tuple(np.shape(own)[-2:])
+            if len(own) and not any(
+                np.less_equal(size, sides).all() for sides in pairwise(image.shape)
+            ):
+                raise ValueError(f"masks of {size} are larger than the batch's images; {_SIZES}")
 
 
 def _keypoints(rows: BoxLists, name: str, values: Any, transforms: Floats | None) -> Floats:
@@ -194,5 +205,7 @@ def detections(
     """A detector's objects and scores. With `original`, they need not be brought back."""
     transforms = None if original else targets.transforms
     sizes = targets.per_image("original_size") or sizes
+    if kind == "segm" and transforms is not None and fields.get("masks") is not None:
+        _check_not_larger(fields["masks"], targets)
     found = Objects.of(fields, kind, targets.valid, transforms, sizes, targets.first_label)
     return found, found.rows.column("scores", fields["scores"]).astype(np.float64)

@@ -147,9 +147,9 @@ class Tiles(Source):
         cache, boxes = self._rasters.segments(name), [Window(*one) for one in windows.tolist()]
         # Windows that need no conversion are put together right in their batch.
         form, *others = {getattr(picture, "plain", None) for picture in pictures}
-        is_direct = form and not others and (sizes >= self.size).all()
-        stack = np.empty((len(boxes), *self.size, form[0]), form[1]) if is_direct else None
-        gathered: dict[int, Array] = {}
+        stack, gathered = None, dict[int, Any]()
+        if form and not others and (sizes >= self.size).all():
+            stack = np.empty((len(boxes), *self.size, form[0]), form[1])
 
         def gather(raster: Raster, rows: list[int], executor: Executor) -> None:
             _check_size(raster.size, sizes[rows[0]])
@@ -270,8 +270,9 @@ def _opened(column: Column, kind: Kind, owners: Integers, executor: Executor) ->
     """For each window, the raster or the pixels of its image."""
     kind = kind if kind.picture else PLAIN
     try:
+        column = for_kind(column, kind) if isinstance(column, EncodedColumn) else column
         if isinstance(column, UnreadColumn):
-            rows = for_kind(column, kind).rasters(executor)
+            rows: list[Any] = column.rasters(executor)
         else:
             rows = executor.map(lambda row: _decoded(column[row], kind), len(column))
     except RowFaults as faults:

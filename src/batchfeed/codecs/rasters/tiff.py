@@ -100,7 +100,8 @@ class TiffRaster(Raster):
             self._wrapping = _tags_of_colours(page)
             is_one_page = decoding.mode != "unchanged" or tiff.series[0].shape == page.shape
             is_odd = page.compression == _OLD_JPEG or page.imagedepth > 1
-            is_odd |= page.is_subsampled and page.compression == _NONE
+            is_jpeg = page.compression == _JPEG and page.planarconfig == 1
+            is_odd |= page.photometric == _YCBCR and not is_jpeg  # only JPEG makes it RGB
             self.is_divisible = is_one_page and not is_odd
             self.planes, self._bands = page.shaped[0], page.shaped[-1]
             self._dtype, self.is_deep = np.dtype(page.dtype), page.dtype == np.uint16
@@ -256,8 +257,8 @@ class TiffRaster(Raster):
 
 def _tags_of_colours(page: Any) -> dict[str, Any]:
     """The options with which tifffile writes values that mean what those of `page` do."""
-    photometric = _RGB if page.photometric == _YCBCR and page.compression != _NONE else None
-    tags = {"photometric": photometric or page.photometric, "colormap": page.colormap}
+    photometric = _RGB if page.photometric == _YCBCR else page.photometric
+    tags = {"photometric": photometric, "colormap": page.colormap}
     if page.extrasamples:
         tags["extrasamples"] = page.extrasamples
     if page.bitspersample not in (1, 8 * page.dtype.itemsize):
