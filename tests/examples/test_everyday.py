@@ -45,7 +45,7 @@ def test_the_submission_has_the_true_tags(main_of, tmp_path):
     train, test = list(tags)[:40], list(tags)[:39:-1]
     Path("train.csv").write_text("id,labels\n" + "".join(f"{n},{tags[n]}\n" for n in train))
     Path("sample_submission.csv").write_text("id,labels\n" + "".join(f"{n},red\n" for n in test))
-    main_of("multi_label.py")(tmp_path, size=16, epochs=20)
+    main_of("multi_label.py")(tmp_path, size=8, epochs=20)
     with open("submission.csv") as file:
         assert list(csv.reader(file)) == [["id", "labels"], *([name, tags[name]] for name in test)]
 

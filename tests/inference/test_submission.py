@@ -81,6 +81,7 @@ def test_text_that_a_spreadsheet_would_run_is_refused_or_kept_exactly(sample):
     ("predictions", "options", "message"),
     [
         (SCORES, {}, "3 values, but the columns are 1.*pass `classes`"),
+        (SCORES - 0.5, {"classes": CLASSES, "tags": " "}, "threshold=0 for logits"),
         (SCORES[:1], {}, "needs 2 predictions, not 1"),
         ([0.5, np.nan], {}, r"003\.png is NaN"),
         (SCORES, {"classes": ["a b", "c", "d"], "tags": " "}, "'a b' would be read as several"),

@@ -8,6 +8,7 @@ from support.images import noise, scenery
 
 import batchfeed as bf
 from batchfeed import ops
+from batchfeed.engine.render import Renderer
 from batchfeed.inference import predict
 
 MIRROR = [[], [ops.RandomHorizontalFlip(1)]]
@@ -77,6 +78,18 @@ def test_padded_batches_lose_their_padding_before_they_are_mirrored_back():
     padding = bf.Loader(source, steps, batch_size=3, collate=rules)
     for sample, output in predict(padding, lambda images: images, tta=MIRROR):
         assert np.allclose(output, sample["image"], atol=1e-5)
+
+
+def test_each_file_is_decoded_once(photos, monkeypatch):
+    decoded, fill = [], Renderer.fill
+
+    def counting(self, outputs, track, *rest):
+        decoded.extend([1] * len(track.size) * (track.decoded is None))
+        fill(self, outputs, track, *rest)
+
+    monkeypatch.setattr(Renderer, "fill", counting)
+    files = bf.Loader(bf.open(photos), [ops.Resize((8, 8)), ops.Normalize()], batch_size=4)
+    assert len(list(predict(files, lambda images: images, tta=MIRROR))) == len(decoded) == 21
 
 
 def test_each_image_is_read_once():

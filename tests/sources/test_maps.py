@@ -1,11 +1,13 @@
 """`Pairs` with further maps, colour masks on the native path, and ready-made ids."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from support.images import scenery
+from support.streams import frozen
 
 import batchfeed as bf
 from batchfeed import ops
@@ -137,3 +139,23 @@ def test_a_remap_that_names_white_means_the_stored_value():
     assert np.asarray(Pairs("images", "masks", remap={128: 1, 255: 2})[0]["mask"]).tolist() == [
         [0, 2]
     ]
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "tar"])
+def test_copies_caches_and_shards_give_the_same_batch_and_a_state_knows_the_maps(format):
+    save("images/a.jpg", scenery(24, 32))
+    save("masks/a.png", COLOURS[depth_of(0) // 200])
+    save("depth/a.png", depth_of(1))
+    source = Pairs("images", "masks", palette=COLOURS, depth="depth")
+
+    def loader(source, **options):
+        return bf.Loader(source, [ops.Resize((9, 11))], keys=("image", "mask", "depth"), **options)
+
+    bf.writers.write_shards(source, "shards", format)
+    cached = loader(pickle.loads(pickle.dumps(source)), cache=bf.Cache("8MB"))
+    for other in (cached, cached, loader(bf.open("shards"))):
+        assert frozen(other.peek()) == frozen(loader(source).peek())
+    state = loader(source).state_dict()
+    save("depth/a.png", depth_of(2))
+    with pytest.raises(bf.StateError, match="depth"):
+        loader(source).load_state_dict(state)

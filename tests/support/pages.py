@@ -40,7 +40,9 @@ def voc():
 
 
 def _coco():
-    content = annotations.coco_content({"bbox": [4, 4, 20, 30]}, images=2)
+    content = annotations.coco_content(
+        {"bbox": [4, 4, 20, 30], "segmentation": [[4, 4, 24, 4, 24, 34, 4, 34]]}, images=2
+    )
     for image in content["images"]:
         picture(Path("coco/val2017", image["file_name"]))
     return write(Path("coco/annotations/instances_val2017.json"), content), "coco/val2017"

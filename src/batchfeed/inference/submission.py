@@ -109,7 +109,13 @@ def _by_name(
     if tags is not None:
         if broken := [name for name in names if tags in name]:
             raise ValueError(f"the class {broken[0]!r} would be read as several; use other `tags`")
-        marks = values >= to_numpy(threshold)
+        limits = to_numpy(threshold)
+        if 0 < limits.min() <= limits.max() < 1 and (values.min() < 0 or values.max() > 1.001):
+            raise ValueError(
+                f"the scores reach from {values.min()} to {values.max()}, so they are no "
+                "probabilities; apply a sigmoid, or pass threshold=0 for logits"
+            )
+        marks = values >= limits
         return np.array([[tags.join(names[n] for n in np.flatnonzero(row))] for row in marks])
     if len(columns) == 1 < len(names) and columns[0] not in names:
         return np.array([[names[best]] for best in values.argmax(axis=1)])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +41,7 @@ class Augmentation:
             raise ValueError(f"tta needs a picture; declare it, with kinds={{{field!r}: 'image'}}")
         names = [_OWN if ops in ([], ()) else str(number) for number, ops in enumerate(tta)]
         views = {_OWN: [], **dict(zip(names, tta, strict=True))}
-        self.endings, self._field = [f".{name}" for name in names], field
+        self.endings = [f".{name}" for name in names]
 
         extras = ["index", "valid", "original_size"]
         extras += [f"{measure}.{view}" for view in views for measure in ("image_size", "transform")]
@@ -59,11 +59,10 @@ class Augmentation:
         self.pipeline = replace(
             plain, stages=stages, keys=keys, collate=rules, extras=tuple(extras)
         )
-        self._others = tuple(f".{view}" for view in views if view != _OWN)
 
     def seen_as(self, batch: Mapping[str, Any], ending: str = f".{_OWN}") -> dict[str, Any]:
         """The batch as a loader would give it whose ops end in that view."""
-        others = tuple({*self._others, f".{_OWN}"} - {ending})
+        others = tuple({*self.endings, f".{_OWN}"} - {ending})
         return {n.removesuffix(ending): v for n, v in batch.items() if not n.endswith(others)}
 
     def mean(self, sample: Sample, answers: Sequence[tuple[Sample, Any]]) -> Any:
@@ -98,22 +97,18 @@ class Augmentation:
 def _with_views(stages: Stages, views: Mapping[str, Any]) -> Stages:
     """The views come before Normalize, which no op may follow that moves pixels."""
     head, tail = list(stages.stages), list[Stage]()
-    for number, place in _normalizing(head):
-        stage, tail = head[number], head[number + 1 :]
-        tail.insert(0, replace(stage, entries=stage.entries[place:]))
-        head[number:] = [replace(stage, entries=stage.entries[:place])] if place else []
-        break
+    for number, stage in enumerate(stages.stages):
+        if any(marks := [isinstance(entry.op, Normalize) for entry in stage.entries]):
+            place = marks.index(True)
+            tail = [replace(stage, entries=stage.entries[place:]), *head[number + 1 :]]
+            head[number:] = [replace(stage, entries=stage.entries[:place])] if place else []
+            break
     last = [entry.op for stage in tail for entry in stage.entries]
     Stages.of(Views({name: [ops, last] for name, ops in views.items()}))  # checks their order
     own = {name: Stages.of(ops) for name, ops in views.items()}
     whole = {name: replace(view, stages=(*view.stages, *tail)) for name, view in own.items()}
     entry = Entry("tta", Views(views), views=whole, decodes_once=True)
     return replace(stages, stages=(*head, Stage(Work.VIEWS, (entry,))))
-
-
-def _normalizing(stages: list[Stage]) -> Iterator[tuple[int, int]]:
-    for number, stage in enumerate(stages):
-        yield from ((number, n) for n, e in enumerate(stage.entries) if isinstance(e.op, Normalize))
 
 
 def _size(sample: Sample) -> Array:

@@ -41,6 +41,10 @@ class Matches(NamedTuple):
     lone_images: list[str]  # whole paths
     lone_masks: list[str]
 
+    def masks_of(self, images: list[str]) -> list[str]:
+        mask_of = dict(zip(self.images, self.masks, strict=True))
+        return [mask_of[image] for image in images]
+
 
 def match(images: FileList, masks: FileList, suffix: str | None, image_suffix: str) -> Matches:
     """Pair files of one stem: in equal subfolders or, if that finds nothing, wherever they lie."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -84,53 +84,31 @@ class Pairs(FileSource):
         new = Remap.of(remap)
         if new.table and (palette is not None or binary):
             raise ValueError(f"remap={remap!r} is for stored ids; leave out palette and binary")
-        if masks is None and (
-            not folders or (binary, palette, suffix, *new.changes) != (None,) * 3
-        ):
+        for_masks = [binary, palette, suffix, remap]
+        if masks is None and (not folders or any(option is not None for option in for_masks)):
             raise TypeError("Pairs needs `masks`, unless it has only maps such as depth='depth/'")
         with self.opening(storage_options):
-            photos = FileList(*find_images(images))
-            maps = {} if masks is None else {"mask": FileList(*find_images(masks))}
-            shared = photos.paths().union(*(one.paths() for one in maps.values()))
-            others = {name: _files_of(name, folder, shared) for name, folder in folders.items()}
-            taken = set[str]().union(*(one.paths() for one in others.values()))
-            photos = _rest(photos, taken)
-            maps = {name: _rest(one, taken) for name, one in maps.items()} | others
-
-            matches: dict[str, Matches] = {}
-            for name, own in maps.items():
-                matches[name] = found = _matched(name, photos, own, suffix, image_suffix)
-                if name == "mask":  # which may lie among the images
-                    photos = photos.without({*map(own.path, found.masks), *found.lone_masks})
+            photos, maps, matches = _listed(images, masks, folders, suffix, image_suffix)
             self.faults = [f for n, found in matches.items() for f in _report(n, found, missing)]
             self.unmatched = list(dict.fromkeys(fault.file for fault in self.faults))
-            whole = set.intersection(*(set(found.images) for found in matches.values()))
-            kept = photos.where(whole.__contains__)
-            super().__init__(ImageFiles(photos.root, kept.names, decoding))
-
-            def names_of(field: str) -> Iterator[str]:
-                pairs = dict(zip(matches[field].images, matches[field].masks, strict=True))
-                return map(pairs.__getitem__, kept.names)
-
+            super().__init__(ImageFiles(photos.root, photos.names, decoding))
             stored = Decoding("unchanged", exif, max_pixels)
+            self.kinds = {name: _kind_of(name) for name in folders}
             self._maps = [
-                MapFiles(n, ImageFiles(maps[n].root, names_of(n), stored)) for n in others
+                MapFiles(n, ImageFiles(maps[n].root, matches[n].masks_of(photos.names), stored))
+                for n in folders
             ]
-            self.kinds = {name: _kind_of(name) for name in others}
             if masks is None:
                 return
-            legend, whole_set, own = None, [], maps["mask"]
+            legend, whole_set, own, found = None, [], maps["mask"], matches["mask"]
             if binary is None and not new.table:
                 legend = Legend.beside(own.root) if palette is None else Legend.of(palette)
-                pattern = listing.absolute(masks)
-                whole_set = _masks_of_all_splits(pattern, own, matches["mask"], image_suffix)
-            binary = False if new.table else binary
-            mask_files = MaskFiles(
-                own.root, names_of("mask"), decoding, binary, legend, whole_set, new.changes
-            )
-            self._maps.insert(0, mask_files)
+                whole_set = _masks_of_all_splits(listing.absolute(masks), own, found, image_suffix)
+            files, binary = found.masks_of(photos.names), False if new.table else binary
+            first = MaskFiles(own.root, files, decoding, binary, legend, whole_set, new.changes)
         if new.table:
-            mask_files.files.decoding = replace(mask_files.files.decoding, table=new.table)
+            first.files.decoding = replace(first.files.decoding, table=new.table)
+        self._maps.insert(0, first)
         if names := new.classes or (legend and not new.changes and legend.names):
             self.classes = list(names)
 
@@ -144,6 +122,31 @@ class Pairs(FileSource):
 
     def _measure(self, executor: Executor) -> Integers:
         return self._maps[0].sizes_of(self._files, executor)
+
+
+def _listed(
+    images: Path,
+    masks: Path | None,
+    folders: dict[str, Path],
+    suffix: str | None,
+    image_suffix: str,
+) -> tuple[FileList, dict[str, FileList], dict[str, Matches]]:
+    """The images that have all their partners; and for each field, its files and their matches."""
+    photos = FileList(*find_images(images))
+    maps = {} if masks is None else {"mask": FileList(*find_images(masks))}
+    if folders:
+        shared = photos.paths().union(*(one.paths() for one in maps.values()))
+        others = {name: _files_of(name, folder, shared) for name, folder in folders.items()}
+        taken = set[str]().union(*(one.paths() for one in others.values()))
+        photos = _rest(photos, taken)
+        maps = {name: _rest(one, taken) for name, one in maps.items()} | others
+    matches: dict[str, Matches] = {}
+    for name, own in maps.items():
+        matches[name] = found = _matched(name, photos, own, suffix, image_suffix)
+        if name == "mask" and folders:  # the masks may lie among the images
+            photos = _rest(photos, {*map(own.path, found.masks), *found.lone_masks})
+    whole = set.intersection(*(set(found.images) for found in matches.values()))
+    return photos.where(whole.__contains__), maps, matches
 
 
 def _files_of(field: str, folder: Any, shared: set[str]) -> FileList:
