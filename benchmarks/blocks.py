@@ -5,30 +5,39 @@ python benchmarks/blocks.py FOLDER    # class folders of JPEGs; see bucket.py fo
 
 from __future__ import annotations
 
-import os
+import shutil
 from functools import partial
+from pathlib import Path
 
-from bucket import bucket, bucket_options, reader, stores
-from harness import compare
+from bucket import Bucket, bucket, bucket_options, reader, stores
+from harness import HERE, compare
 
 import batchfeed as bf
 
 
-def traffic(url: str, proxy: stores.Proxy, window: int, size: int, epochs: int = 2) -> None:
+def traffic(url: str, server: Bucket, window: int, size: int, epochs: int = 2) -> None:
     """Print what a run asks of the server, from its opening on, and with an empty cache."""
-    lengths: list[int] = []
-    proxy.spoil = lambda seen, head, body: lengths.append(len(body))
-    source = bf.open(url, storage_options=stores.options(proxy.port))
-    sampler = bf.samplers.Blocks(window)
-    with bf.Loader(source, batch_size=64, sampler=sampler, keys=("label",)) as loader:
-        for epoch in range(epochs):
-            for _ in loader:
-                pass
-            print(
-                f"epoch {epoch}: {100 * len(lengths) / len(source):.2f} requests for 100 samples, "
-                f"each byte fetched {sum(lengths) / size:.2f} times"
-            )
-            lengths.clear()
+    source = bf.open(url, storage_options=stores.options(server.far_port))
+    options = {"batch_size": 64, "sampler": bf.samplers.Blocks(window), "keys": ("image", "label")}
+    with bf.Loader(source, bf.recipes.imagenet_train(), **options) as loader:
+        samples = sum(len(labels) for _ in range(epochs) for _, labels in loader)
+    answers = server.answers()
+    print(
+        f"{epochs} epochs: {100 * len(answers) / samples:.2f} requests for 100 samples, "
+        f"each byte fetched {sum(answers) / size / epochs:.2f} times an epoch"
+    )
+
+
+def shards_of(folder: str, shards: int, samples: int) -> Path:
+    """They are kept under build/."""
+    kept = HERE.parent / "build" / f"shards-{Path(folder).name}-{shards}x{samples}"
+    if not kept.exists():
+        photos = bf.sources.ImageFolder(folder)
+        repeated = bf.sources.Subset(photos, [n % len(photos) for n in range(shards * samples)])
+        shutil.rmtree(partial_set := kept.with_name("shards-partial"), ignore_errors=True)
+        bf.writers.write_shards(repeated, partial_set, "tar", shards=shards)
+        partial_set.rename(kept)
+    return kept
 
 
 def main() -> None:
@@ -36,21 +45,18 @@ def main() -> None:
     parser.add_argument("--shards", type=int, default=12, help="default: %(default)s")
     parser.add_argument("--samples", type=int, default=700, help="in each; default: %(default)s")
     parser.add_argument("--window", type=int, default=2, help="default: %(default)s")
+    parser.set_defaults(seconds=4)
     settings = parser.parse_args()
-    with bucket(settings.delay, settings.threads) as (s3, far_port, scratch):
-        photos = bf.sources.ImageFolder(settings.folder)
-        indices = [n % len(photos) for n in range(settings.shards * settings.samples)]
-        local, url = f"{scratch}/shards", "s3://data/shards"
-        repeated = bf.sources.Subset(photos, indices)
-        paths = bf.writers.write_shards(repeated, local, "tar", shards=settings.shards)
-        for path in paths:
-            s3.fs.put_file(path, f"{url}/{os.path.basename(path)}")
-        with stores.Proxy(far_port) as counting:
-            traffic(url, counting, settings.window, sum(map(os.path.getsize, paths)))
+    local, url = shards_of(settings.folder, settings.shards, settings.samples), "s3://data/shards"
+    with bucket(settings.delay, settings.threads) as server:
+        s3, far_port, _ = server
+        for path in local.iterdir():
+            s3.fs.put_file(str(path), f"{url}/{path.name}")
+        traffic(url, server, settings.window, sum(p.stat().st_size for p in local.iterdir()))
         contender = partial(reader, batch_size=settings.batch_size, window=settings.window)
         contenders = [
             contender(f"S3, {settings.delay} ms", url, far_port),
-            contender("local", local, s3.port),
+            contender("local", str(local), s3.port),
         ]
         compare(contenders, settings)
 

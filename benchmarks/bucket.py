@@ -33,6 +33,8 @@ global
     tune.pipesize 1048576
 listen far
     mode http
+    log stdout format raw local0 info info
+    log-format %B
     bind fd@{descriptor}
     option splice-response
     timeout connect 60s
@@ -48,6 +50,10 @@ class Bucket(NamedTuple):
     s3: stores.Server
     far_port: int
     scratch: str  # a folder, which also holds batchfeed's cache
+
+    def answers(self) -> list[int]:
+        """The bytes of each answer from the far port so far."""
+        return [int(n) for n in Path(self.scratch, "log").read_text().split("\n") if n.isdecimal()]
 
 
 def bucket_options(description: str | None) -> argparse.ArgumentParser:
@@ -81,7 +87,10 @@ def bucket(delay: int, threads: int) -> Iterator[Bucket]:
         settings = Path(scratch, "haproxy.cfg")
         settings.write_text(_DELAYING.format(descriptor=far.fileno(), delay=delay, port=s3.port))
         command = ["haproxy", "-f", str(settings)]
-        proxy = servers.enter_context(subprocess.Popen(command, pass_fds=[far.fileno()]))
+        log = servers.enter_context(Path(scratch, "log").open("w"))
+        proxy = servers.enter_context(
+            subprocess.Popen(command, stdout=log, pass_fds=[far.fileno()])
+        )
         servers.callback(proxy.kill)
         os.sched_setaffinity(0, cores)
         yield Bucket(s3, far.getsockname()[1], scratch)
