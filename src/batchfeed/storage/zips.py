@@ -223,9 +223,9 @@ class ZipStore(Store):
                 causes[place] = FormatError(f"it is {how}; unpack the archive, and open the folder")
         lengths = table[:, _ROOM].copy()
         lengths[[*causes, *refused]] = 0
-        stored, unread = self._extents(table[:, _OFFSET].copy(), lengths, executor)
-        blobs, faults = _native.unzip(executor.lane, stored, table[:, _METHOD:].flatten())
-        causes = native_causes(faults) | unread | causes
+        offsets, facts = table[:, _OFFSET].copy(), table[:, _METHOD:].flatten()
+        blobs, unread = self._extents(offsets, lengths, executor, facts)
+        causes = unread | causes
         for place, cause in causes.items():
             name, offset = self._directory.names[rows[place]], table[place, _OFFSET]
             if isinstance(cause, FormatError):
@@ -236,13 +236,24 @@ class ZipStore(Store):
                 causes[place] = OSError(cause.errno, cause.strerror, self.path)
         return blobs, causes | refused
 
-    def _extents(self, offsets: Integers, lengths: Integers, executor: Executor) -> Rows:
-        """Bytes of the archive itself."""
+    def _extents(
+        self,
+        offsets: Integers,
+        lengths: Integers,
+        executor: Executor,
+        facts: Integers | None = None,
+    ) -> Rows:
+        """Bytes of the archive itself, or with their `facts`, the content of the members there."""
         if isinstance(self._outer, LocalStore):
-            blobs, faults = self._file.read(executor.lane, np.zeros_like(offsets), offsets, lengths)
+            files = np.zeros_like(offsets)
+            blobs, faults = self._file.read(executor.lane, files, offsets, lengths, facts)
             return blobs, native_causes(faults)
         ends = zip(offsets.tolist(), (offsets + lengths).tolist(), strict=True)
-        return self._outer.read([FileRange(self.path, *pair) for pair in ends], executor)
+        blobs, causes = self._outer.read([FileRange(self.path, *pair) for pair in ends], executor)
+        if facts is None:
+            return blobs, causes
+        blobs, faults = _native.unzip(executor.lane, blobs, facts)
+        return blobs, native_causes(faults) | causes
 
     @cached_property
     def _file(self) -> _native.Shards:
