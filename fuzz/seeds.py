@@ -6,6 +6,7 @@ import tarfile
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pyarrow as pa
 from PIL import Image
@@ -31,6 +32,7 @@ def jpeg():
         yield images.encode(
             photo.convert(("RGB", "L", "CMYK", "RGB")[seed % 4]), progressive=True, **options
         )
+    yield images.encode(images.noise(64, 136), quality=87, subsampling=2)  # and for wide lanes
     exif = Image.Exif()
     exif[0x0112] = 6
     yield images.encode(images.scenery(20, 30), exif=exif)
@@ -64,6 +66,11 @@ def inflate():
     packer, text = zlib.compressobj(), rng.bytes(700) * 50
     blocks = [packer.compress(text) + packer.flush(zlib.Z_PARTIAL_FLUSH) for _ in range(5)]
     yield b"".join(blocks) + packer.flush()
+
+
+def lzw():
+    for data in (bytes(3000), rng.bytes(5000), rng.integers(0, 5, 20_000, np.uint8).tobytes()):
+        yield imagecodecs.lzw_encode(data)
 
 
 def snappy():
