@@ -56,9 +56,17 @@ try() (
 
 [ -x "$kept/tools/bin/pip" ] || python3 -m venv "$kept/tools"
 export PATH=$kept/tools/bin:$PATH
-pip install --quiet --no-compile "pip>=23.1" build auditwheel patchelf cmake ninja scikit-build-core
-python -c 'import build; print(*build.ProjectBuilder(".").build_system_requires, sep="\n")' >"$work/building.txt"
-python -m build --sdist --no-isolation --skip-dependency-check --outdir "$work" >"$work/log" 2>&1 || { cat "$work/log" && exit 1; }
+pip install --quiet --no-compile "pip>=26" build auditwheel patchelf cmake ninja scikit-build-core
+# Only what git knows, or would know after `git add`, goes into the sdist.
+snapshot() { git --git-dir="$work/repository/.git" --work-tree="$root" "$@"; }
+git init --quiet "$work/repository"
+snapshot add --all
+snapshot -c user.name=test -c user.email=test@localhost commit --quiet --no-gpg-sign -m Snapshot
 cd "$work"
+git -C repository reset --quiet --hard
+python -c 'from build import ProjectBuilder
+print(*ProjectBuilder("repository").build_system_requires, sep="\n")' >building.txt
+python -m build --sdist --no-isolation --skip-dependency-check --outdir . repository >log 2>&1 ||
+  { cat log && exit 1; }
 tar -xf ./*.tar.gz
 source=$(realpath batchfeed-*/)

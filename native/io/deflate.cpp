@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "cpu/cpu.h"
 #include "io/checksums.h"
@@ -235,6 +236,10 @@ void Inflater::decode_quickly(Inflater* self) {
 
 Inflater::Status Inflater::decode() {
   for (;;) {
+    if (left_ > 0 && left_ + 2 * kPiece <= static_cast<size_t>(end - next)) {
+      repeat(next, next + left_, distance_);
+      next += std::exchange(left_, 0);
+    }
     for (; left_ > 0; --left_, ++next) {
       if (next == end) return Status::needs_room;
       *next = *(next - distance_);
