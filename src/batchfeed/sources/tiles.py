@@ -102,6 +102,7 @@ class Tiles(Source):
         kinds = Kinds.of(self, executor.kinds.declared)
         whole, owners = self._read_scenes(scenes, fields, kinds, executor)
         sizes, columns = self._scene_sizes[scenes], dict[str, Column]()
+        in_order = bool((np.diff(indices) > 0).all())
         for name, column in whole.items():
             if isinstance(column, Grouped) or not _is_picture(name, column, kinds, sizes[0]):
                 columns[name] = take(column, owners)
@@ -109,7 +110,7 @@ class Tiles(Source):
             files = getattr(column, "names", ())
             with naming_field(name, files and [files[owner] for owner in owners]):
                 pictures = _opened(column, kinds[name], owners, executor)
-                columns[name] = self._cut(name, pictures, windows, sizes, kinds, executor)
+                columns[name] = self._cut(name, pictures, windows, sizes, in_order, kinds, executor)
         self._move_objects(columns, windows, kinds)
         columns |= dict(zip(_OWN, (scenes, sizes, windows), strict=True))
         if wants(fields, "key"):
@@ -141,6 +142,7 @@ class Tiles(Source):
         pictures: list[Any],
         windows: Integers,
         sizes: Integers,
+        in_order: bool,
         kinds: Kinds,
         executor: Executor,
     ) -> Column:
@@ -150,11 +152,12 @@ class Tiles(Source):
         stack, gathered = None, dict[int, Any]()
         if form and not others and (sizes >= self.size).all():
             stack = np.empty((len(boxes), *self.size, form[0]), form[1])
+        overlap = self._overlap if in_order else None
 
         def gather(raster: Raster, rows: list[int], executor: Executor) -> None:
             _check_size(raster.size, sizes[rows[0]])
             values = [None if stack is None else stack[row] for row in rows]
-            raster.gather([boxes[row] for row in rows], self._overlap, cache, executor, values)
+            raster.gather([boxes[row] for row in rows], overlap, cache, executor, values)
             gathered.update(zip(rows, values, strict=True))
 
         for raster in {one for one in pictures if isinstance(one, Raster) and one.is_parallel}:

@@ -82,7 +82,7 @@ class Raster(ABC):
     def gather(
         self,
         windows: Sequence[Window],
-        overlap: int,
+        overlap: int | None,
         cache: SegmentCache,
         executor: Executor,
         values: list[Any],
@@ -91,6 +91,7 @@ class Raster(ABC):
 
         Args:
             overlap: How far other windows reach into one. Segments further in are not kept.
+                None says that the next windows lie anywhere, so no tile is worth keeping.
             values: For each window an (H, W, C) array to fill, or None to have it made.
         """
         (height, width, _), boxes = self.segment, list(map(self._as_stored, windows))
@@ -105,7 +106,8 @@ class Raster(ABC):
             for plane, y, x in product(range(self.planes), ys, xs):
                 number = (plane * down + y // height) * across + x // width
                 uses.setdefault(number, []).append((place, plane, y - top, x - left))
-                if min(y - top, x - left, bottom - y - height, right - x - width) < overlap:
+                depth = min(y - top, x - left, bottom - y - height, right - x - width)
+                if (across == 1) if overlap is None else (depth < overlap):
                     shared.add(number)
         for number, segment in cache.segments(self, list(uses), shared, executor):
             bands = segment.shape[2]
