@@ -198,6 +198,12 @@ def _on_threads(
         del batch
 
 
+# A fork that let go of one of PyTorch's iterators would stop its parent's workers.
+_iterators: weakref.WeakSet[Any] = weakref.WeakSet()
+_inherited: list[Any] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_iterators))
+
+
 class WorkerProcesses:
     """A loader of PyTorch's own, whose samples are our finished batches."""
 
@@ -211,7 +217,7 @@ class WorkerProcesses:
         if jobs is not None:
             inner.sampler.jobs = jobs
         with interrupt_postponed():  # PyTorch would lose a worker that it has just started
-            made = iter(inner)
+            _iterators.add(made := iter(inner))
         try:
             yield None
             yield from made
