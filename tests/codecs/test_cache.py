@@ -91,7 +91,7 @@ def bytes_read(work):
 def test_ranks_hold_one_copy_that_outlives_each_and_goes_with_the_last(folder, start):
     ranks = [start() for _ in range(3)]
     checksum, filled = epoch(ranks[0])
-    assert filled["misses"] == 24 and 24 * IMAGE_BYTES < filled["bytes"] < 26 * IMAGE_BYTES
+    assert filled["misses"] == 24 and 24 * IMAGE_BYTES < filled["bytes"] < 24 * (IMAGE_BYTES + 1024)
     for rank in ranks[1:]:
         assert epoch(rank) == [checksum, {"bytes": filled["bytes"], "hits": 24, "misses": 0}]
     statuses = [path.stat() for rank in ranks for path in memory_files(rank.pid)]
