@@ -26,7 +26,7 @@ Features detect() {
   found.avx512 = most != "avx2" && found.avx2 && __builtin_cpu_supports("avx512bw") &&
                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
                  __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vbmi2") &&
-                 __builtin_cpu_supports("avx512vnni");
+                 __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512cd");
 #elif defined(__aarch64__)
   found.neon = true;
 #endif

@@ -6,7 +6,7 @@ namespace batchfeed::cpu {
 struct Features {
   bool sse42 = false;
   bool avx2 = false;    // with F16C, BMI1, BMI2 and MOVBE
-  bool avx512 = false;  // with BW, DQ, VL, VBMI, VBMI2 and VNNI
+  bool avx512 = false;  // with BW, CD, DQ, VL, VBMI, VBMI2 and VNNI
   bool neon = false;
 };
 

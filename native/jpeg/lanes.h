@@ -1,5 +1,6 @@
 // The inner loops of entropy decoding. Each look-up waits for the one before it, so a loop takes
 // turns between several lanes, which are places in the scan that do not depend on each other.
+// These narrow lanes run on any CPU; `wide.h` has those for AVX-512.
 #pragma once
 
 #include "jpeg/machine.h"

@@ -17,7 +17,7 @@ constexpr int kRunBlocks = 192;     // of 128 bytes; what a lane decodes at a ti
 constexpr size_t kMaxLeadIn = 512;  // MCUs; starts that are further apart are not worth having
 
 // Wide lanes need many runs to pay, and short ones keep them all busy nearly to the end.
-constexpr int kWideRuns = 80, kLeastWideRuns = 12;
+constexpr int kWideRuns = 80, kLeastWideRuns = 16;
 
 size_t entry_size(const Frame& frame) { return 4 + 2 * static_cast<size_t>(frame.component_count); }
 
@@ -82,7 +82,8 @@ void Scan::define_codes() {
                               code + std::accumulate(code, code + 16, 16));
     }
   }
-  if (new_definitions_ == definitions_) return;
+  repeats_codes_ = new_definitions_ == definitions_;
+  if (repeats_codes_) return;
   definitions_.clear();
   for (int c = 0; c < frame_.component_count; ++c) {
     if (c > 0 && components[c].dc_code == components[c - 1].dc_code &&

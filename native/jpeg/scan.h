@@ -101,6 +101,7 @@ class Scan {
 
   // Tables are kept while files have the same codes.
   std::vector<uint8_t> definitions_, new_definitions_;
+  bool repeats_codes_ = false;
   std::array<std::array<Code, 2>, kMaxComponents> own_codes_;
   std::array<const std::array<Code, 2>*, kMaxComponents> codes_{};
   Machine<Skip> skipper_;

@@ -150,10 +150,12 @@ class Scan::WideWalk {
 };
 
 bool Scan::find_cells(size_t end_mcu) {
-  constexpr uint64_t kLeastBits = 48 * 1024;  // below which most lanes would idle
+  // In fewer bits, falling into step takes longer than a narrow walk, with its tables if it must
+  // build them.
+  const uint64_t least = (repeats_codes_ ? 192 : 48) * uint64_t{1024};
   static_assert(kMaxCellBlocks > (kCellBits + 32) / 2);
   if constexpr (kHasWideLanes) {
-    const bool is_worth = uint64_t{ends_[0]} * end_mcu / mcus_ >= kLeastBits;
+    const bool is_worth = uint64_t{ends_[0]} * end_mcu / mcus_ >= least;
     if (interval_ >= mcus_ && is_worth && WideWalk(*this, end_mcu).run()) return true;
   }
   cells_.clear();
