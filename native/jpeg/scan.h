@@ -92,6 +92,9 @@ class Scan {
   class WideWalk;
   bool find_cells(size_t end_mcu);
 
+  WideCodes wide_codes_{};
+  WideLanes wide_lanes_;
+
   Frame frame_;
   size_t mcus_ = 0, interval_ = 0;  // in the frame, and from one restart to the next
   Scratch memory_;
@@ -106,7 +109,6 @@ class Scan {
   std::array<const std::array<Code, 2>*, kMaxComponents> codes_{};
   Machine<Skip> skipper_;
   Machine<Read> reader_;
-  WideCodes wide_codes_{};
   bool has_skipper_ = false, has_reader_ = false, has_wide_codes_ = false;
 
   // Decoding starts at restarts, and at entry points or else at what a walk has found.
@@ -127,7 +129,6 @@ class Scan {
   std::array<ReadLane, ReadLane::kMost> lanes_;
 
   bool is_wide_ = false;
-  WideLanes wide_lanes_;
   WideLanes::Set wide_busy_ = 0, stopped_ = 0;
   std::array<Token, WideLanes::kSteps> unwanted_{};
   Scratch blocks_memory_;

@@ -163,7 +163,7 @@ void weigh(Taps* taps, const Line line, const int* positions, Shape shape) {
       for (int i = 0; i < size; ++i) {
         const int tap = line.tap_of(first + start[i] + k);
         const double anywhere = shape(std::fabs(tap - centres[i]));
-        const double value = (tap >= firsts[i]) & (tap <= lasts[i]) ? anywhere : 0.0;
+        const double value = ((tap >= firsts[i]) & (tap <= lasts[i])) ? anywhere : 0.0;
         values[k][i] = static_cast<float>(value);
         totals[i] += value;
       }

@@ -45,7 +45,8 @@ void digest_crop(const Bytes& file, const Shape& shape, int reduction) {
   stretch(resampler.down, window.height, result.height);
   stretch(resampler.across, window.width, result.width);
   Scratch scratch;
-  resampler.open(jpeg::open(file, shape, window, reduction, scratch), DType::u8, false);
+  resampler.read_from(jpeg::open(file, shape, window, reduction, scratch));
+  resampler.open(DType::u8, false);
 
   Slot slot{result};
   slot.dtype = std::array{DType::f32, DType::f16, DType::bf16}[below(3)];
@@ -53,7 +54,7 @@ void digest_crop(const Bytes& file, const Shape& shape, int reduction) {
   std::vector<uint8_t> memory(slot.bytes());
   slot.data = memory.data();
   Sink sink;
-  sink.open(slot, result, {{0.017F, 0.018F, 0.019F}, {-2.1F, -2.0F, -1.8F}});
+  sink.open(slot, result, {{}, {0.017F, 0.018F, 0.019F}, {-2.1F, -2.0F, -1.8F}});
   for (int y = 0; y < result.height; ++y) sink.write(y, resampler.row(y));
   for (const uint8_t byte : memory) digest = fold(digest, byte);
 }
