@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 root=$PWD kept=$PWD/build/release work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYTHONPATH BATCHFEED_TEST_DATA
-export TMPDIR=$work BATCHFEED_CACHE=$work/cache PIP_DISABLE_PIP_VERSION_CHECK=1
+export TMPDIR=$work BATCHFEED_CACHE=$work/cache PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 # The core is the same for every Python, so it is compiled once.
 if command -v ccache >/dev/null; then
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$work
@@ -40,8 +40,12 @@ environment() {
 # build_wheel PYTHON FOLDER ARGUMENTS...   then adds the oldest manylinux tag that is true of it
 build_wheel() {
   rm -rf "$source/build" plain
-  pip --python "$1" install --quiet --no-compile --root-user-action=ignore -r building.txt
+  pip --python "$1" install --quiet --no-compile -r building.txt
   pip --python "$1" wheel --quiet --no-deps --no-build-isolation -w plain -C build-dir=build/native "${@:3}" "$source"
+  # conda-forge's compilers write their own folder into the module's search path.
+  wheel unpack --dest plain plain/*.whl >/dev/null
+  patchelf --remove-rpath plain/*/batchfeed/_native.*so
+  wheel pack --dest-dir plain plain/*/ >/dev/null
   auditwheel repair -w "$2" plain/*.whl 2>log || { cat log && exit 1; }
 }
 
@@ -56,7 +60,7 @@ try() (
 
 [ -x "$kept/tools/bin/pip" ] || python3 -m venv "$kept/tools"
 export PATH=$kept/tools/bin:$PATH
-pip install --quiet --no-compile "pip>=26" build auditwheel patchelf cmake ninja scikit-build-core
+pip install --quiet --no-compile "pip>=26" build wheel auditwheel patchelf cmake ninja scikit-build-core
 # Only what git knows, or would know after `git add`, goes into the sdist.
 snapshot() { git --git-dir="$work/repository/.git" --work-tree="$root" "$@"; }
 git init --quiet "$work/repository"
