@@ -316,8 +316,10 @@ inline Run Scan::next_wide(int end_row) {
     const int lane = __builtin_ctz(~wide_busy_);
     Job& job = jobs_[lane];
     plan(job);
-    job.tokens = reinterpret_cast<Token*>(
-        job.memory.reserve((job.size + WideLanes::kSteps) * sizeof(Token)));
+    // Growing a little at a time would leave holes all over the heap.
+    const size_t room =
+        std::max(job.size, size_t{2} * kRunBlocks * kCoefficients) + WideLanes::kSteps;
+    job.tokens = reinterpret_cast<Token*>(job.memory.reserve(room * sizeof(Token)));
     lanes.tokens[lane] = job.tokens;
     lanes.position(lane) = job.start.position;
     lanes.limit(lane) = job.limit;
