@@ -71,9 +71,9 @@ class Canvas {
   const Picture* picture_ = nullptr;
   int frame_ = 0;
   Collage collage_;
-  bool is_collage_ = false;
   Image made_;
   Shape source_;
+  bool is_collage_ = false;
 
   // The record: transpose the source, stretch it if there is a filter, pick by index, scale.
   bool transposed_ = false;
