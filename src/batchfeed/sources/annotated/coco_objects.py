@@ -148,7 +148,8 @@ class COCOObjects:
                     runs[place] = self._runs(one)
             except FormatError as cause:
                 raise FormatError.of(self._fault(len(self.owners) + place, str(cause))) from None
-        self._outlines.add(*(parsed or values.joined_numbers(polygons)), counts, runs)
+        coordinates, lengths = parsed or values.joined_numbers(polygons)
+        self._outlines.add(coordinates, lengths, counts, runs)
 
     def _runs(self, entry: Any) -> Integers:
         if type(entry) is _RunLengths:
@@ -173,7 +174,10 @@ class COCOObjects:
             }
             raise FormatError.of(*map(self._fault, causes, causes.values()))
         order = np.argsort(owners, kind="stable")
-        arrays = {"order": order, "offsets": offsets_of(np.bincount(owners, minlength=len(images)))}
+        arrays: dict[str, Array] = {
+            "order": order,
+            "offsets": offsets_of(np.bincount(owners, minlength=len(images))),
+        }
         if self._captions:
             captions = values.pack(self._captions[i] for i in order.tolist())
             return arrays | {"captions": captions, "kinds": order[:0]}
