@@ -104,11 +104,11 @@ class Scan {
 
   // Tables are kept while files have the same codes.
   std::vector<uint8_t> definitions_, new_definitions_;
-  bool repeats_codes_ = false;
   std::array<std::array<Code, 2>, kMaxComponents> own_codes_;
   std::array<const std::array<Code, 2>*, kMaxComponents> codes_{};
   Machine<Skip> skipper_;
   Machine<Read> reader_;
+  bool repeats_codes_ = false;
   bool has_skipper_ = false, has_reader_ = false, has_wide_codes_ = false;
 
   // Decoding starts at restarts, and at entry points or else at what a walk has found.
@@ -125,8 +125,8 @@ class Scan {
   std::array<Job, WideLanes::kCount> jobs_{};
   std::array<int, WideLanes::kCount> job_rows_{};  // INT_MAX for none
 
-  int busy_ = 0;  // the first lanes
   std::array<ReadLane, ReadLane::kMost> lanes_;
+  int busy_ = 0;  // the first of them
 
   bool is_wide_ = false;
   WideLanes::Set wide_busy_ = 0, stopped_ = 0;
