@@ -103,13 +103,13 @@ class Scan {
   bool ends_with_marker_ = false;
 
   // Tables are kept while files have the same codes.
+  bool repeats_codes_ = false;
+  bool has_skipper_ = false, has_reader_ = false, has_wide_codes_ = false;
   std::vector<uint8_t> definitions_, new_definitions_;
   std::array<std::array<Code, 2>, kMaxComponents> own_codes_;
   std::array<const std::array<Code, 2>*, kMaxComponents> codes_{};
   Machine<Skip> skipper_;
   Machine<Read> reader_;
-  bool repeats_codes_ = false;
-  bool has_skipper_ = false, has_reader_ = false, has_wide_codes_ = false;
 
   // Decoding starts at restarts, and at entry points or else at what a walk has found.
   Bytes entries_;
