@@ -29,7 +29,7 @@ def traffic(url: str, server: Bucket, window: int, size: int, epochs: int = 2) -
 
 
 def shards_of(folder: str, shards: int, samples: int) -> Path:
-    """They are kept under build/."""
+    """They are kept under build/, as is the server's copy."""
     kept = HERE.parent / "build" / f"shards-{Path(folder).name}-{shards}x{samples}"
     if not kept.exists():
         photos = bf.sources.ImageFolder(folder)
@@ -48,10 +48,12 @@ def main() -> None:
     parser.set_defaults(seconds=4)
     settings = parser.parse_args()
     local, url = shards_of(settings.folder, settings.shards, settings.samples), "s3://data/shards"
-    with bucket(settings.delay, settings.threads) as server:
+    (stored := local.with_name(f"{local.name}-s3")).mkdir(exist_ok=True)
+    with bucket(settings.delay, settings.threads, stored) as server:
         s3, far_port, _ = server
         for path in local.iterdir():
-            s3.fs.put_file(str(path), f"{url}/{path.name}")
+            if not s3.fs.exists(f"{url}/{path.name}"):
+                s3.fs.put_file(str(path), f"{url}/{path.name}")
         traffic(url, server, settings.window, sum(p.stat().st_size for p in local.iterdir()))
         contender = partial(reader, batch_size=settings.batch_size, window=settings.window)
         contenders = [

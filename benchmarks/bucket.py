@@ -71,7 +71,7 @@ def reader(name: str, path: str, port: int, batch_size: int, **more: Any) -> Con
 
 
 @contextmanager
-def bucket(delay: int, threads: int) -> Iterator[Bucket]:
+def bucket(delay: int, threads: int, kept: Path | None = None) -> Iterator[Bucket]:
     if stores.weed() is None or shutil.which("haproxy") is None:
         raise SystemExit("run `make build/seaweedfs`, and install the package haproxy")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the servers are stopped too
@@ -83,7 +83,7 @@ def bucket(delay: int, threads: int) -> Iterator[Bucket]:
         os.environ["BATCHFEED_CACHE"] = f"{scratch}/cache"
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores[threads:] or cores)  # which the servers inherit
-        s3 = servers.enter_context(stores.seaweed())
+        s3 = servers.enter_context(stores.seaweed(kept))
         settings = Path(scratch, "haproxy.cfg")
         settings.write_text(_DELAYING.format(descriptor=far.fileno(), delay=delay, port=s3.port))
         command = ["haproxy", "-f", str(settings)]

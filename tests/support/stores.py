@@ -49,8 +49,8 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def seaweed():
-    """With the buckets data, public, red and blue."""
+def seaweed(kept=None):
+    """With the buckets data, public, red and blue. Their content stays in the folder `kept`."""
     import s3fs
 
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
@@ -64,7 +64,7 @@ def seaweed():
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:
         Path(folder, "s3.json").write_text(json.dumps({"identities": people}))
         flags = ports | {
-            "dir": folder,
+            "dir": kept or folder,
             **dict.fromkeys(("ip", "ip.bind", "s3.ip.bind"), LOOPBACK),
             "master.telemetry": "false",
             "master.electionTimeout": "200ms",
@@ -90,7 +90,8 @@ def seaweed():
                 time.sleep(0.1)
             fs = s3fs.S3FileSystem(**options(ports["s3.port"]), use_listings_cache=False)
             for bucket in ("data", "public", "red", "blue"):
-                fs.call_s3("create_bucket", Bucket=bucket)
+                with suppress(FileExistsError):
+                    fs.call_s3("create_bucket", Bucket=bucket)
             while not _stores(fs):
                 assert time.monotonic() < deadline, "SeaweedFS stores nothing"
             yield Server(ports["s3.port"], fs)
