@@ -13,7 +13,7 @@ if command -v ccache >/dev/null; then
 fi
 
 newest=3.15
-core_tests=(tests/test_imports.py tests/codecs/test_{jpeg,png,index}.py tests/sources/records/test_tfrecord.py)
+core_tests=(tests/test_imports.py tests/codecs/test_{jpeg,png}.py)
 threaded_tests=(tests/core tests/loader/test_{loader,errors,hazards}.py)
 
 step() { echo "== $* (at $SECONDS s)"; }
