@@ -55,7 +55,7 @@ try() (
   cd "$source"
   [ -d "$work/photos" ] || python examples/make_photos.py "$work/photos"
   python -m batchfeed run "$work/photos"
-  python -m pytest -q -m "not frameworks" "${@:2}"
+  PYTHON_GIL=1 python -m pytest -q -m "not frameworks" "${@:2}"
 )
 
 [ -x "$kept/tools/bin/pip" ] || python3 -m venv "$kept/tools"
