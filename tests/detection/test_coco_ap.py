@@ -369,3 +369,25 @@ def test_what_cannot_be_scored_rightly_is_refused(tidy):
         metric.merge(COCOMeanAP("segm"))
     with pytest.raises(ValueError, match="nothing to score"):
         COCOMeanAP().compute()
+
+
+def test_iscrowd_in_torchvisions_targets():
+    metric, boxes = COCOMeanAP(), np.float32([[0, 0, 50, 50], [100, 100, 200, 200]])
+    target = {"boxes": boxes, "labels": np.array([1, 1]), "iscrowd": np.array([0, 1])}
+    metric.update([{"boxes": boxes[:1], "labels": [1], "scores": [1.0]}], [target])
+    assert metric.compute().mean == pytest.approx(1)
+
+
+def test_a_moved_batch_without_its_transform_is_refused(tmp_path):
+    painted_set(tmp_path, "detect", count=2, sizes=[(96, 128)])
+    source, keys = bf.open(tmp_path), ("boxes", "labels", "key", "image")
+
+    def score(ops):
+        values = bf.Loader(source, ops, batch_size=2, keys=keys).peek()
+        metric = COCOMeanAP("bbox", source)
+        metric.update(*values[:2], np.ones((2, 4)), dict(zip(keys, values, strict=True)))
+        return metric.compute().mean
+
+    assert score([]) == pytest.approx(1)
+    with pytest.raises(ValueError, match="no 'transform'"):
+        score(bf.recipes.yolo_eval(64))

@@ -122,3 +122,11 @@ def test_each_image_is_read_once():
 def test_what_cannot_be_averaged_is_refused(model, tta, message):
     with pytest.raises(ValueError, match=message):
         list(predict(loader(), model, tta=tta))
+
+
+def test_a_table_of_scores_is_not_taken_for_a_coarse_map():
+    def heads(images):
+        return np.tile(np.arange(7, dtype=np.float32), (len(images), 7, 1))
+
+    with pytest.raises(ValueError, match="flatten scores"):
+        list(predict(loader([ops.Resize((224, 224))]), heads, tta=MIRROR))

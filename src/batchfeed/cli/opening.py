@@ -57,6 +57,8 @@ def with_flag(message: str) -> str:
     if not (advised := _ADVISED.search(message)):
         return message
     name, value = advised[1], advised[2] or advised[1].upper()
+    if name == "keypoint_pairs":  # an option of the recipes that mirror
+        return f"{message} (here: --recipe 'yolo_train({name}=[...])', or an eval recipe)"
     flag = f"--{name} {value}" if name in ("split", "mode") else f"-O {name}={value}"
     return f"{message} (here: {flag})"
 

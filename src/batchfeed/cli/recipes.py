@@ -49,7 +49,10 @@ def chosen(arguments: argparse.Namespace, source: Source) -> tuple[str, Any]:
     """The recipe as it is written, and its ops."""
     text = arguments.recipe
     if text is None:
-        text = suited(example(source))
+        text = suited(sample := example(source))
+        is_sideless = "keypoints" in sample and getattr(source, "keypoint_pairs", None) is None
+        if is_sideless and text == "faster_rcnn_train":
+            text = "faster_rcnn_eval"  # it has no mirror
     if text == "none":
         return text, []
     if not (form := _FORM.fullmatch(text.strip())):

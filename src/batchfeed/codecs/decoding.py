@@ -27,6 +27,7 @@ class Decoding:
     Attributes:
         bits: Those in use in 16-bit pictures, or 0 if unknown. A mode such as "rgb:12" sets it.
         table: For a class map, the class of each stored value.
+        holes: Whether the value that a GeoTIFF declares to mean "no data" becomes a hole.
     """
 
     mode: str = "rgb"
@@ -34,6 +35,7 @@ class Decoding:
     max_pixels: int = MAX_PIXELS
     bits: int = 0
     table: ClassTable | None = None
+    holes: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.mode, str) and ":" in self.mode:

@@ -277,6 +277,20 @@ def tiff_orientation(page: Any) -> int:
     return int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
 
 
+def no_data_of(page: Any) -> float | None:
+    """The value that GDAL's tag on a tifffile page declares to be no measurement."""
+    text = page.tags.valueof("GDAL_NODATA")
+    return float(text.replace(",", ".")) if text else None
+
+
+def with_holes(pixels: Array, no_data: float | None) -> Array:
+    """With NaN, or among integers 0, in place of `no_data`."""
+    if no_data is None:
+        return pixels
+    hole = np.array(np.nan if pixels.dtype.kind == "f" else 0, pixels.dtype)
+    return np.where(pixels == no_data, hole, pixels)
+
+
 def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
     import tifffile
 
@@ -322,8 +336,13 @@ def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
             return Stored((white or 65535) - pixels, alpha, white or 65535)
         return Stored(np.moveaxis(pixels, 0, -1) if bands_first else pixels, alpha, white)
 
+    def load_map() -> Stored:
+        return Stored(with_holes(load().pixels, no_data_of(page)))
+
     pixel_bytes = math.prod(shape[2:]) * page.dtype.itemsize
-    return _Header(shape[0], shape[1], load, orientation, pixel_bytes, is_deep)
+    return _Header(
+        shape[0], shape[1], load_map if decoding.holes else load, orientation, pixel_bytes, is_deep
+    )
 
 
 def _as_stored(pixels: Array, orientation: int) -> Array:

@@ -96,7 +96,7 @@ def for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
     """Masks and targets are not photos, whatever mode their files were given."""
     if kind.mode is None or column.decoding.mode in MAP_MODES:
         return column
-    return column.with_decoding(replace(column.decoding, mode=kind.mode))
+    return column.with_decoding(replace(column.decoding, mode=kind.mode, holes=kind.holes))
 
 
 def _is_flat(pixels: Array, kind: Kind) -> bool:

@@ -137,7 +137,10 @@ class COCOMeanAP:
         elif crowd is not None or area is not None:
             raise TypeError("crowd and area go with true_labels; a batch has its own")
         targets = Targets(batch, valid)
-        truth = (self._source.of if self._source else Truth.in_batch)(targets, self.kind)
+        if self._source is None:
+            truth = Truth.in_batch(targets, self.kind)
+        else:
+            truth = self._source.of(targets, self.kind, original)
         true = truth.objects
         fields = output_fields(boxes, labels, scores, masks=masks, keypoints=keypoints)
         found, scores = detections(fields, self.kind, targets, original, true.sizes)

@@ -69,7 +69,10 @@ def _with_crowds(target: Mapping[str, Any]) -> Mapping[str, Any]:
     """Put back the crowds, which `collate.Torchvision()` keeps from the detector."""
     if "crowd" in target or "boxes" not in target:
         return target
+    if "iscrowd" in target and "crowd_boxes" not in target:
+        return target
     whole = {name: value for name, value in target.items() if not name.startswith("crowd_")}
+    whole.pop("iscrowd", None)
     for name in whole.keys() & {"boxes", "labels", "area", "masks", "keypoints"}:
         if f"crowd_{name}" in target:
             whole[name] = np.concatenate([to_numpy(target[n]) for n in (name, f"crowd_{name}")])

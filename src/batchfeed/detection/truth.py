@@ -30,8 +30,8 @@ class Truth(NamedTuple):
     def of(cls, objects: Objects, fields: Mapping[str, Any]) -> Truth:
         rows, areas = objects.rows, objects.areas
         crowd = np.zeros(len(areas), bool)
-        if "crowd" in fields:
-            crowd = rows.column("crowd", fields["crowd"]) > 0
+        for name in fields.keys() & {"crowd", "iscrowd"}:
+            crowd |= rows.column(name, fields[name]) > 0
         if "stated" in fields and len(areas):  # neither clipped nor rounded to float32
             stated = np.array(rows.arrays("stated", fields["stated"]))
             objects = replace(objects, boxes=stated[:, :4])
@@ -70,13 +70,17 @@ class SourceTruth:
         self._source = source
         self._indices: dict[tuple[str, ...], dict[tuple[Any, ...], int]] = {}
 
-    def of(self, targets: Targets, kind: str) -> Truth:
+    def of(self, targets: Targets, kind: str, original: bool) -> Truth:
+        """With `original`, the detections lie in the stored images, wherever the batch does."""
         kinds = Kinds.of(self._source)
         wanted = [BOXES, LABELS, CROWD, *{"segm": [MASKS], "keypoints": [KEYPOINTS]}.get(kind, [])]
         columns = self._read(self._find(targets), {*kinds.names_for(wanted), "area", "stated"})
         names = {kinds.main(one, columns): one.name for one in wanted}
         fields = {names.get(name, name): rows for name, rows in columns.items()}
-        return Truth.of(Objects.of(fields, kind, targets.valid, prefix="true_"), fields)
+        objects = Objects.of(fields, kind, targets.valid, prefix="true_")
+        if not original and not targets.fields.keys() & {"transform", "im_scale"}:
+            _check_unmoved(targets, objects.rows)
+        return Truth.of(objects, fields)
 
     def _read(self, indices: Any, fields: set[str]) -> dict[str, list[Any]]:
         with self._source.naming_faults(indices := np.asarray(indices)):
@@ -102,3 +106,19 @@ class SourceTruth:
             return [self._indices[names][row] for row in rows]
         except KeyError as unknown:
             raise ValueError(f"{self._source!r} has no image {unknown}") from None
+
+
+def _check_unmoved(targets: Targets, stored: BoxLists) -> None:
+    """A batch that does not say how it was moved must hold the boxes as they are stored."""
+    if not {"boxes", "labels"} <= targets.fields.keys():
+        return
+    given = BoxLists(targets.fields["boxes"], targets.fields["labels"], targets.valid, "true_")
+    ours, theirs = (
+        set(map(tuple, np.column_stack([rows.image, rows.boxes.astype(np.float32)]).tolist()))
+        for rows in (given, stored)
+    )
+    if not ours <= theirs:
+        raise ValueError(
+            "the batch's boxes are not the source's, and it has no 'transform' to bring detections "
+            "back; add that to `keys`, or pass original=True if they lie in the stored images"
+        )

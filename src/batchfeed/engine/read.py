@@ -13,6 +13,7 @@ from batchfeed.core.draws import Draws
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import Kinds
 from batchfeed.core.types import Integers
+from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.stages import Stages
 from batchfeed.order.schedule import Rows
@@ -42,6 +43,8 @@ def read(pipeline: Pipeline, rows: Rows, executor: Executor) -> Fields:
     columns = source.read(rows.index, wanted, executor)
     if wanted is None and (named := source.on_request & {*(pipeline.keys or pipeline.rules)}):
         columns |= source.read(rows.index, named, executor)
+    if isinstance(pipeline.collate, ModelLayout) and "masks" in pipeline.rules.keys() - columns:
+        columns |= source.read(rows.index, {"masks"}, executor)  # the source says why it has none
     for name in kinds.declared.keys() & columns.keys():  # the source did not know their kinds
         if isinstance(column := columns[name], list):
             columns[name] = [plain(value, kinds[name]) for value in column]

@@ -120,7 +120,8 @@ def _map_axes(
 ) -> tuple[int, int] | None:
     """The height's axis and the stride, if the arrays cover their views. Else None, for scores."""
     rank = arrays[0].ndim
-    for stride in (1, 2, 4, 8, 14, 16, 32, 64):
+    # Two short axes and no others are as likely a table of scores as a coarse map.
+    for stride in (1, 2, 4) if rank == 2 else (1, 2, 4, 8, 14, 16, 32, 64):
         for axis in dict.fromkeys([rank - 2, max(rank - 3, 0)]):
             gaps = (
                 np.abs(_size(view) / stride - array.shape[axis : axis + 2]).max()

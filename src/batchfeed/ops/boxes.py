@@ -11,7 +11,7 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Ragged, rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import FormatError, refuse
-from batchfeed.core.kinds import BOXES, CROWD, DIFFICULT, RAGGED, Kind
+from batchfeed.core.kinds import BOXES, CROWD, DIFFICULT, RAGGED, ROTATED_BOXES, Kind
 from batchfeed.core.scene import Scene
 from batchfeed.core.types import Array, Flags
 from batchfeed.detection.boxes import FORMATS, convert_boxes
@@ -63,6 +63,7 @@ class FilterBoxes(Op):
     """Drop objects by these rules, in place of the default one, which drops boxes under a pixel.
 
     Put it after the last geometric op. An object leaves all per-box fields and its relations.
+    One with a rotated box is measured by that.
 
     Args:
         min_size: The least width and height, in pixels. 0 also keeps boxes that left the picture.
@@ -88,7 +89,10 @@ class FilterBoxes(Op):
         if scene.boxes is None:
             return
         boxes = boxes_of(scene)
-        short, long = np.sort(boxes.values[:, 2:] - boxes.values[:, :2].astype(np.float64)).T
+        sides = boxes.values[:, 2:] - boxes.values[:, :2].astype(np.float64)
+        if turned := scene.field(ROTATED_BOXES):
+            sides = scene.ragged(turned).values[:, 2:4]
+        short, long = np.sort(sides).T
         kept = (short >= self.min_size) & (short * long >= self.min_area)
         if self.min_visibility:
             kept &= scene.visibility >= self.min_visibility - 1e-6  # a resize alone may round

@@ -39,6 +39,7 @@ def yolo_train(
     close_mosaic: int | None = None,
     mosaic: float = 1.0,
     mixup: float = 0.0,
+    num_classes: int | None = None,
     degrees: float = 0.0,
     translate: float = 0.1,
     scale: float = 0.5,
@@ -65,6 +66,7 @@ def yolo_train(
         close_mosaic: The number of last epochs without mosaics and MixUp. By default 10, if there
             are more than that.
         mosaic, mixup: The probability of each. MixUp blends two mosaics about equally.
+        num_classes: For MixUp in classification, as for that op.
         degrees, shear: The largest angle of the turn, and of the shear along each axis.
         translate: The largest shift, as a share of the size.
         scale: The zoom lies between 1 - scale and 1 + scale.
@@ -104,7 +106,7 @@ def yolo_train(
         ),
         *(mirror for mirror in mirrors if mirror.p),
         ops.FilterBoxes(2, min_visibility=0.1, max_aspect=100, crowd=False),
-        *early(ops.MixUp(32), "mixup", mixup),
+        *early(ops.MixUp(32, num_classes=num_classes), "mixup", mixup),
         *([ops.HSVJitter(hsv_h, hsv_s, hsv_v)] if hsv_h or hsv_s or hsv_v else []),
         _stored(layout, dtype),
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -451,6 +452,10 @@ def _dealt(source: Source, shares: Floats, seed: int, stratify: Any, groups: Any
         try:
             if isinstance(values, str):
                 values = getattr(source, "column")(values)  # noqa: B009
+                if name == "stratify":
+                    with suppress(ValueError):  # fractions are stratified by their ranges
+                        numbers = np.array(values, np.float64)
+                        values = numbers if np.isfinite(numbers).all() else values
             elif values is True and name == "stratify":
                 values = getattr(source, "labels")  # noqa: B009
         except AttributeError:

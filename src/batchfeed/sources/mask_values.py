@@ -57,6 +57,13 @@ class Legend(NamedTuple):
             if not (legend := cls.read(path := listing.absolute(palette))).names:
                 raise FormatError.of(Fault(path, "it lists no classes with their colours"))
             return legend
+        if isinstance(palette, Mapping) and not all(isinstance(key, str) for key in palette):
+            if set(palette) != set(range(len(palette))):
+                raise ValueError(
+                    "the keys of palette must be names, or the numbers from 0 on; list the "
+                    "colours, and give their classes as a list in `remap`"
+                )
+            palette = [colour for _, colour in sorted(palette.items())]
         colours = palette.values() if isinstance(palette, Mapping) else palette
         packed = [_packed(checks.several("a colour", colour, (3,))) for colour in colours]
         if not 0 < len(set(packed)) == len(packed) <= 256:
@@ -245,7 +252,11 @@ def _are_painted(seen: list[_Content], legend: Legend) -> bool:
     is_grey = not any(content.palette for content in seen)
     if is_grey and shown <= {BLACK} and any(colour % _GREY for colour in legend.colours):
         return False
-    return shown <= set(legend.colours)
+    # A given colour under another number rules out stored labels, so a stray colour is an error.
+    places = {colour: label for label, colour in enumerate(legend.colours) if colour != BLACK}
+    may_fit = not is_grey or not any(colour % _GREY for colour in places)
+    is_moved = any(places.get(c, n) != n for content in seen for n, c in content.levels.items())
+    return shown <= set(legend.colours) or (legend.origin == "the palette" and may_fit and is_moved)
 
 
 def _by_legend(seen: list[_Content], legend: Legend) -> ClassTable:

@@ -97,6 +97,7 @@ class TiffRaster(Raster):
             orientation = foreign.tiff_orientation(page) if decoding.exif else 1
             self.orientation = orientation if orientation in range(2, 9) else 1
             self.stored = (page.imagelength, page.imagewidth)
+            self._no_data = foreign.no_data_of(page) if decoding.holes else None
             self._wrapping = _tags_of_colours(page)
             is_one_page = decoding.mode != "unchanged" or tiff.series[0].shape == page.shape
             is_odd = page.compression == _OLD_JPEG or page.imagedepth > 1
@@ -118,7 +119,7 @@ class TiffRaster(Raster):
             self._is_whole_bytes and getattr(decoding.table, "by", "level") == "level"
         )
         is_as_asked = is_stored or (decoding.mode, bands) in (("rgb", 3), ("gray", 1))
-        if self._is_simple and is_as_asked and self.orientation == 1:
+        if self._is_simple and is_as_asked and self.orientation == 1 and self._no_data is None:
             self.plain = (bands, self._dtype)
 
     def _lay_out(self, file_size: int) -> None:
@@ -224,6 +225,7 @@ class TiffRaster(Raster):
             segment[: values.shape[0], : values.shape[1]] = values
 
     def finish(self, values: Array) -> Array:
+        values = foreign.with_holes(values, self._no_data)
         if self._is_simple:
             return in_mode(Stored(values, Alpha.NONE), self.decoding)
         return foreign.decode(self._as_file(values), self.decoding)

@@ -37,7 +37,7 @@ from batchfeed.storage.files import version_of
 _READERS = 8  # threads that mostly wait for the disk
 _STRAYS, _STRAY_SHARE = 1, 0.02  # more invalid boxes than both of these are no slips of the hand
 _LEFT = re.compile(r"left|(?<![a-z])l|l$")
-_NO_OUTLINE = (
+NO_OUTLINE = (
     "it has no outline, so its mask is unknown; open the source with masks='boxes' to fill the "
     "boxes of such objects, or masks='empty' to leave their masks empty"
 )
@@ -156,7 +156,7 @@ class Annotated(FileSource):
             if self._lacks_outlines and self._settings.masks:
                 index = int(boxes.owners[lacking[0]])
                 file, place = self._where(index)
-                cause = f"object {lacking[0] - boxes.offsets[index] + 1}: {_NO_OUTLINE}"
+                cause = f"object {lacking[0] - boxes.offsets[index] + 1}: {NO_OUTLINE}"
                 raise FormatError.of(Fault(file, cause, place))
 
     def _judge_boxes(self, count: int) -> None:
@@ -280,7 +280,7 @@ class Annotated(FileSource):
         boxes = ragged(self._columns, "boxes").take(indices)
         refuse(
             np.isin(np.arange(len(indices)), boxes.owners[missing]) & self._lacks_outlines,
-            lambda row: FormatError(f"an object of {self.origin(indices[row])}: {_NO_OUTLINE}"),
+            lambda row: FormatError(f"an object of {self.origin(indices[row])}: {NO_OUTLINE}"),
         )
         corners = geometry.outlines_of(np.floor(boxes.values[missing] + 0.5))
         return polygons.replaced(missing, Polygons.of_corners(corners))

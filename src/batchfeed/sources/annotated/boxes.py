@@ -11,6 +11,7 @@ from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.types import Flags, Integers
 from batchfeed.sources.classes import UNKNOWN
 
+_FLAT = 1e-3  # pixels across a rotated box whose corners lie on one line
 _ROUNDING = 0.05  # pixels that a box may overshoot before it counts as clipped
 
 
@@ -60,6 +61,8 @@ def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
             moved |= np.abs(inside[:, side] - given[:, side]) > _ROUNDING
         width, height = inside[:, 2] - inside[:, 0], inside[:, 3] - inside[:, 1]
         valid &= (width > 0) & (height > 0)
+    if isinstance(turned := columns.get("rotated_boxes"), Ragged):
+        valid &= turned.values[:, 2:4].min(axis=1) > _FLAT
     skipped = labels.values == UNKNOWN
     kept = valid & ~skipped
 

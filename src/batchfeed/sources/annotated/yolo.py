@@ -16,7 +16,13 @@ from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, versions
+from batchfeed.sources.annotated.base import (
+    NO_OUTLINE,
+    Annotated,
+    AnnotatedFormat,
+    Settings,
+    versions,
+)
 from batchfeed.sources.annotated.outlines import Outlines
 from batchfeed.sources.annotated.trees import heads_beside_images
 from batchfeed.sources.annotated.yolo_labels import read_labels, seem_keypoints
@@ -62,7 +68,8 @@ class YOLO(Annotated):
             `obj.names`; else the numbers up to the highest in any split.
         masks, polygons: As for `COCO`.
         missing: "skip" leaves out label files without an image also where images lack theirs.
-        skip_invalid, encoding, mode, exif, max_pixels: As for `VOC`.
+        mode: As for `VOC`. By default "rgb", or what suits the YAML file's `channels`.
+        skip_invalid, encoding, exif, max_pixels: As for `VOC`.
 
     Attributes:
         keypoint_pairs: The keypoints that a mirror exchanges, or None if `flip_idx` does not say.
@@ -82,18 +89,19 @@ class YOLO(Annotated):
         masks: bool | str = False,
         polygons: bool = False,
         encoding: str | None = None,
-        mode: str = "rgb",
+        mode: str | None = None,
         exif: bool | None = True,
         max_pixels: int = MAX_PIXELS,
         storage_options: StorageOptions = None,
     ) -> None:
         task = task and checks.choice("task", task, _TASKS)
         masks = masks or task == "segment"
-        settings = Settings(
-            mode, exif, max_pixels, False, False, skip_invalid, masks, missing, polygons
-        )
         with self.opening(storage_options):
             layout = Layout(store.absolute(root), encoding)
+            mode = mode or {1: "gray", 3: "rgb"}.get(layout.config.channels, "unchanged")
+            settings = Settings(
+                mode, exif, max_pixels, False, False, skip_invalid, masks, missing, polygons
+            )
             own = _Split(layout, split)
             self._origins = Strings(path or "" for path in own.label_files)
             self.keypoint_pairs = layout.config.keypoint_pairs
@@ -106,6 +114,8 @@ class YOLO(Annotated):
             spare = own.spare_labels()
             arrays = own.parsed()
             own.check_task(arrays, task)
+            if masks is True:
+                own.check_outlines(arrays)
             self.classes = own.classes_of_set() if names is None else names
             labels = own.labels(arrays, own.class_names() if names is None else names, self.classes)
             sizes = np.zeros((len(own.images), 2), np.int64)
@@ -194,6 +204,10 @@ class _Split:
             doubt = "its lines seem to be boxes with keypoints, which need a kpt_shape in data.yaml"
             remedy = "if they are polygons, pass task='segment' or task='obb'"
             raise FormatError.of(Fault(next(filter(None, self.label_files)), doubt), remedy=remedy)
+
+    def check_outlines(self, arrays: Mapping[str, Array]) -> None:
+        if (counts := _vertex_counts(arrays)).any():
+            self._refuse(arrays, counts == 0, lambda _: NO_OUTLINE)
 
     def _class_folders(self) -> list[str]:
         """The folder of each image that lies directly in the split's, or "" if there is none."""

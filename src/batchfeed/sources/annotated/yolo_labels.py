@@ -141,6 +141,8 @@ def _is_polygon(numbers: list[float], wanted: int) -> bool:
         return count > 5
     rest = "or a polygon" if wanted == 4 else f"and {wanted - 4} numbers of keypoints"
     hint = "; keypoints need a kpt_shape in data.yaml" * (count > 6 and wanted == 4)
+    if count == 9 and wanted == 4:
+        hint += ", and a rotated box has no confidence or difficulty after its corners"
     raise FormatError(
         f"expected a class, then centre x, centre y, width and height {rest}, with spaces "
         f"between them, but found {1 + count} values{hint}"

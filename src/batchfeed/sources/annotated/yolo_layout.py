@@ -33,6 +33,7 @@ class Config:
 
     file: str = ""
     classes: list[str] | None = None
+    channels: int = 3
     keypoint_shape: tuple[int, int] | None = None
     keypoint_pairs: list[tuple[int, int]] | None = field(default_factory=list)
     paths: dict[str, list[str]] = field(default_factory=dict)
@@ -50,12 +51,13 @@ class Config:
     @classmethod
     def _of(cls, path: str, content: dict[str, Any]) -> Config:
         config = cls(path, _classes(content.pop("names", None), content.pop("nc", None)))
+        config.channels = values.whole("channels", content.pop("channels", "3"))
         if "kpt_shape" in content:
             count, depth = _wholes("kpt_shape", content.pop("kpt_shape"), 2)
             if count < 1 or depth not in (2, 3):
                 raise FormatError(f"kpt_shape must be [keypoints, 2 or 3], not {[count, depth]}")
             config.keypoint_shape, config.keypoint_pairs = (count, depth), None
-            if "flip_idx" in content:
+            if content.get("flip_idx"):
                 mirrored = _wholes("flip_idx", content.pop("flip_idx"), count)
                 if not all(0 <= j < count and mirrored[j] == i for i, j in enumerate(mirrored)):
                     raise FormatError(
@@ -186,6 +188,9 @@ class Layout:
     def _images_at(self, entry: str) -> Iterator[str]:
         if listing.isdir(entry):
             yield from map(os.path.join(entry, "").__add__, listing.walk(entry, EXTENSIONS))
+            return
+        if listing.has_extension(entry, EXTENSIONS):
+            yield entry
             return
         bases = [os.path.dirname(entry), self.root.path]
         folders: dict[str, str] = {}

@@ -92,10 +92,13 @@ class Pairs(FileSource):
             self.faults = [f for n, found in matches.items() for f in _report(n, found, missing)]
             self.unmatched = list(dict.fromkeys(fault.file for fault in self.faults))
             super().__init__(ImageFiles(photos.root, photos.names, decoding))
-            stored = Decoding("unchanged", exif, max_pixels)
             self.kinds = {name: _kind_of(name) for name in folders}
+            stored = {
+                name: Decoding("unchanged", exif, max_pixels, holes=kind == "target")
+                for name, kind in self.kinds.items()
+            }
             self._maps = [
-                MapFiles(n, ImageFiles(maps[n].root, matches[n].masks_of(photos.names), stored))
+                MapFiles(n, ImageFiles(maps[n].root, matches[n].masks_of(photos.names), stored[n]))
                 for n in folders
             ]
             if masks is None:

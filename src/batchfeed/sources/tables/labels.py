@@ -46,7 +46,8 @@ def read_labels(
         cell = unicodedata.normalize("NFC", cell)  # macOS splits accents off
         if isinstance(tags, str):
             if listed := _LISTED.fullmatch(cell):
-                return list(filter(None, (name.strip(" '\"") for name in listed[1].split(tags))))
+                names = listed[1].split("," if "," in listed[1] else tags)
+                return list(filter(None, (name.strip(" '\"") for name in names)))
             return list(filter(None, map(str.strip, cell.split(tags))))
         return [cell]
 
@@ -61,6 +62,9 @@ def read_labels(
     own = list(dict.fromkeys(name for names in parts.values() for name in names))
     if "" in own or not own:
         raise refuse("", "") if own else FormatError(f"no row of {sheet.path} has a tag")
+    width, *others = {len(names) for names in parts.values()}
+    if width > 1 and not others and _are_scores(own) and len(classes or [""] * width) == width:
+        return np.array([parts[cell] for cell in cells], np.float32), list(map(str, range(width)))
     lists = [own if one is None else [n for c in set(one) for n in names_in(c)] for one in splits]
     if classes is None and not tags and _are_fractions(own, lists):
         if tags is None:
@@ -79,6 +83,11 @@ def read_labels(
     for row, cell in enumerate(cells):
         hot[row, [label_of[name] for name in parts[cell]]] = 1
     return hot, names
+
+
+def _are_scores(items: list[str]) -> bool:
+    """Whether lists of one length hold a value for each class, as [0, 1, 0] does, and no tags."""
+    return all(DECIMAL.fullmatch(n) and "," not in n and 0 <= float(n) <= 1 for n in items)
 
 
 def _numbered(
@@ -100,7 +109,9 @@ def _numbered(
         for place in np.flatnonzero((labels < 0) | (labels >= len(names))):
             raise refuse(own[place], f"is none of the {len(names)} classes ({some(names)})")
         return labels, names
-    lists = [sorted({name for name in one if one is own or _is_label(name)}) for one in splits]
+    # Beside other names, "None" is a class too.
+    keeps = [bool if one is own or any(map(_is_name, one)) else _is_label for one in splits]
+    lists = [sorted(filter(keep, set(one))) for keep, one in zip(keeps, splits, strict=True)]
     names = across_splits(sorted(own), lists)
     # The training split says whether numbers are labels or names, so that all splits agree.
     is_numbered = all(_number(name) is not None for name in lists[0])

@@ -62,6 +62,9 @@ def rows_of_frame(frame: Any) -> list[Row]:
     """The header and the rows of a data frame, or of a dict of columns."""
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise TypeError(f"expected a path, a data frame or a dict of columns, not {frame!r:.80}")
+    levels = set(getattr(getattr(frame, "index", None), "names", ())) - {None}
+    if levels and levels.isdisjoint(frame.columns):  # pandas keeps ids there
+        frame = frame.reset_index()
     names = list(
         frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
     )

@@ -130,7 +130,11 @@ class Table(FileSource):
                 values = read_numbers(sheet, answers)
                 names = [sheet.header[c] if sheet.header else str(c) for c in answers]
             elif labels is not None:
-                values, names = read_labels(sheet, labels, classes, tags, splits)
+                try:
+                    values, names = read_labels(sheet, labels, classes, tags, splits)
+                except FormatError:
+                    if not (is_guessed and is_submission(sheet.path)):  # else mere placeholders
+                        raise
             elif classes is not None or tags:
                 raise ValueError(f"classes and tags need labels, but {self._path} has none")
             samples = _samples(sheet, files, values, has_runs, bool(tags))
