@@ -44,7 +44,8 @@ def read(pipeline: Pipeline, rows: Rows, executor: Executor) -> Fields:
     if wanted is None and (named := source.on_request & {*(pipeline.keys or pipeline.rules)}):
         columns |= source.read(rows.index, named, executor)
     if isinstance(pipeline.collate, ModelLayout) and "masks" in pipeline.rules.keys() - columns:
-        columns |= source.read(rows.index, {"masks"}, executor)  # the source says why it has none
+        # The source says why it has none.
+        columns |= source.read(rows.index, frozenset({"masks"}), executor)
     for name in kinds.declared.keys() & columns.keys():  # the source did not know their kinds
         if isinstance(column := columns[name], list):
             columns[name] = [plain(value, kinds[name]) for value in column]

@@ -58,7 +58,7 @@ class Legend(NamedTuple):
                 raise FormatError.of(Fault(path, "it lists no classes with their colours"))
             return legend
         if isinstance(palette, Mapping) and not all(isinstance(key, str) for key in palette):
-            if set(palette) != set(range(len(palette))):
+            if set[object](palette) != set(range(len(palette))):
                 raise ValueError(
                     "the keys of palette must be names, or the numbers from 0 on; list the "
                     "colours, and give their classes as a list in `remap`"
