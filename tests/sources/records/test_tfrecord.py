@@ -123,7 +123,7 @@ def test_masks_and_sizes_that_the_record_misstates(tmp_path):
     }
     source = TFRecord(write_examples(tmp_path / "a", [record]))
     batch = bf.Loader(source, bf.ops.RandomHorizontalFlip(1)).peek()
-    assert set(batch) == {"image", "mask", "boxes", "masks", "key"}
+    assert set(batch) == {"image", "mask", "boxes", "masks", "key", "transform", "original_size"}
     assert batch["boxes"].tolist() == [[[0, 0, 12, 4], [0, 2, 6, 8]]]
     assert np.array_equal(batch["mask"][0], classes[:, ::-1])
     assert np.array_equal(batch["masks"][0], instances[:, :, ::-1])
