@@ -73,8 +73,8 @@ bool ends_coarse(const Bytes& bytes, const Header& header) {
   const uint8_t *at = bytes.data + 2, *const end = bytes.data + bytes.size;
   while (finished < kLowest * header.components) {
     at = static_cast<const uint8_t*>(std::memchr(at, 0xFF, end - at));
-    if (!at || ++at == end) return false;
-    const uint8_t marker = *at;
+    if (!at || end - at < 2) return false;
+    const uint8_t marker = *++at;
     if (marker == kEndOfImage) return true;
     if (marker == 0xFF || has_no_body(marker)) continue;
     const ptrdiff_t size = end - at > 2 ? big_endian16(at + 1) : end - at;

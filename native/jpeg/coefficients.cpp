@@ -218,6 +218,7 @@ class FileReader {
     for (uint8_t marker = 0; !is_complete_ && (marker = next_marker()) != 0xD9;) {
       if (marker == 1 || (marker & 0xF8) == 0xD0) continue;  // these have no body
       if (end_ - at_ < 2 || end_ - at_ < big_endian16(at_)) truncated();
+      expect(big_endian16(at_) >= 2 || marker >= 0xE0 || marker == 0xDC);
       const uint8_t* body = at_ + 2;
       at_ += std::max(big_endian16(at_), 2U);
       segment(marker, body, at_ - body);
@@ -239,7 +240,8 @@ class FileReader {
   uint8_t next_marker() {
     for (;;) {
       at_ = static_cast<const uint8_t*>(std::memchr(at_, 0xFF, end_ - at_));
-      if (!at_ || ++at_ == end_) truncated();
+      if (!at_ || end_ - at_ < 2) truncated();
+      ++at_;
       if (*at_ != 0 && *at_ != 0xFF) return *at_++;
     }
   }
