@@ -67,7 +67,7 @@ class Append:
 
 
 @dataclass(frozen=True)
-class Call(Append):
+class FieldFunction(Append):
     """The rule that a function stands for. It gets the list, and makes the batch's field."""
 
     function: Callable[[list[Any]], Any]
@@ -86,7 +86,7 @@ def checked_rules(given: Mapping[str, Any]) -> dict[str, Rule]:
                 f"collate[{name!r}] must be bf.collate.Stack(), Pad() or Append(), or a function "
                 f"of a list of the field's values, not {rule!r}"
             )
-        rules[name] = Call(rule) if is_function else rule
+        rules[name] = FieldFunction(rule) if is_function else rule
     return rules
 
 

@@ -9,7 +9,7 @@ import pytest
 from support.records import put
 
 from batchfeed.core.executor import Executor
-from batchfeed.storage.extents import Extents, Shards, restart_arrays
+from batchfeed.storage.extents import Extents, ShardFiles, restart_arrays
 from batchfeed.storage.scanning import scan_files
 
 
@@ -42,7 +42,7 @@ def members(data):
 def opened(*paths):
     paths = list(map(str, paths))
     files = scan_files(paths, [0] * len(paths), "tfrecord")
-    return Shards(paths, restart_arrays([file.restarts for file in files])), files
+    return ShardFiles(paths, restart_arrays([file.restarts for file in files])), files
 
 
 @pytest.mark.parametrize(

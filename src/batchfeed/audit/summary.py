@@ -17,7 +17,7 @@ from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, POLYGONS, Kind, Ki
 from batchfeed.core.types import Integers, Sample
 from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.base import ColumnSource
-from batchfeed.sources.combinators import split
+from batchfeed.sources.partitions import split
 from batchfeed.sources.records.base import RecordSource
 
 _UNITS = {LABEL: "samples", LABELS: "boxes", MASK: "pixels"}  # in which classes are counted

@@ -18,7 +18,7 @@ _EVERYWHERE = geometry.outlines_of(np.array([[-1, -1, 1, 1]]) * 2.0**20)
 _FORMS = "polygons are (N, V, 2), or for each object its vertices or a list of such parts"
 
 
-class Extents(NamedTuple):
+class Hulls(NamedTuple):
     """The box around what shows of each object, its share of the whole object, and its area."""
 
     boxes: Floats
@@ -100,11 +100,11 @@ class Polygons:
         windows, _ = _native.move_outlines(self.windows, matrices, sizes)
         return replace(self, matrices=geometry.compose(matrices, self.matrices), windows=windows)
 
-    def extents(self, axes: Floats | None = None) -> Extents:
+    def extents(self, axes: Floats | None = None) -> Hulls:
         """With `axes`, each box is in a frame whose x runs along that unit vector."""
         axes = np.tile([1.0, 0.0], (len(self), 1)) if axes is None else np.ascontiguousarray(axes)
         table = _native.polygon_extents(self._arrays, axes)
-        return Extents(table[:, :4], table[:, 4], table[:, 5])
+        return Hulls(table[:, :4], table[:, 4], table[:, 5])
 
     def padded(self) -> Array:
         """What shows, as float32 (N, V, 2), with NaN between parts and after the last."""

@@ -22,7 +22,7 @@ from batchfeed.detection.mean_ap import (
     class_names,
     table,
 )
-from batchfeed.detection.scored import FIELD_OF_KIND, Targets, detections, output_fields
+from batchfeed.detection.scored import FIELD_OF_KIND, ScoredBatch, detections, output_fields
 from batchfeed.detection.similarity import similarities
 from batchfeed.detection.truth import SourceTruth, Truth
 
@@ -136,7 +136,7 @@ class COCOMeanAP:
             batch = {"boxes": true_boxes, "labels": true_labels, "crowd": crowd, "area": area}
         elif crowd is not None or area is not None:
             raise TypeError("crowd and area go with true_labels; a batch has its own")
-        targets = Targets(batch, valid)
+        targets = ScoredBatch(batch, valid)
         if self._source is None:
             truth = Truth.in_batch(targets, self.kind)
         else:

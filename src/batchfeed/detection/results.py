@@ -9,7 +9,7 @@ import numpy as np
 
 from batchfeed.core import checks
 from batchfeed.detection.inputs import are_dicts, as_array, check_labels, whole
-from batchfeed.detection.scored import FIELD_OF_KIND, Targets, detections, output_fields
+from batchfeed.detection.scored import FIELD_OF_KIND, ScoredBatch, detections, output_fields
 
 
 def coco_results(
@@ -49,13 +49,13 @@ def coco_results(
         kind = "segm" if masks is not None else "bbox" if keypoints is None else "keypoints"
     checks.choice("kind", kind, tuple(FIELD_OF_KIND))
     if are_dicts(boxes):
-        targets = Targets(labels, valid)
+        targets = ScoredBatch(labels, valid)
         targets.fields |= {} if image_ids is None else {"image_id": image_ids}
     elif scores is None or image_ids is None:
         raise TypeError("coco_results needs scores and image_ids")
     else:
         is_batch = isinstance(image_ids, Mapping) or are_dicts(image_ids)
-        targets = Targets(image_ids if is_batch else {"image_id": image_ids}, valid)
+        targets = ScoredBatch(image_ids if is_batch else {"image_id": image_ids}, valid)
     if (ids := targets.per_image("image_id")) is None:
         raise ValueError("COCO's results need each image's id, but the batch has no 'image_id'")
     if "window" in targets.fields and "scene" in targets.fields:

@@ -20,7 +20,7 @@ FIELD_OF_KIND = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
 _SIZES = "give masks the size of the batch's images, or of the stored ones with original=True"
 
 
-class Targets:
+class ScoredBatch:
     """A batch's fields, from a dict or from a list with a dict for each image.
 
     Attributes:
@@ -167,7 +167,7 @@ def _check_covers(mask: Array, transform: Floats | None, size: tuple[int, int]) 
         )
 
 
-def _check_not_larger(masks: Any, targets: Targets) -> None:
+def _check_not_larger(masks: Any, targets: ScoredBatch) -> None:
     for name in targets.fields.keys() & {"image", "img", "pixel_values"}:
         for own, image in zip(masks, targets.fields[name], strict=False):
             size = tuple(np.shape(own)[-2:])
@@ -201,7 +201,7 @@ def output_fields(boxes: Any, labels: Any, scores: Any, **others: Any) -> dict[s
 def detections(
     fields: Mapping[str, Any],
     kind: str,
-    targets: Targets,
+    targets: ScoredBatch,
     original: bool,
     sizes: list[Any] | None = None,
 ) -> tuple[Objects, Floats]:

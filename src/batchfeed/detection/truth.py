@@ -14,7 +14,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import BOXES, CROWD, KEYPOINTS, LABELS, MASKS, Kinds
 from batchfeed.core.types import Flags, Floats
 from batchfeed.detection.inputs import BoxLists
-from batchfeed.detection.scored import FIELD_OF_KIND, Objects, Targets
+from batchfeed.detection.scored import FIELD_OF_KIND, Objects, ScoredBatch
 
 _USE_SOURCE = "give COCOMeanAP the loader's source, as in COCOMeanAP(kind, source)"
 
@@ -41,7 +41,7 @@ class Truth(NamedTuple):
         return cls(objects, crowd, areas)
 
     @classmethod
-    def in_batch(cls, targets: Targets, kind: str) -> Truth:
+    def in_batch(cls, targets: ScoredBatch, kind: str) -> Truth:
         fields, transforms = targets.fields, targets.transforms
         if not {"boxes", "labels", FIELD_OF_KIND[kind]} <= fields.keys():
             raise ValueError(
@@ -70,7 +70,7 @@ class SourceTruth:
         self._source = source
         self._indices: dict[tuple[str, ...], dict[tuple[Any, ...], int]] = {}
 
-    def of(self, targets: Targets, kind: str, original: bool) -> Truth:
+    def of(self, targets: ScoredBatch, kind: str, original: bool) -> Truth:
         """With `original`, the detections lie in the stored images, wherever the batch does."""
         kinds = Kinds.of(self._source)
         wanted = [BOXES, LABELS, CROWD, *{"segm": [MASKS], "keypoints": [KEYPOINTS]}.get(kind, [])]
@@ -88,10 +88,10 @@ class SourceTruth:
         return {name: rows_of(column) for name, column in columns.items()}
 
     @cached_property
-    def _names(self) -> Targets:
-        return Targets(self._read(range(len(self._source)), {"image_id", "key"}))
+    def _names(self) -> ScoredBatch:
+        return ScoredBatch(self._read(range(len(self._source)), {"image_id", "key"}))
 
-    def _find(self, targets: Targets) -> list[int]:
+    def _find(self, targets: ScoredBatch) -> list[int]:
         if not (names := tuple(n for n in self._names.fields if n in targets.fields)):
             is_stitched = "window" not in targets.fields and "scene" in targets.fields
             if indices := targets.per_image("scene" if is_stitched else "index"):
@@ -108,7 +108,7 @@ class SourceTruth:
             raise ValueError(f"{self._source!r} has no image {unknown}") from None
 
 
-def _check_unmoved(targets: Targets, stored: BoxLists) -> None:
+def _check_unmoved(targets: ScoredBatch, stored: BoxLists) -> None:
     """A batch that does not say how it was moved must hold the boxes as they are stored."""
     if not {"boxes", "labels"} <= targets.fields.keys():
         return

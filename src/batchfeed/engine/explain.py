@@ -9,7 +9,7 @@ import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.codecs import entry_points
-from batchfeed.collate import Call
+from batchfeed.collate import FieldFunction
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IMAGE
 from batchfeed.engine.pipeline import Pipeline
@@ -41,7 +41,7 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
     if callable(pipeline.collate):
         yield "Python   the collate function, for each batch"
     for name, rule in pipeline.rules.items():
-        if isinstance(rule, Call):
+        if isinstance(rule, FieldFunction):
             yield f"Python   the collate function of {name!r}, for one batch at a time"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.collate import Call, Rule
+from batchfeed.collate import FieldFunction, Rule
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.seeding import seeded
@@ -33,14 +33,14 @@ def call_functions(
 ) -> None:
     """Replace each batch's list of a field's values by what its function makes of it."""
 
-    def call(name: str, rule: Call, number: int) -> Any:
+    def call(name: str, rule: FieldFunction, number: int) -> Any:
         items = [v[()] if isinstance(v, np.ndarray) else v for v in values[name][number]]
         seeds = rows.draws().of(f"collate {name}").keys
         with _turn, seeded(lambda: int(seeds()[rows.batches[number].start])):
             return rule.function(items)
 
     for name, rule in rules.items():
-        if isinstance(rule, Call) and name in values:
+        if isinstance(rule, FieldFunction) and name in values:
             try:
                 values[name] = executor.map(partial(call, name, rule), len(rows.batches))
             except RowFaults as faults:

@@ -10,7 +10,7 @@ from itertools import dropwhile
 from typing import Any, TypeAlias
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Append, Call, Rule, Torchvision
+from batchfeed.collate import Append, FieldFunction, Rule, Torchvision
 from batchfeed.core.kinds import BOXES, COLOURED, ORIGINAL_SIZE, TRANSFORM
 from batchfeed.core.types import Sample
 from batchfeed.detection.layouts import ModelLayout
@@ -64,7 +64,7 @@ class Pipeline:
     @property
     def runs_python(self) -> bool:
         calls = callable(self.collate) and not isinstance(self.collate, ModelLayout)
-        calls |= any(isinstance(r, Call) for r in self.rules.values())
+        calls |= any(isinstance(r, FieldFunction) for r in self.rules.values())
         return self.source.runs_python or self.stages.runs_python or calls
 
     @property

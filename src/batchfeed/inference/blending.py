@@ -10,7 +10,7 @@ import numpy as np
 from batchfeed.core.types import Array
 
 
-class Blend:
+class MapBlender:
     """Takes windows by rising top, and keeps sums only for the rows that one of them spans.
 
     A pixel counts by its distance from its window's sides. Floats are averaged by that weight, and

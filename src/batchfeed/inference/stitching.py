@@ -15,13 +15,13 @@ from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Array, Floats
 from batchfeed.detection.inputs import as_array, as_matrices
 from batchfeed.detection.restoring import restore_map
-from batchfeed.inference.blending import Blend
+from batchfeed.inference.blending import MapBlender
 from batchfeed.inference.duplicates import are_cut, groups_of
 
 _SHAPES = ("rotated_boxes", "boxes")
 
 
-class _Piece(NamedTuple):
+class _WindowOutput(NamedTuple):
     scene: int
     top: int
     left: int
@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
     output: Any
 
     @classmethod
-    def of(cls, sample: Any, output: Any) -> _Piece:
+    def of(cls, sample: Any, output: Any) -> _WindowOutput:
         if not isinstance(sample, Mapping) or {"scene", "scene_size", "window"} - sample.keys():
             raise ValueError(
                 "stitch takes pairs of a sample and its output, as predict gives them for "
@@ -72,7 +72,7 @@ def stitch(
     iou = checks.number("iou", iou, 0, 1)
     if layout is not None:
         checks.choice("layout", layout, ("CHW", "HWC"))
-    pieces: Iterable[_Piece] = (_Piece.of(*pair) for pair in predictions)
+    pieces: Iterable[_WindowOutput] = (_WindowOutput.of(*pair) for pair in predictions)
     if isinstance(predictions, Sequence):
         pieces = sorted(pieces, key=lambda piece: piece[:3])
     for number, group in groupby(_in_order(pieces), lambda piece: piece.scene):
@@ -85,11 +85,13 @@ def stitch(
         if isinstance(first.output, Mapping) and not first.output.keys().isdisjoint(_SHAPES):
             yield scene, _objects(list(map(_placed, own)), (height, width), iou)
         else:
-            blend = partial(Blend, (height, width), fill=fill, finish=finish, allocate=allocate)
+            blend = partial(
+                MapBlender, (height, width), fill=fill, finish=finish, allocate=allocate
+            )
             yield scene, _maps(own, blend, stride, layout)
 
 
-def _in_order(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
+def _in_order(pieces: Iterable[_WindowOutput]) -> Iterator[_WindowOutput]:
     seen, last = set[int](), None
     for piece in pieces:
         if piece.scene in seen and (last is None or piece.scene != last[0] or piece[:3] <= last):
@@ -103,9 +105,12 @@ def _in_order(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
 
 
 def _maps(
-    pieces: Iterable[_Piece], blend: Callable[[bool], Blend], stride: float, layout: str | None
+    pieces: Iterable[_WindowOutput],
+    blend: Callable[[bool], MapBlender],
+    stride: float,
+    layout: str | None,
 ) -> Any:
-    blends: dict[Any, Blend] = {}
+    blends: dict[Any, MapBlender] = {}
     for piece in pieces:
         output, size = piece.output, (piece.bottom - piece.top, piece.right - piece.left)
         maps = dict(enumerate(output)) if isinstance(output, tuple) else output
@@ -124,7 +129,7 @@ def _maps(
 
 
 def _has_bands_last(
-    shape: tuple[int, ...], piece: _Piece, stride: float, layout: str | None
+    shape: tuple[int, ...], piece: _WindowOutput, stride: float, layout: str | None
 ) -> bool:
     """Also checks that the map is as large as what the model saw."""
     seen = to_numpy(piece.sample.get("image_size", ())) / stride
@@ -142,7 +147,7 @@ def _has_bands_last(
     return fitting == ["HWC"]
 
 
-def _placed(piece: _Piece) -> tuple[tuple[int, ...], dict[str, Array]]:
+def _placed(piece: _WindowOutput) -> tuple[tuple[int, ...], dict[str, Array]]:
     """A window, and its detections in the image's coordinates, with their `outlines`."""
     found = {name: as_array(name, values) for name, values in piece.output.items()}
     shape = next(name for name in _SHAPES if name in found)

@@ -14,9 +14,11 @@ from batchfeed.sources.arrays import Arrays
 from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.columnar import LMDB, MDS, Parquet
-from batchfeed.sources.combinators import Concat, Subset, With, folds, split
+from batchfeed.sources.combinators import Subset, With
+from batchfeed.sources.concat import Concat
 from batchfeed.sources.files import ImageFolder, Images
 from batchfeed.sources.mix import Mix
+from batchfeed.sources.partitions import folds, split
 from batchfeed.sources.records import TFDS, Feature, RecordIO, Tar, TFRecord
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.small import CIFAR10, CIFAR100, MNIST, USPS, FashionMNIST, Omniglot

@@ -8,7 +8,7 @@ from typing import Any
 from batchfeed.core import checks
 from batchfeed.order.samplers import Order
 from batchfeed.order.shares import InShares
-from batchfeed.sources.combinators import Concat
+from batchfeed.sources.concat import Concat
 
 
 class Mix(Concat):

@@ -13,7 +13,7 @@ import numpy as np
 from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
 from batchfeed.codecs.pictures import for_kind, open_track
-from batchfeed.codecs.rasters.base import Raster, Window
+from batchfeed.codecs.rasters.base import Raster, Rectangle
 from batchfeed.codecs.rasters.files import Rasters, UnreadColumn
 from batchfeed.core import checks, geometry, objects
 from batchfeed.core.columns import (
@@ -146,7 +146,7 @@ class Tiles(Source):
         kinds: Kinds,
         executor: Executor,
     ) -> Column:
-        cache, boxes = self._rasters.segments(name), [Window(*one) for one in windows.tolist()]
+        cache, boxes = self._rasters.segments(name), [Rectangle(*one) for one in windows.tolist()]
         # Windows that need no conversion are put together right in their batch.
         form, *others = {getattr(picture, "plain", None) for picture in pictures}
         stack, gathered = None, dict[int, Any]()

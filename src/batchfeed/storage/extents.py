@@ -44,7 +44,7 @@ class Restarts(NamedTuple):
 
 
 def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
-    """Those of all files, as `Shards` takes them."""
+    """Those of all files, as `ShardFiles` takes them."""
     shifts = offsets_of([len(windows) for _, windows in restarts])
     points = [own.points + np.array([0, 0, shifts[i]]) for i, own in enumerate(restarts)]
     return {
@@ -72,7 +72,7 @@ def _from_copies(copies: list[Copy], extents: Extents, executor: Executor) -> Ro
     return blobs, native_causes(faults)
 
 
-class Shards:
+class ShardFiles:
     """Any number of files, of which a few are open at a time. Any thread may read them.
 
     Args:

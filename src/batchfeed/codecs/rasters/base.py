@@ -24,7 +24,7 @@ EXCERPT_PIXELS = 1 << 22
 _PATIENCE = 2  # seconds
 
 
-class Window(NamedTuple):
+class Rectangle(NamedTuple):
     left: int
     top: int
     right: int
@@ -81,7 +81,7 @@ class Raster(ABC):
 
     def gather(
         self,
-        windows: Sequence[Window],
+        windows: Sequence[Rectangle],
         overlap: int | None,
         cache: SegmentCache,
         executor: Executor,
@@ -124,13 +124,17 @@ class Raster(ABC):
         """What `gather` gave for a window, upright and as `decoding` asks."""
         return upright(self.finish(values), self.orientation)
 
-    def _as_stored(self, window: Window) -> Window:
+    def _as_stored(self, window: Rectangle) -> Rectangle:
         (left, top, right, bottom), (height, width) = window, self.size
         flips = (self.orientation - 1) % 4
         top, bottom = (height - bottom, height - top) if flips >= 2 else (top, bottom)
         left, right = (width - right, width - left) if flips in (1, 2) else (left, right)
         is_turned = self.orientation > 4
-        return Window(top, left, bottom, right) if is_turned else Window(left, top, right, bottom)
+        return (
+            Rectangle(top, left, bottom, right)
+            if is_turned
+            else Rectangle(left, top, right, bottom)
+        )
 
 
 class WholeRaster(Raster):

@@ -19,8 +19,9 @@ from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
-from batchfeed.storage.extents import Extents, Shards, plain_arrays
+from batchfeed.storage.extents import Extents, ShardFiles, plain_arrays
 from batchfeed.storage.files import version_of
+from batchfeed.storage.ranged_file import RangedFile
 
 _GREY, _RGB, _YCBCR = 1, 2, 6  # photometric interpretations
 _NONE, _OLD_JPEG, _JPEG = 1, 6, 7  # compressions
@@ -31,32 +32,9 @@ _ROWS = 16  # read together from an uncompressed strip
 _HEADER_BYTES = 1 << 15  # read at a time
 
 
-class _Ranges(io.RawIOBase):
-    """A file that fetches no more than is asked for, as a header lies in a few small places."""
-
-    def __init__(self, file: Shards, size: int) -> None:
-        self._file, self._size, self._position = file, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if (count := min(len(buffer), self._size - self._position)) <= 0:
-            return 0
-        extent = np.array([[self._position], [count]])
-        buffer[:count] = _read(self._file, extent[0], extent[1], Executor())[0]
-        self._position += count
-        return count
-
-
-def _read(file: Shards, offsets: Integers, lengths: Integers, executor: Executor) -> _native.Blobs:
+def _read(
+    file: ShardFiles, offsets: Integers, lengths: Integers, executor: Executor
+) -> _native.Blobs:
     blobs, causes = file.read(Extents(0 * offsets, offsets, lengths), executor)
     for cause in causes.values():
         raise cause
@@ -89,9 +67,9 @@ class TiffRaster(Raster):
 
         super().__init__(path, decoding)
         version = version_of(path)
-        self._file = Shards([path], plain_arrays(1), versions=[version])
+        self._file = ShardFiles([path], plain_arrays(1), versions=[version])
         with _parsing():
-            file = io.BufferedReader(_Ranges(self._file, version[0]), _HEADER_BYTES)
+            file = io.BufferedReader(RangedFile(self._fetch, version[0]), _HEADER_BYTES)
             tiff = tifffile.TiffFile(file, name="image")
             self._page = page = tiff.pages[0]
             orientation = foreign.tiff_orientation(page) if decoding.exif else 1
@@ -121,6 +99,9 @@ class TiffRaster(Raster):
         is_as_asked = is_stored or (decoding.mode, bands) in (("rgb", 3), ("gray", 1))
         if self._is_simple and is_as_asked and self.orientation == 1 and self._no_data is None:
             self.plain = (bands, self._dtype)
+
+    def _fetch(self, offset: int, length: int) -> bytes:
+        return _read(self._file, np.array([offset]), np.array([length]), Executor())[0]
 
     def _lay_out(self, file_size: int) -> None:
         page, (height, width) = self._page, self.stored

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.sources.columnar import pages
 from batchfeed.sources.columnar.groups import MEMORY, DataFiles, Groups
 from batchfeed.storage.derived import derived
+from batchfeed.storage.ranged_file import RangedFile
 
 _FOOTER = 16 << 10  # holds most footers
 _TINY = 8 << 10  # images this small take longer to unpack one by one than to decode
@@ -112,7 +112,7 @@ class ParquetFiles(ArrowFiles):
         step = row_group.num_rows * _BATCH // max(row_group.total_byte_size, 1) + 1
         with _blaming(self.files.paths[file], f"row group {number}"):
             reader = pyarrow().parquet.ParquetFile(
-                _Ranges(self.files, file),
+                RangedFile(partial(self.files.read, file), int(self.files.sizes[file])),
                 metadata=footer,
                 buffer_size=_BATCH // 4 if row_group.total_byte_size > 4 * _BATCH else 0,
                 pre_buffer=False,
@@ -154,25 +154,6 @@ class ParquetFiles(ArrowFiles):
 def _extent(chunk: Any) -> range:
     start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
     return range(start, start + chunk.total_compressed_size)
-
-
-class _Ranges(io.RawIOBase):
-    """One of some files, for pyarrow. It fetches no more than it is asked for."""
-
-    def __init__(self, files: DataFiles, file: int) -> None:
-        self._files, self._file, self._size, self._at = files, file, int(files.sizes[file]), 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        size = max(self._size - self._at, 0) if size < 0 else min(size, self._size - self._at)
-        self._at += size
-        return self._files.read(self._file, self._at - size, size)
 
 
 class IpcFiles(ArrowFiles):

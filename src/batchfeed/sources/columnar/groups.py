@@ -21,7 +21,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage import listing
 from batchfeed.storage.derived import cache_folder
-from batchfeed.storage.extents import Extents, Shards
+from batchfeed.storage.extents import Extents, ShardFiles
 from batchfeed.storage.files import version_of
 from batchfeed.storage.per_process import PerProcess
 
@@ -39,7 +39,7 @@ class DataFiles:
         listing.look_at(paths)
         self.paths, self.versions = paths, list(map(version_of, paths))
         self.sizes = np.array([size for size, _ in self.versions], np.int64)
-        self._shards = Shards(paths, versions=self.versions)
+        self._shards = ShardFiles(paths, versions=self.versions)
 
     def expect(self, stretches: Iterable[tuple[int, int, int]], executor: Executor) -> None:
         """Have remote stretches, each a file, an offset and a length, fetched in the background."""

@@ -18,7 +18,7 @@ from batchfeed.sources.records.counts import Counts, counts_of
 from batchfeed.sources.records.index import Facts, RecordIndex, check_scans
 from batchfeed.storage import listing, stores
 from batchfeed.storage.derived import derived
-from batchfeed.storage.extents import Shards
+from batchfeed.storage.extents import ShardFiles
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
@@ -74,7 +74,7 @@ class CountedIndex(RecordIndex):
         first: RecordIndex,
         arrange: Arrange | None,
     ) -> None:
-        self.shards = Shards(paths, checksums=framing == "tfrecord")
+        self.shards = ShardFiles(paths, checksums=framing == "tfrecord")
         self.starts = offsets_of(counts.samples)
         self.facts = first.facts | {"note": counts.note}
         self._framing, self._arrange, self._witness = framing, arrange, counts.witness

@@ -19,7 +19,7 @@ from batchfeed.core.errors import Fault, FormatError, RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage.derived import derived
-from batchfeed.storage.extents import Extents, Shards, restart_arrays
+from batchfeed.storage.extents import Extents, ShardFiles, restart_arrays
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
@@ -46,7 +46,7 @@ class RecordIndex:
         arrays: Mapping[str, Array],
         framing: str,
     ) -> None:
-        self.shards = Shards(paths, arrays, framing == "tfrecord", versions[: len(paths)])
+        self.shards = ShardFiles(paths, arrays, framing == "tfrecord", versions[: len(paths)])
         self.starts: Integers = arrays["starts"]  # the first record of each file
         self._identity: Any = None
         self._offsets, self.lengths = arrays["offsets"], arrays["lengths"]

@@ -27,7 +27,7 @@ from batchfeed.sources.records.shards import Pattern, find_shards
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.text import read_text
 from batchfeed.storage import listing
-from batchfeed.storage.extents import Extents, Restarts, Shards
+from batchfeed.storage.extents import Extents, Restarts, ShardFiles
 from batchfeed.storage.scanning import Entries, scan_files
 from batchfeed.storage.stores import LOCAL, store_of
 from batchfeed.storage.urls import is_url
@@ -218,7 +218,7 @@ def _from_list(path: str, size: int, idx: str) -> Entries | None:
         return None
     rows = spread(len(offsets), 16)
     extents = Extents(np.zeros_like(rows), offsets[rows], lengths[rows])
-    frames, causes = Shards([path]).read(extents, Executor())
+    frames, causes = ShardFiles([path]).read(extents, Executor())
     if causes or _native.unframe(Executor().lane, "recordio", frames)[1]:
         return None
     restarts = Restarts(np.zeros((0, 3), np.int64), np.zeros(0, np.uint8))
