@@ -1,6 +1,9 @@
 """The recipes of DETR, large-scale jitter and CLIP, against their papers' settings and Pillow."""
 
+import json
+
 import numpy as np
+import pytest
 from PIL import Image
 from support.detection import batch_of, painted
 
@@ -85,3 +88,31 @@ def test_clip_train_keeps_captions_with_their_images_and_never_mirrors():
     assert list(batch["caption"]) == [f"level {n}" for n in levels]
     shares = 0.25 / np.linalg.det(batch["transform"])
     assert 0.87 < shares.min() < shares.max() < 1.001
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [bf.recipes.lsj_train(96, (1.5, 3), copy_paste=0), bf.recipes.yolo_train(96, degrees=30)],
+    ids=["lsj", "yolo"],
+)
+def test_a_box_is_as_large_as_what_a_crop_leaves_of_its_mask(tmp_path, recipe):
+    (tmp_path / "images").mkdir()
+    Image.new("RGB", (100, 100)).save(tmp_path / "images/a.png")
+    band = {
+        "bbox": [0, 0, 100, 100],
+        "segmentation": [[0, 0, 15, 0, 100, 85, 100, 100, 85, 100, 0, 15]],
+    }
+    content = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 100, "height": 100}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, **band}],
+        "categories": [{"id": 1, "name": "band"}],
+    }
+    (tmp_path / "set.json").write_text(json.dumps(content))
+    source = bf.sources.COCO(tmp_path / "set.json", tmp_path / "images", masks=True)
+    batch = bf.Loader(bf.sources.Subset(source, [0] * 32), recipe, batch_size=32).peek()
+    real = batch["labels"] >= 0
+    assert real.sum() > 20
+    for box, mask in zip(batch["boxes"][real], batch["masks"][real], strict=True):
+        down, across = np.nonzero(mask)
+        hull = across.min(), down.min(), across.max() + 1, down.max() + 1
+        np.testing.assert_allclose(box, hull, atol=4)

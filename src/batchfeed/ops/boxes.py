@@ -7,11 +7,12 @@ from typing import Annotated
 
 import numpy as np
 
-from batchfeed.core import checks
+from batchfeed.core import checks, objects
 from batchfeed.core.columns import Ragged, rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import FormatError, refuse
-from batchfeed.core.kinds import BOXES, CROWD, DIFFICULT, RAGGED, ROTATED_BOXES, Kind
+from batchfeed.core.kinds import BOXES, CROWD, DIFFICULT, MASKS, RAGGED, ROTATED_BOXES, Kind
+from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.scene import Scene
 from batchfeed.core.types import Array, Flags
 from batchfeed.detection.boxes import FORMATS, convert_boxes
@@ -58,6 +59,21 @@ def per_box(scene: Scene, field: Kind | str, boxes: Ragged) -> Array:
     return column.values
 
 
+def _fit_to_masks(scene: Scene) -> None:
+    """A crop can leave much of a box, and little or nothing of the object in it."""
+    name, masks = scene.field(BOXES), scene.columns.get(scene.field(MASKS) or "")
+    if not name or not isinstance(masks, PolygonMasks):
+        return
+    if isinstance(boxes := boxes_of(scene), objects.FittedBoxes):
+        return
+    hulls, shares, _ = masks.polygons.extents()
+    is_outlined = np.diff(masks.polygons.spans)[:, 0] > 0
+    hulls = hulls.clip(0, np.tile(masks.sizes[masks.owners, ::-1], 2)) * (shares > 0)[:, None]
+    values = np.where(is_outlined[:, None], hulls, boxes.values).astype(np.float32)
+    visible = np.where(is_outlined, shares, scene.visibility)
+    scene.columns[name] = objects.MovedBoxes(values, boxes.offsets, None, visible)
+
+
 @dataclass(frozen=True)
 class FilterBoxes(Op):
     """Drop objects by these rules, in place of the default one, which drops boxes under a pixel.
@@ -71,6 +87,7 @@ class FilterBoxes(Op):
         min_visibility: The least share of a box's area that crops have left.
         max_aspect: The largest ratio of the long side to the short one.
         difficult, crowd: Whether to keep the objects so marked.
+        fit_masks: Whether a box first shrinks to what shows of its mask, if that is an outline.
     """
 
     min_size: arg.NonNegative = 1.0
@@ -80,6 +97,7 @@ class FilterBoxes(Op):
     max_aspect: Annotated[float, given(checks.number, 1)] | None = None
     difficult: arg.Flag = True
     crowd: arg.Flag = True
+    fit_masks: arg.Flag = False
 
     changes = RAGGED
     reads = frozenset({BOXES, DIFFICULT, CROWD})
@@ -88,6 +106,8 @@ class FilterBoxes(Op):
     def plan(self, scene: Scene, draws: Draws) -> None:
         if scene.boxes is None:
             return
+        if self.fit_masks:
+            _fit_to_masks(scene)
         boxes = boxes_of(scene)
         sides = boxes.values[:, 2:] - boxes.values[:, :2].astype(np.float64)
         if turned := scene.field(ROTATED_BOXES):

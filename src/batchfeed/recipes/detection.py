@@ -155,7 +155,7 @@ def detr_train(
         ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
         ops.RandomApply(cropping, checks.probability("crop", crop)),
         ops.RandomShortestSize(short, max_size),
-        ops.FilterBoxes(crowd=False),
+        ops.FilterBoxes(crowd=False, fit_masks=True),
         _normalize(mean, std, layout, dtype),
     ]
 
@@ -205,7 +205,7 @@ def lsj_train(
         ops.RandomHorizontalFlip(keypoint_pairs=keypoint_pairs),
         ops.ScaleJitter(checks.size("size", size), scale),
         ops.RandomCrop(size, fill=fill, pad_if_needed=True, pad_at_end=True),
-        ops.FilterBoxes(crowd=False),
+        ops.FilterBoxes(crowd=False, fit_masks=True),
         *([ops.CopyPaste(pastes, if_masks=True)] if pastes else []),
         _normalize(mean, std, layout, dtype),
     ]

@@ -105,7 +105,7 @@ def yolo_train(
             perspective=perspective,
         ),
         *(mirror for mirror in mirrors if mirror.p),
-        ops.FilterBoxes(2, min_visibility=0.1, max_aspect=100, crowd=False),
+        ops.FilterBoxes(2, min_visibility=0.1, max_aspect=100, crowd=False, fit_masks=True),
         *early(ops.MixUp(32, num_classes=num_classes), "mixup", mixup),
         *([ops.HSVJitter(hsv_h, hsv_s, hsv_v)] if hsv_h or hsv_s or hsv_v else []),
         _stored(layout, dtype),
