@@ -1,9 +1,9 @@
 """Whether anything grows over thousands of epochs and loaders. Linux only.
 
-Each row runs in a process group of its own, which is all that its Ctrl-C reaches. A round has whole and
-broken-off epochs of one lasting loader, loaders that are closed or just dropped, a resume, Ctrl-C
-at a random moment, and now and then a fork. `bf.Loader`'s rows also meet bad files. The figures are
-taken at rest, over the process and its children. It fails if one of them grows.
+Each row runs in a process group of its own, which is all that its Ctrl-C reaches. A round has
+whole and broken-off epochs of one lasting loader, loaders that are closed or just dropped, a
+resume, Ctrl-C at a random moment, and now and then a fork. `bf.Loader`'s rows also meet bad files.
+The figures are taken at rest, over the process and its children. It fails if one of them grows.
 """
 
 from __future__ import annotations
