@@ -10,7 +10,7 @@ FUZZERS := $(wildcard fuzz/*.cpp fuzz/*.h)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test test-all test-gpu test-sanitized test-release wheels fuzz lint format bench bench-gpu clean build/sanitized
+.PHONY: run test test-all test-gpu test-sanitized test-release wheels fuzz lint lint-native format bench bench-gpu clean build/sanitized
 
 run: .venv/built $(filter build/photos,$(DATA))
 	$(BIN)/batchfeed run "$(DATA)" --epochs $(EPOCHS) $(ARGS)
@@ -45,6 +45,9 @@ lint: .venv/extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(FUZZERS)
+
+# This takes six minutes of CPU time, so CI leaves it out.
+lint-native: .venv/extra-lint
 	printf '%s\n' $(filter %.cpp,$(NATIVE)) | xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" \
 		$(BIN)/clang-tidy --quiet -p build/native
 
