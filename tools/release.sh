@@ -20,7 +20,8 @@ step() { echo "== $* (at $SECONDS s)"; }
 
 # from_conda NAME ARGUMENTS...   makes that environment once, and prints its folder
 from_conda() {
-  [ -d "$kept/$1/conda-meta" ] || micromamba create -yq -p "$kept/$1" --override-channels -c conda-forge "${@:2}" >&2
+  [ -d "$kept/$1/conda-meta" ] || micromamba create -yq -p "$kept/$1" --override-channels -c conda-forge "${@:2}" >&2 ||
+    { echo "micromamba could not install ${*:2}" >&2 && exit 1; }
   echo "$kept/$1"
 }
 
