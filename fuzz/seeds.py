@@ -58,6 +58,9 @@ def deflate():
         yield from (zlib.compress(data, level) for data in (b"", b"abc" * 99, runs[:3000]))
     for skew in (0.02, 0.3):  # short and long codes
         yield zlib.compress(rng.geometric(skew, 3000).astype(np.uint8).tobytes() * 2)
+    for spread in (20, 70):  # nearly all literals, which are read in lanes
+        noise = rng.normal(0, spread, 6000).astype(np.int64).astype(np.uint8).tobytes()
+        yield zlib.compress(noise + noise[:40] + noise[::-9])
 
 
 def inflate():

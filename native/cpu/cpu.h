@@ -5,7 +5,7 @@ namespace batchfeed::cpu {
 
 struct Features {
   bool sse42 = false;
-  bool avx2 = false;    // with F16C, BMI1, BMI2 and MOVBE
+  bool avx2 = false;    // with F16C, BMI1, BMI2, LZCNT and MOVBE
   bool avx512 = false;  // with BW, CD, DQ, VL, VBMI, VBMI2 and VNNI
   bool neon = false;
 };
@@ -32,7 +32,8 @@ __attribute__((target("avx512bw,avx512dq,avx512vl,avx512vbmi" BATCHFEED_WIDE_VEC
 }
 
 template <auto kFunction, class... Arguments>
-__attribute__((target("bmi,bmi2,movbe"), flatten)) auto compiled_for_bmi2(Arguments... arguments) {
+__attribute__((target("bmi,bmi2,lzcnt,movbe"), flatten)) auto compiled_for_bmi2(
+    Arguments... arguments) {
   return kFunction(arguments...);
 }
 #endif

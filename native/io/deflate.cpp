@@ -6,25 +6,13 @@
 
 #include "cpu/cpu.h"
 #include "io/checksums.h"
+#include "io/deflate_symbols.h"
 
 namespace batchfeed {
+
+using namespace deflate;
+
 namespace {
-
-// An entry's low byte counts the bits of its code and of the extra bits after it. The next four
-// bits count those of the code alone, then come these flags, and the high half is the value.
-// An entry of 0 means that the code is longer than the table's index, or is none.
-constexpr uint32_t kLiteral = 0x8000, kMatch = 0x4000, kEndOfBlock = 0x2000;
-constexpr size_t kLongestMatch = 258, kPiece = 16;
-
-uint64_t little_endian64(const uint8_t* p) {
-  return uint64_t{little_endian32(p + 4)} << 32 | little_endian32(p);
-}
-
-uint32_t bits_of(uint32_t entry) { return entry & 63; }
-
-size_t value_of(uint32_t entry, uint64_t bits) {
-  return (entry >> 16) + ((bits & ((uint64_t{1} << bits_of(entry)) - 1)) >> (entry >> 8 & 15));
-}
 
 // Lengths and distances come in groups of `group` symbols, each with one more extra bit.
 constexpr uint32_t match_entry(int symbol, int group, int least) {
@@ -42,19 +30,6 @@ constexpr auto kMeanings = [] {
   for (int s = 0; s < 30; ++s) meanings[1][s] = match_entry(s, 2, 1);
   return meanings;
 }();
-
-// May write up to 2 * kPiece bytes past `stop`.
-void repeat(uint8_t* to, const uint8_t* stop, size_t distance) {
-  const uint8_t* from = to - distance;
-  if (distance == 1) {
-    for (const uint8_t byte = *from; to < stop; to += 2 * kPiece) std::memset(to, byte, 2 * kPiece);
-    return;
-  }
-  for (; distance < kPiece && to < stop; to += distance, distance *= 2) {
-    std::memmove(to, from, kPiece);
-  }
-  for (; to < stop; to += kPiece, from += kPiece) std::memcpy(to, from, kPiece);
-}
 
 }  // namespace
 
@@ -91,18 +66,6 @@ bool Inflater::Code<kBits>::assign(const uint8_t* lengths, int symbols, Alphabet
   }
   std::copy(table.begin(), table.end(), widths.begin());
   return true;
-}
-
-template <int kBits>
-uint32_t Inflater::Code<kBits>::entry(uint64_t bits) const {
-  if (const uint32_t found = short_entry(bits); __builtin_expect(found != 0, 1)) return found;
-  for (int length = 1, rank = 0, shorter = 0; length <= kLongestCode; ++length, bits >>= 1) {
-    rank = 2 * rank + static_cast<int>(bits & 1);
-    if (rank < counts[length]) return sorted[shorter + rank];
-    rank -= counts[length];
-    shorter += counts[length];
-  }
-  return 0;
 }
 
 // The next 57 bits or more. Past the end of the input they are zeros.
@@ -235,6 +198,7 @@ void Inflater::decode_quickly(Inflater* self) {
 }
 
 Inflater::Status Inflater::decode() {
+  if (left_ == 0) decode_in_lanes();
   for (;;) {
     if (left_ > 0 && left_ + 2 * kPiece <= static_cast<size_t>(end - next)) {
       repeat(next, next + left_, distance_);

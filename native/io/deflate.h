@@ -29,9 +29,9 @@ class Inflater {
  private:
   enum class Block : uint8_t { none, stored, coded };
   enum class Alphabet : uint8_t { literals, distances, lengths };
-  static constexpr int kLongestCode = 15, kMostSymbols = 288;
+  static constexpr int kLongestCode = 15, kMostSymbols = 288, kLiteralBits = 11;
 
-  // A canonical Huffman code. It gives entries, which deflate.cpp describes.
+  // A canonical Huffman code. It gives entries, which deflate_symbols.h describes.
   template <int kBits>
   struct Code {
     bool assign(const uint8_t* lengths, int symbols, Alphabet alphabet);
@@ -52,10 +52,14 @@ class Inflater {
   Status decode();
   static void decode_quickly(Inflater* self);
 
+  // deflate_lanes.cpp
+  class Lanes;
+  void decode_in_lanes();
+
   Block block_ = Block::none;
   bool is_last_ = false;
   size_t left_ = 0, distance_ = 0;  // of a stored block, or of a match that found no room
-  Code<11> literals_;
+  Code<kLiteralBits> literals_;
   Code<9> distances_;
 };
 

@@ -123,3 +123,20 @@ def test_members_do_not_inflate_past_the_limit_or_their_size(tmp_path, monkeypat
     other = holding(tmp_path / "other.zip", {"a": b"x"}, zipfile.ZIP_BZIP2)
     with pytest.raises(bf.FormatError, match="method 12; unpack"):
         files.read_bytes(f"{other}/a")
+
+
+@pytest.mark.parametrize("spread", [3, 20, 60, 90])
+def test_members_that_barely_compress_inflate_to_their_bytes(tmp_path, spread):
+    """Their blocks are read at several places at once. The spread sets the codes' lengths."""
+    rng, members = np.random.default_rng(spread), {}
+    for number, size in enumerate(np.geomspace(500, 200_000, 24).astype(int)):
+        data = rng.normal(0, spread, size).astype(np.int64).astype(np.uint8)
+        for start in rng.integers(0, size - 300, size // 400 * (number % 3)):
+            back, length = (
+                rng.integers(min(start, 32_000) + 1),
+                rng.integers(3, 300 // (1 + number)),
+            )
+            data[start : start + length] = data[start - back : start - back + length].copy()
+        members[f"{number}.bin"] = data.tobytes()
+    path = holding(tmp_path / "noise.zip", members, zipfile.ZIP_DEFLATED)
+    assert {name: files.read_bytes(f"{path}/{name}") for name in members} == members
