@@ -64,6 +64,12 @@ def test_cutmix_takes_masks_along_and_mixup_refuses_them():
         bf.Loader([noise(4, 4), noise(5, 4)], [ops.MixUp()], batch_size=2).peek()
 
 
+def test_cutmix_does_not_leave_the_masks_of_objects_behind():
+    samples = [{"image": noise(9, 9), "masks": np.ones((2, 9, 9), np.uint8)}] * 2
+    with pytest.raises(ValueError, match="nor the masks of objects"):
+        bf.Loader(samples, [ops.CutMix()], batch_size=2).peek()
+
+
 def scenes(count):
     """Sample i has i % 3 objects, each a square of the colour label + 1."""
     samples = []

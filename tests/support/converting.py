@@ -17,10 +17,14 @@ def conversion_of(transform, *args, **kwargs):
     return call, Conversion.of(transform, call.form)
 
 
+def reasons(conversion):
+    return [str(step) for step in conversion.steps if step.reason]
+
+
 def natively(transform, *args, native=True, **kwargs):
     """What `transform(*args, **kwargs)` should equal."""
     call, conversion = conversion_of(transform, *args, **kwargs)
-    assert conversion.is_native == native, conversion.explain()
+    assert (not reasons(conversion)) == native, reasons(conversion)
     source = Samples([call.sample])
     with bf.Loader(source, conversion.ops, batch_size=1, collate=list, workers=0) as loader:
         return call.result(conversion, next(iter(loader))[0])
@@ -70,7 +74,7 @@ def features(image):
 def assert_distributed_alike(transform, *args, measure=features, count=300, **kwargs):
     """Kolmogorov and Smirnov's test of each number that `measure` gives, at about 1 in 10,000."""
     call, conversion = conversion_of(transform, *args, **kwargs)
-    assert conversion.is_native, conversion.explain()
+    assert not reasons(conversion)
     source = Samples([call.sample] * count)
     with bf.Loader(source, conversion.ops, batch_size=count, collate=list, workers=0) as loader:
         made = next(iter(loader))

@@ -53,7 +53,7 @@ class Grouped(Packed):
 
     @abstractmethod
     def pick(self: _Self, items: Selector, offsets: Integers, rows: Selector) -> _Self:
-        """A column of these items, cut by `offsets`, whose rows take the place of `rows`."""
+        """A column of these items, grouped by `offsets`. `rows` are the old rows that it has."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -66,6 +66,10 @@ class Grouped(Packed):
     def owners(self) -> Integers:
         """The row of each item."""
         return np.repeat(np.arange(len(self)), self.lengths)
+
+    def rows_with(self, marks: Flags) -> Flags:
+        """Which rows have a marked item."""
+        return np.bincount(self.owners[marks], minlength=len(self)) > 0
 
     def take(self: _Self, rows: Integers) -> _Self:
         starts = self.offsets[rows]
@@ -123,7 +127,7 @@ class Ragged(Grouped):
 
     @classmethod
     def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
-        """`joined` with what else this class knows of the items of its `parts`."""
+        """`joined` as this class, with what a subclass keeps beside the values of `parts`."""
         return joined
 
 
@@ -195,9 +199,7 @@ def concat(parts: Sequence[Column]) -> Column:
 def numeric(value: Any) -> Array | None:
     """`value` as an array of numbers, or None if it is anything else."""
     if not isinstance(value, np.ndarray):
-        if not isinstance(value, (int, float, complex, list, tuple)) and not hasattr(
-            value, "dtype"
-        ):
+        if not (isinstance(value, (int, float, complex, list, tuple)) or hasattr(value, "dtype")):
             return None
         try:
             value = np.asarray(value)

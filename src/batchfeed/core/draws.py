@@ -33,17 +33,6 @@ def derive(seed: int, tag: str, *numbers: Integers) -> Keys:
     return keys
 
 
-def _once(make: Callable[[], Keys]) -> Callable[[], Keys]:
-    made: list[Keys] = []
-
-    def keys() -> Keys:
-        if not made:
-            made.append(make())
-        return made[0]
-
-    return keys
-
-
 class Draws:
     """One op's random numbers for many rows. Each call gives every row fresh ones.
 
@@ -52,17 +41,19 @@ class Draws:
     """
 
     def __init__(self, keys: Callable[[], Keys], batch_keys: Callable[[], Keys]) -> None:
-        self._keys = _once(keys)
-        self._batch_keys = _once(batch_keys)
+        self._derive, self._batch_keys = keys, batch_keys
+        self._keys: Keys | None = None
         self._drawn = 0
 
     def keys(self) -> Keys:
         """One 64-bit number for each row, from which all its draws follow."""
-        return self._keys()
+        if self._keys is None:
+            self._keys = self._derive()
+        return self._keys
 
     def of(self, tag: str) -> Draws:
         """Independent draws for the op, or the part of one, that `tag` names."""
-        return Draws(lambda: tagged(self._keys(), tag), lambda: tagged(self._batch_keys(), tag))
+        return Draws(lambda: tagged(self.keys(), tag), lambda: tagged(self._batch_keys(), tag))
 
     def per_batch(self) -> Draws:
         """Draws that are the same for all rows of a global batch, on every rank."""
@@ -72,14 +63,14 @@ class Draws:
         self, low: float | Array = 0.0, high: float | Array = 1.0, count: int | None = None
     ) -> Floats:
         """Numbers in [low, high), shaped (rows,), or (rows, count)."""
-        unit = _native.uniform(self._keys(), self._drawn, count or 1)
+        unit = _native.uniform(self.keys(), self._drawn, count or 1)
         self._drawn += count or 1
         return low + (high - low) * (unit[:, 0] if count is None else unit)
 
     def noise(self, count: int) -> Array:
         """float32 numbers in [0, 1), shaped (rows, count): a cheaper `uniform`, for pixels."""
         self._drawn += count
-        return _native.noise(self._keys(), self._drawn - count, count)
+        return _native.noise(self.keys(), self._drawn - count, count)
 
     def integers(self, end: int | Array, count: int | None = None) -> Integers:
         """Integers in [0, end)."""
@@ -112,4 +103,4 @@ class Draws:
 
     def generator(self, row: int) -> np.random.Generator:
         """A NumPy generator for one row, for users' functions."""
-        return np.random.Generator(np.random.PCG64(int(self._keys()[row])))
+        return np.random.Generator(np.random.PCG64(int(self.keys()[row])))

@@ -24,10 +24,7 @@ class Motion(Enum):
     BLENDED = auto()  # pixels, resampled with the op's filter
     NEAREST = auto()  # pixels that are classes, and so are never blended
     VECTORS = auto()  # pixels that are displacements, which turn and scale too
-    OUTLINES = auto()  # boxes, moved as polygons and clipped
-    POINTS = auto()
-    ROTATED = auto()  # boxes that turn with the picture
-    POLYGONS = auto()
+    COORDINATES = auto()  # boxes, keypoints and polygons; see objects.py
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +64,7 @@ class Kind:
     @cached_property
     def picture(self) -> bool:
         """Whether it is made of pixels."""
-        return self.motion in _PIXELS
+        return self.motion not in (Motion.NONE, Motion.COORDINATES)
 
     @cached_property
     def class_map(self) -> bool:
@@ -75,7 +72,7 @@ class Kind:
 
     @cached_property
     def coordinates(self) -> bool:
-        return self.motion in _COORDINATES
+        return self.motion is Motion.COORDINATES
 
     @property
     def spatial(self) -> bool:
@@ -100,8 +97,6 @@ class Kind:
         return self.name
 
 
-_PIXELS = (Motion.BLENDED, Motion.NEAREST, Motion.VECTORS)
-_COORDINATES = (Motion.OUTLINES, Motion.POINTS, Motion.ROTATED, Motion.POLYGONS)
 _BY_NAME: dict[str, Kind] = {}
 
 
@@ -120,10 +115,10 @@ MASK = _kind("mask", Motion.NEAREST, mode="index", padding=IGNORE, classes="iub"
 TARGET = _kind("target", Motion.BLENDED, holes=True, mode="unchanged")
 FLOW = _kind("flow", Motion.VECTORS, framed=True)
 LABEL = _kind("label", classes="iu", dtype="int64")
-BOXES = _per_box("boxes", Motion.OUTLINES, padding=-1, empty=(0, 4))
-ROTATED_BOXES = _per_box("rotated_boxes", Motion.ROTATED, padding=-1, empty=(0, 5))
-POLYGONS = _per_box("polygons", Motion.POLYGONS, padding=np.nan, empty=(0, 0, 2))
-KEYPOINTS = _per_box("keypoints", Motion.POINTS, empty=(0, 0, 3))
+BOXES = _per_box("boxes", Motion.COORDINATES, padding=-1, empty=(0, 4))
+ROTATED_BOXES = _per_box("rotated_boxes", Motion.COORDINATES, padding=-1, empty=(0, 5))
+POLYGONS = _per_box("polygons", Motion.COORDINATES, padding=np.nan, empty=(0, 0, 2))
+KEYPOINTS = _per_box("keypoints", Motion.COORDINATES, empty=(0, 0, 3))
 MASKS = _per_box("masks", Motion.NEAREST, framed=True, dtype="uint8")
 LABELS = _per_box("labels", padding=-1, classes="iu", dtype="int64", empty=(0,))
 DIFFICULT = _per_box("difficult", dtype="bool")
@@ -141,11 +136,10 @@ ORIGINAL_SIZE = _kind("original_size", measure=True)
 IMAGE_SIZE = _kind("image_size", measure=True)
 TRANSFORM = _kind("transform", measure=True)
 
-PICTURES = frozenset(kind for kind in _BY_NAME.values() if kind.picture)
 COLOURED = frozenset(kind for kind in _BY_NAME.values() if kind.coloured)
 RAGGED = frozenset(kind for kind in _BY_NAME.values() if kind.ragged)
 MEASURES = frozenset(kind for kind in _BY_NAME.values() if kind.measure)
-SPATIAL = PICTURES | RAGGED | MEASURES
+SPATIAL = frozenset(kind for kind in _BY_NAME.values() if kind.spatial)
 
 # The names of the fields that the loader adds when `keys` asks for them.
 EXTRAS = frozenset({"index", "valid", *(kind.name for kind in MEASURES)})

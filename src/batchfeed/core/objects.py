@@ -9,14 +9,7 @@ import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.core import geometry, rotated
-from batchfeed.core.columns import (
-    Columns,
-    Grouped,
-    Ragged,
-    Selector,
-    offsets_of,
-    rows_of,
-)
+from batchfeed.core.columns import Columns, Grouped, Ragged, Selector, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, refuse
 from batchfeed.core.kinds import (
     BOXES,
@@ -171,17 +164,14 @@ def pack(columns: Columns, kinds: Kinds) -> None:
             polygons_of(columns, name)
         elif not isinstance(column := ragged(columns, name, kinds), MovedBoxes):
             if kinds[name] != KEYPOINTS:
-                _check_finite(name, column)
+                check_finite(name, column)
             if kinds[name] == ROTATED_BOXES:
                 columns[name] = FittedBoxes.around(column)
     leader = kinds.main(BOXES, columns)
-    if (
-        leader
-        and not isinstance(columns[leader], MovedBoxes)
-        and (own := _outlined(columns, kinds))
-    ):
+    is_fresh = leader and not isinstance(columns[leader], MovedBoxes)
+    if leader and is_fresh and (own := _outlined(columns, kinds)):
         boxes = ragged(columns, leader, kinds)
-        _check_counts(own[0], own[1].lengths, boxes)
+        check_count(own[0], own[1].lengths, boxes)
         columns[leader] = FittedBoxes.around(boxes, own[1].polygons)
 
 
@@ -245,12 +235,11 @@ def settled(columns: Columns) -> Columns:
     return result
 
 
-def _check_finite(name: str, boxes: Ragged) -> None:
+def check_finite(name: str, boxes: Ragged) -> None:
+    """Fail the rows that have a box with NaN or an infinity."""
     if not (finite := np.isfinite(boxes.values).all(axis=1)).all():
-        refuse(
-            np.isin(np.arange(len(boxes)), boxes.owners[~finite]),
-            lambda row: FormatError(f"{name!r} has a coordinate that is not a finite number"),
-        )
+        cause = f"{name!r} has a coordinate that is not a finite number"
+        refuse(boxes.rows_with(~finite), lambda row: FormatError(cause))
 
 
 def visibility(boxes: Ragged) -> Floats:
@@ -310,13 +299,11 @@ def swap_keypoints(
 
 def keep(columns: Columns, tracks: dict[str, Track], marks: Flags, kinds: Kinds = BY_NAME) -> None:
     """Keep the marked boxes, with their rows of every other field and their relations."""
-    boxes = boxes_of(columns, kinds)
-    assert boxes is not None
-    check_counts(columns, kinds)
+    boxes = check_counts(columns, kinds)
     marked = Ragged(marks, boxes.offsets)
     for track in tracks.values():
         if track.kind.per_box:
-            _check_counts(track.name, track.frames, boxes)
+            check_count(track.name, track.frames, boxes)
             track.select_frames(marked)
     for name, column in columns.items():
         if kinds[name] == RELATIONS:
@@ -336,21 +323,23 @@ def _kept_items(items: Array | Sequence[object], marks: Flags) -> Array | list[o
     return [item for item, mark in zip(items, marks, strict=True) if mark]
 
 
-def check_counts(columns: Columns, kinds: Kinds) -> None:
-    """Fail the rows in which a per-box field does not have a row for each box."""
+def check_counts(columns: Columns, kinds: Kinds) -> Ragged:
+    """The boxes. Rows fail if a per-box field does not have an item for each of them."""
     boxes = boxes_of(columns, kinds)
     assert boxes is not None
     for name, column in columns.items():
         if not kinds[name].per_box:
             continue
         if isinstance(column, Grouped):
-            _check_counts(name, column.lengths, boxes)
+            check_count(name, column.lengths, boxes)
         else:
             counts = [len(items) if hasattr(items, "__len__") else -1 for items in rows_of(column)]
-            _check_counts(name, np.array(counts), boxes)
+            check_count(name, np.array(counts), boxes)
+    return boxes
 
 
-def _check_counts(name: str, counts: Integers, boxes: Ragged) -> None:
+def check_count(name: str, counts: Integers, boxes: Ragged) -> None:
+    """Fail the rows for which `counts`, of the field `name`, is not the number of boxes."""
     wanted = boxes.lengths
     refuse(
         counts != wanted,
@@ -363,7 +352,7 @@ def _kept_relations(relations: Ragged, marked: Ragged) -> Ragged:
     ends = relations.values[:, ::2].astype(np.int64)
     dangling = ((ends < 0) | (ends >= marked.lengths[owners, None])).any(axis=1)
     refuse(
-        np.isin(np.arange(len(relations)), owners[dangling]),
+        relations.rows_with(dangling),
         lambda row: FormatError("a relation names a box that does not exist"),
     )
     first = marked.offsets[owners, None]

@@ -39,7 +39,7 @@ class Program:
         transform: The matrices from original coordinates, if anybody has asked for them.
         measured: Sizes and transforms that were taken down on the way, as `keys` names them.
         deferred: Fields that are made once the batches' sizes are known.
-        unpadded: DeferredFields fields that had to be made early, for each row's own size.
+        unpadded: Deferred fields that had to be made early, for each row's own size.
     """
 
     rows: int

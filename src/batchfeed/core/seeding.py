@@ -80,18 +80,13 @@ def _new_generator(library: str, seed: int) -> Any:
 
 def install() -> None:
     """Prepare the libraries that are imported. Call it before users' code is pickled."""
-    for name in _LIBRARIES:  # this runs for each sample
+    for name, prepare in _LIBRARIES.items():  # this runs for each sample
         if name in sys.modules and name not in _prepared:
-            _prepare_imported()
-
-
-def _prepare_imported() -> None:
-    # Importing waits for another thread's import of the same module, so it comes before the lock.
-    modules = {name: import_module(name) for name in _LIBRARIES if name in sys.modules}
-    with _installing:
-        for name in modules.keys() - _prepared:
-            _LIBRARIES[name](modules[name])
-            _prepared.add(name)
+            module = import_module(name)  # it may wait for another thread, so not under the lock
+            with _installing:
+                if name not in _prepared:
+                    prepare(module)
+                    _prepared.add(name)
 
 
 class _Redirected:

@@ -10,8 +10,18 @@ import numpy as np
 from batchfeed.core.types import Array
 
 
+def loaded_class(module: str, name: str) -> Any:
+    """A class of a module that has been imported. Otherwise (), of which nothing is an instance."""
+    return getattr(sys.modules.get(module), name, ())
+
+
 def is_torch(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(value, loaded_class("torch", "Tensor"))
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name, such as "float32", of one of NumPy's or PyTorch's dtypes."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
 
 
 def to_numpy(value: Any) -> Array:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 from batchfeed.core import checks
 from batchfeed.core.instructions import BORDERS, INTERPOLATIONS
+from batchfeed.core.tensors import dtype_name
 
 T = TypeVar("T", bound=float)
 Check = Callable[[str, Any], Any]
@@ -82,9 +83,7 @@ def _shares(name: str, value: Any) -> Any:
 
 
 def _float_dtype(name: str, value: Any) -> str:
-    """NumPy's and PyTorch's dtypes are accepted too."""
-    text = getattr(value, "__name__", str(value)).removeprefix("torch.")
-    return checks.choice(name, text, ("float32", "float16", "bfloat16"))
+    return checks.choice(name, dtype_name(value), ("float32", "float16", "bfloat16"))
 
 
 Flag = Annotated[bool, checks.flag]

@@ -10,11 +10,10 @@ import numpy as np
 from batchfeed.core import checks, objects
 from batchfeed.core.columns import Ragged, rows_of
 from batchfeed.core.draws import Draws
-from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.kinds import BOXES, CROWD, DIFFICULT, MASKS, RAGGED, ROTATED_BOXES, Kind
 from batchfeed.core.polygons import PolygonMasks
 from batchfeed.core.scene import Scene
-from batchfeed.core.types import Array, Flags
+from batchfeed.core.types import Array
 from batchfeed.detection.boxes import FORMATS, convert_boxes
 from batchfeed.ops import arguments as arg
 from batchfeed.ops.arguments import given
@@ -34,16 +33,8 @@ def boxes_of(scene: Scene, field: Kind | str = BOXES) -> Ragged:
     if field == BOXES and not scene.field(BOXES) and (hulls := scene.boxes) is not None:
         return hulls  # those around the polygons or the rotated boxes
     boxes = scene.ragged(name := _required(scene, field))
-    scene.refuse(
-        rows_with(boxes, np.asarray(~np.isfinite(boxes.values).all(axis=1))),
-        lambda row: FormatError(f"{name!r} has a coordinate that is not finite"),
-    )
+    objects.check_finite(name, boxes)
     return boxes
-
-
-def rows_with(boxes: Ragged, marks: Flags) -> Flags:
-    """The rows that own a marked box."""
-    return np.bincount(boxes.owners[marks], minlength=len(boxes)) > 0
 
 
 def per_box(scene: Scene, field: Kind | str, boxes: Ragged) -> Array:
@@ -51,11 +42,7 @@ def per_box(scene: Scene, field: Kind | str, boxes: Ragged) -> Array:
     column = scene.columns[name := _required(scene, field)]
     if not isinstance(column, Ragged) or column.values.ndim != 1:
         column = Ragged.of([np.ravel(values) for values in rows_of(column)])
-    wanted = boxes.lengths
-    refuse(
-        column.lengths != wanted,
-        lambda row: FormatError(f"{name!r} must have a value for each of its {wanted[row]} boxes"),
-    )
+    objects.check_count(name, column.lengths, boxes)
     return column.values
 
 
@@ -70,7 +57,7 @@ def _fit_to_masks(scene: Scene) -> None:
     is_outlined = np.diff(masks.polygons.spans)[:, 0] > 0
     hulls = hulls.clip(0, np.tile(masks.sizes[masks.owners, ::-1], 2)) * (shares > 0)[:, None]
     values = np.where(is_outlined[:, None], hulls, boxes.values).astype(np.float32)
-    visible = np.where(is_outlined, shares, scene.visibility)
+    visible = np.where(is_outlined, shares, objects.visibility(boxes))
     scene.columns[name] = objects.MovedBoxes(values, boxes.offsets, None, visible)
 
 
@@ -115,7 +102,9 @@ class FilterBoxes(Op):
         short, long = np.sort(sides).T
         kept = (short >= self.min_size) & (short * long >= self.min_area)
         if self.min_visibility:
-            kept &= scene.visibility >= self.min_visibility - 1e-6  # a resize alone may round
+            kept &= (
+                objects.visibility(boxes) >= self.min_visibility - 1e-6
+            )  # a resize alone may round
         if self.max_aspect is not None:
             kept &= long <= short * self.max_aspect
         for kind, keeps in ((DIFFICULT, self.difficult), (CROWD, self.crowd)):

@@ -51,6 +51,17 @@ def first_fit(
     return np.stack([heights[first], widths[first]], axis=1), fits[first]
 
 
+def refuse_too_small(scene: Scene, slack: Integers) -> None:
+    """Fail the rows that lack pixels for a crop. `slack` is what each side has to spare."""
+    scene.refuse(
+        slack.min(axis=1) < 0,
+        lambda row: ValueError(
+            f"the image's size {tuple(scene.size[row].tolist())} is too small for the crop; "
+            "resize it first, or pass pad_if_needed=True"
+        ),
+    )
+
+
 class _CentreCropping(Geometric):
     """The one central crop. Subclasses choose its size, and which side gets an odd pixel."""
 
@@ -147,18 +158,11 @@ class RandomCrop(Geometric):
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         left, top, right, bottom = self.padding or (0, 0, 0, 0)
-        size = scene.size
-        slack = size + np.subtract((top + bottom, left + right), self.size)
+        slack = scene.size + np.subtract((top + bottom, left + right), self.size)
         if self.pad_at_end:
             slack = np.maximum(slack, 0)
         if not self.pad_if_needed:
-            scene.refuse(
-                slack.min(axis=1) < 0,
-                lambda row: ValueError(
-                    f"the image's size {tuple(size[row].tolist())} is too small for the crop; "
-                    "resize it first, or pass pad_if_needed=True"
-                ),
-            )
+            refuse_too_small(scene, slack)
         y, x = (draws.integers(np.abs(slack) + 1, 2) + np.minimum(slack, 0)).T
         scene.crop((y - top, x - left), pair(self.size), border_of(self))
 

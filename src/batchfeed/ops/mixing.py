@@ -160,9 +160,10 @@ class CutMix(_Mix):
     """
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        if scene.has_coordinates:
+        if scene.has_coordinates or scene.fields(MASKS):
             raise ValueError(
-                "boxes cannot be cut; use MixUp or Mosaic, or leave them out of `keys`"
+                "boxes cannot be cut, nor the masks of objects; "
+                "use MixUp or Mosaic, or leave them out of `keys`"
             )
         size = scene.size
         reach = (np.sqrt(draws.beta(self.alpha))[:, None] / 2 * size).astype(np.int64)

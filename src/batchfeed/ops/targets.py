@@ -17,7 +17,7 @@ from batchfeed.detection.anchors import Anchors
 from batchfeed.detection.inputs import whole
 from batchfeed.ops import arguments as arg
 from batchfeed.ops.base import Geometric, Op
-from batchfeed.ops.boxes import boxes_of, per_box, rows_with
+from batchfeed.ops.boxes import boxes_of, per_box
 
 _RPN = ("rpn_cls", "rpn_box", "rpn_mask")
 _YOLO = tuple(f"yolo_{name}" for name in (*yolo.SlotTargets._fields[:-1], "unassigned"))
@@ -65,13 +65,6 @@ class _DetectorTargets(Op):
     ends_boxes = True
 
 
-def _part(boxes: Ragged, rows: slice) -> tuple[Ragged, slice]:
-    """The boxes of a run of rows, and where they lie among all."""
-    offsets = boxes.offsets[rows.start : rows.stop + 1]
-    span = slice(offsets[0], offsets[-1])
-    return Ragged(boxes.values[span], offsets - offsets[0]), span
-
-
 @dataclass(frozen=True)
 class RPNTargets(_DetectorTargets, rpn.AnchorRules):
     """Add `rpn_cls`, `rpn_box` and `rpn_mask`, as `bf.detection.rpn_targets` makes them.
@@ -107,7 +100,7 @@ class RPNTargets(_DetectorTargets, rpn.AnchorRules):
         keys = draws.integers(rpn.KEYS)
 
         def make(rows: slice, size: tuple[int, int]) -> dict[str, Array]:
-            own = _part(boxes, rows)[0]
+            own = boxes.part(rows)
             targets = self.targets(own, self.anchors(size), sizes[rows], keys[rows], self.dtype)
             return dict(zip(_RPN, targets, strict=True))
 
@@ -150,7 +143,7 @@ class YOLOTargets(_DetectorTargets, yolo.Head):
         labels = whole("labels", per_box(scene, LABELS, boxes))
         weights = None if self.objectness is None else per_box(scene, self.objectness, boxes)
         scene.refuse(
-            rows_with(boxes, labels >= self.num_classes),
+            boxes.rows_with(labels >= self.num_classes),
             lambda row: ValueError(
                 f"label {Ragged(labels, boxes.offsets)[row].max()} is outside "
                 f"0..{self.num_classes - 1}"
@@ -158,7 +151,7 @@ class YOLOTargets(_DetectorTargets, yolo.Head):
         )
 
         def make(rows: slice, size: tuple[int, int]) -> dict[str, Array]:
-            own, span = _part(boxes, rows)
+            own, span = boxes.part(rows), slice(*boxes.offsets[[rows.start, rows.stop]])
             objectness = None if weights is None else weights[span]
             *dense, slots = self.targets(own, labels[span], size, objectness, self.dtype)
             lost = np.bincount(own.owners[(slots < 0) & (labels[span] >= 0)], minlength=len(own))

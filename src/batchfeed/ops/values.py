@@ -29,12 +29,14 @@ def require_channels(scene: Scene, image: Track, bad: Flags, wanted: str) -> Non
 
 
 def rescale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> None:
+    """Make an image float32: (value / white - mean) / std. A `white` of 0 is its dtype's."""
     mean, std = np.broadcast_arrays(np.atleast_1d(mean), std)
     if len(mean) > 1:
         require_channels(scene, image, image.channels != len(mean), f"the mean has {len(mean)}")
     if scene.active is None and (image.dtypes == UINT8).all():
         image.bytes_until = len(image.instructions)
     scene.emit(image, "normalize", white, *mean.tolist(), *std.tolist())
+    image.dtypes = np.full_like(image.dtypes, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,9 @@ class SubtractMean(Op):
         for image in scene.images:
             if self.mean is None:
                 scene.emit(image, "subtract_mean", self.per_channel)
+                image.dtypes = np.full_like(image.dtypes, FLOAT32)
             else:
                 rescale(scene, image, 1, self.mean, 1)
-            image.dtypes = np.full_like(image.dtypes, FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,6 @@ class Normalize(Op):
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
             rescale(scene, image, self.max_value or self._white(image), self.mean, self.std)
-            image.dtypes = np.full_like(image.dtypes, FLOAT32)
             image.stored, image.flat = self.dtype, False
             scene.normalized[image.name] = self.layout != "HWC"
 

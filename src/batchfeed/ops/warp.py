@@ -25,14 +25,16 @@ def _pairs(name: str, pairs: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class _RandomFlip(Geometric):
+class RandomFlip(Geometric):
+    """The base of the two mirrors."""
+
     p: arg.Share = 0.5
     _: KW_ONLY
     keypoint_pairs: Annotated[Sequence[tuple[int, int]], _pairs] | None = None
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(_RandomFlip):
+class RandomHorizontalFlip(RandomFlip):
     """Mirror left and right with probability `p`. Left and right keypoints change places.
 
     Args:
@@ -46,7 +48,7 @@ class RandomHorizontalFlip(_RandomFlip):
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip(_RandomFlip):
+class RandomVerticalFlip(RandomFlip):
     """Mirror top and bottom with probability `p`. Arguments are those of `RandomHorizontalFlip`."""
 
     def plan(self, scene: Scene, draws: Draws) -> None:

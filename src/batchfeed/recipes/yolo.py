@@ -8,13 +8,14 @@ from typing import Any
 import batchfeed.ops as ops
 from batchfeed.core import checks
 from batchfeed.core.kinds import KeypointPairs
+from batchfeed.core.tensors import dtype_name
 from batchfeed.ops.values import DetectorNormalize, StoreBytes
 
 _GREY = 114
 
 
 def _stored(layout: str, dtype: Any) -> ops.Normalize:
-    if getattr(dtype, "__name__", str(dtype)).removeprefix("torch.") == "uint8":
+    if dtype_name(dtype) == "uint8":
         return StoreBytes(layout=layout)
     return DetectorNormalize(layout=layout, dtype=dtype)
 

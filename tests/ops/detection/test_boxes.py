@@ -69,5 +69,5 @@ def test_nothing_that_looks_at_boxes_may_follow_the_conversion(op):
 
 def test_a_coordinate_that_is_not_a_number_names_its_sample():
     broken = {**painted((9, 9), []), "boxes": [[0, 0, np.nan, 4]], "labels": [0], "key": "bad.jpg"}
-    with pytest.raises(bf.SampleError, match=r"bad\.jpg.*not finite"):
+    with pytest.raises(bf.SampleError, match=r"bad\.jpg.*not a finite number"):
         batch_of([painted((9, 9), []) | {"key": "good.jpg"}, broken], [FilterBoxes()])

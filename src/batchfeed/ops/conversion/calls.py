@@ -5,22 +5,20 @@ from __future__ import annotations
 import copy
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core.kinds import Kinds
-from batchfeed.core.tensors import is_torch
+from batchfeed.core.tensors import is_torch, loaded_class
 from batchfeed.core.types import Array, Sample
 from batchfeed.detection.boxes import FORMATS, convert_boxes
 from batchfeed.ops.conversion.forms import Form
 from batchfeed.ops.conversion.from_albumentations import is_version_1
 from batchfeed.ops.conversion.pipeline import Conversion
-from batchfeed.ops.conversion.table import NotNative, family_of, require
-
-FormOf = Callable[[Any], "Form | None"]
+from batchfeed.ops.conversion.table import NotNative, family_of, name_of, require
 
 _ROWS = "object.row"  # each box's place in the call, which tells the ones that are left
 _MASK_DTYPES = ("bool", "uint8", "uint16", "int16", "int32", "int64", "float32", "float64")
@@ -40,19 +38,14 @@ class Call(ABC):
     kinds = Kinds(keypoint_pairs=())
 
     @staticmethod
-    def of(
-        transform: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], form_of: FormOf = Form.of
-    ) -> Call | None:
-        """None if the call has arguments that ops cannot take.
-
-        `form_of` may also know stand-ins for images, which go into `sample` untouched.
-        """
+    def of(transform: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call | None:
+        """None if the call has arguments that ops cannot take."""
         try:
             if family_of(transform) == "albumentations":
                 require(not args, "it takes keywords")
-                return _ByKeywords(transform, kwargs, form_of)
+                return _ByKeywords(transform, kwargs)
             require(args and not kwargs, "it takes no keywords")
-            return _ByTypes(args, form_of)
+            return _ByTypes(args)
         except NotNative:
             return None
 
@@ -60,8 +53,8 @@ class Call(ABC):
     def result(self, conversion: Conversion, sample: Sample) -> Any:
         """What the call returns, from what `conversion.ops` made. It runs `conversion.rest`."""
 
-    def _begin(self, image: Any, form: Form | None) -> None:
-        if form is None:
+    def _begin(self, image: Any) -> None:
+        if (form := Form.of(image)) is None:
             raise NotNative("it has no image")
         self.form, self._is_flat = form, type(image) is np.ndarray and image.ndim == 2
         self.sample = {"image": image.numpy().transpose(1, 2, 0) if is_torch(image) else image}
@@ -91,15 +84,14 @@ class Call(ABC):
 class _ByTypes(Call):
     """torchvision finds the image and its targets by their types, in any nesting."""
 
-    def __init__(self, args: tuple[Any, ...], form_of: FormOf) -> None:
+    def __init__(self, args: tuple[Any, ...]) -> None:
         self._args, self._leaves = args, list(_leaves(args))
-        require(self._leaves, "it has no image")
-        self._begin(self._leaves[0], form_of(self._leaves[0]))
-        self._names = {0: "image"}
-        typed = sys.modules.get("torchvision.tv_tensors")
+        self._begin(next(iter(self._leaves), None))
+        self._names: dict[int, str] = {}  # each target's field, by its place among the leaves
         by_type: dict[str, list[int]] = {"BoundingBoxes": [], "KeyPoints": [], "Mask": []}
         for place, leaf in enumerate(self._leaves[1:], 1):
-            if (name := type(leaf).__name__) in by_type and type(leaf) is getattr(typed, name, 0):
+            name = type(leaf).__name__
+            if name in by_type and type(leaf) is loaded_class("torchvision.tv_tensors", name):
                 by_type[name].append(place)
             elif not is_torch(leaf) or name != "Tensor":
                 require(isinstance(leaf, (str, int, float, np.generic, type(None))), "it has more")
@@ -129,24 +121,34 @@ class _ByTypes(Call):
 
     def result(self, conversion: Conversion, sample: Sample) -> Any:
         form, leaves = conversion.form, list(self._leaves)
+        if _ROWS in sample and len(sample[_ROWS]) < len(self.sample[_ROWS]):
+            leaves = self._with_labels_of(sample[_ROWS], conversion)
         leaves[0] = self._image(form, sample)
         size = sample["image"].shape[form.planar :][:2]
-        for place, name in list(self._names.items())[1:]:
-            leaves[place] = _like(leaves[place], name, sample[name], form, size)
-        if _ROWS in sample and len(sample[_ROWS]) < len(self.sample[_ROWS]):
-            labels, rows = list(self._labels(conversion)), sample[_ROWS].tolist()
-            leaves = [x[rows] if any(x is label for label in labels) else x for x in leaves]
+        for place, name in self._names.items():
+            leaves[place] = _like(self._leaves[place], name, sample[name], form, size)
         args = _rebuilt(self._args, iter(leaves))
         if (rest := conversion.rest) is not None:
             return rest(*args)
         return args if len(args) > 1 else args[0]
 
-    def _labels(self, conversion: Conversion) -> Iterator[Any]:
-        """The tensors that SanitizeBoundingBoxes takes rows from."""
+    def _with_labels_of(self, rows: Array, conversion: Conversion) -> list[Any]:
+        """The leaves, with only these rows of the labels.
+
+        SanitizeBoundingBoxes knows which tensors are labels. So it runs on the arguments once more,
+        with stand-ins for the boxes, of which just these rows are large enough.
+        """
+        corners = np.zeros_like(self.sample["boxes"])
+        corners[rows, 2:] = side = 1 << 20
+        kind = loaded_class("torchvision.tv_tensors", "BoundingBoxes")
+        boxes = kind(corners, format="XYXY", canvas_size=(side, side))
+        kept = given = [boxes if type(leaf) is kind else leaf for leaf in self._leaves]
         for step in conversion.steps[: conversion.count]:
-            if find := getattr(step.transform, "_labels_getter", None):
-                found = find(self._args if len(self._args) > 1 else self._args[0])
-                yield from found if isinstance(found, (tuple, list)) else [found]
+            if name_of(step.transform) == "SanitizeBoundingBoxes":
+                made = _leaves(step.transform(*_rebuilt(self._args, iter(given))))
+                changes = zip(given, made, kept, strict=True)
+                kept = [last if new is old else new for old, new, last in changes]
+        return kept
 
 
 def _like(target: Any, name: str, values: Array, form: Form, size: tuple[int, ...]) -> Any:
@@ -184,9 +186,9 @@ def _rebuilt(value: Any, leaves: Iterator[Any]) -> Any:
 class _ByKeywords(Call):
     """Albumentations finds them by their names. Its own processors pack boxes and labels."""
 
-    def __init__(self, transform: Any, kwargs: Mapping[str, Any], form_of: FormOf) -> None:
+    def __init__(self, transform: Any, kwargs: Mapping[str, Any]) -> None:
         self._data = data = dict(kwargs)
-        self._begin(data.get("image"), form_of(data.get("image")))
+        self._begin(data.get("image"))
         require(not getattr(transform, "save_applied_params", False), "it reports its draws")
         # They remember the labels that they have encoded.
         self._processors = copy.deepcopy(getattr(transform, "processors", {}))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
 
+from batchfeed.core.tensors import dtype_name, loaded_class
 from batchfeed.core.types import Array
 from batchfeed.ops.boxes import FilterBoxes
 
@@ -36,15 +36,16 @@ class Form:
     @classmethod
     def of(cls, image: Any) -> Form | None:
         """The form of a grey or RGB image, or None for anything else."""
-        if isinstance(image, _loaded("PIL.Image", "Image")):
+        if isinstance(image, loaded_class("PIL.Image", "Image")):
             return cls() if image.mode in ("RGB", "L") else None
-        tensors = _loaded("torch", "Tensor"), _loaded("torchvision.tv_tensors", "Image")
+        tensors = loaded_class("torch", "Tensor"), loaded_class("torchvision.tv_tensors", "Image")
         if type(image) is np.ndarray:
             form, channels = cls("array", image.dtype.name), image.shape[2:] or (1,)
             is_image = image.ndim in (2, 3)
         elif type(image) in tensors:
-            dtype = str(image.dtype).removeprefix("torch.")
-            form = cls("tensor" if type(image).__name__ == "Tensor" else "tv_tensor", dtype)
+            form = cls(
+                "tensor" if type(image) is tensors[0] else "tv_tensor", dtype_name(image.dtype)
+            )
             channels, is_image = image.shape[:1], image.ndim == 3 and image.is_cpu
         else:
             return None
@@ -66,7 +67,3 @@ class Form:
         tensor = import_module("torch").from_numpy(pixels)
         is_plain = self.type == "tensor"
         return tensor if is_plain else import_module("torchvision.tv_tensors").Image(tensor)
-
-
-def _loaded(module: str, name: str) -> Any:
-    return getattr(sys.modules.get(module), name, ())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.core.scene import Border
-from batchfeed.ops import colour, crops, resize, values, warp
+from batchfeed.ops import colour, crops, resize, warp
 from batchfeed.ops.base import Geometric
 from batchfeed.ops.boxes import FilterBoxes
 from batchfeed.ops.containers import RandomApply, RandomChoice
@@ -49,7 +49,7 @@ def is_version_1() -> bool:
 
 
 def _converts(names: str, since: str = "1") -> Callable[[Converter], Converter]:
-    """Enter a converter that need not mind `p`. Its geometry gets OpenCV's arithmetic."""
+    """Register a converter. This adds the chance `p`, and OpenCV's arithmetic for geometry."""
 
     def enter(converter: Converter) -> Converter:
         def with_chance(t: Arguments, form: Form) -> Any:
@@ -58,7 +58,7 @@ def _converts(names: str, since: str = "1") -> Callable[[Converter], Converter]:
             require(not t.first("deterministic", "replay_mode"), "it records or replays its draws")
             result, p = converter(t, form), 1 if t.first("always_apply") and is_version_1() else t.p
             ops, new = result if isinstance(result, Native) else (listed(result), form)
-            ops = [imitated(op, form) if _is_ours(op) else op for op in ops]
+            ops = [imitated(op, form) if isinstance(op, Geometric) else op for op in ops]
             if p < 1:
                 require(new == form and is_conditional(ops), "it is native only with p=1")
                 ops = [RandomApply(ops, p)]
@@ -67,10 +67,6 @@ def _converts(names: str, since: str = "1") -> Callable[[Converter], Converter]:
         return converts("albumentations", names)(with_chance)
 
     return enter
-
-
-def _is_ours(op: Any) -> bool:
-    return isinstance(op, Geometric) and not hasattr(op, "library")
 
 
 def with_processors(compose: Any, form: Form) -> Form:
@@ -142,7 +138,7 @@ def _fit(t: Arguments, form: Form) -> Any:
     if t.max_size is None:
         require(all(t.max_size_hw), "max_size_hw with a free side has no native op")
         sizes = (tuple(t.max_size_hw),)
-    return Fit(sizes, inside=int(type(t.transform).__name__ == "LongestMaxSize"), **_filter(t))
+    return Fit(sizes, inside=int(t.class_name == "LongestMaxSize"), **_filter(t))
 
 
 @_converts("RandomScale")
@@ -161,7 +157,7 @@ def _resized_crop(t: Arguments, form: Form) -> Any:
 @_converts("RandomCrop CenterCrop")
 def _crop(t: Arguments, form: Form) -> Any:
     size = t.height, t.width
-    crop = crops.RandomCrop if type(t.transform).__name__ == "RandomCrop" else MiddleCrop
+    crop = crops.RandomCrop if t.class_name == "RandomCrop" else MiddleCrop
     if not t.first("pad_if_needed"):
         return crop(size)
     return [PadTo(size, _border(t, form), t.one_of("pad_position", _PLACES)), crop(size)]
@@ -186,7 +182,7 @@ _MIRRORS: dict[str, list[Geometric]] = {
 
 @_converts(" ".join(_MIRRORS))
 def _mirror(t: Arguments, form: Form) -> Any:
-    return list(_MIRRORS[type(t.transform).__name__])
+    return list(_MIRRORS[t.class_name])
 
 
 @_converts("Flip")
@@ -304,9 +300,7 @@ def _shuffle(t: Arguments, form: Form) -> Any:
 
 @_converts("Normalize")
 def _normalize(t: Arguments, form: Form) -> Any:
-    mean, std = (tuple(np.ravel(each).astype(float).tolist()) for each in (t.mean, t.std))
-    values.Normalize(mean, std, max_value=t.max_pixel_value)  # for its checks
-    return Native([Rescale(t.max_pixel_value, mean, std)], replace(form, dtype="float32"))
+    return Native([Rescale.of(t.max_pixel_value, t.mean, t.std)], replace(form, dtype="float32"))
 
 
 @_converts("ToFloat")

@@ -1,4 +1,7 @@
-"""Converters for the classes in timm's `create_transform`. Its Maybe... are with torchvision's."""
+"""Converters for the classes in timm's `create_transform`.
+
+`MaybeToTensor` and `MaybePILToTensor` share their converters with torchvision's classes.
+"""
 
 from __future__ import annotations
 
@@ -56,7 +59,7 @@ def _keep_ratio(t: Arguments, form: Form) -> Any:
 def _crop_or_pad(t: Arguments, form: Form) -> Any:
     require(form.type != "array", "it is given an array")
     size, fill = tuple(t.size), tuple(t.fill) if isinstance(t.fill, Sequence) else t.fill
-    if type(t.transform).__name__ == "CenterCropOrPad":
+    if t.class_name == "CenterCropOrPad":
         return [PadTo(size, Border(t.padding_mode, fill)), CenterCrop(size)]
     return [PadTo(size, Border(t.padding_mode, fill), None), RandomCrop(size)]
 

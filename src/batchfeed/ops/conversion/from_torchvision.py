@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
+from collections import ChainMap
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core.scene import Border
+from batchfeed.core.tensors import dtype_name, loaded_class
 from batchfeed.ops import colour, containers, crops, patches, policies, resize, values, warp
 from batchfeed.ops.base import Geometric
 from batchfeed.ops.boxes import FilterBoxes
@@ -18,19 +19,20 @@ from batchfeed.ops.conversion.imitation import Rescale, imitated
 from batchfeed.ops.conversion.moves import Fit, OverlapCrop
 from batchfeed.ops.conversion.policies import AutoAugment, Candidate
 from batchfeed.ops.conversion.recolouring import GreyAsColour, Recolour, ShuffleChannels
-from batchfeed.ops.conversion.table import Arguments, Converter, Native, branch, converts, require
+from batchfeed.ops.conversion.table import Arguments, C, Native, branch, converts, require
 
 FILTERS: dict[Any, str] = {name: name for name in ("nearest", "bilinear", "bicubic")}
 FILTERS |= {0: "nearest", 2: "bilinear", 3: "bicubic"}  # Pillow's numbers
+_OURS = ChainMap(*map(vars, (colour, crops, patches, policies, resize, values, warp)))
 
 
-def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[Converter], Converter]:
-    """Enter a converter to one op, for classes that take Pillow images and tensors alike.
+def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[C], C]:
+    """Register a converter to one op, for classes that take Pillow images and tensors alike.
 
     `rounds` says that the op's arithmetic differs from library to library.
     """
 
-    def enter(converter: Converter) -> Converter:
+    def enter(converter: C) -> C:
         def checked(t: Arguments, form: Form) -> Any:
             require(form.type != "array", "it is given an array")
             require(not form.plain_targets, "it comes after ToPureTensor")
@@ -41,7 +43,8 @@ def on_images(libraries: str, names: str, rounds: bool = False) -> Callable[[Con
             by_corners = form.planar and getattr(op, "interpolation", None) == "nearest"
             return imitated(op, form) if rounds or moves or by_corners else op
 
-        return converts(libraries, names)(checked)
+        converts(libraries, names)(checked)
+        return converter
 
     return enter
 
@@ -52,23 +55,42 @@ def _filter(t: Arguments, form: Form) -> dict[str, Any]:
 
 
 def _fills(t: Arguments, form: Form) -> dict[str, Any]:
-    """v2 may have a fill for each type."""
-    if not isinstance(fill := t.fill, dict):
-        fill = {"others": fill}
-    by_name = {getattr(kind, "__module__", kind): value for kind, value in fill.items()}
+    """The arguments `fill` and, for v2, `mask_fill`. v2 may have a fill for each type."""
+    by_type = t.fill if isinstance(t.fill, dict) else {"others": t.fill}
     # Pillow's images are of many classes, and v2 finds a fill only under the very class.
-    has_pillows = any(module.startswith("PIL.") for module in by_name)
+    has_pillows = any(getattr(kind, "__module__", "").startswith("PIL.") for kind in by_type)
     require(form.planar or not has_pillows, "it has a fill for one class of Pillow's")
-    module = {"tensor": "torch", "tv_tensor": "torchvision.tv_tensors._image"}.get(form.type)
-    fills = {"fill": by_name.get(module, by_name.get("others")) or 0}
-    if t.library == "v2":
-        masks = np.ravel(by_name.get("torchvision.tv_tensors._mask", by_name.get("others")) or 0)
-        fills["mask_fill"] = int(masks[0])
-    return fills
+    image, mask = (
+        by_type.get(kind, by_type.get("others")) or 0 for kind in (_class_of(form), _typed("Mask"))
+    )
+    return {"fill": image} | ({"mask_fill": int(np.ravel(mask)[0])} if t.library == "v2" else {})
 
 
-def _warping(t: Arguments, form: Form) -> dict[str, Any]:
-    return {"interpolation": t.one_of("interpolation", FILTERS), **_fills(t, form)}
+def _typed(name: str) -> Any:
+    return loaded_class("torchvision.tv_tensors", name)
+
+
+def _class_of(form: Form) -> Any:
+    """The key under which v2 looks up an option for an image of this form, if it is a tensor."""
+    return {"tensor": loaded_class("torch", "Tensor"), "tv_tensor": _typed("Image")}.get(form.type)
+
+
+@on_images("v1 v2", "Resize RandomShortestSize RandomResizedCrop Pad RandomZoomOut")
+@on_images("v1 v2", "RandomHorizontalFlip RandomVerticalFlip")
+@on_images("v1 v2", "Grayscale RandomGrayscale RandomSolarize GaussianBlur")
+@on_images("v1 v2", "RandomAffine RandomPerspective ColorJitter", rounds=True)
+@on_images("v1 v2", "RandAugment TrivialAugmentWide", rounds=True)
+def _namesake(t: Arguments, form: Form, **options: Any) -> Any:
+    """Our op of the transform's name, whose positional parameters are the transform's own."""
+    kind = _OURS[t.class_name]
+    names = [field.name for field in fields(kind) if not field.kw_only]
+    if "antialias" in names:
+        options |= _filter(t, form)
+    elif "interpolation" in names:
+        options["interpolation"] = t.one_of("interpolation", FILTERS)
+    if "fill" in names:
+        options |= _fills(t, form)
+    return kind(**{name: getattr(t, name) for name in names if name not in options}, **options)
 
 
 @converts("v1 v2", "Compose")
@@ -91,16 +113,6 @@ def _nothing(t: Arguments, form: Form) -> Any:
     return []
 
 
-@on_images("v1 v2", "Resize")
-def _resize(t: Arguments, form: Form) -> Any:
-    return resize.Resize(t.size, max_size=t.max_size, **_filter(t, form))
-
-
-@on_images("v2", "RandomShortestSize")
-def _shortest(t: Arguments, form: Form) -> Any:
-    return resize.RandomShortestSize(t.min_size, t.max_size, **_filter(t, form))
-
-
 @on_images("v2", "RandomResize")
 def _random_resize(t: Arguments, form: Form) -> Any:
     return resize.RandomShortestSize(range(t.min_size, t.max_size), **_filter(t, form))
@@ -110,11 +122,6 @@ def _random_resize(t: Arguments, form: Form) -> Any:
 def _scale_jitter(t: Arguments, form: Form) -> Any:
     width, height = t.target_size
     return Fit(((height, width),), zoom=tuple(t.scale_range), round_down=True, **_filter(t, form))
-
-
-@on_images("v1 v2", "RandomResizedCrop")
-def _resized_crop(t: Arguments, form: Form) -> Any:
-    return crops.RandomResizedCrop(t.size, t.scale, t.ratio, **_filter(t, form))
 
 
 @on_images("v1 v2", "CenterCrop")
@@ -127,18 +134,7 @@ def _random_crop(t: Arguments, form: Form) -> Any:
     padding = t.padding
     if padding and t.library == "v2":  # it keeps them as left, right, top, bottom
         padding = [padding[side] for side in (0, 2, 1, 3)]
-    mode, fills = t.padding_mode, _fills(t, form)
-    return crops.RandomCrop(t.size, padding, t.pad_if_needed, padding_mode=mode, **fills)
-
-
-@on_images("v1 v2", "Pad")
-def _pad(t: Arguments, form: Form) -> Any:
-    return crops.Pad(t.padding, padding_mode=t.padding_mode, **_fills(t, form))
-
-
-@on_images("v2", "RandomZoomOut")
-def _zoom_out(t: Arguments, form: Form) -> Any:
-    return crops.RandomZoomOut(side_range=t.side_range, p=t.p, **_fills(t, form))
+    return _namesake(t, form, padding=padding)
 
 
 @converts("v2", "RandomIoUCrop")
@@ -148,50 +144,21 @@ def _iou_crop(t: Arguments, form: Form) -> Any:
     return OverlapCrop((t.min_scale, t.max_scale), ratio, tuple(t.options), t.trials)
 
 
-@on_images("v1 v2", "RandomHorizontalFlip RandomVerticalFlip")
-def _flip(t: Arguments, form: Form) -> Any:
-    return getattr(warp, type(t.transform).__name__)(t.p)
-
-
 @on_images("v1 v2", "RandomRotation", rounds=True)
 def _rotation(t: Arguments, form: Form) -> Any:
     require(not (t.expand and t.center), "expand with a center has no native op")
-    return warp.RandomRotation(t.degrees, expand=t.expand, center=t.center, **_warping(t, form))
-
-
-@on_images("v1 v2", "RandomAffine", rounds=True)
-def _affine(t: Arguments, form: Form) -> Any:
-    ranges = t.degrees, t.translate, t.scale, t.shear
-    return warp.RandomAffine(*ranges, center=t.center, **_warping(t, form))
-
-
-@on_images("v1 v2", "RandomPerspective", rounds=True)
-def _perspective(t: Arguments, form: Form) -> Any:
-    return warp.RandomPerspective(t.distortion_scale, t.p, **_warping(t, form))
-
-
-@on_images("v1 v2", "RandAugment", rounds=True)
-def _rand_augment(t: Arguments, form: Form) -> Any:
-    return policies.RandAugment(t.num_ops, t.magnitude, t.num_magnitude_bins, **_warping(t, form))
-
-
-@on_images("v1 v2", "TrivialAugmentWide", rounds=True)
-def _trivial_augment(t: Arguments, form: Form) -> Any:
-    return policies.TrivialAugmentWide(t.num_magnitude_bins, **_warping(t, form))
+    return _namesake(t, form)
 
 
 @on_images("v1 v2", "AutoAugment", rounds=True)
 def _auto_augment(t: Arguments, form: Form) -> Any:
+    # v2 shows only the name of its table, which is the same as v1's.
+    named = loaded_class("torchvision.transforms", "AutoAugment")(t.policy)
+    table = t.first("policies", default=named.policies)
     pairs = tuple(
-        tuple(Candidate(name, p, magnitude or 0) for name, p, magnitude in pair)
-        for pair in t.first("policies", "_policies", "policy")
+        tuple(Candidate(name, p, magnitude or 0) for name, p, magnitude in pair) for pair in table
     )
     return AutoAugment(t.one_of("interpolation", FILTERS), Border(**_fills(t, form)), pairs)
-
-
-@on_images("v1 v2", "ColorJitter", rounds=True)
-def _jitter(t: Arguments, form: Form) -> Any:
-    return colour.ColorJitter(t.brightness, t.contrast, t.saturation, t.hue)
 
 
 @converts("v2", "RandomPhotometricDistort")
@@ -215,24 +182,9 @@ def _permutation(t: Arguments, form: Form) -> Any:
     return ShuffleChannels()
 
 
-@on_images("v1 v2", "Grayscale")
-def _grey(t: Arguments, form: Form) -> Any:
-    return values.Grayscale(t.num_output_channels)
-
-
 @on_images("v2", "RGB")
 def _rgb(t: Arguments, form: Form) -> Any:
     return GreyAsColour()
-
-
-@on_images("v1 v2", "RandomGrayscale")
-def _random_grey(t: Arguments, form: Form) -> Any:
-    return colour.RandomGrayscale(t.p)
-
-
-@on_images("v1 v2", "RandomSolarize")
-def _solarize(t: Arguments, form: Form) -> Any:
-    return colour.RandomSolarize(t.threshold, t.p)
 
 
 @on_images("v1 v2", "RandomInvert")
@@ -252,18 +204,13 @@ def _sharpness(t: Arguments, form: Form) -> Any:
 
 @on_images("v1 v2", "RandomAutocontrast RandomEqualize", rounds=True)
 def _spread(t: Arguments, form: Form) -> Any:
-    return Recolour(type(t.transform).__name__.removeprefix("Random").lower(), p=t.p)
-
-
-@on_images("v1 v2", "GaussianBlur")
-def _blur(t: Arguments, form: Form) -> Any:
-    return colour.GaussianBlur(t.kernel_size, t.sigma)
+    return Recolour(t.class_name.removeprefix("Random").lower(), p=t.p)
 
 
 @on_images("v2", "GaussianNoise")
 def _noise(t: Arguments, form: Form) -> Any:
     require(form.dtype == "float32", "it is native only on floats")
-    return colour.GaussianNoise(t.mean, t.sigma, t.clip)
+    return _namesake(t, form)
 
 
 @on_images("v1 v2", "RandomErasing")
@@ -271,7 +218,7 @@ def _erasing(t: Arguments, form: Form) -> Any:
     value = "random" if t.value is None else t.value
     require(form.planar, "it is not given a tensor")
     require(value != "random" or form.dtype == "float32", "its noise is native only on floats")
-    return patches.RandomErasing(t.p, t.scale, t.ratio, value)
+    return _namesake(t, form, value=value)
 
 
 @converts("v2", "SanitizeBoundingBoxes")
@@ -318,9 +265,9 @@ def _to_pillow(t: Arguments, form: Form) -> Any:
 
 def _as_dtype(dtype: Any, scales: bool, form: Form) -> Native:
     require(form.planar, "it is not given a tensor")
-    if dtype is None or str(dtype) == f"torch.{form.dtype}":
+    if dtype is None or dtype_name(dtype) == form.dtype:
         return Native([], form)
-    require(str(dtype) == "torch.float32", f"dtype={dtype} has no native op")
+    require(dtype_name(dtype) == "float32", f"dtype={dtype} has no native op")
     return Native([Rescale(0 if scales else 1)], replace(form, dtype="float32"))
 
 
@@ -333,11 +280,10 @@ def _convert_dtype(t: Arguments, form: Form) -> Any:
 def _to_dtype(t: Arguments, form: Form) -> Any:
     if not isinstance(t.dtype, dict):
         return _as_dtype(t.dtype, t.scale, form)
-    typed, torch = sys.modules["torchvision.tv_tensors"], sys.modules["torch"]
     others = dict(t.dtype)
-    image = others.pop(typed.Image if form.type == "tv_tensor" else torch.Tensor, None)
-    if others.get(typed.Mask) == torch.int64:
-        form = replace(form, long_masks=bool(others.pop(typed.Mask)))
+    image = others.pop(_class_of(form), None)
+    if dtype_name(others.get(_typed("Mask"))) == "int64":
+        form = replace(form, long_masks=bool(others.pop(_typed("Mask"))))
     require(not any(others.values()), "only the dtype of images, and int64 for masks, are native")
     return _as_dtype(image, t.scale, form)
 
@@ -345,6 +291,4 @@ def _to_dtype(t: Arguments, form: Form) -> Any:
 @converts("v1 v2", "Normalize")
 def _normalize(t: Arguments, form: Form) -> Any:
     require(form.planar and form.dtype == "float32", "it is not given a tensor of floats")
-    mean, std = (tuple(np.asarray(each, float).ravel().tolist()) for each in (t.mean, t.std))
-    values.Normalize(mean, std)  # for its checks
-    return Rescale(1, mean, std)
+    return Rescale.of(1, t.mean, t.std)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,19 +14,13 @@ from batchfeed.core.instructions import CONVENTIONS, INSTRUCTIONS, INTERPOLATION
 from batchfeed.core.kinds import BOXES, KEYPOINTS
 from batchfeed.core.objects import MovedBoxes
 from batchfeed.core.scene import Scene
-from batchfeed.core.tracks import FLOAT32
 from batchfeed.core.types import Floats, Integers
+from batchfeed.ops import warp
 from batchfeed.ops.base import Colour, Geometric, Op
 from batchfeed.ops.boxes import FilterBoxes
 from batchfeed.ops.conversion.forms import Form
 from batchfeed.ops.conversion.moves import Affine
-from batchfeed.ops.values import rescale
-from batchfeed.ops.warp import (
-    QuarterTurn,
-    RandomHorizontalFlip,
-    RandomQuarterTurn,
-    RandomVerticalFlip,
-)
+from batchfeed.ops.values import Normalize, rescale
 
 _FLOORED = {
     name: f"floored_{name}"
@@ -41,28 +33,17 @@ _INSTRUCTIONS = {
     "OpenCV": {name: _FLOORED[name] for name in ("linear", "contrast")},
 }
 # In these the libraries take a keypoint (0, 0) for the first pixel's centre, and not its corner.
-_BY_PIXEL_NUMBERS = RandomHorizontalFlip, RandomVerticalFlip, QuarterTurn, RandomQuarterTurn, Affine
+_BY_PIXEL_NUMBERS = warp.RandomFlip, warp.QuarterTurn, warp.RandomQuarterTurn, Affine
 
 
 def imitated(op: Any, form: Form) -> Any:
     """`op` with the arithmetic of the library that works on images of this form."""
+    if isinstance(op, _Imitation):
+        return op
     library = {"pillow": "Pillow", "array": "OpenCV"}.get(form.type, "PyTorch")
     if isinstance(op, Geometric):
         return GeometryLike(library, op, form)
     return ColourLike(library, op)
-
-
-@contextmanager
-def _arithmetic(scene: Scene, library: str) -> Iterator[None]:
-    """Exchange the instructions that are emitted in this block for those of `library`."""
-    starts = [(track, len(track.instructions)) for track in scene.tracks.values()]
-    yield
-    for track, start in starts:
-        names = _INSTRUCTIONS[library] if track.kind.coloured else {}
-        for place, made in enumerate(track.instructions[start:], start):
-            if made.name == "resize" and (library != "Pillow" or track.kind.class_map):
-                made = _from_corners(made)
-            track.instructions[place] = made._replace(name=names.get(made.name, made.name))
 
 
 def _from_corners(resize: Instruction) -> Instruction:
@@ -74,8 +55,8 @@ def _from_corners(resize: Instruction) -> Instruction:
 
 
 @dataclass(frozen=True)
-class ColourLike(Colour):
-    """`op`, rounding bytes as `library` does: mostly down."""
+class _Imitation(Op):
+    """`op`, rounding bytes and sampling pixels as `library` does."""
 
     library: str
     op: Op
@@ -85,25 +66,29 @@ class ColourLike(Colour):
         return self.op.title
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        with _arithmetic(scene, self.library):
-            self.op.plan(scene, draws)
+        starts = [(track, len(track.instructions)) for track in scene.tracks.values()]
+        self.op.plan(scene, draws)
+        for track, start in starts:
+            names = _INSTRUCTIONS[self.library] if track.kind.coloured else {}
+            for place, made in enumerate(track.instructions[start:], start):
+                if made.name == "resize" and (self.library != "Pillow" or track.kind.class_map):
+                    made = _from_corners(made)
+                track.instructions[place] = made._replace(name=names.get(made.name, made.name))
+
+
+class ColourLike(_Imitation, Colour):
+    """A change of colour as another library makes it, which mostly rounds bytes down."""
 
 
 @dataclass(frozen=True)
-class GeometryLike(Geometric):
-    """`op`, sampling as `library` does.
+class GeometryLike(_Imitation, Geometric):
+    """A geometric op as another library makes it.
 
     The targets that `form` names move by the library's rules, and others by ours. There, a box
     becomes the hull of its moved corners, clipped, and only a filter drops any.
     """
 
-    library: str
-    op: Op
     form: Form = field(repr=False)
-
-    @property
-    def title(self) -> str:
-        return self.op.title
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         targets, so_far = self.form.targets, scene.transform
@@ -111,8 +96,7 @@ class GeometryLike(Geometric):
         shifts_points = "keypoints" in targets and isinstance(self.op, _BY_PIXEL_NUMBERS)
         if boxes or shifts_points:
             scene.transform = geometry.identity(len(scene))
-        with _arithmetic(scene, self.library):
-            self.op.plan(scene, draws)
+        super().plan(scene, draws)
         if not (boxes or shifts_points) or (step := scene.transform) is None:
             return
         scene.transform = None if so_far is None else geometry.compose(step, so_far)
@@ -143,6 +127,13 @@ class Rescale(Op):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
 
+    @classmethod
+    def of(cls, white: float, mean: Any, std: Any) -> Rescale:
+        """From the arguments of a library's `Normalize`, which are checked as ours are."""
+        mean, std = (tuple(np.asarray(each, float).ravel().tolist()) for each in (mean, std))
+        Normalize(mean, std, max_value=white)
+        return cls(white, mean, std)
+
     @property
     def only_divides(self) -> bool:
         return (self.mean, self.std) == ((0,), (1,))
@@ -150,7 +141,6 @@ class Rescale(Op):
     def plan(self, scene: Scene, draws: Draws) -> None:
         for image in scene.images:
             rescale(scene, image, self.white, self.mean, self.std)
-            image.dtypes = np.full_like(image.dtypes, FLOAT32)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from batchfeed.detection.boxes import overlaps
 from batchfeed.ops.base import Geometric
 from batchfeed.ops.boxes import FilterBoxes, boxes_of
 from batchfeed.ops.conversion.recolouring import Range
+from batchfeed.ops.crops import refuse_too_small
 from batchfeed.ops.warp import turn_and_shear
 
 
@@ -83,14 +84,8 @@ class MiddleCrop(Geometric):
     size: tuple[int, int]
 
     def plan(self, scene: Scene, draws: Draws) -> None:
-        size = scene.size
-        scene.refuse(
-            (size - self.size).min(axis=1) < 0,
-            lambda row: ValueError(
-                f"the image's size {tuple(size[row].tolist())} is too small for the crop"
-            ),
-        )
-        scene.crop(((size - self.size) // 2).T, self.size)
+        refuse_too_small(scene, slack := scene.size - self.size)
+        scene.crop((slack // 2).T, self.size)
 
 
 @dataclass(frozen=True)

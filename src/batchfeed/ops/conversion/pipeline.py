@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import copy
 import re
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from batchfeed.core.tensors import loaded_class
 from batchfeed.ops.base import Op
 from batchfeed.ops.containers import Choice, Views
 from batchfeed.ops.conversion.as_is import Albumentation, Chain, Transforms, has_geometry
@@ -19,6 +19,7 @@ from batchfeed.ops.conversion.imitation import ChannelsFirst, Rescale
 from batchfeed.ops.conversion.table import (
     NotNative,
     family_of,
+    has_hooks,
     is_conditional,
     is_stock,
     name_of,
@@ -29,7 +30,7 @@ from batchfeed.ops.crops import RandomResizedCrop
 from batchfeed.ops.functions import Apply
 from batchfeed.ops.resize import Resize
 from batchfeed.ops.values import Normalize
-from batchfeed.ops.warp import RandomHorizontalFlip, RandomVerticalFlip
+from batchfeed.ops.warp import RandomFlip
 
 # The libraries' own classes that may give another type than they get, by parts of their names.
 _RETYPING = re.compile(
@@ -96,11 +97,6 @@ class Conversion:
         return cls(transform, tuple(steps), count, last)
 
     @property
-    def is_native(self) -> bool:
-        """Whether no step runs in Python."""
-        return not any(step.reason for step in self.steps)
-
-    @property
     def ops(self) -> list[Any]:
         """Ops that take (H, W, C) pixels, and give them in the layout and dtype of `form`."""
         return _stored(self._body(), self.form)
@@ -111,10 +107,6 @@ class Conversion:
         if self.count == len(self.steps):
             return None
         return self._piece(self.steps[self.count :]) if self.count else self.transform
-
-    def explain(self) -> list[str]:
-        """A line for each step."""
-        return list(map(str, self.steps))
 
     def all_ops(self, is_last: bool = True) -> list[Any]:
         """`ops` and `rest` as ops. Unless they are the last, they leave the channels last."""
@@ -151,23 +143,17 @@ class Conversion:
         return piece
 
 
-def _steps_of(transform: Any) -> Iterator[Any]:
+def _steps_of(transform: Any) -> list[Any]:
+    """A transform's steps, with the sequences among them unpacked."""
     kind = type(transform)
-    layers = sys.modules.get("torch.nn")
-    if layers and kind is layers.Sequential and not transform._forward_hooks:
-        inner = list(transform)
-    elif kind is Chain or (
-        is_stock(transform)
-        and kind.__name__ in ("Compose", "Sequential")
-        and getattr(transform, "p", 1) == 1
-    ):
+    is_sequence = is_stock(transform) and kind.__name__ in ("Compose", "Sequential")
+    if kind is Chain or (is_sequence and getattr(transform, "p", 1) == 1):
         inner = transform.transforms
+    elif kind is loaded_class("torch.nn", "Sequential") and not has_hooks(transform):
+        inner = transform
     else:
-        if not (layers and kind is layers.Identity):
-            yield transform
-        return
-    for each in inner:
-        yield from _steps_of(each)
+        return [] if kind is loaded_class("torch.nn", "Identity") else [transform]
+    return [step for each in inner for step in _steps_of(each)]
 
 
 def _keeps_form(transform: Any) -> bool:
@@ -193,7 +179,7 @@ def _append(ops: list[Any], op: Any) -> None:
 def _only_averages(op: Any) -> bool:
     if isinstance(op, (Resize, RandomResizedCrop)):
         return op.interpolation != "bicubic"  # which overshoots, where bytes would saturate
-    return isinstance(op, (RandomHorizontalFlip, RandomVerticalFlip))
+    return isinstance(op, RandomFlip)
 
 
 def _stored(ops: list[Any], form: Form) -> list[Any]:

@@ -42,6 +42,7 @@ class Arguments:
 
     def __init__(self, transform: Any, replaced: Mapping[str, Any]) -> None:
         self.transform, self.library = transform, library_of(type(transform))
+        self.class_name = type(transform).__name__
         self._replaced = replaced
         self._read = set(_WITHOUT_EFFECT)
 
@@ -78,7 +79,7 @@ _CONVERTERS: dict[tuple[str | None, str], Converter] = {}
 
 
 def converts(libraries: str, names: str) -> Callable[[C], C]:
-    """Enter a converter for these classes of these libraries, each parted by spaces."""
+    """Register a converter for classes of libraries. Both are lists of names, parted by spaces."""
 
     def enter(converter: C) -> C:
         for library in libraries.split():
@@ -95,21 +96,24 @@ def library_of(kind: type) -> str | None:
 
 
 def family_of(value: Any) -> str | None:
-    """ "albumentations" or "torchvision", for a transform that is called as those of them are."""
+    """How a transform is called: as "albumentations" or "torchvision" (and timm) do, or None."""
     found = {library_of(kind) for kind in type(value).__mro__} - {None}
     if not found or not callable(value):
         return None
     return "albumentations" if "albumentations" in found else "torchvision"
 
 
+def has_hooks(module: Any) -> bool:
+    """Whether code runs before or after a PyTorch module's `forward`. No public name tells."""
+    return bool(vars(module).get("_forward_hooks") or vars(module).get("_forward_pre_hooks"))
+
+
 def is_stock(transform: Any) -> bool:
     """Whether it is of a library's own class, with no hook and no method replaced."""
     kind = type(transform)
-    if library_of(kind) is None:
+    if library_of(kind) is None or has_hooks(transform):
         return False
-    own = vars(transform)
-    has_hooks = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
-    return not has_hooks and not any(inspect.isfunction(getattr(kind, n, None)) for n in own)
+    return not any(inspect.isfunction(getattr(kind, name, None)) for name in vars(transform))
 
 
 def native(transform: Any, form: Form, **replaced: Any) -> Native:
