@@ -41,7 +41,7 @@ class Rendering(NamedTuple):
 
 
 class NeedsPython(Exception):
-    """A batch on a thread has come to a step that only the user's own code can do."""
+    """A batch cannot be made natively, so the user's own data set must make it."""
 
 
 class NativeSteps:

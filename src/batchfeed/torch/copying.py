@@ -72,7 +72,7 @@ class DatasetCopy:
     def in_step(self, seed: int) -> Iterator[None]:
         """For one batch, the copies have the originals' attributes as they are by now.
 
-        What a data set assigns to itself meanwhile, such as a file that it opens, stays with it.
+        What a copy assigns to itself meanwhile, such as a file that it opens, goes to its original.
         """
         for number, (transform, own) in enumerate(self._own_generators):
             transform.set_random_seed(seed_of(seed, -1 - number if own is None else own) >> 32)
@@ -91,7 +91,7 @@ class DatasetCopy:
                         vars(original)[name] = value._real() if is_ours else value
 
     def _read(self, dataset: Any) -> Any:
-        """A data set whose samples go to the loader unseen."""
+        """What to read in place of a data set whose samples go straight to the loader."""
         kind = type(dataset)
         if kind in (Subset, ConcatDataset):
             parts = [dataset.dataset] if kind is Subset else dataset.datasets
@@ -108,11 +108,8 @@ class DatasetCopy:
             return dataset
         start = len(self.notes)
         reader = self._reader(dataset)
-        how = (
-            "natively"
-            if reader
-            else f"by its own {'__iter__' if self._is_stream else '__getitem__'}"
-        )
+        method = "__iter__" if self._is_stream else "__getitem__"
+        how = "natively" if reader else f"by its own {method}"
         if reader is None:
             self.python_code = f"{kind.__name__} is read in Python"
             reader = self._object(dataset, kind.__name__, _DEPTH)

@@ -49,10 +49,6 @@ class Deferred:
     __hash__ = object.__hash__
 
 
-def is_deferred(value: Any) -> bool:
-    return issubclass(type(value), Deferred)
-
-
 def real(value: Any) -> Any:
     """`value` with all that is deferred in it made real."""
     return replaced(value, lambda deferred: deferred._real())

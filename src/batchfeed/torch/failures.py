@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import traceback
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from batchfeed.core.errors import SampleError
 
 
-@dataclass
-class Failure:
+@dataclass(eq=False)
+class Failure(Exception):
     """Takes the place of a batch that could not be made, also on the way out of a process."""
 
     message: str
@@ -35,8 +36,8 @@ class Failure:
         cause = RuntimeError("in a worker:\n" + "".join(traceback.format_exception(self.cause)))
         return Failure, (self.message, self.key, self.index, kind, cause)
 
-    def raise_error(self) -> NoReturn:
-        raise _error(self.kind, self.message, self.key, self.index) from self.cause
+    def error(self) -> SampleError:
+        return _error(self.kind, self.message, self.key, self.index)
 
 
 def _error(kind: Any, message: str, key: str | None, index: Any) -> SampleError:
@@ -85,7 +86,7 @@ def _file_of(value: Any) -> str | None:
         value = getattr(value, "filename", None) or getattr(
             getattr(value, "fp", None), "name", None
         )
-    elif kind.__module__ == "_io":
+    elif issubclass(kind, io.IOBase):
         value = getattr(value, "name", None)
     if not issubclass(type(value), (str, os.PathLike)):
         return None

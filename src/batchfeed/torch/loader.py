@@ -162,5 +162,5 @@ class _Batches:
         self._epoch.deliver()
         self._progress.epoch, self._progress.loaded = self._epoch, None
         if type(batch) is Failure:
-            batch.raise_error()
+            raise batch.error() from batch.cause
         return batch

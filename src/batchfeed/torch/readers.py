@@ -11,23 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from batchfeed.core.tensors import loaded_class
 from batchfeed.torch.pictures import DeferredPicture
 
 Load = Callable[[Any], tuple[Any, Any]]  # from an index to a picture and its target
 
 
-def _loaded(module: str, name: str) -> Any:
-    return getattr(sys.modules.get(module), name, None)
-
-
 def _has_code_of(dataset: Any, module: str, name: str) -> bool:
-    """Whether it gets its samples as that class does, as ImageNet and FashionMNIST do theirs."""
-    kind = _loaded(module, name)
+    """Whether it is of that class, or of a subclass such as ImageNet that keeps `__getitem__`."""
+    kind = loaded_class(module, name)
     methods = ("__getitem__", "__getitems__", "__getattribute__")
-    return (
-        kind is not None
-        and isinstance(dataset, kind)
-        and all(getattr(type(dataset), n, None) is getattr(kind, n, None) for n in methods)
+    return isinstance(dataset, kind) and all(
+        getattr(type(dataset), name, None) is getattr(kind, name, None) for name in methods
     )
 
 
@@ -57,7 +52,7 @@ def image_files_of(dataset: Any) -> Load | None:
         is_known = is_pillow_loader(dataset.loader)
         return partial(_from_files, dataset, dataset.loader) if is_known else None
     if _has_code_of(dataset, "timm.data.dataset", "ImageDataset"):
-        folder = _loaded("timm.data.readers.reader_image_folder", "ReaderImageFolder")
+        folder = loaded_class("timm.data.readers.reader_image_folder", "ReaderImageFolder")
         mode = getattr(dataset, "input_img_mode", None)
         has_more = dataset.load_bytes or getattr(dataset, "additional_features", None) is not None
         is_known = type(dataset.reader) is folder and mode == "RGB" and not has_more
@@ -114,7 +109,7 @@ class HuggingFaceRows:
     """Gives what one of Hugging Face's data sets would, calling `transform` on deferred images."""
 
     def __init__(self, dataset: Any, transform: Callable[[Any], Any]) -> None:
-        image, columns = _loaded("datasets", "Image"), dataset.format["columns"]
+        image, columns = loaded_class("datasets", "Image"), dataset.format["columns"]
         self._transform = transform
         self._features = {
             name: feature

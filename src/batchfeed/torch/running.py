@@ -11,7 +11,7 @@ import os
 import signal
 import weakref
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent import futures
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,7 +21,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torch.utils.data._utils.pin_memory import pin_memory
 
 import batchfeed._native as _native
 from batchfeed.codecs import entry_points
@@ -46,17 +45,6 @@ def is_iterable(loader: DataLoader[Any]) -> bool:
     return isinstance(loader.dataset, IterableDataset)
 
 
-def _parts(loader: DataLoader[Any]) -> tuple[Any, Any, bool, int | None]:
-    """The arguments of its `Maker`."""
-    batched = loader.batch_sampler is not None
-    rows = getattr(loader.batch_sampler, "batch_size", None) if batched else 1
-    return loader.dataset, loader.collate_fn, batched, rows
-
-
-def _maker(loader: DataLoader[Any]) -> Maker:
-    return Maker(*_parts(loader))
-
-
 def _why_not_threads(loader: DataLoader[Any], maker: Maker) -> str | None:
     if loader.num_workers and loader.worker_init_fn is not None:
         return "worker_init_fn expects a process"
@@ -71,8 +59,8 @@ def _is_torchs(*samplers: Any) -> bool:
 
 
 def explain(loader: DataLoader[Any]) -> Iterator[str]:
-    maker = _maker(loader)
-    yield from maker.explain()
+    maker = Maker(loader)
+    yield from maker.copy.notes
     if not (reason := _why_not_threads(loader, maker)):
         yield f"workers  {loader.num_workers or default_workers()} threads, and no processes"
     elif loader.num_workers:
@@ -90,18 +78,14 @@ def batches(
             yield None
             yield from (job.indices for job in epoch.jobs())
         return
-    maker = _maker(loader)
-    if not _why_not_threads(loader, maker):
-        with closing(_Local(loader)) as local:
-            yield from _on_threads(loader, maker, epoch.jobs(), local)
-    elif loader.num_workers:
+    maker = Maker(loader)
+    reason = _why_not_threads(loader, maker)
+    if reason and loader.num_workers:
         yield from processes.run(loader, epoch.seed, epoch.jobs())
-    else:
-        yield None
-        with closing(_Local(loader)) as local:
-            rendering = local.rendering(0)
-            for job in epoch.jobs():
-                yield local.pinned(_in_the_loop(maker, job, rendering))
+        return
+    with closing(_Local(loader)) as local:
+        run = _when_asked if reason else _on_threads
+        yield from _pinned(loader, run(loader, maker, epoch.jobs(), local))
 
 
 def stream(loader: DataLoader[Any], seed: int, processes: WorkerProcesses) -> Iterator[Any]:
@@ -110,8 +94,35 @@ def stream(loader: DataLoader[Any], seed: int, processes: WorkerProcesses) -> It
         yield from itertools.islice(processes.run(loader, seed, None), 1, None)
         return
     with closing(_Local(loader)) as local:
-        made = _maker(loader).stream(seed, loader.batch_size, loader.drop_last, local.rendering(0))
-        yield from map(local.pinned, made)
+        yield from _pinned(loader, Maker(loader).stream(seed, local.rendering(0)))
+
+
+class _Feed(IterableDataset[Any]):  # type: ignore[misc]
+    """An iterator, as a data set or a sampler for one of PyTorch's loaders."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self.items = items
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.items
+
+
+def _pinned(loader: DataLoader[Any], made: Iterator[Any]) -> Iterable[Any]:
+    """PyTorch pins what is nested in a batch only in its loaders, so they pass through one."""
+    if not loader.pin_memory:
+        return made
+    options = {"pin_memory": True, "generator": torch.Generator()}
+    passing: Iterable[Any] = DataLoader(_Feed(made), None, collate_fn=lambda b: b, **options)
+    return passing
+
+
+def _when_asked(
+    loader: DataLoader[Any], maker: Maker, jobs: Iterator[Job], local: _Local
+) -> Iterator[Any]:
+    rendering = local.rendering(0)
+    yield None
+    for job in jobs:
+        yield _in_the_loop(maker, job, rendering)
 
 
 def _in_the_loop(maker: Maker, job: Job, rendering: Rendering) -> Any:
@@ -152,9 +163,6 @@ class _Local:
             tensor = torch.empty(shape, dtype=kind, device="cpu", pin_memory=True)
         return tensor.numpy(), tensor
 
-    def pinned(self, batch: Any) -> Any:
-        return batch if self._device is None else pin_memory(batch)
-
     def close(self) -> None:
         self._close()
 
@@ -176,7 +184,7 @@ def _on_threads(
     def submit() -> None:
         for job in itertools.islice(jobs, _PLANNERS - len(ahead)):
             number = next(numbers)
-            work = partial(maker.make_on_thread, job, local.rendering(number))
+            work = partial(maker.make_from_copy, job, local.rendering(number), on_thread=True)
             ahead.append((job, local.planners.submit(work, priority=number)))
 
     ahead: deque[tuple[Job, Any]] = deque()
@@ -194,7 +202,7 @@ def _on_threads(
             raise RuntimeError(f"DataLoader timed out after {loader.timeout} seconds") from None
         ahead.popleft()
         submit()
-        yield local.pinned(batch)
+        yield batch
         del batch
 
 
@@ -215,7 +223,7 @@ class WorkerProcesses:
         inner, self._idle = self._idle, None
         inner = _inner_loader(loader, seed) if inner is None else inner
         if jobs is not None:
-            inner.sampler.jobs = jobs
+            inner.sampler.items = jobs
         with interrupt_postponed():  # PyTorch would lose a worker that it has just started
             _iterators.add(made := iter(inner))
         try:
@@ -227,22 +235,11 @@ class WorkerProcesses:
             self._idle = inner
 
 
-class _Jobs:
-    jobs: Iterator[Job] = iter(())
-
-    def __iter__(self) -> Iterator[Job]:
-        return self.jobs
-
-
 def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
-    parts = _parts(loader)
-    work: Any = _Work(*parts)
-    if is_iterable(loader):
-        work = _StreamWork(*parts, loader.batch_size, loader.drop_last)
     return DataLoader(
-        work,
+        (_StreamWork if is_iterable(loader) else _Work)(Maker(loader)),
         batch_size=None,
-        sampler=None if is_iterable(loader) else _Jobs(),
+        sampler=None if is_iterable(loader) else _Feed(iter(())),
         num_workers=loader.num_workers,
         collate_fn=OutgoingBatch,
         pin_memory=loader.pin_memory,
@@ -258,7 +255,7 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
 def _start_worker(worker_init_fn: Any, persists: bool, number: int) -> None:
     """Users' code expects its own data set in `get_worker_info()`."""
     info: Any = get_worker_info()
-    object.__setattr__(info, "dataset", info.dataset.dataset)
+    object.__setattr__(info, "dataset", info.dataset.maker.dataset)
     # A terminal's Ctrl-C would end idle workers too, and so the next epoch.
     signal.signal(signal.SIGINT, (lambda *_: None) if persists else signal.default_int_handler)
     if worker_init_fn is not None:
@@ -267,16 +264,9 @@ def _start_worker(worker_init_fn: Any, persists: bool, number: int) -> None:
 
 @dataclass(eq=False)
 class _Work:
-    """What a worker process does. It looks at the data set after `worker_init_fn` has run."""
+    """What a worker process does."""
 
-    dataset: Any
-    collate: Any
-    batched: bool
-    rows: int | None
-
-    @cached_property
-    def maker(self) -> Maker:
-        return Maker(self.dataset, self.collate, self.batched, self.rows)
+    maker: Maker
 
     @cached_property
     def rendering(self) -> Rendering:
@@ -292,12 +282,9 @@ class _Work:
 class _StreamWork(_Work, IterableDataset[Any]):  # type: ignore[misc]
     """The global generators stay as they are, as workers may have to shuffle alike."""
 
-    batch_size: int | None
-    drop_last: bool
     passes: int = 0
 
     def __iter__(self) -> Iterator[Any]:
         info: Any = get_worker_info()
         self.passes += 1
-        seed = seed_of(info.seed, self.passes)
-        return self.maker.stream(seed, self.batch_size, self.drop_last, self.rendering)
+        return self.maker.stream(seed_of(info.seed, self.passes), self.rendering)

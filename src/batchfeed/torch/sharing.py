@@ -68,9 +68,8 @@ class SharedBlocks:
             if user() is None and size <= len(block) <= 2 * size and not block[0]:
                 del self._blocks[place]
                 break
-        else:  # as `default_collate` does it; the public `share_memory_` would copy
-            storage = torch.UntypedStorage._new_shared(size)
-            block = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        else:
+            block = torch.empty(size, dtype=torch.uint8, device="cpu").share_memory_()
         whole = block.numpy()  # every view refers to this
         self._blocks.append((block, weakref.ref(whole)))
         array = whole[_HEAD:size].view(dtype).reshape(shape)
