@@ -168,3 +168,9 @@ def test_parts_of_coco_can_still_export_results(tmp_path):
         with pytest.raises(AttributeError, match=f"differ in their {name}"):
             getattr(mixed, name)
     assert not hasattr(Subset(numbers(2), [0]), "category_ids")
+
+
+def test_two_classes_of_one_name_stay_apart_when_others_are_added():
+    first, second = Arrays(label=[0, 1, 2]), Arrays(label=[0])
+    first.classes, second.classes = ["crane", "owl", "crane"], ["fox"]
+    assert Concat([first, second]).labels.tolist() == [0, 1, 2, 3]

@@ -84,6 +84,12 @@ def test_classes_set_the_labels(photos):
         ImageFolder(photos, classes=["ant", "ant"])
 
 
+def test_a_named_class_finds_its_folder_in_another_case_or_spelling(tmp_path):
+    tree(tmp_path, "A/1.png", "Cat/1.png", "a/1.png", "cafe\u0301/1.png")
+    source = ImageFolder(tmp_path, classes=["caf\xe9", "a", "cat"])
+    assert source.labels.tolist() == [2, 1, 0]
+
+
 def test_images_outside_class_folders_are_reported(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"bf\.sources\.Images"):
         ImageFolder(tree(tmp_path, "loose.png"))

@@ -14,7 +14,7 @@ def read(root, names):
     images = ImageFiles(str(root), ["a.jpg"] * len(names), Decoding())
     indices, executor = np.arange(len(names)), Executor()
     columns = {"image": images.read(images.paths(indices), executor)}
-    MaskFiles(str(root), names, images.decoding).add_to(columns, indices, executor)
+    MaskFiles(ImageFiles(str(root), names, images.decoding)).add_to(columns, indices, executor)
     return columns["mask"]
 
 

@@ -50,6 +50,8 @@ class Adapter(Source):
     What it draws from global generators depends on the row's place in the stream alone.
     """
 
+    runs_python = True
+
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         seeding.install()
@@ -84,10 +86,6 @@ class Adapter(Source):
         files = getattr(self.dataset, "imgs", None)  # torchvision's (path, label) pairs
         entry = files[index] if isinstance(files, list) and index < len(files) else None
         return entry[0] if isinstance(entry, tuple) and isinstance(entry[0], str) else None
-
-    @property
-    def runs_python(self) -> bool:
-        return True
 
     @property
     def serial(self) -> bool:

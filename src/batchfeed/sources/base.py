@@ -98,6 +98,11 @@ class Source(ABC):
         return frozenset()
 
     @property
+    def withheld(self) -> Mapping[str, str]:
+        """Fields that are left out as some samples cannot give them, with the cause and remedy."""
+        return {}
+
+    @property
     def outlined(self) -> bool:
         """Whether `read` gives instance masks as polygons that are still to be drawn."""
         return False

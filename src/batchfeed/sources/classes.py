@@ -24,10 +24,20 @@ def checked_classes(classes: Sequence[str]) -> list[str]:
 
 
 def labels_of(names: Iterable[str], classes: Sequence[str]) -> Integers:
-    """Each name's place in `classes`, or UNKNOWN. Case counts only if it tells classes apart."""
+    """Each name's place in `classes`, or UNKNOWN. Case counts only if it tells classes apart.
+
+    Names with which `classes` begins keep their places, so ImageNet's two "crane"s stay apart.
+    """
+    if (names := list(names)) == list(classes[: len(names)]):
+        return np.arange(len(names))
     loose = {_loosely(name): label for label, name in reversed(list(enumerate(classes)))}
     exact = {name: label for label, name in enumerate(classes)}
     return np.array([exact.get(n, loose.get(_loosely(n), UNKNOWN)) for n in names], np.int64)
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Class names, sorted, with one spelling of those that differ only in case."""
+    return sorted({folded(name): name for name in sorted(names, reverse=True) if name}.values())
 
 
 def joined(lists: Iterable[Sequence[str]]) -> list[str]:

@@ -33,8 +33,14 @@ def _shared(name: str) -> cached_property[Any]:
     return cached_property(get)
 
 
-def _passed_on(name: str) -> Any:
-    return property(lambda self: getattr(self._source, name))
+def passed_on(name: str) -> Any:
+    """An attribute that is that of the only part."""
+    return cached_property(lambda self: getattr(self._source, name))
+
+
+def _chosen(name: str) -> Any:
+    """An attribute with a row for each sample, of which a Subset has those at its indices."""
+    return property(lambda self: take(getattr(self._source, name), self.indices))
 
 
 def as_part(value: Any) -> Source:
@@ -82,6 +88,10 @@ class Combined(Source):
         return frozenset.intersection(*(source.on_request for source in self._sources))
 
     @property
+    def withheld(self) -> Mapping[str, str]:
+        return {name: why for source in self._sources for name, why in source.withheld.items()}
+
+    @property
     def outlined(self) -> bool:
         return all(source.outlined for source in self._sources)
 
@@ -97,6 +107,9 @@ class Combined(Source):
 
 class Subset(Combined):
     """The samples of `source` at `indices`, which may repeat, or where a boolean mask is true."""
+
+    classes = passed_on("classes")
+    labels, sizes, image_ids = _chosen("labels"), _chosen("sizes"), _chosen("image_ids")
 
     def __init__(self, source: Any, indices: Any) -> None:
         self._source: Any = as_part(source)
@@ -147,22 +160,6 @@ class Subset(Combined):
             return len(self)
         return int(blocks_of(self)[1])
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self._source.classes)
-
-    @property
-    def labels(self) -> Integers:
-        return np.asarray(self._source.labels[self.indices])
-
-    @property
-    def sizes(self) -> Integers:
-        return np.asarray(self._source.sizes[self.indices])
-
-    @property
-    def image_ids(self) -> Any:
-        return take(self._source.image_ids, self.indices)
-
     def column(self, name: str) -> list[str]:
         """Each sample's cell in the `Table` that it comes from."""
         cells = self._source.column(name)
@@ -175,6 +172,9 @@ class With(Combined):
     A field is an array, a tensor or a list with an item for each sample, as in `Arrays`. One that
     the source has already is replaced, as `label` is by pseudo-labels or soft targets.
     """
+
+    blocks, indexed_length = passed_on("blocks"), passed_on("indexed_length")
+    classes, image_ids, column = passed_on("classes"), passed_on("image_ids"), passed_on("column")
 
     def __init__(self, source: Any, /, **fields: Any) -> None:
         self._source: Any = as_source(source)
@@ -226,6 +226,3 @@ class With(Combined):
 
     def _holder(self, field: str) -> Any:
         return self._added if field in self._names else self._source
-
-    blocks, indexed_length = _passed_on("blocks"), _passed_on("indexed_length")
-    classes, image_ids, column = map(_passed_on, ("classes", "image_ids", "column"))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.storage.files import read_bytes
 
 if TYPE_CHECKING:
     from lxml.etree import _Element as Element
+
+T = TypeVar("T")
 
 _TOO_DEEP = "it is nested too deeply"
 _NOT_UNICODE = "it is not Unicode text; save it as UTF-8"
@@ -21,6 +23,24 @@ _NOT_UNICODE = "it is not Unicode text; save it as UTF-8"
 def _malformed(path: str, kind: str, cause: str, line: int = 0, column: int = 0) -> FormatError:
     place = f"line {line}, column {column}" if line else ""
     return FormatError.of(Fault(path, f"bad {kind}: {cause}", place))
+
+
+def parse_each(
+    path: str, place: str, entries: Iterable[tuple[Any, Any]], parse: Callable[[Any], T]
+) -> list[T]:
+    """`parse` of each numbered entry of a file. One FormatError names all the entries that fail.
+
+    `place` words an entry's number, as "line {}" does.
+    """
+    results, faults = [], []
+    for number, entry in entries:
+        try:
+            results.append(parse(entry))
+        except FormatError as cause:
+            faults.append(Fault(path, str(cause), place.format(number)))
+    if faults:
+        raise FormatError.of(*faults)
+    return results
 
 
 def parse_json(content: str | bytes) -> Any:

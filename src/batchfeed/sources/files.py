@@ -6,34 +6,42 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 
-import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.foreign import EXTENSIONS, UNREADABLE
 from batchfeed.core.columns import Columns
 from batchfeed.core.errors import Fault, FormatError, warn
 from batchfeed.core.executor import Executor
+from batchfeed.core.progress import progress
+from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.classes import across_splits, checked_classes, labels_of
-from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.image_files import ImageFiles, header_readers
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import some, stem
+from batchfeed.sources.mask_files import Maps
+from batchfeed.sources.names import pick, some, stem
 from batchfeed.sources.splits import sibling_splits, split_folders
 from batchfeed.sources.stored import StorageOptions, StoredSource
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
-_HEADER_READERS = 8  # threads that mostly wait for the disk
+T = TypeVar("T")
+
+_MEASURERS = 8  # threads that mostly wait for the disk
 _COVERS = 3  # pictures beside class folders that are taken to be about the set
 _ORIGINALS = (*UNREADABLE, ".heic", ".heif", ".hif")  # cameras save these beside their JPEGs
 _PICTURES = (*EXTENSIONS, *UNREADABLE)
 
 
 class FileSource(StoredSource):
-    """Gives `image`, and the file's path as `key`."""
+    """Gives `image`, the file's path as `key`, and the field of each of its `_maps`."""
+
+    _maps: Sequence[Maps] = ()  # the first decides which way up the images are
 
     def __init__(self, files: ImageFiles) -> None:
         self._files = files
@@ -51,8 +59,15 @@ class FileSource(StoredSource):
             if wants(fields, "image"):
                 columns["image"] = self._files.read(paths, executor)
             columns |= self.annotations(indices, fields, executor)
-        if wants(fields, "key"):
-            columns["key"] = paths
+            if wants(fields, "key"):
+                columns["key"] = paths
+            for maps in self._maps:
+                if wants(fields, maps.field):
+                    maps.add_to(columns, indices, executor)
+                elif maps is self._maps[0] and isinstance(
+                    own := columns.get("image"), EncodedColumn
+                ):
+                    columns["image"] = maps.turned(own, indices, executor)
         return columns
 
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
@@ -65,9 +80,10 @@ class FileSource(StoredSource):
     @cached_property
     def sizes(self) -> Integers:
         """Height and width of each image. The first use reads every file's header."""
-        executor = Executor(_native.Lane(_native.Pool(_HEADER_READERS), 0))
         with self.reading(), self.naming_faults(np.arange(len(self))):
-            return self._measure(executor)
+            if self._maps:
+                return self._maps[0].sizes_of(self._files, header_readers())
+            return self._measure(header_readers())
 
     def _measure(self, executor: Executor) -> Integers:
         return self._files.sizes(executor)
@@ -131,9 +147,13 @@ def folder_labels(
 
     `is_class` says, given its path, whether a folder of another split counts.
     """
+    own = set(folders)
     if classes is not None:
-        labels = {name: label for label, name in enumerate(checked_classes(classes))}
-        return list(labels), {name: labels[name] for name in folders if name in labels}
+        names = checked_classes(classes)
+        # A class without a folder of its exact name may have one in another case or spelling.
+        spare = sorted(own - set(names))
+        found = {name if name in own else pick(spare, [name]): n for n, name in enumerate(names)}
+        return names, {name: found[name] for name in folders if name in found}
     if splits := split_folders(top):
         raise FormatError(
             f"{top.path} holds the splits {', '.join(splits)}, not classes; open one of them, "
@@ -146,7 +166,6 @@ def folder_labels(
         names = listing.scan(split)[0] if listing.isdir(split) else []
         return [name for name in names if name in own or is_class(os.path.join(split, name))]
 
-    own = set(folders)
     names = across_splits(folders, list(map(classes_of, sibling_splits(top.path))))
     return names, dict(zip(folders, labels_of(folders, names).tolist(), strict=True))
 
@@ -243,11 +262,14 @@ def _each_photo_once(folder: str, names: list[str]) -> list[str]:
     return names
 
 
-def bare(name: str) -> str:
-    """A file's name without its folders and its extension."""
-    return name.rpartition(os.sep)[2].rpartition(".")[0]
-
-
 def holds(folder: Listing, extensions: tuple[str, ...]) -> bool:
     """Whether such a file lies at any depth. Unlike a walk, this stops at the first."""
     return any(one.having(*extensions) for one in folder.survey(each=64, most=1024))
+
+
+def measured(measure: Callable[[Any], T], items: Sequence[Any], title: str) -> Iterator[T]:
+    """`measure` of each of a set's files, on several threads and with a progress bar."""
+    with progress(len(items), title) as advance, ThreadPool("batchfeed-files", _MEASURERS) as pool:
+        for value in pool.map(measure, items):
+            advance(1)
+            yield value

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import find_split
-from batchfeed.storage.listing import not_found
+from batchfeed.sources.splits import find_split, no_split
 
 Options: TypeAlias = Mapping[str, Any]  # the keyword arguments of `bf.open`, without `split`
 
@@ -49,8 +48,7 @@ class Format(ABC):
         splits = self.splits(listing, options)
         if split is not None:
             if (found := find_split(split, splits)) is None:
-                has = ", ".join(splits) or "none"
-                raise not_found(f"No split {split!r} (it has {has}) in", listing.path)
+                raise no_split(split, splits, listing.path)
             return found
         if len(splits) < 2:
             return next(iter(splits), None)

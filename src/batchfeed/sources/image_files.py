@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ from batchfeed.storage.files import read_files, read_heads
 T = TypeVar("T")
 
 _HEAD_BYTES = 8192  # holds most headers
+_READERS = 8  # threads that mostly wait for the disk
 _FEW = 8  # whole files that are read at once for a sample
 
 
@@ -42,6 +44,20 @@ class ImageFiles:
         self.decoding = decoding
         self._names = Strings(names)
         self._depth = depth or SetDepth(self.sample)
+
+    @classmethod
+    def at(cls, paths: Sequence[str], decoding: Decoding) -> ImageFiles:
+        """From whole paths. The root is the folder that holds them all."""
+        one_each = {path.rpartition(os.sep)[0]: path for path in paths}
+        root = listing.commonpath(set(map(os.path.dirname, one_each.values())) or [""])
+        skipped = len(os.path.join(root, ""))
+        return cls(root, (path[skipped:] for path in paths), decoding)
+
+    def as_stored(self) -> ImageFiles:
+        """The same files, with their orientation tags ignored."""
+        stored = copy.copy(self)
+        stored.decoding = replace(self.decoding, exif=False)
+        return stored
 
     def __len__(self) -> int:
         return len(self._names)
@@ -132,6 +148,11 @@ class ImageFiles:
 
     def _tiff_size(self, path: str) -> tuple[int, int]:
         return tiff.size if (tiff := long_tiff(path, self.decoding)) else (0, 0)
+
+
+def header_readers() -> Executor:
+    """Threads for reading the headers of a whole set, outside a loader."""
+    return Executor(_native.Lane(_native.Pool(_READERS), 0))
 
 
 def _without_bad(read: Callable[[list[str]], T], paths: list[str]) -> tuple[Integers, T]:

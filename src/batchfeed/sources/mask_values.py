@@ -21,7 +21,7 @@ from batchfeed.core.kinds import IGNORE
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.delimited import read_rows, whole_number
 from batchfeed.sources.splits import role_of
-from batchfeed.sources.text import read_text
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
 
@@ -119,8 +119,7 @@ def _table_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
 
 def _line_entries(path: str) -> Iterator[tuple[int, str, list[str]]]:
     """As `_table_entries`. A plain list of names has none, as it may leave out the background."""
-    lines = {n: line.strip("\x1a\t ") for n, line in enumerate(read_text(path).split("\n"), 1)}
-    lines = {number: line for number, line in lines.items() if line and line[0] != "#"}
+    lines = read_lines(path)
     has_colons = any(line.count(":") > 2 or re.search(r":\s*\d+,", line) for line in lines.values())
     has_colours = has_colons or any(re.match(r"\d+\s+\d+\s+\d", line) for line in lines.values())
     for number, line in lines.items() if has_colours else ():

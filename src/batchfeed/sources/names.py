@@ -34,6 +34,11 @@ def stem(name: str) -> str:
     return before if is_plain else os.path.splitext(name)[0]
 
 
+def bare(name: str) -> str:
+    """A file's name without its folders and its extension."""
+    return name.rpartition(os.sep)[2].rpartition(".")[0]
+
+
 def some(names: Sequence[str], most: int = 3) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:most]) + ", ..." * (len(names) > most)
@@ -86,6 +91,9 @@ class FileIndex:
 
     def path(self, row: int) -> str:
         return self._prefix + self.names[row]
+
+    def paths(self) -> list[str]:
+        return [self._prefix + name for name in self.names]
 
     def find(self, name: str, preferred: str = "") -> str | None:
         """The path of the file that `row` finds."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import pick
+from batchfeed.sources.names import pick, some
 from batchfeed.storage import listing
 
 # Each role that a split can have, and the words that tools use for it.
@@ -48,6 +48,13 @@ def find_split(split: str, among: Sequence[str]) -> str | None:
         return found
     same = [name for name in among if role_of(split) and _role_in(name) == role_of(split)]
     return same[0] if len(same) == 1 else None
+
+
+def no_split(split: str, among: Iterable[str], path: str, noun: str = "split") -> FileNotFoundError:
+    """The error for a split that the data set at `path` does not have."""
+    return listing.not_found(
+        f"No {noun} {split!r} (it has {some([*among], 12) or 'none'}) in", path
+    )
 
 
 def in_order(names: Iterable[str]) -> list[str]:

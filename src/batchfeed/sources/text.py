@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from batchfeed.core.errors import FormatError
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.storage.files import read_bytes
 
 # What spreadsheets save in, beside UTF-8.
@@ -28,17 +28,25 @@ def decode_text(data: bytes, path: str, encoding: str | None = None) -> str:
         text = data.decode(encoding or "utf-8")
     except UnicodeError as error:
         if encoding:
-            raise FormatError(f"{path} is not text in {encoding}: {error}") from None
+            raise FormatError.of(Fault(path, f"it is not text in {encoding}: {error}")) from None
         import chardet
 
         found = chardet.detect(_telling(data), include_encodings=_ENCODINGS)["encoding"]
         return decode_text(data, path, found or "utf-8")
     if "\0" in text:
-        raise FormatError(
-            f"{path} is not text in {encoding or 'UTF-8'}; "
-            "save it as UTF-8, or name a table's encoding with `encoding`"
-        )
+        remedy = "save it as UTF-8, or name a table's encoding with `encoding`"
+        raise FormatError.of(Fault(path, f"it is not text in {encoding or 'UTF-8'}"), remedy=remedy)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(text: str) -> dict[int, str]:
+    """The stripped lines that are neither blank nor a `#` comment, by their numbers."""
+    lines = (line.strip("\ufeff\x1a").strip() for line in text.split("\n"))
+    return {number: line for number, line in enumerate(lines, 1) if line and line[0] != "#"}
+
+
+def read_lines(path: str, encoding: str | None = None) -> dict[int, str]:
+    return lines_of(read_text(path, encoding))
 
 
 def _telling(data: bytes) -> bytes:

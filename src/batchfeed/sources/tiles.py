@@ -32,12 +32,12 @@ from batchfeed.core.kinds import BOXES, LABEL, MASK, PLAIN, ROTATED_BOXES, Kind,
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.adapter import as_source
 from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.combinators import Combined, passed_on
 
 _OWN = ("scene", "scene_size", "window")
-_INHERITED = ("classes", "category_ids", "keypoint_names", "keypoint_pairs", "predicates", "faults")
 
 
-class Tiles(Source):
+class Tiles(Combined):
     """Each image of `source` as windows, row by row, with the annotations that they show.
 
     Of a TIFF, only the tiles or strips under a window are read, and `max_pixels` applies to those.
@@ -52,6 +52,8 @@ class Tiles(Source):
         min_visibility: The least share of an object's area that a window must show to keep it.
     """
 
+    classes = passed_on("classes")
+
     def __init__(
         self,
         source: Any,
@@ -61,6 +63,7 @@ class Tiles(Source):
         min_visibility: float = 0.0,
     ) -> None:
         self._source: Any = as_source(source)
+        self._sources = [self._source]
         if self._source.has_order:
             raise TypeError(f"give Tiles to a {type(source).__name__}, and not the reverse")
         self.size = checks.size("size", size)
@@ -75,9 +78,6 @@ class Tiles(Source):
         self._grids = 1 - (self.size - self._scene_sizes).clip(max=0) // self._stride
         self.blocks = self._starts = offsets_of(self._grids.prod(axis=1))
         self._rasters = Rasters()
-        vars(self).update(
-            {n: getattr(self._source, n) for n in _INHERITED if hasattr(self._source, n)}
-        )
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -161,9 +161,8 @@ class Tiles(Source):
             gathered.update(zip(rows, values, strict=True))
 
         for raster in {one for one in pictures if isinstance(one, Raster) and one.is_parallel}:
-            with suppress(
-                FormatError, OSError, ImportError
-            ):  # below, each window gets its own error or its pixels
+            # After a failure, each window gets its own error or its pixels below.
+            with suppress(FormatError, OSError, ImportError):
                 gather(raster, [row for row, one in enumerate(pictures) if one is raster], executor)
         if stack is not None and len(gathered) == len(stack):
             return stack
@@ -213,18 +212,6 @@ class Tiles(Source):
     @cached_property
     def kinds(self) -> Mapping[str, str]:
         return {**self._source.kinds, **dict.fromkeys(_OWN, PLAIN.name)}
-
-    @property
-    def on_request(self) -> frozenset[str]:
-        return frozenset(self._source.on_request)
-
-    @property
-    def runs_python(self) -> bool:
-        return bool(self._source.runs_python)
-
-    @property
-    def serial(self) -> bool:
-        return bool(self._source.serial)
 
     @property
     def labels(self) -> Integers:

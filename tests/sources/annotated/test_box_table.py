@@ -86,3 +86,9 @@ def test_every_bad_row_is_named(tmp_path):
     with pytest.raises(bf.FormatError, match=r"t\.csv, line 2: a box must be a number") as caught:
         bf.open(write(tmp_path / "t.csv", text))
     assert [fault.place for fault in caught.value.faults] == ["line 2", "line 3", "line 4"]
+
+
+def test_whole_paths_in_several_folders(tmp_path):
+    paths = [str(picture(tmp_path / folder / "a.jpg")) for folder in ("north", "south")]
+    source = bf.open(write(tmp_path / "t.csv", "".join(f"{path},1,2,3,4,fox\n" for path in paths)))
+    assert [sample["key"] for sample in source] == paths

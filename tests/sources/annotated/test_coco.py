@@ -105,6 +105,8 @@ def test_two_categories_of_one_name_stay_apart(tmp_path):
 def test_an_object_without_an_outline_never_gets_an_empty_mask_unasked(tmp_path):
     files = coco_set(tmp_path, coco_content(SQUARE, {"bbox": [1, 2, 3, 4]}))
     assert "masks" not in COCO(*files)[0]
+    why = bf.sources.Tiles(bf.sources.Concat([COCO(*files)]), 32).withheld["masks"]
+    assert "images[0]: it has no outline" in why and not COCO(*files, masks="empty").withheld
     with pytest.raises(bf.FormatError, match=r"images\[0\]: object 2: .*masks='boxes'"):
         COCO(*files, masks=True)
     with pytest.raises(bf.SampleError, match="no outline"):

@@ -90,7 +90,7 @@ def test_a_malformed_line_is_named(tmp_path, line, message):
 
 def test_an_image_without_a_label_file_does_not_pass_as_empty(tmp_path):
     picture(dota(tmp_path) / "train/images/P2.jpg")
-    with pytest.raises(bf.FormatError, match=r"P2\.jpg: it has no label file"):
+    with pytest.raises(bf.FormatError, match=r"P2\.jpg: it has no annotation file"):
         bf.open(tmp_path)
     write(tmp_path / "train/labelTxt/P2.txt", "")
     assert bf.open(tmp_path)[1]["rotated_boxes"].shape == (0, 5)

@@ -306,3 +306,8 @@ def test_class_folders_are_a_classification_set(tmp_path):
     picture(tmp_path / "train/wasp/d.jpg")
     with pytest.raises(bf.FormatError, match=r"wasp/d\.jpg: it lies in no folder that is named"):
         bf.open(config)
+
+
+def test_a_class_called_hash_keeps_its_number(tmp_path):
+    write(one_image(tmp_path, config="") / "classes.txt", "# signs on plates\n#\nA\n#2\n")
+    assert YOLO(tmp_path).classes == ["#", "A", "#2"]

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.rasters.files import Rasters
@@ -18,6 +15,7 @@ from batchfeed.core import checks, geometry
 from batchfeed.core.columns import Columns, Ragged, Strings, take
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse, warn
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import Kinds
 from batchfeed.core.objects import FittedBoxes, ragged
 from batchfeed.core.polygons import PolygonColumn, PolygonMasks, Polygons
 from batchfeed.core.progress import progress
@@ -27,16 +25,13 @@ from batchfeed.sources.annotated.outlines import Outlines
 from batchfeed.sources.base import FieldNames, Source, wants
 from batchfeed.sources.files import FileSource
 from batchfeed.sources.format import Format, Options, build
-from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.image_files import ImageFiles, header_readers
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import folded, some
 from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of
 
-_READERS = 8  # threads that mostly wait for the disk
 _STRAYS, _STRAY_SHARE = 1, 0.02  # more invalid boxes than both of these are no slips of the hand
-_LEFT = re.compile(r"left|(?<![a-z])l|l$")
 NO_OUTLINE = (
     "it has no outline, so its mask is unknown; open the source with masks='boxes' to fill the "
     "boxes of such objects, or masks='empty' to leave their masks empty"
@@ -74,9 +69,6 @@ class Settings:
     def decoding(self) -> Decoding:
         return Decoding(self.mode, True if self.exif is None else self.exif, self.max_pixels)
 
-    def files_at(self, paths: Sequence[str]) -> ImageFiles:
-        return ImageFiles(*relative(paths), self.decoding)
-
 
 class Annotated(FileSource):
     """Image files with objects.
@@ -111,12 +103,12 @@ class Annotated(FileSource):
         self._settings = settings
         self._columns: Columns = {}
         self._outlines: Outlines | None = None
-        self._lacks_outlines = False
+        self._unoutlined: int | None = None  # the first sample whose masks are unknown
         self._sizes = np.zeros((len(files), 2), np.int64)
         self.report = Report()
         unreadable = np.zeros(len(files), bool) if missing is None else missing
         if stated is not None:
-            self._find_sizes(stated, unreadable)
+            self._sizes = _sizes(files, stated, settings.measure)
             unreadable = unreadable | (self._sizes[:, 0] == 0)
         if unreadable.any():
             first = int(unreadable.argmax())
@@ -125,19 +117,10 @@ class Annotated(FileSource):
                 f"fail to load; the first is {self.key(first)}, for {self.origin(first)}"
             )
 
-    def _find_sizes(self, stated: Integers, missing: Flags) -> None:
-        sizes, decoding = self._sizes, self._files.decoding
-        sizes[:] = 0 if self._settings.measure else stated
-        rows = np.flatnonzero((sizes[:, 0] == 0) & ~missing)
-        sizes[rows] = measure(self._files.paths(rows), decoding)
-        # With `measure`, a stated size still says which way up an image was labelled.
-        rows = rows[(stated[rows] == sizes[rows, ::-1]).all(axis=1)]
-        sizes[rows] = measure(self._files.paths(rows), replace(decoding, exif=False))
-
     def _set_objects(
         self, columns: Columns, outlines: Outlines | None = None, numbers: Integers | None = None
     ) -> None:
-        """Clean and keep `columns`. `numbers` are those of the boxes in `outlines`."""
+        """Clean and keep `columns`. `numbers` has each box's place among all that were parsed."""
         if outlines is None and (self._settings.masks or self._settings.polygons):
             option = "masks" if self._settings.masks else "polygons"
             raise ValueError(
@@ -146,15 +129,15 @@ class Annotated(FileSource):
         self._columns, self._outlines = columns, outlines
         if not isinstance(boxes := columns.get("boxes"), Ragged):
             return
-        self.report, kept = clean(columns, self._sizes)
+        self.report, kept = clean(columns, self._sizes, Kinds.of(self))
         self._judge_boxes(len(kept))
-        if outlines is not None:
-            numbers = np.arange(len(kept)) if numbers is None else numbers
-            self._numbers = Ragged(numbers, boxes.offsets).select(kept)
-            lacking = np.flatnonzero(outlines.missing(numbers) & kept)
-            self._lacks_outlines = len(lacking) > 0 and not isinstance(self._settings.masks, str)
-            if self._lacks_outlines and self._settings.masks:
-                index = int(boxes.owners[lacking[0]])
+        numbers = np.arange(len(kept)) if numbers is None else numbers
+        self._numbers = Ragged(numbers, boxes.offsets).select(kept)
+        if outlines is None or isinstance(self._settings.masks, str):
+            return
+        if len(lacking := np.flatnonzero(outlines.missing(numbers) & kept)):
+            self._unoutlined = index = int(boxes.owners[lacking[0]])
+            if self._settings.masks:
                 file, place = self._where(index)
                 cause = f"object {lacking[0] - boxes.offsets[index] + 1}: {NO_OUTLINE}"
                 raise FormatError.of(Fault(file, cause, place))
@@ -214,7 +197,8 @@ class Annotated(FileSource):
             columns = super().read(indices, fields, executor)
         except RowFaults as faults:
             for row, cause in faults.causes.items():
-                if isinstance(cause, FileNotFoundError):
+                is_image = getattr(cause, "filename", None) in (None, self.key(indices[row]))
+                if isinstance(cause, FileNotFoundError) and is_image:
                     cause.strerror = f"{cause.strerror} (the image of {self.origin(indices[row])})"
             raise
         if isinstance(masks := columns.get("masks"), PolygonMasks) and not executor.cache(Rasters):
@@ -278,12 +262,14 @@ class Annotated(FileSource):
         if not missing.any() or self._settings.masks == "empty":
             return polygons
         boxes = ragged(self._columns, "boxes").take(indices)
-        refuse(
-            np.isin(np.arange(len(indices)), boxes.owners[missing]) & self._lacks_outlines,
-            lambda row: FormatError(f"an object of {self.origin(indices[row])}: {NO_OUTLINE}"),
-        )
+        if self._unoutlined is not None:
+            rows = boxes.owners[missing].tolist()
+            raise RowFaults({row: FormatError(self._no_masks(indices[row])) for row in rows})
         corners = geometry.outlines_of(np.floor(boxes.values[missing] + 0.5))
         return polygons.replaced(missing, Polygons.of_corners(corners))
+
+    def _no_masks(self, index: int) -> str:
+        return f"an object of {self.origin(index)}: {NO_OUTLINE}"
 
     def _require_sizes(self, indices: Integers, field: str) -> None:
         refuse(
@@ -298,8 +284,12 @@ class Annotated(FileSource):
         return self._outlines is not None
 
     @property
+    def withheld(self) -> Mapping[str, str]:
+        return {} if self._unoutlined is None else {"masks": self._no_masks(self._unoutlined)}
+
+    @property
     def on_request(self) -> frozenset[str]:
-        is_spare = self._outlines and not (self._settings.masks or self._lacks_outlines)
+        is_spare = self._outlines and not self._settings.masks and self._unoutlined is None
         has_polygons = self._outlines and self._made_of_polygons and not self._settings.polygons
         return frozenset(["masks"] * bool(is_spare) + ["polygons"] * bool(has_polygons))
 
@@ -330,14 +320,6 @@ class AnnotatedFormat(Format):
         return build(self.source, path, split, **options)
 
 
-def relative(paths: Sequence[str]) -> tuple[str, list[str]]:
-    """The folder that holds all of `paths`, and their names in it."""
-    one_each = {path.rpartition(os.sep)[0]: path for path in paths}
-    root = listing.commonpath(list(set(map(os.path.dirname, one_each.values()))))
-    skipped = len(os.path.join(root, ""))
-    return root, [path[skipped:] for path in paths]
-
-
 def versions(paths: list[str]) -> list[tuple[int, int] | None]:
     """The version of each file, or None if it does not exist."""
     found: list[tuple[int, int] | None] = []
@@ -350,21 +332,27 @@ def versions(paths: list[str]) -> list[tuple[int, int] | None]:
     return found
 
 
-def measure(paths: list[str], decoding: Decoding) -> Integers:
+def _sizes(files: ImageFiles, stated: Integers, measure: bool) -> Integers:
+    """The `stated` sizes, and those in the headers where none is stated or `measure` is set."""
+    sizes = np.zeros_like(stated) if measure else stated.copy()
+    rows = np.flatnonzero(sizes[:, 0] == 0)
+    sizes[rows] = _measured(files.paths(rows), files.decoding)
+    # With `measure`, a stated size still says which way up an image was labelled.
+    rows = rows[(stated[rows] == sizes[rows, ::-1]).all(axis=1) & (stated[rows, 0] > 0)]
+    sizes[rows] = _measured(files.paths(rows), files.as_stored().decoding)
+    return sizes
+
+
+def _measured(paths: list[str], decoding: Decoding) -> Integers:
     """The sizes of image files, from the cache or their headers, with zeros for bad files."""
     stamps, files = versions(paths), ImageFiles("", paths, decoding)
     sizes = np.zeros((len(paths), 2), np.int64)
 
     def with_sizes_of(rows: Integers) -> dict[str, Array]:
-        executor = Executor(_native.Lane(_native.Pool(_READERS), 0))
+        executor = header_readers()
         with progress(len(rows), "Reading image sizes") as advance:
             for chunk in np.array_split(rows, -(-len(rows) // 1024)):
-                try:
-                    with as_rows(chunk):
-                        sizes[chunk] = files.sizes(executor, chunk, strict=False)
-                except RowFaults as faults:  # of the machine, which must not be cached
-                    row = next(iter(faults.causes))
-                    raise faults.error(row, paths[row], None) from faults.causes[row]
+                sizes[chunk] = files.sizes(executor, chunk, strict=False)
                 advance(len(chunk))
         return {"sizes": sizes}
 
@@ -375,28 +363,3 @@ def measure(paths: list[str], decoding: Decoding) -> Integers:
         if len(bad := present[sizes[present, 0] == 0]):  # it may have become readable unchanged
             with_sizes_of(bad)
     return sizes
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """Class names, sorted, with one spelling of those that differ only in case."""
-    return sorted({folded(name): name for name in sorted(names, reverse=True) if name}.values())
-
-
-def unknown_class(file: str, place: str, name: str, classes: Sequence[str]) -> FormatError:
-    return FormatError.of(
-        Fault(file, f"the class {name!r} is not one of {some(classes, 20)}", place, "label"),
-        remedy="name it in `classes`, or pass skip_unknown=True to leave such objects out",
-    )
-
-
-def mirrored_pairs(names: Sequence[str]) -> list[tuple[int, int]] | None:
-    """The keypoints named like left_eye, L_eye or eyeL, each with its twin. None if none is."""
-    places = {name.lower(): place for place, name in enumerate(names)}
-    pairs = []
-    for name, left in places.items():
-        twins = (
-            name[: side.start()] + ("right" if side[0] == "left" else "r") + name[side.end() :]
-            for side in _LEFT.finditer(name)
-        )
-        pairs += [(left, places[twin]) for twin in twins if twin in places][:1]
-    return pairs or None

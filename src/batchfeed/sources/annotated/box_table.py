@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,17 +13,17 @@ import numpy as np
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns, Ragged, offsets_of
+from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, Settings, distinct, unknown_class
+from batchfeed.sources.annotated.base import Annotated, Settings
+from batchfeed.sources.annotated.parsed import Annotation, LabelledObject, Parsed, flattened
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
-from batchfeed.sources.base import Source
-from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
+from batchfeed.sources.classes import UNKNOWN, checked_classes, distinct
 from batchfeed.sources.delimited import Row, read_rows
-from batchfeed.sources.format import LIKELY, NO, Options, build
-from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.documents import parse_each
+from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
@@ -93,28 +94,21 @@ class BoxTable(Annotated):
             self._path = path = store.absolute(table)
             reading = encoding, class_column
             arrays = _parsed(path, *reading)
-            self._lines, offsets = arrays["first_lines"], arrays["offsets"]
+            self._lines = arrays["first_lines"]
+            parsed = Parsed(arrays, [path] * len(self._lines), "line {}")
             self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
-            own = values.unpack(arrays["classes"])
-            labels = labels_of(own, self.classes)[arrays["kinds"]]
-            if not skip_unknown and (labels == UNKNOWN).any():
-                line, name = arrays["lines"][labels.argmin()], own[arrays["kinds"][labels.argmin()]]
-                raise unknown_class(path, f"line {line}", name, self.classes)
+            labels = parsed.labels(self.classes, skip_unknown)
             boxes, are_fractions = _corners(path, arrays, box_format)
 
-            folder, names = find_images(path, images, values.unpack(arrays["names"]))
-            super().__init__(
-                ImageFiles(folder, names, settings.decoding), settings, arrays["sizes"]
-            )
+            files = find_images(path, images, values.unpack(arrays["filenames"]), settings.decoding)
+            super().__init__(files, settings, arrays["sizes"])
             if are_fractions:
-                boxes *= np.repeat(
-                    np.maximum(self._sizes, 1)[:, [1, 0, 1, 0]], np.diff(offsets), axis=0
-                )
-            columns: Columns = {"boxes": Ragged(boxes, offsets), "labels": Ragged(labels, offsets)}
+                boxes *= np.tile(np.maximum(self._sizes, 1)[labels.owners, ::-1], 2)
+            columns: Columns = {"boxes": Ragged(boxes, labels.offsets), "labels": labels}
             if "crowd" in arrays:
-                columns["crowd"] = Ragged(arrays["crowd"], offsets)
-            if (np.diff(offsets) == 1).all() and (labels != UNKNOWN).all():
-                columns["label"] = self.labels = labels
+                columns["crowd"] = parsed["crowd"]
+            if (labels.lengths == 1).all() and (labels.values != UNKNOWN).all():
+                columns["label"] = self.labels = labels.values
             self._set_objects(columns)
 
     def _where(self, index: int) -> tuple[str, str]:
@@ -122,7 +116,7 @@ class BoxTable(Annotated):
 
 
 class BoxTableFormat(FilePerSplit):
-    extensions = (".csv", ".tsv")
+    extensions, source = (".csv", ".tsv"), BoxTable
 
     def is_own(self, head: bytes) -> bool:
         lines = head.decode("latin-1").splitlines()[:_TOP]
@@ -134,9 +128,6 @@ class BoxTableFormat(FilePerSplit):
             return NO
         names = self.files(listing) if listing.is_folder or len(listing.files) == 1 else []
         return LIKELY if names else NO
-
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(BoxTable, self.file_of(listing, split), **options)
 
 
 class _BoxColumns:
@@ -179,7 +170,7 @@ class _BoxColumns:
 def _parsed(path: str, *reading: Any) -> dict[str, Array]:
     """`reading` are the further arguments of `read_table`."""
     subject = [path, *reading]
-    return derived("box-table-1", subject, version_of(path), lambda: read_table(path, *reading))
+    return derived("box-table-2", subject, version_of(path), lambda: read_table(path, *reading))
 
 
 def _classes(path: str, *reading: Any) -> list[str]:
@@ -195,7 +186,7 @@ def _classes(path: str, *reading: Any) -> list[str]:
 
 def _corners(path: str, arrays: dict[str, Array], given: str | None) -> tuple[Array, bool]:
     """The boxes as corners, and whether they are fractions of their images."""
-    boxes, (named,) = arrays["numbers"].copy(), values.unpack(arrays["box_format"])
+    boxes, (named,) = arrays["boxes"].copy(), values.unpack(arrays["box_format"])
     are_fractions = bool(np.nanmax(boxes, initial=0) <= 1.5)
     if not named and (boxes[:, 2:] < boxes[:, :2]).any():
         named = "xywh"
@@ -225,51 +216,39 @@ def _header_and_body(path: str, rows: list[Row]) -> tuple[_BoxColumns, list[Row]
 def read_table(
     path: str, encoding: str | None, class_column: str | bool | None
 ) -> dict[str, Array]:
-    """For each image: `names`, `sizes` and `first_lines`. For each box, cut by `offsets`: its four
-    `numbers` as written, `lines`, `kinds` (its place in `classes`) and perhaps `crowd`."""
+    """The arrays of `Parsed`, with boxes as they are written, and each image's first line."""
     header, rows = _header_and_body(path, read_rows(path, encoding))
     if header.image is None or not rows:
         cause = "no column is headed like filename or image_id" if rows else "it lists no images"
         raise FormatError.of(Fault(path, cause))
     header.choose_label(path, class_column)
-    images: dict[str, tuple[int, int, tuple[int, int]]] = {}  # its number, line and size
-    classes: dict[str, int] = {}
-    table, faults = [], []
-    for line, cells in rows:
-        cell = dict(enumerate(cells)).get
-        try:
-            if not (name := values.with_slashes(cell(header.image, ""))):
-                raise FormatError("the row names no image")
-            if name not in images:
-                size = [cell(column) for column in header.size]
-                stated = values.stated_size(*size) if len(size) == 2 else (0, 0)
-                images[name] = len(images), line, stated
-            words = [cell(column, "") for column in header.box]
-            if all(word.lower() in _NOTHING for word in words) or words == ["[]"]:
-                continue
-            words = re.split(r"[\s,;]+", words[0].strip("[]() ")) if len(words) == 1 else words
-            box = values.numbers("a box", [_DECIMAL_COMMA.sub(".", word) for word in words], 4)
-            label = "object" if header.label is None else values.class_name(cell(header.label, ""))
-            if not label:
-                raise FormatError("the box has no class")
-            is_crowd = header.crowd is not None and values.flag(cell(header.crowd))
-            kind = classes.setdefault(_WHOLE.sub(r"\1", label), len(classes))
-            table.append((images[name][0], line, kind, is_crowd, *box))
-        except FormatError as cause:
-            faults.append(Fault(path, str(cause), f"line {line}"))
-    if faults:
-        raise FormatError.of(*faults)
-    found = np.array(table, np.float64).reshape(-1, 8)
-    found = found[np.argsort(found[:, 0], kind="stable")]
-    owners, lines, kinds, crowd = found[:, :4].T.astype(np.int64)
-    return {
-        "names": values.pack(images),
-        "first_lines": np.array([line for _, line, _ in images.values()], np.int64),
-        "sizes": np.array([size for _, _, size in images.values()], np.int64),
-        "classes": values.pack(classes),
-        "box_format": values.pack([header.box_format]),
-        "offsets": offsets_of(np.bincount(owners, minlength=len(images))),
-        "numbers": found[:, 4:],
-        "lines": lines,
-        "kinds": kinds,
-    } | ({} if header.crowd is None else {"crowd": crowd.astype(bool)})
+    images: dict[str, Annotation] = {}
+    first_lines: list[int] = []
+
+    def add(row: Row) -> None:
+        cell = defaultdict[int | None, str](str, enumerate(row.cells))
+        if not (name := values.with_slashes(cell[header.image])):
+            raise FormatError("the row names no image")
+        if name not in images:
+            size = [cell[column] for column in header.size]
+            images[name] = Annotation(
+                [], [], name, values.stated_size(*size) if size[1:] else (0, 0)
+            )
+            first_lines.append(row.line)
+        words = [cell[column] for column in header.box]
+        if all(word.lower() in _NOTHING for word in words) or words == ["[]"]:
+            return
+        words = re.split(r"[\s,;]+", words[0].strip("[]() ")) if len(words) == 1 else words
+        box = values.numbers("a box", [_DECIMAL_COMMA.sub(".", word) for word in words], 4)
+        label = "object" if header.label is None else values.class_name(cell[header.label])
+        if not label:
+            raise FormatError("the box has no class")
+        is_crowd = values.flag(cell[header.crowd])
+        images[name].objects.append(LabelledObject(_WHOLE.sub(r"\1", label), box, crowd=is_crowd))
+        images[name].places.append(row.line)
+
+    parse_each(path, "line {}", ((row.line, row) for row in rows), add)
+    arrays = flattened(images.values()) | {"first_lines": np.array(first_lines)}
+    if header.crowd is None:
+        del arrays["crowd"]
+    return arrays | {"box_format": values.pack([header.box_format])}

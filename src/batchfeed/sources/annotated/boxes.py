@@ -8,6 +8,7 @@ import numpy as np
 
 from batchfeed.core import objects
 from batchfeed.core.columns import Columns, Ragged
+from batchfeed.core.kinds import Kinds
 from batchfeed.core.types import Flags, Integers
 from batchfeed.sources.classes import UNKNOWN
 
@@ -46,7 +47,7 @@ class Report:
         return f"Report(boxes: {', '.join(counts)}{relations})"
 
 
-def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
+def clean(columns: Columns, sizes: Integers, kinds: Kinds) -> tuple[Report, Flags]:
     """Clip and filter `columns` in place, and say which boxes stay. A size of 0 is unknown."""
     boxes, labels = objects.ragged(columns, "boxes"), columns["labels"]
     assert isinstance(labels, Ragged)
@@ -74,7 +75,7 @@ def clean(columns: Columns, sizes: Integers) -> tuple[Report, Flags]:
     relations = _count_relations(columns)
     columns["boxes"] = Ragged(inside, boxes.offsets)
     if not kept.all():
-        objects.keep(columns, {}, kept)
+        objects.keep(columns, {}, kept, kinds)
     report = Report(
         dropped=places(~valid & ~skipped),
         clipped=places(kept & moved),

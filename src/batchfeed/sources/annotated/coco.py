@@ -21,15 +21,15 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.progress import progress
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, Settings, mirrored_pairs, unknown_class
+from batchfeed.sources.annotated.base import Annotated, Settings
 from batchfeed.sources.annotated.outlines import DRAWN_FROM, Outlines
+from batchfeed.sources.annotated.parsed import Parsed
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
 from batchfeed.sources.annotated.values import member
-from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.classes import UNKNOWN, checked_classes, joined, labels_of
-from batchfeed.sources.documents import read_json
-from batchfeed.sources.format import LIKELY, NO, Options, build
-from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.documents import parse_each, read_json
+from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
@@ -101,73 +101,51 @@ class COCO(Annotated):
             version = version_of(path)
             later = ("stated", *(() if masks or polygons else DRAWN_FROM))
             arrays = _parsed(path, version, lambda name: name not in later)
-            offsets = arrays["offsets"]
+            parsed = Parsed(arrays, [path] * len(arrays["sizes"]), "annotations[{}]")
             self.keypoint_names = values.unpack(arrays["keypoint_names"])
             self.keypoint_pairs: list[tuple[int, int]] | None = []
             if "keypoints" in arrays:
-                is_known = arrays["skeletons"][0] == 1
-                self.keypoint_pairs = mirrored_pairs(self.keypoint_names) if is_known else None
+                pairs = values.mirrored_pairs(self.keypoint_names)
+                self.keypoint_pairs = pairs if arrays["skeletons"][0] == 1 else None
             self.image_ids: Integers | list[str] = (
                 arrays["image_ids"].copy()
                 if "image_ids" in arrays
                 else values.unpack(arrays["image_names"])
             )
-            columns: Columns = {
-                name: Ragged(arrays[name], offsets)
-                for name in ("boxes", "crowd", "keypoints")
-                if name in arrays
-            }
             self._captions = None
             if "captions" in arrays:
                 if classes is not None:
                     raise ValueError(f"classes is given, but {path} holds captions")
-                rows = Ragged(np.arange(offsets[-1]), offsets)
-                self._captions = rows, Strings(values.unpack(arrays["captions"]))
-            labels = self._number_classes(arrays, classes, skip_unknown)
+                self._captions = arrays["offsets"], Strings(values.unpack(arrays["captions"]))
+            self._number_classes(parsed, classes)
+            columns: Columns = {"image_id": self.image_ids}
             if "boxes" in arrays:
-                columns = {"boxes": columns["boxes"], "labels": Ragged(labels, offsets), **columns}
-                # Under these names they lose the rows of the boxes that are dropped.
-                columns |= {f"object.{n}": Ragged(arrays[n], offsets) for n in ("area", "order")}
+                labels = parsed.labels(self.classes, skip_unknown)
+                flags = {name: parsed[name] for name in ("crowd", "keypoints") if name in arrays}
+                columns = {"boxes": parsed["boxes"], "labels": labels, **flags, **columns}
+                columns["area"] = parsed["area"]
 
-            folder, names = find_images(path, images, values.unpack(arrays["names"]))
-            if "\0" + os.sep in "\0".join(["", *names]):
-                files = settings.files_at([os.path.join(folder, name) for name in names])
-            else:
-                files = ImageFiles(folder, names, settings.decoding)
+            files = find_images(path, images, values.unpack(arrays["filenames"]), settings.decoding)
             super().__init__(files, settings, arrays["sizes"])
             self._load = partial(_arrays_in, path, version, self.store)
             load = partial(self._load, DRAWN_FROM)
             outlines = Outlines(arrays, load) if "outlined" in arrays else None
-            self._set_objects({**columns, "image_id": self.image_ids}, outlines, arrays["order"])
-            self._order = self._columns.pop("object.order", None)
-            if self._order is not None:
-                self._columns["area"] = self._columns.pop("object.area")
+            self._set_objects(columns, outlines, arrays["places"])
 
-    def _number_classes(
-        self, arrays: Mapping[str, Array], classes: Sequence[str] | None, skip_unknown: bool
-    ) -> Integers:
-        """Set the classes and their ids, and return the label of each object."""
-        own, kinds = values.unpack(arrays["classes"]), arrays["kinds"]
-        paths = sibling_splits(self._path)
+    def _number_classes(self, parsed: Parsed, classes: Sequence[str] | None) -> None:
+        """Set the classes, and their ids in this file."""
+        own, paths = parsed.classes, sibling_splits(self._path)
         self.classes = joined(own if path == self._path else _classes_in(path) for path in paths)
         if classes is not None:
             known, self.classes = self.classes, checked_classes(classes)
             if (found := labels_of(self.classes, known)).min(initial=0) == UNKNOWN:
                 name = self.classes[found.argmin()]
                 raise ValueError(f"classes names {name!r}, which is no category of {self._path}")
-        # Two categories may share a name, and then only their places tell them apart.
-        is_prefix = self.classes[: len(own)] == own
-        renumbered = np.arange(len(own)) if is_prefix else labels_of(own, self.classes)
-        labels: Integers = kinds if is_prefix else renumbered[kinds]
-        if not skip_unknown and (labels == UNKNOWN).any():
-            place, name = arrays["order"][labels.argmin()], own[kinds[labels.argmin()]]
-            raise unknown_class(self._path, f"annotations[{place}]", name, self.classes)
-        pairs = zip(arrays["category_ids"].tolist(), renumbered.tolist(), strict=True)
-        self.label_of_category = {i: label for i, label in pairs if label != UNKNOWN}
+        ids, labels = parsed.arrays["category_ids"], labels_of(own, self.classes)
+        ids, labels = ids[labels != UNKNOWN], labels[labels != UNKNOWN]
+        self.label_of_category = dict(zip(ids.tolist(), labels.tolist(), strict=True))
         self.category_ids: Integers = np.full(len(self.classes), -1, np.int64)
-        for identity, label in self.label_of_category.items():
-            self.category_ids[label] = identity
-        return labels
+        self.category_ids[labels] = ids
 
     def _where(self, index: int) -> tuple[str, str]:
         return self._path, f"images[{index}]"
@@ -182,17 +160,17 @@ class COCO(Annotated):
 
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns = super().annotations(indices, fields, executor)
-        if isinstance(self._order, Ragged) and fields is not None and "stated" in fields:
-            order = self._order.take(indices)
-            columns["stated"] = Ragged(self._stated[order.values], order.offsets)
         if self._captions is not None and wants(fields, "captions"):
-            rows, texts = self._captions
-            columns["captions"] = [texts.take(rows[index]) for index in indices.tolist()]
+            offsets, texts = self._captions
+            columns["captions"] = [texts.take(np.arange(*offsets[i : i + 2])) for i in indices]
+        if self._captions is None and fields is not None and "stated" in fields:
+            numbers = self._numbers.take(indices)
+            columns["stated"] = Ragged(self._stated[numbers.values], numbers.offsets)
         return columns
 
 
 class COCOFormat(FilePerSplit):
-    extensions = (".json",)
+    extensions, source = (".json",), COCO
 
     def is_own(self, head: bytes) -> bool:
         # Categories alone are a list of classes, unless they fill the whole head.
@@ -207,9 +185,6 @@ class COCOFormat(FilePerSplit):
         # Of a JSON file that nobody knows, this parser can best say what is wrong.
         return LIKELY if self.is_own(listing.head(listing.files[0], 1 << 16)) else LIKELY / 2
 
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(COCO, self.file_of(listing, split), **options)
-
 
 def _parsed(path: str, version: tuple[int, int], wanted: Callable[[str], bool]) -> dict[str, Array]:
     def parse() -> dict[str, Array]:
@@ -217,7 +192,7 @@ def _parsed(path: str, version: tuple[int, int], wanted: Callable[[str], bool]) 
             raise FormatError.of(Fault(path, "it has changed since it was opened; open it again"))
         return read_coco(path)
 
-    return derived("coco-4", path, version, parse, wanted)
+    return derived("coco-5", path, version, parse, wanted)
 
 
 def _arrays_in(
@@ -248,11 +223,7 @@ def _each(
     """Call `read` for each entry of a section from its `first` on, and say where it fails."""
     if not isinstance(entries, list):
         raise FormatError.of(Fault(path, f"{section} must be a list, not {reprlib.repr(entries)}"))
-    for place, entry in enumerate(entries, first):
-        try:
-            read(entry)
-        except FormatError as cause:
-            raise FormatError.of(Fault(path, str(cause), f"{section}[{place}]")) from None
+    parse_each(path, section + "[{}]", enumerate(entries, first), read)
 
 
 def _categories(path: str, entries: Any, used: Sequence[int] = ()) -> dict[int, str]:
@@ -288,8 +259,8 @@ def _image(entry: Any) -> tuple[int | str, str, tuple[int, int]]:
 def read_coco(path: str) -> dict[str, Array]:
     """The arrays of a COCO file. Strings are packed as `values.pack` does it.
 
-    For each image, in stored order: `names`, `sizes`, and `image_ids` or, if those are not all
-    numbers, `image_names`. For each category: `category_ids` and `classes`. `order` lists the
+    For each image, in stored order: `filenames`, `sizes`, and `image_ids` or, if those are not all
+    numbers, `image_names`. For each category: `category_ids` and `classes`. `places` lists the
     annotations image by image, cut by `offsets`; in that order come `captions`, or `kinds` (places
     in `classes`), `boxes`, `crowd`, `area` and perhaps `keypoints`. Outlines and `stated` are in
     stored order.
@@ -330,7 +301,7 @@ def read_coco(path: str) -> dict[str, Array]:
     points = (entry.get("keypoints") for entry in entries)
     skeletons = dict.fromkeys(tuple(map(str, one)) for one in points if one and type(one) is list)
     arrays = {
-        "names": values.pack(names),
+        "filenames": values.pack(names),
         "sizes": np.array(sizes).reshape(-1, 2),
         "category_ids": np.array(list(categories), np.int64),
         "classes": values.pack(categories.values()),

@@ -175,7 +175,7 @@ class COCOObjects:
             raise FormatError.of(*map(self._fault, causes, causes.values()))
         order = np.argsort(owners, kind="stable")
         arrays: dict[str, Array] = {
-            "order": order,
+            "places": order,
             "offsets": offsets_of(np.bincount(owners, minlength=len(images))),
         }
         if self._captions:

@@ -10,15 +10,14 @@ import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns, Ragged
+from batchfeed.core.columns import Ragged
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import per_image, values
-from batchfeed.sources.annotated.base import AnnotatedFormat, Settings, distinct
-from batchfeed.sources.annotated.per_image import AnnotationFiles, SplitRows
-from batchfeed.sources.annotated.trees import FilePerImage, flag_columns
-from batchfeed.sources.annotated.voc import XML
-from batchfeed.sources.classes import labels_of
+from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
+from batchfeed.sources.annotated.per_image import FilePerImage, LabelledImages
+from batchfeed.sources.annotated.voc import XML, columns_of
+from batchfeed.sources.classes import distinct, labels_of
 from batchfeed.sources.format import CERTAIN, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.matlab import load_variables
@@ -65,23 +64,20 @@ class StanfordDogs(FilePerImage):
         )
         with self.opening(storage_options):
             folder = Listing.of(store.absolute(root))
-            files, lists = _annotation_files(folder), _lists(folder)
-            images = _part(folder, "Images")
+            dogs, lists = _Dogs(folder), _lists(folder)
             name = find_split("train" if split is None else split, list(lists))
             if name is None and split is not None:
                 raise store.not_found(f"No {split}_list.mat or {split}.txt in", folder.path)
-            rows, numbers = (
-                _listed(lists[name], files) if name else (np.arange(len(files.names)), {})
-            )
-            index = per_image.files_under(images.path if images else folder.join("Images"))
-            part = SplitRows(AnnotationFiles(files, XML), rows, index)
+            rows, numbers = _listed(lists[name], dogs.files) if name else (None, {})
+            part = dogs.part(rows, is_listed=name is not None)
+            parsed, files = part.parsed, dogs.files
 
-            kinds = part.column("kinds")
+            kinds = parsed["kinds"]
             folders = [os.path.dirname(name) for name in files.names]
             has_folders = all(map(_BREED_FOLDER.fullmatch, set(folders)))
             if breeds is None:
                 breeds = has_folders and not folder.file("train.txt", "test.txt")
-            self.labels: Integers = np.zeros(len(rows), np.int64)
+            self.labels: Integers = np.zeros(len(kinds), np.int64)
             if not checks.flag("breeds", breeds):
                 self.classes, labels = ["dog"], np.zeros_like(kinds.values)
             elif has_folders:
@@ -90,26 +86,24 @@ class StanfordDogs(FilePerImage):
                         numbers |= _listed(lists[other], files)[1]
                 order = sorted(set(folders), key=lambda name: (numbers.get(name, np.inf), name))
                 self.classes = [name.partition("-")[2] for name in order]
-                self.labels = labels_of(folders, order)[rows]
+                self.labels = labels_of(folders, order)[parsed.rows]
                 labels = self.labels[kinds.owners]
             else:
-                self.classes = distinct(part.parsed.names)
-                labels = part.labels(self.classes, skip_unknown=False).values
+                self.classes = distinct(parsed.classes)
+                labels = parsed.labels(self.classes, skip_unknown=False).values
                 self.labels = np.where(kinds.lengths, np.append(labels, -1)[kinds.offsets[:-1]], -1)
 
-            columns: Columns = {"label": self.labels, "labels": Ragged(labels, kinds.offsets)}
-            self._open_parts([part], settings, columns | flag_columns([part]), first_pixel=0)
-            if name is None:
-                self._leave_out_unannotated(part)
+            self._open_parts([part], settings)
+            columns = columns_of(parsed, Ragged(labels, kinds.offsets), first_pixel=0)
+            self._set_objects(columns | {"label": self.labels})
 
 
 class StanfordDogsFormat(AnnotatedFormat):
     source = StanfordDogs
 
     def claim(self, listing: Listing, options: Options) -> float:
-        if not listing.folder("Images") or not (
-            inner := _part(listing, "Annotation", "Annotations")
-        ):
+        inner = listing.folder("Images") and _part(listing, "Annotation", "Annotations")
+        if not inner:
             return NO
         is_published = inner.folders and all(map(_BREED_FOLDER.fullmatch, inner.folders))
         is_listed = listing.file("train.txt", "test.txt") and any("." not in n for n in inner.files)
@@ -125,13 +119,17 @@ def _part(root: Listing, *names: str) -> Listing | None:
     return outer and (outer.inside(*names) or outer)
 
 
-def _annotation_files(root: Listing) -> FileIndex:
-    folder = _part(root, "Annotation", "Annotations")
-    found = store.walk(folder.path, ("",)) if folder else ()
-    names = [name for name in found if os.path.splitext(name)[1].lower() in ("", ".xml")]
-    if folder is None or not names:
-        raise store.not_found("No Annotation folder with XML files in", root.path)
-    return FileIndex(folder.path, names)
+class _Dogs(LabelledImages):
+    file_type = XML
+
+    def __init__(self, root: Listing) -> None:
+        folder, images = _part(root, "Annotation", "Annotations"), _part(root, "Images")
+        found = store.walk(folder.path, ("",)) if folder else ()
+        names = [name for name in found if os.path.splitext(name)[1].lower() in ("", ".xml")]
+        if folder is None or not names:
+            raise store.not_found("No Annotation folder with XML files in", root.path)
+        self.files = FileIndex(folder.path, names)
+        self.images = per_image.files_under(images.path if images else root.join("Images"))
 
 
 def _lists(root: Listing) -> dict[str, str]:

@@ -6,32 +6,30 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import rotated
-from batchfeed.core.columns import Columns, Ragged, Strings
+from batchfeed.core.columns import Columns, Ragged
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, distinct
+from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
 from batchfeed.sources.annotated.outlines import Outlines
-from batchfeed.sources.annotated.per_image import (
-    Annotation,
-    AnnotationFiles,
-    FileType,
-    LabelledObject,
-    SplitRows,
-)
+from batchfeed.sources.annotated.parsed import Annotation, LabelledObject
+from batchfeed.sources.annotated.per_image import FilePerImage, FileType, LabelledImages
+from batchfeed.sources.annotated.trees import class_file
 from batchfeed.sources.annotated.yolo_layout import CLASS_FILES, configs_in
-from batchfeed.sources.classes import checked_classes
+from batchfeed.sources.classes import checked_classes, distinct
+from batchfeed.sources.documents import parse_each
 from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, some, stem
-from batchfeed.sources.splits import find_split, in_order, role_of, sibling_splits
+from batchfeed.sources.splits import find_split, in_order, no_split, role_of, sibling_splits
 from batchfeed.sources.stored import StorageOptions
-from batchfeed.sources.text import decode_text
+from batchfeed.sources.text import decode_text, lines_of
 from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
@@ -40,7 +38,7 @@ _HEADER = re.compile(r"(imagesource|gsd|acquisition.?dates?)\W*:", re.IGNORECASE
 _MARK = re.compile(rb"\A\W*(?:(?i:imagesource|gsd)\W*:|(?:-?\d[-+\d.,e]*[ \t,]+){8}[^\s\d.,-])")
 
 
-class DOTA(Annotated):
+class DOTA(FilePerImage):
     """DOTA's labels. Gives `image`, `boxes`, `rotated_boxes`, `labels`, `difficult` and `key`.
 
     `rotated_boxes` are the smallest rectangles around the four corners, and `polygons` and `masks`
@@ -80,46 +78,39 @@ class DOTA(Annotated):
         )
         with self.opening(storage_options):
             top = Listing.of(store.absolute(root))
-            own = _chosen(top, split, labels)
-            parsed, images = own.parsed(), _by_name(own.images, EXTENSIONS)
-            part = SplitRows(parsed, np.arange(len(parsed.files.names)), images)
+            part = _chosen(top, split, labels).part()
             self.classes = checked_classes(_classes(top, labels) if classes is None else classes)
-            self._origins = Strings(part.origins)
-            super().__init__(
-                settings.files_at(part.paths), settings, part.sizes, np.array(part.missing)
-            )
-            corners = part.column("corners")
-            quads, offsets = corners.values.reshape(-1, 4, 2), corners.offsets
+            parsed, quads = part.parsed, part.parsed.arrays["coordinates"].reshape(-1, 4, 2)
             columns: Columns = {
-                "boxes": Ragged(np.hstack([quads.min(axis=1), quads.max(axis=1)]), offsets),
-                "rotated_boxes": Ragged(rotated.around(quads), offsets),
-                "labels": part.labels(self.classes, skip_unknown),
-                "difficult": part.column("difficult"),
+                "boxes": parsed["boxes"],
+                "rotated_boxes": Ragged(rotated.around(quads), parsed.arrays["offsets"]),
+                "labels": parsed.labels(self.classes, skip_unknown),
+                "difficult": parsed["difficult"],
             }
-            outlines = Outlines.of(quads.reshape(-1, 2), np.full(len(quads), 4))
-            self._set_objects(columns, outlines)
-            bare = sorted(set(map(images.path, range(len(images.names)))) - set(part.paths))
-            self._leave_out(
-                bare, "label file", "if such an image shows nothing, give it an empty one"
-            )
+            self._open_parts([part], settings)
+            self._set_objects(columns, Outlines.of(quads.reshape(-1, 2), np.full(len(quads), 4)))
 
 
-class _Folders:
+class _Folders(LabelledImages):
     """The folder of a split's images, and those that may hold its labels."""
 
-    def __init__(self, images: str, labels: list[Listing]) -> None:
-        self.images, self.labels = images, labels
+    def __init__(self, root: str, labels: list[Listing]) -> None:
+        self.file_type, self.root, self.labels = _TEXT, root, labels
 
-    def parsed(self) -> AnnotationFiles:
-        if len(self.labels) > 1:
-            names = [os.path.basename(folder.path) for folder in self.labels]
+    @cached_property
+    def images(self) -> FileIndex:
+        return _by_name(self.root, EXTENSIONS)
+
+    @cached_property
+    def files(self) -> FileIndex:
+        if len(names := [os.path.basename(folder.path) for folder in self.labels]) > 1:
             raise FormatError(
-                f"{self.images} has several sets of labels ({some(names)}); choose one, as with "
+                f"{self.root} has several sets of labels ({some(names)}); choose one, as with "
                 f"labels={names[0]!r}"
             )
         if not (files := _by_name(self.labels[0].path, (".txt",))).names:
             raise store.not_found("No label files in", self.labels[0].path)
-        return AnnotationFiles(files, _TEXT)
+        return files
 
 
 def _splits(top: Listing, labels: str | None) -> dict[str, _Folders]:
@@ -128,10 +119,8 @@ def _splits(top: Listing, labels: str | None) -> dict[str, _Folders]:
     def label_folders(folder: Listing) -> list[Listing]:
         if labels is not None:
             return [Listing.of(folder.join(labels))] if store.isdir(folder.join(labels)) else []
-        own = list(filter(_OWN_FOLDER.fullmatch, folder.folders))
-        return [*map(folder.child, own)] or [
-            *filter(None, [folder.inside("labels", "annotations")])
-        ]
+        own = map(folder.child, filter(_OWN_FOLDER.fullmatch, folder.folders))
+        return [*own] or [*filter(None, [folder.inside("labels", "annotations")])]
 
     if images := top.inside("images"):
         found = {
@@ -153,8 +142,7 @@ def _chosen(top: Listing, split: str | None, labels: str | None) -> _Folders:
     if split is None and len(splits) == 1:
         return next(iter(splits.values()))
     if (name := find_split(split or "train", list(splits))) is None:
-        has = ", ".join(filter(None, splits)) or "none"
-        raise store.not_found(f"No labelled split {split or 'train'!r} (it has {has}) in", top.path)
+        raise no_split(split or "train", filter(None, splits), top.path, "labelled split")
     return splits[name]
 
 
@@ -172,15 +160,13 @@ def _by_name(root: str, extensions: tuple[str, ...]) -> FileIndex:
 
 
 def _classes(top: Listing, labels: str | None) -> list[str]:
-    above, name = os.path.split(top.path)
-    path = top.file(*CLASS_FILES) or (role_of(name) and Listing.of(above).file(*CLASS_FILES))
-    if path:
+    if path := class_file(top, CLASS_FILES):
         return values.read_class_names(path, None)
     names: list[str] = []
     for sibling in filter(store.isdir, sibling_splits(top.path)):
         for split in _splits(Listing.of(sibling), labels).values():
             with suppress(FormatError, OSError):  # a faulty split fails when it is opened itself
-                names += split.parsed().names
+                names += split.parsed.classes
     return distinct(names)
 
 
@@ -192,7 +178,7 @@ class DOTAFormat(AnnotatedFormat):
         folders = [one for split in splits for one in split.labels]
         inner = (one for folder in folders for one in folder.survey(each=3, most=4))
         heads = (one.head(name, 1024) for one in inner for name in one.having(".txt")[:16])
-        if not any(_MARK.match(head.replace(b"\0", b"")) for head in heads):
+        if not any(map(_MARK.match, heads)):
             return NO
         # A conversion beside the labels goes first, but not the bare data.yaml that Roboflow adds.
         is_converted = any(one.inside("labels") for one in listing.survey(each=4, most=5))
@@ -203,20 +189,12 @@ class DOTAFormat(AnnotatedFormat):
 
 
 def parse_annotation(data: bytes, path: str) -> Annotation:
-    objects = []
-    try:
-        lines = values.lines_of(decode_text(data, path))
-    except FormatError:
-        raise FormatError.of(Fault(path, "it is not text; save it as UTF-8")) from None
-    for line, text in lines:
-        try:
-            objects += [] if _HEADER.match(text.lstrip("'\"")) else [_object(text, line)]
-        except FormatError as cause:
-            raise FormatError.of(Fault(path, str(cause), f"line {line}")) from None
-    return Annotation(objects=objects)
+    lines = lines_of(decode_text(data, path))
+    lines = {n: text for n, text in lines.items() if not _HEADER.match(text.lstrip("'\""))}
+    return Annotation(parse_each(path, _TEXT.place, lines.items(), _object), [*lines])
 
 
-def _object(text: str, line: int) -> LabelledObject:
+def _object(text: str) -> LabelledObject:
     words = [word.rstrip(",") for word in text.split()]
     words = words if len(words) > 8 else [word.strip() for word in text.split(",")]
     if len(words) < 9:
@@ -235,7 +213,7 @@ def _object(text: str, line: int) -> LabelledObject:
         raise FormatError(f"expected a class after the eight coordinates, not {name[0]!r}")
     if not (title := values.class_name(" ".join(name))):
         raise FormatError("it has no class after the eight coordinates")
-    return LabelledObject(title, corners, line, difficult=level > 0)
+    return LabelledObject(title, values.hull(corners), difficult=level > 0, shapes=[corners])
 
 
-_TEXT = FileType(".txt", _MARK, parse_annotation, "line {}", "dota-1")
+_TEXT = FileType(".txt", _MARK, parse_annotation, "line {}", "dota-2")

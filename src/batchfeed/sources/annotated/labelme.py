@@ -11,10 +11,12 @@ from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.annotated import trees, values
 from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
-from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, SplitRows
-from batchfeed.sources.annotated.trees import FilePerImage, Tree
+from batchfeed.sources.annotated.outlines import OutlineBuilder, Outlines
+from batchfeed.sources.annotated.parsed import Annotation, LabelledObject, Parsed
+from batchfeed.sources.annotated.per_image import FilePerImage, FileType
+from batchfeed.sources.annotated.trees import Tree
 from batchfeed.sources.classes import checked_classes
-from batchfeed.sources.documents import decode_json
+from batchfeed.sources.documents import decode_json, parse_each
 from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StorageOptions
@@ -63,19 +65,26 @@ class Labelme(FilePerImage):
         )
         with self.opening(storage_options):
             tree = Tree(Listing.of(store.absolute(root)), _JSON, encoding)
-            if not tree.files.names:
-                raise store.not_found("No JSON files in", tree.folder.path)
-            (rows,) = trees.chosen_rows([(tree, split, tree.files)], "JSON file")
-            part = SplitRows(tree.parsed, rows, tree.images)
-            if classes is None:
-                related = tree.siblings()
-                classes = trees.listed_object_classes(related) or trees.found_classes(related)
-            self.classes = checked_classes(classes)
-            self._open_parts(
-                [part], settings, {"labels": part.labels(self.classes, skip_unknown)}, 0
-            )
-            if not tree.lists(split):
-                self._leave_out_unannotated(part)
+            (part,) = trees.chosen_parts([(tree, split)])
+            parsed = part.parsed
+            if "" in parsed.classes and not skip_unknown:
+                parsed.refuse(
+                    parsed["kinds"].values == parsed.classes.index(""),
+                    lambda _: "a point or a line has no box",
+                    "pass skip_unknown=True to leave such shapes out",
+                )
+            names = trees.object_classes(tree.siblings()) if classes is None else classes
+            self.classes = checked_classes(names)
+            labels = parsed.labels(self.classes, skip_unknown)
+            self._open_parts([part], settings)
+            outlines, numbers = _outlines(tree.parsed), parsed["numbers"].values
+            self._set_objects({"boxes": parsed["boxes"], "labels": labels}, outlines, numbers)
+
+
+def _outlines(parsed: Parsed) -> Outlines | None:
+    builder, arrays = OutlineBuilder(parsed.fault), parsed.arrays
+    builder.add(arrays["coordinates"], arrays["shape_lengths"], arrays["shape_counts"], {})
+    return Outlines(built) if (built := builder.arrays()) else None
 
 
 class LabelmeFormat(AnnotatedFormat):
@@ -85,53 +94,51 @@ class LabelmeFormat(AnnotatedFormat):
         return LIKELY if listing.is_folder and trees.holds(listing, _JSON) else NO
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
-        tree = Tree(listing, _JSON)
-        return tree.splits(tree.files)
+        return Tree(listing, _JSON).splits()
 
 
 def parse_annotation(data: bytes, path: str) -> Annotation:
-    content, place = decode_json(data, path), ""
-    objects: dict[Any, LabelledObject] = {}
+    content = decode_json(data, path)
     try:
         if not isinstance(shapes := values.member(content, "shapes"), list):
             raise FormatError("'shapes' must be a list")
         if not shapes and isinstance(flags := content.get("flags"), dict) and any(flags.values()):
             raise FormatError("it has flags in place of shapes; list such labels in a table")
         size = values.stated_size(content.get("imageHeight"), content.get("imageWidth"))
-        for number, shape in enumerate(shapes):
-            place = f"shapes[{number}]"
-            one = _object(shape, number)
-            key = number if shape.get("group_id") is None else (one.name, str(shape["group_id"]))
-            objects[key] = _merged(objects[key], one) if key in objects else one
     except FormatError as cause:
-        raise FormatError.of(Fault(path, str(cause), place)) from None
-    return Annotation(str(content.get("imagePath") or ""), size, list(objects.values()))
+        raise FormatError.of(Fault(path, str(cause))) from None
+    objects: dict[int, LabelledObject] = {}  # by the place of their first shape
+    firsts: dict[tuple[str, str], int] = {}
+    for place, one in enumerate(parse_each(path, _JSON.place, enumerate(shapes), _object)):
+        if (group := shapes[place].get("group_id")) is not None:
+            place = firsts.setdefault((one.name, str(group)), place)
+        objects[place] = _merged(objects[place], one) if place in objects else one
+    return Annotation([*objects.values()], [*objects], str(content.get("imagePath") or ""), size)
 
 
-def _object(shape: Any, number: int) -> LabelledObject:
+def _object(shape: Any) -> LabelledObject:
+    """A shape without a box gets an empty name."""
     name = values.class_name(str(values.member(shape, "label")))
     kind, listed = shape.get("shape_type") or "polygon", values.member(shape, "points")
     if kind in _WITHOUT_AREA:
-        return LabelledObject("", (0, 0, 0, 0), number)
+        return LabelledObject("", (0, 0, 0, 0))
     if not name or not isinstance(listed, list) or not listed:
         raise FormatError("a shape must have a label and a list of points")
     points = [values.numbers("a point", point, 2) for point in listed]
     if kind == "circle":  # its centre, and a point on it
         (x, y), radius = points[0], math.dist(points[0], points[-1])
         points = [[x + radius * cos, y + radius * sin] for cos, sin in _CIRCLE]
-    xs, ys = zip(*points, strict=True)
-    x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
+    polygon = [value for point in points for value in point]
+    x1, y1, x2, y2 = box = values.hull(polygon)
     if kind == "rectangle":  # two opposite corners, as they were dragged
-        points = [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
-    polygons = [] if kind == "mask" else [[value for point in points for value in point]]
-    return LabelledObject(name, (x1, y1, x2, y2), number, polygons=polygons)
+        polygon = [x1, y1, x2, y1, x2, y2, x1, y2]
+    return LabelledObject(name, box, shapes=[] if kind == "mask" else [polygon])
 
 
 def _merged(first: LabelledObject, other: LabelledObject) -> LabelledObject:
-    pairs = list(zip(first.corners, other.corners, strict=True))
-    corners = [*map(min, pairs[:2]), *map(max, pairs[2:])]
-    return first._replace(corners=corners, polygons=[*first.polygons, *other.polygons])
+    box = values.hull([*first.box, *other.box])
+    return first._replace(box=box, shapes=[*first.shapes, *other.shapes])
 
 
 _MARK = re.compile(rb'"shapes"\s*:\s*\[|"imagePath"\s*:')
-_JSON = FileType(".json", _MARK, parse_annotation, "shapes[{}]", "labelme-3")
+_JSON = FileType(".json", _MARK, parse_annotation, "shapes[{}]", "labelme-4")

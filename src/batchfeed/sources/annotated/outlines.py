@@ -82,7 +82,7 @@ class OutlineBuilder:
         self,
         coordinates: Array,
         lengths: Integers,
-        counts: Sequence[int],
+        counts: Sequence[int] | Integers,
         runs: Mapping[int, Integers],
     ) -> None:
         """Add the next objects.

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from array import array
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.core.columns import Ragged, offsets_of
+from batchfeed.core.columns import Strings
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.progress import progress
-from batchfeed.core.types import Array, Integers
+from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import unknown_class, versions
-from batchfeed.sources.annotated.outlines import OutlineBuilder
-from batchfeed.sources.classes import UNKNOWN, labels_of
+from batchfeed.sources.annotated.base import Annotated, Settings, versions
+from batchfeed.sources.annotated.parsed import Annotation, Parsed, flattened
+from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.names import FileIndex, stem
+from batchfeed.sources.splits import word_in
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import read_each
@@ -29,147 +30,111 @@ _FLAGGED = re.compile(r"(.*\S)\s+(-1|0|1)")
 _IMAGE_PATH = re.compile(r"(?:.*?/)?JPEGImages/(.+?)\.\w+(?:\s.*)?")
 
 
-class LabelledObject(NamedTuple):
-    name: str  # empty for a shape that has no box
-    corners: Sequence[float]  # as written: xmin, ymin, xmax, ymax, or a format's four corners
-    place: int  # in its file
-    difficult: bool = False
-    truncated: bool = False
-    polygons: Sequence[list[float]] = ()
-
-
-class Annotation(NamedTuple):
-    filename: str = ""
-    size: tuple[int, int] = (0, 0)
-    objects: Sequence[LabelledObject] = ()
-    database: str = ""  # the data set that it says it belongs to
-
-
 class FileType(NamedTuple):
     """One format's annotation files."""
 
     extension: str
     mark: re.Pattern[bytes]  # found near the start of each
-    parse: Callable[[bytes, str], Annotation]  # of content and path; its FormatError holds a Fault
+    parse: Callable[[bytes, str], Annotation]  # of content and path; its FormatError holds faults
     place: str  # words an object's place, as "line {}" does
     cache: str
 
+    def read(self, paths: list[str], subject: Any) -> Parsed:
+        """Parse files, or load them from the cache of `subject`. "" is an image without a file."""
+        files = list(filter(None, paths))
 
-class AnnotationFiles:
-    """The files of all splits, as flat arrays. A faulty one fails only the splits that use it."""
+        def annotations() -> Iterator[Annotation]:
+            contents = read_each(files)
+            with progress(len(paths), "Reading annotations") as advance:
+                for path in paths:
+                    data = next(contents) if path else b""
+                    try:
+                        yield self.parse(data, path)
+                    except FormatError as error:
+                        yield Annotation([], [], faults=error.faults)
+                    advance(1)
 
-    def __init__(self, files: FileIndex, file_type: FileType) -> None:
-        self.files, self.file_type = files, file_type
-        paths = [files.path(row) for row in range(len(files.names))]
-        version = [files.names, versions(paths)]
-        self.arrays = derived(file_type.cache, files.root, version, lambda: self._parse(paths))
-        self.names = values.unpack(self.arrays["names"])
-
-    def _parse(self, paths: list[str]) -> dict[str, Array]:
-        filenames, databases, faults = [], set(), dict[int, Fault]()
-        sizes, counts, kinds, places = (array("q") for _ in range(4))
-        corners, flags, names = array("d"), bytearray(), dict[str, int]()
-        polygons, polygon_counts = list[list[float]](), []
-        with progress(len(paths), "Reading annotations") as advance:
-            for row, (path, data) in enumerate(zip(paths, read_each(paths), strict=True)):
-                try:
-                    filename, size, objects, database = self.file_type.parse(data, path)
-                except FormatError as error:
-                    filename, size, objects, database = Annotation()
-                    faults[row] = error.faults[0]
-                filenames.append(filename)
-                databases.add(database)
-                sizes.extend(size)
-                counts.append(len(objects))
-                for name, box, place, difficult, truncated, shapes in objects:
-                    kinds.append(names.setdefault(name, len(names)))
-                    corners.extend(box)
-                    places.append(place)
-                    flags.append(difficult + 2 * truncated)
-                    polygons += shapes
-                    polygon_counts.append(len(shapes))
-                advance(1)
-        offsets = offsets_of(counts)
-
-        def fault(number: int, cause: str) -> Fault:
-            place = self.file_type.place.format(places[number])
-            return Fault(paths[offsets.searchsorted(number, "right") - 1], cause, place)
-
-        outlines = OutlineBuilder(fault)
-        outlines.add(*values.joined_numbers(polygons), polygon_counts, {})
-        return outlines.arrays() | {
-            "filenames": values.pack(filenames),
-            "sizes": np.array(sizes).reshape(-1, 2),
-            "databases": values.pack(databases),
-            "fault_rows": np.array(list(faults), np.int64),
-            "fault_causes": values.pack(fault.cause for fault in faults.values()),
-            "fault_places": values.pack(fault.place for fault in faults.values()),
-            "offsets": offsets,
-            "numbers": np.arange(len(kinds)),
-            "corners": np.array(corners).reshape(len(kinds), -1 if kinds else 4),
-            "difficult": np.array(flags) & 1 > 0,
-            "truncated": np.array(flags) & 2 > 0,
-            "places": np.array(places),
-            "kinds": np.array(kinds),
-            "names": values.pack(names),
-        }
+        version = [paths, versions(files)]
+        arrays = derived(self.cache, subject, version, lambda: flattened(annotations()))
+        return Parsed(arrays, paths, self.place)
 
 
-@dataclass
-class SplitRows:
-    """Some rows of `AnnotationFiles`, with the images among which theirs are."""
+class Part(NamedTuple):
+    """One split of some `LabelledImages`."""
 
-    parsed: AnnotationFiles
-    rows: Integers
+    parsed: Parsed
+    pairs: list[tuple[str, str, bool]]  # as `LabelledImages.pair` gives them
+    unannotated: list[str]  # images that belong to the split, but have no annotation file
+
+
+class LabelledImages:
+    """Annotation `files` of one type, and the `images` among which theirs are."""
+
+    file_type: FileType
+    files: FileIndex
     images: FileIndex
 
-    def __post_init__(self) -> None:
-        arrays, rows = self.parsed.arrays, self.rows.tolist()
-        causes, places = (values.unpack(arrays[name]) for name in ("fault_causes", "fault_places"))
-        self.origins = [self.parsed.files.path(row) for row in rows]
-        faulty = zip(arrays["fault_rows"].tolist(), causes, places, strict=True)
-        known = {row: Fault(self.parsed.files.path(row), cause, at) for row, cause, at in faulty}
-        if faults := [known[row] for row in rows if row in known]:
-            raise FormatError.of(*faults)
-        self.sizes: Integers = arrays["sizes"][self.rows]
-        self.paths: list[str] = []
-        self.missing: list[bool] = []
-        filenames = values.unpack(arrays["filenames"])
-        for row in rows:
-            path = self._image(name := self.parsed.files.stems[row], filenames[row])
-            self.paths.append(path or os.path.join(self.images.root, name + ".jpg"))
-            self.missing.append(path is None)
+    @cached_property
+    def parsed(self) -> Parsed:
+        return self.file_type.read(self.files.paths(), self.files.root)
 
-    def _image(self, name: str, stated: str) -> str | None:
-        """An image is named like its annotation file.
+    def part(self, rows: Integers | None = None, is_listed: bool = False) -> Part:
+        """Some rows of `files`. Unless a list names them, all images in their folders count."""
+        rows = np.arange(len(self.files.names)) if rows is None else rows
+        parsed, stated = self.parsed.take(rows), values.unpack(self.parsed.arrays["filenames"])
+        pairs = [self.pair(row, stated[row]) for row in rows.tolist()]
+        if is_listed:
+            return Part(parsed, pairs, [])
+        own = {self.files.stems[row] for row in rows.tolist()}
+        tops, elsewhere = set(map(top_folder, own)), set(self.files.stems) - own
+        used = {path for _, path, _ in pairs}
+        others = (
+            (path, top_folder(name))
+            for path, name in zip(self.images.paths(), self.images.stems, strict=True)
+            if path not in used and name not in elsewhere
+        )
+        return Part(
+            parsed, pairs, [path for path, top in others if top in tops or not word_in(top)]
+        )
 
-        The name stated in the file is often stale. It counts only if no image is named so, and if
-        the one that it names has no annotation file of its own.
+    def pair(self, row: int, stated: str = "") -> tuple[str, str, bool]:
+        """The paths of an annotation file and of the image of its name, and if that is missing.
+
+        The name that the file has `stated` is often stale. It counts only if no image is named
+        like the file, and if the one that it names has no annotation file of its own.
         """
-        stated = values.with_slashes(stated).rpartition(os.sep)[2]
+        name, stated = self.files.stems[row], values.with_slashes(stated).rpartition(os.sep)[2]
         path = self.images.find(name, stated)
         if path is None and listing.has_extension(name, EXTENSIONS):  # as in a.jpg.xml
             path = self.images.find(stem(name), os.path.basename(name))
         if path is None:
             other = os.path.join(os.path.dirname(name), stem(stated))
-            path = None if other in self.parsed.files else self.images.find(other, stated)
-        return path
+            path = None if other in self.files else self.images.find(other, stated)
+        return self.files.path(row), path or os.path.join(self.images.root, name + ".jpg"), not path
 
-    def column(self, name: str) -> Ragged:
-        return Ragged(self.parsed.arrays[name], self.parsed.arrays["offsets"]).take(self.rows)
 
-    def labels(self, classes: Sequence[str], skip_unknown: bool) -> Ragged:
-        kinds = self.column("kinds")
-        labels = labels_of(self.parsed.names, classes)[kinds.values]
-        if not skip_unknown and (labels == UNKNOWN).any():
-            first = labels.argmin()
-            file = self.origins[kinds.owners[first]]
-            place = self.parsed.file_type.place.format(self.column("places").values[first])
-            if name := self.parsed.names[kinds.values[first]]:
-                raise unknown_class(file, place, name, classes)
-            remedy = "pass skip_unknown=True to leave such shapes out"
-            raise FormatError.of(Fault(file, "a point or a line has no box", place), remedy=remedy)
-        return Ragged(labels, kinds.offsets)
+class FilePerImage(Annotated):
+    """The base of the sources that read `LabelledImages`."""
+
+    def _open_pairs(
+        self, pairs: list[tuple[str, str, bool]], settings: Settings, sizes: Integers | None = None
+    ) -> None:
+        origins, paths, missing = zip(*pairs, strict=True)
+        self._origins = Strings(origins)
+        super().__init__(
+            ImageFiles.at(paths, settings.decoding), settings, sizes, np.array(missing)
+        )
+
+    def _open_parts(self, parts: Sequence[Part], settings: Settings) -> None:
+        sizes = np.concatenate([part.parsed.arrays["sizes"][part.parsed.rows] for part in parts])
+        self._open_pairs([pair for part in parts for pair in part.pairs], settings, sizes)
+        doubt = "if such an image shows nothing, give it a file without objects"
+        self._leave_out([p for part in parts for p in part.unannotated], "annotation file", doubt)
+
+
+def top_folder(name: str) -> str:
+    """The first folder in a relative name, if it has any."""
+    return name[: max(name.find(os.sep), 0)]
 
 
 def files_under(root: str, extensions: tuple[str, ...] = EXTENSIONS) -> FileIndex:
@@ -182,7 +147,7 @@ def read_ids(path: str, files: FileIndex, encoding: str | None = None) -> list[t
     A class's list, such as `cat_val.txt`, has a flag after each id, and gives the images that show
     the class: those flagged 1, or 0 for difficult. `files` tells that from ids like "photo 1".
     """
-    lines = [(n, values.with_slashes(line)) for n, line in values.text_lines(path, encoding)]
+    lines = [(n, values.with_slashes(line)) for n, line in read_lines(path, encoding).items()]
     if all(line in files for _, line in lines):
         return lines
     flagged = [(n, match) for n, line in lines if (match := _FLAGGED.fullmatch(line))]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
-from batchfeed.core.columns import Ragged, Strings, offsets_of
+from batchfeed.core.columns import Columns, Ragged, Strings, offsets_of
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.annotated import values
@@ -26,6 +26,7 @@ from batchfeed.sources.annotated.values import member
 from batchfeed.sources.base import Source
 from batchfeed.sources.documents import read_json
 from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
+from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import in_order
@@ -82,20 +83,13 @@ class Relations(Annotated):
             self._path, self._names = path, Strings(names)
 
             places = [files_under(place) for place in _image_folders(folder, split, images)]
-            found = [_find(name, places) for name in names]
-            paths = [
-                path or os.path.join(places[0].root, name)
-                for path, name in zip(found, names, strict=True)
-            ]
-            sizes, missing = np.zeros((len(names), 2), np.int64), np.array([not p for p in found])
-            super().__init__(settings.files_at(paths), settings, sizes, missing)
-            self._set_objects(
-                {
-                    "boxes": Ragged(arrays["boxes"], arrays["offsets"]),
-                    "labels": Ragged(arrays["labels"], arrays["offsets"]),
-                    "relations": Ragged(arrays["relations"], arrays["relation_offsets"]),
-                }
-            )
+            files = ImageFiles.at([_find(name, places) for name in names], settings.decoding)
+            super().__init__(files, settings, np.zeros((len(names), 2), np.int64))
+            columns: Columns = {
+                n: Ragged(arrays[n], arrays["offsets"]) for n in ("boxes", "labels")
+            }
+            columns["relations"] = Ragged(arrays["relations"], arrays["relation_offsets"])
+            self._set_objects(columns)
 
     def _where(self, index: int) -> tuple[str, str]:
         return self._path, repr(self._names.take(np.array([index]))[0])
@@ -133,18 +127,17 @@ def _image_folders(root: Listing, split: str, images: Path | None) -> list[str]:
     return list(found) or [root.join("VG_100K")]
 
 
-def _find(name: str, places: list[FileIndex]) -> str | None:
+def _find(name: str, places: list[FileIndex]) -> str:
     """By stem, since a few of VRD's images are listed under another extension."""
     paths = (place.find(stem(name), os.path.basename(name)) for place in places)
-    return next(filter(None, paths), None)
+    return next(filter(None, paths), os.path.join(places[0].root, name))
 
 
 def _read_names(root: Listing, name: str) -> list[str]:
     names = read_json(path := root.file(name) or root.join(name))
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise FormatError.of(
-            Fault(path, f"it must hold a list of names, not {reprlib.repr(names)}")
-        )
+        cause = f"it must hold a list of names, not {reprlib.repr(names)}"
+        raise FormatError.of(Fault(path, cause))
     return names
 
 

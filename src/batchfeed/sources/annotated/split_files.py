@@ -8,9 +8,12 @@ import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
+from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import warn
-from batchfeed.sources.format import Format, Options, SplitNeeded
+from batchfeed.sources.base import Source
+from batchfeed.sources.format import Format, Options, SplitNeeded, build
+from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import find_split, in_order, role_of, spellings, word_in
@@ -25,6 +28,7 @@ class FilePerSplit(Format):
     """Finds annotation files in a folder, its `annotations`, and the folders of its splits."""
 
     extensions: tuple[str, ...]
+    source: type[Source]  # takes the path of a split's file
 
     @abstractmethod
     def is_own(self, head: bytes) -> bool:
@@ -48,7 +52,10 @@ class FilePerSplit(Format):
         """Any word in a file's name will do, such as "val2017" or "minival"."""
         return split if listing.is_folder else super().choose_split(listing, split, options)
 
-    def file_of(self, listing: Listing, split: str | None) -> str:
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        return build(self.source, self._file_of(listing, split), **options)
+
+    def _file_of(self, listing: Listing, split: str | None) -> str:
         """The path of a split's file, by default of "train", with instances before other kinds."""
         if not listing.is_folder:
             return listing.files[0]
@@ -76,11 +83,18 @@ def annotation_folders(root: Listing) -> Iterator[Listing]:
         yield from filter(None, [folder, folder.inside("annotations")])
 
 
-def find_images(path: str, images: Path | None, names: list[str]) -> tuple[str, list[str]]:
-    """The folder that holds the images which the file at `path` names, and their names in it.
+def find_images(path: str, images: Path | None, names: list[str], decoding: Decoding) -> ImageFiles:
+    """The images that the file at `path` names: in the folder `images`, or else near the file.
 
     The folders in a name may be those of another machine, and its extension may be left out.
     """
+    folder, names = _located(path, images, names)
+    if "\0" + os.sep in "\0".join(["", *names]):  # some are whole paths
+        return ImageFiles.at([os.path.join(folder, name) for name in names], decoding)
+    return ImageFiles(folder, names, decoding)
+
+
+def _located(path: str, images: Path | None, names: list[str]) -> tuple[str, list[str]]:
     if images is not None and not store.isdir(store.absolute(images)):
         raise store.not_found("No such folder of images", images)
     folders = _usual_folders(path) if images is None else [store.absolute(images)]

@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 
 from batchfeed.codecs.foreign import EXTENSIONS
-from batchfeed.core.columns import Columns, Ragged, Strings, concat
 from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import Annotated, Settings, distinct
-from batchfeed.sources.annotated.outlines import Outlines
 from batchfeed.sources.annotated.per_image import (
-    AnnotationFiles,
     FileType,
-    SplitRows,
+    LabelledImages,
+    Part,
     files_under,
     listed_rows,
     read_ids,
+    top_folder,
 )
-from batchfeed.sources.classes import joined
+from batchfeed.sources.classes import distinct, joined
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import FileIndex, some, stem
+from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import (
     find_split,
     in_order,
+    no_split,
     role_of,
     sibling_splits,
     spellings,
@@ -42,27 +43,28 @@ NOT_CLASSES = ("background", "_background_", "__background__", "__ignore__")
 _CLASS_FILES = ("classes.txt", "labelmap.txt", "label_list.txt", "labels.txt", "class_names.txt")
 
 
-class Tree:
+@dataclass
+class Tree(LabelledImages):
     """A folder such as VOC2012, or one in which each annotation file lies beside its image.
 
     Its splits are lists of ids, or folders. If each split has `images` and `annotations` of its
     own, those two names are left out of the stems by which files are paired.
     """
 
-    def __init__(
-        self,
-        folder: Listing,
-        file_type: FileType,
-        encoding: str | None = None,
-        task: str = "detection",
-    ) -> None:
-        self.folder, self.file_type, self.encoding, self.task = folder, file_type, encoding, task
-        self._is_nested = not folder.folder(*ANNOTATION_FOLDERS) and any(
-            split.folder(*ANNOTATION_FOLDERS) for split in _split_folders(folder)
-        )
+    folder: Listing
+    file_type: FileType
+    encoding: str | None = None
+
+    list_folders: ClassVar[tuple[str, ...]] = ("Main",)  # in ImageSets
+
+    @property
+    def noun(self) -> str:
+        """What one of its `files` is called."""
+        return f"{self.file_type.extension[1:].upper()} file"
 
     def _beside_images(self, extensions: tuple[str, ...]) -> FileIndex:
-        if not self._is_nested:
+        splits = (split.folder(*ANNOTATION_FOLDERS) for split in _split_folders(self.folder))
+        if self.folder.folder(*ANNOTATION_FOLDERS) or not any(splits):
             return files_under(self.folder.folder(*IMAGE_FOLDERS) or self.folder.path, extensions)
         files = files_under(self.folder.path, extensions)
         parts = [name.split(os.sep) for name in files.stems]
@@ -75,67 +77,52 @@ class Tree:
 
     @cached_property
     def files(self) -> FileIndex:
-        """The annotation files."""
         extensions = (self.file_type.extension,)
         for root in filter(None, map(self.folder.folder, ANNOTATION_FOLDERS)):
             if (files := files_under(root, extensions)).names:
                 return files
         return self._beside_images(extensions)
 
-    @cached_property
-    def parsed(self) -> AnnotationFiles:
-        return AnnotationFiles(self.files, self.file_type)
-
-    def class_file(self) -> str | None:
-        """That of the tree, or if the tree is a split, of the folder above."""
-        above, name = os.path.split(self.folder.path)
-        path = self.folder.file(*_CLASS_FILES)
-        return path or (Listing.of(above).file(*_CLASS_FILES) if role_of(name) else None)
-
     def listed_classes(self) -> list[str]:
-        path = self.class_file()
+        path = class_file(self.folder)
         return [] if path is None else values.read_class_names(path, self.encoding)
 
     def siblings(self) -> list[Tree]:
         """The trees of all splits, if this tree is one split of a larger set."""
-        own = self.folder.path
-        return [
-            self
-            if path == own
-            else Tree(Listing.of(path), self.file_type, self.encoding, self.task)
-            for path in sibling_splits(own)
-            if listing.isdir(path)
-        ]
+        paths = filter(listing.isdir, sibling_splits(own := self.folder.path))
+        return [self if path == own else replace(self, folder=Listing.of(path)) for path in paths]
 
     @cached_property
-    def _list_folders(self) -> list[Listing]:
+    def _lists_in(self) -> list[Listing]:
         """Where lists of ids lie, the likeliest first."""
         if (sets := self.folder.inside("ImageSets")) is None:
             return [self.folder]
-        kinds = ("Main",) if self.task == "detection" else ("Segmentation", "SegmentationAug")
-        return [*filter(None, map(sets.inside, kinds)), sets, self.folder]
+        return [*filter(None, map(sets.inside, self.list_folders)), sets, self.folder]
 
     def lists(self, split: str | None) -> list[str]:
         """The lists that make up a split. Without a name: `trainval`, or `train` and `val`."""
 
         def find(name: str) -> list[str]:
             names = [f"{one}.txt" for one in spellings(name.removesuffix(".txt"))]
-            return [path for folder in self._list_folders if (path := folder.file(*names))][:1]
+            return [path for folder in self._lists_in if (path := folder.file(*names))][:1]
 
         if split not in (None, "trainval"):
             return find(split)
         return find("trainval") or (find("train") and find("train") + find("val"))
 
-    def splits(self, files: FileIndex) -> list[str]:
+    def splits(self) -> list[str]:
         """The splits that have one of the usual names."""
-        names = {stem(name) for folder in self._list_folders for name in folder.having(".txt")}
-        return in_order({*filter(role_of, names), *filter(word_in, set(map(_top, files.stems)))})
+        names = {stem(name) for folder in self._lists_in for name in folder.having(".txt")}
+        tops = set(map(top_folder, self.files.stems))
+        return in_order({*filter(role_of, names), *filter(word_in, tops)})
 
-    def rows(self, split: str | None, files: FileIndex, what: str) -> Integers:
+    def rows(self, split: str | None) -> Integers:
         """The rows of `files` in a split. Without a name or lists, all that are not for testing."""
+        if not (files := self.files).names:
+            raise listing.not_found(f"No {self.noun}s in", self.folder.path)
         if lists := self.lists(split):
-            return np.concatenate([listed_rows(path, files, what, self.encoding) for path in lists])
-        tops = list(map(_top, files.stems))
+            return np.concatenate([listed_rows(p, files, self.noun, self.encoding) for p in lists])
+        tops = list(map(top_folder, files.stems))
         folders = sorted(set(tops) - {""})
         if split in (None, "trainval") and (split is None or find_split("train", folders)):
             tests = {name for name in folders if role_of(word_in(name) or "") == "test"}
@@ -146,70 +133,32 @@ class Tree:
             return np.flatnonzero(kept)
         if found := find_split(split, folders):
             return np.flatnonzero([top == found for top in tops])
-        known = {*folders, *(stem(name) for name in self._list_folders[0].having(".txt"))}
-        shown = some(sorted(known, key=lambda name: (len(name), name)), 8) or "none"
-        reason = f"No {self.task} split {split!r} (it has {shown}) in"
-        raise listing.not_found(reason, self.folder.path)
+        known = {*folders, *map(stem, self._lists_in[0].having(".txt"))}
+        raise no_split(split, sorted(known, key=lambda name: (len(name), name)), self.folder.path)
 
 
-def _top(name: str) -> str:
-    """The first folder in a relative name, if it has any."""
-    return name[: max(name.find(os.sep), 0)]
-
-
-def chosen_rows(splits: Sequence[tuple[Tree, str | None, FileIndex]], what: str) -> list[Integers]:
+def chosen_rows(splits: Sequence[tuple[Tree, str | None]]) -> list[Integers]:
     """The rows of each split. A set that has only test images gives those without being asked."""
-    rows = [tree.rows(split, files, what) for tree, split, files in splits]
-    return rows if any(map(len, rows)) else [np.arange(len(one[2].names)) for one in splits]
+    rows = [tree.rows(split) for tree, split in splits]
+    return rows if any(map(len, rows)) else [np.arange(len(one.files.names)) for one, _ in splits]
 
 
-class FilePerImage(Annotated):
-    """The base of the sources that read `SplitRows`."""
-
-    def _open_parts(
-        self, parts: Sequence[SplitRows], settings: Settings, columns: Columns, first_pixel: int
-    ) -> None:
-        """`columns` holds the labels. With `first_pixel` 1, corners name pixels inside the box."""
-        self._origins = Strings(path for part in parts for path in part.origins)
-        files = settings.files_at([path for part in parts for path in part.paths])
-        sizes = np.concatenate([part.sizes for part in parts])
-        missing = np.array([absent for part in parts for absent in part.missing])
-        super().__init__(files, settings, sizes, missing)
-        corners = concat([part.column("corners") for part in parts])
-        assert isinstance(corners, Ragged)
-        boxes = Ragged(corners.values - [first_pixel, first_pixel, 0, 0], corners.offsets)
-        arrays = parts[0].parsed.arrays
-        outlines = Outlines(arrays) if "vertices" in arrays else None
-        self._set_objects({"boxes": boxes, **columns}, outlines, parts[0].column("numbers").values)
-
-    def _leave_out_unannotated(self, part: SplitRows) -> None:
-        """Note the images of a split that is a folder, for which nobody saved a file."""
-        used, files = set(part.paths), part.parsed.files
-        tops = {_top(files.stems[row]) for row in part.rows.tolist()}
-        elsewhere = set(files.stems) - {files.stems[row] for row in part.rows.tolist()}
-        paths = (
-            part.images.path(row)
-            for row, name in enumerate(part.images.stems)
-            if name not in elsewhere and (_top(name) in tops or not word_in(_top(name)))
-        )
-        doubt = "if such an image shows nothing, give it a file without objects"
-        self._leave_out([path for path in paths if path not in used], "annotation file", doubt)
+def chosen_parts(splits: Sequence[tuple[Tree, str | None]]) -> list[Part]:
+    pairs = zip(splits, chosen_rows(splits), strict=True)
+    return [tree.part(rows, is_listed=bool(tree.lists(name))) for (tree, name), rows in pairs]
 
 
-def flag_columns(parts: Sequence[SplitRows]) -> Columns:
-    """The fields that VOC's XML has beside boxes and labels."""
-    names = {"difficult": "difficult", "object.truncated": "truncated"}
-    return {field: concat([part.column(name) for part in parts]) for field, name in names.items()}
+def class_file(folder: Listing, names: Sequence[str] = _CLASS_FILES) -> str | None:
+    """The list of classes in a folder, or if that is a split, in the folder above."""
+    above, name = os.path.split(folder.path)
+    return folder.file(*names) or (Listing.of(above).file(*names) if role_of(name) else None)
 
 
-def listed_object_classes(trees: Sequence[Tree]) -> list[str]:
-    """The classes in the class files of some trees, without a background."""
+def object_classes(trees: Sequence[Tree], known: Callable[[], Sequence[str]] = list) -> list[str]:
+    """Those that the trees list, without a background; else the `known`; else all that occur."""
     listed = joined(tree.listed_classes() for tree in trees)
-    return [name for name in listed if name.lower() not in NOT_CLASSES]
-
-
-def found_classes(trees: Sequence[Tree]) -> list[str]:
-    return distinct(name for tree in trees if tree.files.names for name in tree.parsed.names)
+    found = (name for tree in trees if tree.files.names for name in tree.parsed.classes)
+    return [n for n in listed if n.lower() not in NOT_CLASSES] or [*known()] or distinct(found)
 
 
 def holds(root: Listing, file_type: FileType) -> bool:

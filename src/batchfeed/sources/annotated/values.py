@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,8 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.sources.text import read_text
 
 MAX_SIDE = 1 << 20  # of an image that an annotation describes
+_LEFT = re.compile(r"left|(?<![a-z])l|l$")
+_COMMENT = re.compile(r"#.*[\s:]")  # "#" and "#5" are names
 
 
 def number(name: str, value: Any) -> float:
@@ -100,6 +103,12 @@ def class_name(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
 
 
+def hull(coordinates: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box around some points, which are given as x, y, x, y and so on."""
+    xs, ys = coordinates[::2], coordinates[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
 def turned(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
     """The upright box around one that is turned about its centre, as CVAT stores rotated boxes."""
     x1, y1, x2, y2 = corners
@@ -110,20 +119,10 @@ def turned(corners: Sequence[float], degrees: float) -> tuple[float, ...]:
     return x - across / 2, y - down / 2, x + across / 2, y + down / 2
 
 
-def text_lines(path: str, encoding: str | None = None) -> list[tuple[int, str]]:
-    """The number and stripped text of each line that is neither blank nor a `#` comment."""
-    return lines_of(read_text(path, encoding))
-
-
-def lines_of(text: str) -> list[tuple[int, str]]:
-    """As `text_lines`, for a text that has been read."""
-    lines = [line.strip("\ufeff\x1a").strip() for line in text.split("\n")]
-    return [(place, line) for place, line in enumerate(lines, 1) if line and line[0] != "#"]
-
-
 def read_class_names(path: str, encoding: str | None) -> list[str]:
     """One name on each line. In CVAT's `labelmap.txt`, colours and parts follow after colons."""
-    lines = [line for _, line in text_lines(path, encoding)]
+    stripped = (line.strip("\ufeff\x1a").strip() for line in read_text(path, encoding).split("\n"))
+    lines = [line for line in stripped if line and not _COMMENT.match(line)]
     if all(line.count(":") >= 3 for line in lines):
         lines = [line.rsplit(":", 3)[0] for line in lines]
     return [class_name(line) for line in lines]
@@ -142,3 +141,16 @@ def unpack(packed: Array) -> list[str]:
 def with_slashes(path: str) -> str:
     """A path that may have been written on Windows."""
     return path.replace("\\", os.sep)
+
+
+def mirrored_pairs(names: Sequence[str]) -> list[tuple[int, int]] | None:
+    """The keypoints named like left_eye, L_eye or eyeL, each with its twin. None if none is."""
+    places = {name.lower(): place for place, name in enumerate(names)}
+    pairs = []
+    for name, left in places.items():
+        twins = (
+            name[: side.start()] + ("right" if side[0] == "left" else "r") + name[side.end() :]
+            for side in _LEFT.finditer(name)
+        )
+        pairs += [(left, places[twin]) for twin in twins if twin in places][:1]
+    return pairs or None

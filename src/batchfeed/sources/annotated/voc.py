@@ -6,29 +6,29 @@ import numbers
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS
-from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns, Strings, concat
+from batchfeed.core.columns import Columns, Ragged, Strings, concat
 from batchfeed.core.errors import Fault, FormatError
-from batchfeed.core.executor import Executor
-from batchfeed.core.types import Integers
 from batchfeed.sources.annotated import trees, values, voc_masks
-from batchfeed.sources.annotated.base import Annotated, AnnotatedFormat, Settings, relative
-from batchfeed.sources.annotated.per_image import Annotation, FileType, LabelledObject, SplitRows
-from batchfeed.sources.annotated.trees import ANNOTATION_FOLDERS, IMAGE_FOLDERS, FilePerImage, Tree
-from batchfeed.sources.base import FieldNames, Source, wants
+from batchfeed.sources.annotated.base import AnnotatedFormat, Settings
+from batchfeed.sources.annotated.parsed import Annotation, LabelledObject, Parsed
+from batchfeed.sources.annotated.per_image import FilePerImage, FileType
+from batchfeed.sources.annotated.trees import ANNOTATION_FOLDERS, IMAGE_FOLDERS, Tree
+from batchfeed.sources.annotated.voc_masks import MASK_FOLDERS, MaskTree
+from batchfeed.sources.base import Source
 from batchfeed.sources.classes import UNKNOWN, checked_classes, labels_of
 from batchfeed.sources.documents import decode_xml
 from batchfeed.sources.format import LIKELY, NO, Options, build
+from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.mask_files import MaskFiles
-from batchfeed.sources.names import FileIndex, stem
 from batchfeed.sources.splits import in_order
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
@@ -48,7 +48,6 @@ _PASCAL_ID = re.compile(r"(20(0[7-9]|1[0-2])_)?0\d{5}")
 _FIRST_MASK_OF_2007 = "000032"  # home-made sets in a folder VOC2007 count from 0 or 1
 _YEAR = re.compile(r"VOC\d{4}", re.IGNORECASE)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_MASK_FOLDERS = ("SegmentationClass", "SegmentationClassAug")
 
 
 class VOC(FilePerImage):
@@ -110,152 +109,107 @@ class VOC(FilePerImage):
             raise ValueError("give `split` or `splits`, not both")
         names = None if classes is None else checked_classes(classes)
         with self.opening(storage_options):
-            devkit = _Devkit(Listing.of(store.absolute(root)), task, mask_folder, encoding)
-            chosen = devkit.choose(split if splits is None else splits)
-            rows = trees.chosen_rows(chosen, "XML file" if task == "detection" else "mask")
-            self._mask_files: MaskFiles | None = None
+            top = _tree(Listing.of(store.absolute(root)), task, mask_folder, encoding)
+            years = _year_trees(top)
+            chosen = _chosen(top, years, split if splits is None else splits)
+            own = [tree for tree, _ in chosen]
+            # All years and splits share their classes.
+            related = {one.folder.path: one for tree in years + own for one in tree.siblings()}
             if task == "segmentation":
-                self._open_masks(chosen, rows, settings)
-                self._interpret_masks(devkit, chosen, names, binary)
+                found = zip(own, trees.chosen_rows(chosen), strict=True)
+                self._open_pairs([tree.pair(row) for tree, rows in found for row in rows], settings)
+                self._open_masks(own, [*related.values()], names, binary)
                 return
-            pairs = zip(chosen, rows, strict=True)
-            parts = [SplitRows(tree.parsed, own, tree.images) for (tree, _, _), own in pairs]
-            self.classes = devkit.object_classes(chosen) if names is None else names
-            labels = concat([part.labels(self.classes, skip_unknown) for part in parts])
-            self._open_parts(parts, settings, {"labels": labels, **trees.flag_columns(parts)}, 1)
-            for (tree, name, _), part in zip(chosen, parts, strict=True):
-                if not tree.lists(name):
-                    self._leave_out_unannotated(part)
+            parts = trees.chosen_parts(chosen)
+            if names is None:
+                names = trees.object_classes([*related.values()], lambda: _pascals_classes(own))
+            self.classes = names
+            each = [columns_of(p.parsed, p.parsed.labels(names, skip_unknown), 1) for p in parts]
+            self._open_parts(parts, settings)
+            self._set_objects({name: concat([one[name] for one in each]) for name in each[0]})
 
-    def _open_masks(self, chosen: list[_Chosen], rows: list[Integers], settings: Settings) -> None:
-        masks, paths, missing = [], [], []
-        for (tree, _, files), own in zip(chosen, rows, strict=True):
-            for row in own.tolist():
-                path = tree.images.find(name := files.stems[row])
-                masks.append(files.path(row))
-                paths.append(path or os.path.join(tree.images.root, name + ".jpg"))
-                missing.append(path is None)
-        self._origins = Strings(masks)
-        Annotated.__init__(self, settings.files_at(paths), settings, missing=np.array(missing))
-
-    def _interpret_masks(
-        self, devkit: _Devkit, chosen: list[_Chosen], classes: list[str] | None, binary: bool | None
+    def _open_masks(
+        self, own: list[Tree], related: list[Tree], classes: list[str] | None, binary: bool | None
     ) -> None:
         """Decide, for all splits alike, which classes the masks' values are."""
-        legend, names = voc_masks.legend_of(chosen[0][0], classes)
-        if "object" in (devkit.mask_folder or "").lower():  # its colours number the instances
+        legend, names = voc_masks.legend_of(own[0], classes)
+        if "object" in own[0].noun.lower():  # the colours of SegmentationObject number instances
             legend = legend._replace(colours=[])
         whole_set: list[str] = []
-        if binary is None and not names and all(_is_pascal(one[0], one[2]) for one in chosen):
+        if binary is None and not names and _pascals_classes(own):
             binary, names = False, ["background", *PASCAL_CLASSES]
         else:
-            indexes = map(devkit.files, devkit.related(chosen))
-            whole_set = [files.path(row) for files in indexes for row in range(len(files.names))]
-        root, own = relative(self._origins.take(np.arange(len(self))))
-        self._mask_files = MaskFiles(root, own, self._settings.decoding, binary, legend, whole_set)
+            whole_set = [path for tree in related for path in tree.files.paths()]
+        self._masks = ImageFiles.at(self._origins.take(np.arange(len(self))), self._files.decoding)
+        self._maps = [MaskFiles(self._masks, binary, legend, whole_set)]
         self._all_masks = Strings(whole_set)
-        is_painted = legend.colours and self._mask_files.files.decoding.table is not None
+        is_painted = legend.colours and self._masks.decoding.table is not None
         if names := classes or (legend.names if is_painted else names):
             self.classes = names
 
     @cached_property
     def classes(self) -> list[str]:  # type: ignore[override]
         """Set at opening, except for masks whose classes have no names: those are counted here."""
-        assert self._mask_files is not None
         paths = self._all_masks.take(np.arange(len(self._all_masks)))
         with self.reading():
-            highest = voc_masks.highest_class(paths, self._mask_files.files.decoding)
+            highest = voc_masks.highest_class(paths, self._masks.decoding)
         return ["background", *map(str, range(1, highest + 1))]
 
-    def _measure(self, executor: Executor) -> Integers:
-        if self._mask_files is None:
-            return super()._measure(executor)
-        return self._mask_files.sizes_of(self._files, executor)
 
-    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
-        columns = super().read(indices, fields, executor)
-        if self._mask_files is not None:
-            with self.reading():
-                self._mask_files.add_to(columns, indices, executor, wants(fields, "mask"))
-        return columns
+def columns_of(parsed: Parsed, labels: Ragged, first_pixel: int) -> Columns:
+    """The fields of VOC's XML. With `first_pixel` 1, corners name pixels inside the box."""
+    return {
+        "boxes": Ragged(parsed["boxes"].values - [first_pixel, first_pixel, 0, 0], labels.offsets),
+        "labels": labels,
+        "difficult": parsed["difficult"],
+        "object.truncated": parsed["truncated"],
+    }
 
 
-_Chosen: TypeAlias = "tuple[Tree, str | None, FileIndex]"  # a split, and its tree's XML or masks
+def _tree(root: Listing, task: str, mask_folder: str | None, encoding: str | None) -> Tree:
+    if task == "detection":
+        return Tree(root, XML, encoding)
+    return MaskTree(root, XML, encoding, (mask_folder,) if mask_folder else MASK_FOLDERS)
 
 
-class _Devkit:
-    """A root folder: one tree, or one for each year."""
-
-    def __init__(
-        self, root: Listing, task: str, mask_folder: str | None, encoding: str | None
-    ) -> None:
-        self.root, self.task, self.mask_folder, self.encoding = root, task, mask_folder, encoding
-        self._trees: dict[str, Tree] = {}
-        is_tree = root.having(".xml") or root.folder(*ANNOTATION_FOLDERS, *IMAGE_FOLDERS)
-        self.trees = [self._tree(one) for one in ([] if is_tree else _years(root)) or [root]]
-
-    def _tree(self, folder: Listing) -> Tree:
-        return self._trees.setdefault(folder.path, Tree(folder, XML, self.encoding, self.task))
-
-    def _year(self, year: int | str) -> Tree:
-        names = (str(year), f"VOC{year}")
-        if folder := (self.root.inside("VOCdevkit") or self.root).inside(*names):
-            return self._tree(folder)
-        if os.path.basename(self.root.path).lower() in map(str.lower, names):
-            return self._tree(self.root)
-        raise store.not_found(f"No folder {names[str(year).isdecimal()]} in", self.root.path)
-
-    def files(self, tree: Tree) -> FileIndex:
-        """A tree's XML files, or each image's mask from the first folder that has one."""
-        if self.task == "detection":
-            return tree.files
-        names: dict[str, str] = {}
-        folders = _MASK_FOLDERS if self.mask_folder is None else (self.mask_folder,)
-        for root in filter(None, map(tree.folder.folder, folders)):
-            taken, folder = set(names.values()), os.path.basename(root)
-            found = (name for name in store.walk(root, EXTENSIONS) if stem(name) not in taken)
-            names |= {os.path.join(folder, name): stem(name) for name in found}
-        return FileIndex(tree.folder.path, names, list(names.values()))
-
-    def choose(self, splits: Any) -> list[_Chosen]:
-        asked = [
-            (tree, name, self.files(tree))
-            for year, name in _pairs(splits)
-            for tree in (self.trees if year is None else [self._year(year)])
-        ]
-        found = [one for one in asked if one[2].names]
-        # A year that the caller did not name may lack this task.
-        if not found or (len(found) < len(asked) and not isinstance(splits, (str, type(None)))):
-            lacking = next(tree for tree, _, files in asked if not files.names)
-            what = "XML files" if self.task == "detection" else self.mask_folder or _MASK_FOLDERS[0]
-            raise store.not_found(f"No {what} in", lacking.folder.path)
-        return found
-
-    def related(self, chosen: list[_Chosen]) -> list[Tree]:
-        """The trees of all years and splits, which share their classes."""
-        found = [*self.trees, *(tree for tree, _, _ in chosen)]
-        return list({one.folder.path: one for tree in found for one in tree.siblings()}.values())
-
-    def object_classes(self, chosen: list[_Chosen]) -> list[str]:
-        related = self.related(chosen)
-        if listed := trees.listed_object_classes(related):
-            return listed
-        if all(_is_pascal(tree, files) for tree, _, files in chosen):
-            return list(PASCAL_CLASSES)
-        return trees.found_classes(related)
+def _year_trees(top: Tree) -> list[Tree]:
+    """A tree for each year in the root folder, unless that is a tree itself."""
+    is_tree = top.folder.having(".xml") or top.folder.folder(*ANNOTATION_FOLDERS, *IMAGE_FOLDERS)
+    return [replace(top, folder=one) for one in ([] if is_tree else _years(top.folder))] or [top]
 
 
-def _is_pascal(tree: Tree, files: FileIndex) -> bool:
+def _chosen(top: Tree, years: list[Tree], splits: Any) -> list[tuple[Tree, str | None]]:
+    """The trees and the names of the splits that the argument `splits` stands for."""
+
+    def tree_of(year: int | str) -> Tree:
+        names, root = (str(year), f"VOC{year}"), top.folder
+        if folder := (root.inside("VOCdevkit") or root).inside(*names):
+            return next((one for one in years if one.folder is folder), replace(top, folder=folder))
+        if os.path.basename(root.path).lower() in map(str.lower, names):
+            return top
+        raise store.not_found(f"No folder {names[str(year).isdecimal()]} in", root.path)
+
+    if splits is None or isinstance(splits, str):  # a year that is not named may lack this task
+        return [(tree, splits) for tree in [one for one in years if one.files.names] or years]
+    pairs = _pairs(splits)
+    return [(tree, n) for year, n in pairs for tree in (years if year is None else [tree_of(year)])]
+
+
+def _pascals_classes(own: list[Tree]) -> Sequence[str]:
+    return PASCAL_CLASSES if all(map(_is_pascal, own)) else ()
+
+
+def _is_pascal(tree: Tree) -> bool:
     """Whether files are Pascal's own. Home-made sets borrow its folders' and classes' names."""
-    if not all(map(_PASCAL_ID.fullmatch, files.stems)):
+    if not all(map(_PASCAL_ID.fullmatch, tree.files.stems)):
         return False
     is_in_year = bool(_YEAR.fullmatch(os.path.basename(tree.folder.path)))
-    if tree.task == "segmentation":
-        first = min(files.stems)
+    if isinstance(tree, MaskTree):
+        first = min(tree.files.stems)
         return "_" in first or (is_in_year and first >= _FIRST_MASK_OF_2007)
     databases = set(values.unpack(tree.parsed.arrays["databases"])) - {""}
     is_cited = any(map(_YEAR.search, databases)) if databases else is_in_year
-    return is_cited and UNKNOWN not in labels_of(tree.parsed.names, PASCAL_CLASSES)
+    return is_cited and UNKNOWN not in labels_of(tree.parsed.classes, PASCAL_CLASSES)
 
 
 def _years(root: Listing) -> list[Listing]:
@@ -265,9 +219,7 @@ def _years(root: Listing) -> list[Listing]:
 
 
 def _pairs(splits: Any) -> list[tuple[int | str | None, str | None]]:
-    """The argument `splits`, as years and names."""
-    if splits is None or isinstance(splits, str):
-        return [(None, splits)]
+    """A pair or a list in the argument `splits`, as years and names."""
     if isinstance(splits, Sequence) and splits:
         first = splits[0]
         is_year = isinstance(first, str) and (first.isdecimal() or _YEAR.fullmatch(first))
@@ -289,15 +241,15 @@ class VOCFormat(AnnotatedFormat):
         folders = [listing, *_years(listing)] if listing.is_folder else []
         if any(trees.holds(folder, XML) for folder in folders):
             return "detection"
-        has_masks = any(one.folder(*_MASK_FOLDERS) and one.folder("JPEGImages") for one in folders)
+        has_masks = any(one.folder(*MASK_FOLDERS) and one.folder("JPEGImages") for one in folders)
         return "segmentation" if has_masks else None
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         if "splits" in options:
             return ()
         task = options.get("task") or self._task(listing) or "detection"
-        devkit = _Devkit(listing, task, options.get("mask_folder"), None)
-        return in_order({name for one in devkit.trees for name in one.splits(devkit.files(one))})
+        years = _year_trees(_tree(listing, task, options.get("mask_folder"), None))
+        return in_order({name for tree in years for name in tree.splits()})
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         return build(VOC, listing.path, **{"task": self._task(listing), "split": split, **options})
@@ -323,28 +275,28 @@ def _texts(element: Element) -> dict[str, str]:
 def parse_annotation(data: bytes, path: str) -> Annotation:
     """The objects of one image. The `<part>`s of an object are not objects."""
     element = root = decode_xml(data, path)
-    objects, size, groups = [], None, dict[str, dict[str, str]]()
-    filename: str | None = None
+    objects, lines, filename, size, database = [], [], "", None, ""
     try:
         if (tag := _plain(root.tag)) != "annotation":
             raise FormatError(f"the outermost element is <{tag}>, not VOC's <annotation>")
         for element in root:
             if (tag := _plain(element.tag)) == "object":
                 objects.append(_object(element))
-            elif tag == "filename" and filename is None:
-                filename = (element.text or "").strip()
+                lines.append(cast(int, element.sourceline))
+            elif tag == "filename":
+                filename = filename or (element.text or "").strip()
             elif len(element):
                 if "object" in (texts := _texts(element)):
                     raise FormatError(f"<object> must lie in <annotation>, not in <{tag}>")
-                groups.setdefault(tag, texts)
-                if tag == "size" and size is None:
-                    size = _size(texts)
+                if tag == "size":
+                    size = size or _size(texts)
+                elif tag == "source":
+                    database = database or texts.get("database", "").strip()
         element = root
         size = size or _size(_texts(root))
     except FormatError as cause:
         raise FormatError.of(Fault(path, str(cause), f"line {element.sourceline}")) from None
-    database = groups["source"].get("database", "").strip() if "source" in groups else ""
-    return Annotation(filename or "", size, objects, database)
+    return Annotation(objects, lines, filename, size, database)
 
 
 def _size(texts: dict[str, str]) -> tuple[int, int]:
@@ -372,12 +324,11 @@ def _object(element: Element) -> LabelledObject:
         corners = [values.number(f"<{tag}>", box.get(tag, "").strip()) for tag in _CORNERS]
     for one in () if attributes is None else map(_texts, attributes):
         if one.get("name", "").strip() == "rotation":
-            corners = values.turned(
-                corners, values.number("rotation", one.get("value", "").strip())
-            )
+            degrees = values.number("rotation", one.get("value", "").strip())
+            corners = values.turned(corners, degrees)
     difficult, truncated = _flag(texts.get("difficult")), _flag(texts.get("truncated"))
-    return LabelledObject(name, corners, cast(int, element.sourceline), difficult, truncated)
+    return LabelledObject(name, corners, difficult, truncated)
 
 
 _MARK = re.compile(rb"<annotation[\s>]", re.IGNORECASE)
-XML = FileType(".xml", _MARK, parse_annotation, "line {}", "voc-4")
+XML = FileType(".xml", _MARK, parse_annotation, "line {}", "voc-5")

@@ -1,26 +1,52 @@
-"""What the values in the masks of a VOC tree stand for."""
+"""The masks of a VOC tree, and what their values stand for."""
 
 from __future__ import annotations
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.encoded import Encoded
+from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.core.kinds import IGNORE
-from batchfeed.core.progress import progress
-from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array
 from batchfeed.sources.annotated.base import versions
-from batchfeed.sources.annotated.trees import NOT_CLASSES, Tree
+from batchfeed.sources.annotated.trees import NOT_CLASSES, Tree, class_file
+from batchfeed.sources.files import measured
 from batchfeed.sources.mask_values import Legend
+from batchfeed.sources.names import FileIndex, stem
+from batchfeed.storage import listing
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import read_bytes
 
-_DECODERS = 8
+MASK_FOLDERS = ("SegmentationClass", "SegmentationClassAug")
+
+
+@dataclass
+class MaskTree(Tree):
+    """A tree whose `files` are masks: for each image, that in the first folder that has one."""
+
+    mask_folders: tuple[str, ...] = MASK_FOLDERS
+
+    list_folders = ("Segmentation", "SegmentationAug")
+
+    @property
+    def noun(self) -> str:
+        return f"{self.mask_folders[0]} mask"
+
+    @cached_property
+    def files(self) -> FileIndex:
+        names: dict[str, str] = {}
+        for root in filter(None, map(self.folder.folder, self.mask_folders)):
+            taken, folder = set(names.values()), os.path.basename(root)
+            found = (name for name in listing.walk(root, EXTENSIONS) if stem(name) not in taken)
+            names |= {os.path.join(folder, name): stem(name) for name in found}
+        return FileIndex(self.folder.path, names, list(names.values()))
 
 
 def legend_of(tree: Tree, classes: list[str] | None) -> tuple[Legend, list[str]]:
@@ -29,7 +55,7 @@ def legend_of(tree: Tree, classes: list[str] | None) -> tuple[Legend, list[str]]
     Colours are numbered in the order of `classes`, or else with the background first.
     """
     names = [name for name in tree.listed_classes() if name != "__ignore__"]
-    path = tree.class_file()
+    path = class_file(tree.folder)
     legend = Legend.read(path) if path and os.path.basename(path) == "labelmap.txt" else None
     colours = dict(zip(names, legend.colours, strict=False)) if legend else {}
     if names and not any(name.lower() in NOT_CLASSES for name in names):
@@ -55,15 +81,7 @@ def highest_class(paths: list[str], decoding: Decoding) -> int:
         return 0
 
     def read_all() -> dict[str, Array]:
-        found = 0
-        with (
-            ThreadPool("batchfeed-masks", _DECODERS) as pool,
-            progress(len(paths), "Counting classes") as advance,
-        ):
-            for value in pool.map(highest, paths):
-                found = max(found, value)
-                advance(1)
-        return {"highest": np.array([found])}
+        return {"highest": np.array([max(measured(highest, paths, "Counting classes"))])}
 
     subject, version = [paths[0], paths[-1], repr(decoding)], [paths, versions(paths)]
     return int(derived("mask-classes-1", subject, version, read_all)["highest"][0])

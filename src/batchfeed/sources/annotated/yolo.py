@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -14,18 +15,13 @@ from batchfeed.core import checks, rotated
 from batchfeed.core.columns import Columns, Ragged, Strings
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import (
-    NO_OUTLINE,
-    Annotated,
-    AnnotatedFormat,
-    Settings,
-    versions,
-)
+from batchfeed.sources.annotated.base import NO_OUTLINE, Annotated, AnnotatedFormat, Settings
 from batchfeed.sources.annotated.outlines import Outlines
+from batchfeed.sources.annotated.parsed import Parsed
 from batchfeed.sources.annotated.trees import heads_beside_images
-from batchfeed.sources.annotated.yolo_labels import read_labels, seem_keypoints
+from batchfeed.sources.annotated.yolo_labels import LABEL_LINE, file_type, seem_keypoints
 from batchfeed.sources.annotated.yolo_layout import (
     CLASS_FILES,
     YAML,
@@ -37,15 +33,14 @@ from batchfeed.sources.base import FieldNames
 from batchfeed.sources.classes import checked_classes, joined, labels_of
 from batchfeed.sources.files import folder_labels
 from batchfeed.sources.format import LIKELY, NO, Options
+from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import ABOUT_THE_SET, folded, some
 from batchfeed.sources.splits import find_split, role_of, sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
-from batchfeed.storage.derived import derived
 from batchfeed.storage.listing import Path
 
-_LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?,?([ \t]+[-+\d.,eE]+){4,}[ \t]*([\r\n\x1a]|$)")
 _NAMES_SPLIT = re.compile(rb"(?:^|\r)[\x80-\xff]*(train|val)\s*:", re.MULTILINE)
 _TASKS = ("detect", "segment", "pose", "obb", "classify")
 
@@ -103,27 +98,24 @@ class YOLO(Annotated):
                 mode, exif, max_pixels, False, False, skip_invalid, masks, missing, polygons
             )
             own = _Split(layout, split)
-            self._origins = Strings(path or "" for path in own.label_files)
+            files = ImageFiles.at(own.images, settings.decoding)
+            self._origins = Strings(own.label_files)
             self.keypoint_pairs = layout.config.keypoint_pairs
             names = layout.classes() if classes is None else checked_classes(classes)
             if task == "classify" or (task is None and own.has_class_folders(names)):
                 self.classes, self.labels = own.folder_classes(names)
-                super().__init__(settings.files_at(own.images), settings)
+                super().__init__(files, settings)
                 self._set_objects({"label": self.labels})
                 return
             spare = own.spare_labels()
-            arrays = own.parsed()
-            own.check_task(arrays, task)
-            if masks is True:
-                own.check_outlines(arrays)
+            own.check(task, masks is True)
             self.classes = own.classes_of_set() if names is None else names
-            labels = own.labels(arrays, own.class_names() if names is None else names, self.classes)
-            sizes = np.zeros((len(own.images), 2), np.int64)
-            super().__init__(settings.files_at(own.images), settings, sizes)
-            self._set_objects(*_in_pixels(arrays, labels, self._sizes, task))
+            labels = own.labels(own.class_names() if names is None else names, self.classes)
+            super().__init__(files, settings, np.zeros((len(files), 2), np.int64))
+            self._set_objects(*own.in_pixels(labels, self._sizes, task))
             doubt = ""
-            if spare and None in own.label_files:
-                bare = own.images[own.label_files.index(None)]
+            if spare and "" in own.label_files:
+                bare = own.images[own.label_files.index("")]
                 doubt = f"if it belongs to an image without labels, such as {bare}, name it so"
             self._leave_out(spare, "image", doubt)
 
@@ -146,68 +138,70 @@ class _Split:
         self.images, self.entries = layout.images(name)
         self.label_files, self.folders = label_files(self.images)
 
-    def parsed(self) -> dict[str, Array]:
-        paths, shape = self.label_files, self.layout.config.keypoint_shape
-        version = [paths, shape, versions(list(filter(None, paths)))]
-        subject = [self.images[0], self.images[-1]]
-        return derived("yolo-4", subject, version, lambda: read_labels(paths, shape))
+    @cached_property
+    def parsed(self) -> Parsed:
+        shape = self.layout.config.keypoint_shape
+        parsed = file_type(shape).read(self.label_files, [self.images[0], self.images[-1], shape])
+        return parsed.take(np.arange(len(self.images)))
 
-    def labels(
-        self, arrays: Mapping[str, Array], names: list[str] | None, classes: list[str]
-    ) -> Ragged:
+    @cached_property
+    def polygons(self) -> tuple[Array, Integers]:
+        """The vertices of all objects, and how many each has."""
+        counts = self.parsed.arrays["shape_lengths"] // 2
+        if self.layout.config.keypoint_shape:
+            return np.zeros((0, 2)), np.zeros_like(counts)
+        return self.parsed.arrays["coordinates"].reshape(-1, 2), counts
+
+    def labels(self, names: list[str] | None, classes: list[str]) -> Ragged:
         """The labels among `classes`, of objects whose files number them by `names`."""
-        labels = Ragged(arrays["labels"], arrays["offsets"])
+        kinds = self.parsed["kinds"]
+        numbers = np.array(self.parsed.classes, np.int64)[kinds.values]
         if names is None:
-            return labels
-        self._refuse(
-            arrays,
-            labels.values >= len(names),
-            lambda n: (
-                f"the class {labels.values[n]} is unknown: there are {len(names)} names, from 0"
-            ),
+            return Ragged(numbers, kinds.offsets)
+        self.parsed.refuse(
+            numbers >= len(names),
+            lambda n: f"the class {numbers[n]} is unknown: there are {len(names)} names, from 0",
         )
-        if classes[: len(names)] == names:
-            return labels
-        return Ragged(labels_of(names, classes)[labels.values], labels.offsets)
+        return Ragged(labels_of(names, classes)[numbers], kinds.offsets)
 
-    def _refuse(self, arrays: Mapping[str, Array], bad: Flags, cause: Callable[[int], str]) -> None:
-        """Name the file and the line of each object that is marked `bad`."""
-        if numbers := np.flatnonzero(bad).tolist():
-            rows = arrays["offsets"].searchsorted(numbers, "right") - 1
-            raise FormatError.of(
-                *(
-                    Fault(
-                        str(self.label_files[row]), cause(n), f"line {arrays['lines'][n]}", "label"
-                    )
-                    for row, n in zip(rows, numbers, strict=True)
-                )
-            )
-
-    def check_task(self, arrays: Mapping[str, Array], task: str | None) -> None:
-        config, counts = self.layout.config, _vertex_counts(arrays)
+    def check(self, task: str | None, needs_masks: bool) -> None:
+        """Refuse labels that do not fit the task."""
+        config, (vertices, counts) = self.layout.config, self.polygons
         if task == "pose" and config.keypoint_shape is None:
-            raise FormatError.of(
-                Fault(
-                    config.file or self.layout.root.path, "keypoints need a kpt_shape in data.yaml"
-                )
-            )
+            cause = "keypoints need a kpt_shape in data.yaml"
+            raise FormatError.of(Fault(config.file or self.layout.root.path, cause))
         if task == "obb":
-            self._refuse(
-                arrays,
-                counts != 4,
-                lambda n: (
-                    "a rotated box is a class and the x and y of four corners, but this is "
-                    + (f"a polygon of {counts[n]}" if counts[n] else "an upright box")
-                ),
-            )
-        if task not in ("segment", "obb") and seem_keypoints(arrays):
+            cause = "a rotated box is a class and the x and y of four corners, but this is"
+            self.parsed.refuse(counts == 0, lambda _: f"{cause} an upright box")
+            self.parsed.refuse(counts != 4, lambda n: f"{cause} a polygon of {counts[n]}")
+        if task not in ("segment", "obb") and seem_keypoints(vertices, counts):
             doubt = "its lines seem to be boxes with keypoints, which need a kpt_shape in data.yaml"
             remedy = "if they are polygons, pass task='segment' or task='obb'"
             raise FormatError.of(Fault(next(filter(None, self.label_files)), doubt), remedy=remedy)
+        if needs_masks and counts.any():
+            self.parsed.refuse(counts == 0, lambda _: NO_OUTLINE)
 
-    def check_outlines(self, arrays: Mapping[str, Array]) -> None:
-        if (counts := _vertex_counts(arrays)).any():
-            self._refuse(arrays, counts == 0, lambda _: NO_OUTLINE)
+    def in_pixels(
+        self, labels: Ragged, sizes: Integers, task: str | None
+    ) -> tuple[Columns, Outlines | None]:
+        """The fields of a task, and the objects' outlines, in images of these sizes."""
+        arrays, scales = self.parsed.arrays, np.maximum(sizes, 1)[labels.owners, ::-1]
+        boxes = Ragged(arrays["boxes"] * np.tile(scales, 2), labels.offsets)
+        columns: Columns = {"boxes": boxes, "labels": labels}
+        if (shape := self.layout.config.keypoint_shape) and task in (None, "pose"):
+            points = arrays["coordinates"].reshape(-1, *shape)
+            # Without flags, a negative coordinate marks a keypoint that is not labelled.
+            flags = points[..., 2] if shape[1] == 3 else 2 * (points >= 0).all(axis=2)
+            points = np.dstack([points[..., :2] * scales[:, None], flags])
+            columns["keypoints"] = Ragged(points.astype(np.float32), labels.offsets)
+        vertices, counts = self.polygons
+        if not len(vertices) and task not in ("segment", "obb"):
+            return columns, None
+        vertices = vertices * np.repeat(scales, counts, axis=0)
+        if task in (None, "obb") and (counts == 4).all():
+            turned = rotated.around(vertices.reshape(-1, 4, 2))
+            columns["rotated_boxes"] = Ragged(turned, labels.offsets)
+        return columns, Outlines.of(vertices, counts)
 
     def _class_folders(self) -> list[str]:
         """The folder of each image that lies directly in the split's, or "" if there is none."""
@@ -241,7 +235,7 @@ class _Split:
 
     def spare_labels(self) -> list[str]:
         """The label files without an image. Images that have lost theirs must not pass as empty."""
-        used = set(self.label_files) - {None}
+        used = set(self.label_files) - {""}
         spare = [
             files.path(row)
             for files in (self.folders if self.entries else ())
@@ -250,16 +244,15 @@ class _Split:
         ]
         bare = len(self.images) - len(used)
         if len(used) < min(bare, len(spare)) or not (used or self.is_test):
-            image = self.images[self.label_files.index(None)]
+            image = self.images[self.label_files.index("")]
             cause = f"{bare} of {len(self.images)} images have no label file, such as {image}"
             cause += f", and {len(spare)} label files no image, such as {spare[0]}" if spare else ""
             remedy = (
                 "name each label file like its image, and put it beside that or under `labels`; "
                 "to read the images alone, use bf.sources.Images"
             )
-            raise FormatError.of(
-                Fault(self.folders[0].root, cause, kind="unmatched"), remedy=remedy
-            )
+            fault = Fault(self.folders[0].root, cause, kind="unmatched")
+            raise FormatError.of(fault, remedy=remedy)
         return spare
 
     def class_names(self) -> list[str] | None:
@@ -282,38 +275,12 @@ class _Split:
         highest = -1
         for split in {self, *splits}:
             with suppress(FormatError):
-                highest = split.parsed()["labels"].max(initial=highest)
+                highest = max([highest, *map(int, split.parsed.classes)])
         return list(map(str, range(highest + 1)))
 
 
 def _is_about_the_set(name: str) -> bool:
     return folded(name) == "classes" or bool(ABOUT_THE_SET.match(folded(name)))
-
-
-def _vertex_counts(arrays: Mapping[str, Array]) -> Integers:
-    return arrays.get("vertex_counts", np.zeros(len(arrays["labels"]), np.int64))
-
-
-def _in_pixels(
-    arrays: Mapping[str, Array], labels: Ragged, sizes: Integers, task: str | None
-) -> tuple[Columns, Outlines | None]:
-    scales = np.maximum(sizes, 1)[labels.owners, ::-1]
-    columns: Columns = {
-        "boxes": Ragged(arrays["boxes"] * np.tile(scales, 2), labels.offsets),
-        "labels": labels,
-    }
-    if "keypoints" in arrays and task in (None, "pose"):
-        points = arrays["keypoints"].copy()
-        points[..., :2] *= scales[:, None]
-        columns["keypoints"] = Ragged(points.astype(np.float32), labels.offsets)
-    if "vertices" not in arrays and task not in ("segment", "obb"):
-        return columns, None
-    counts = _vertex_counts(arrays)
-    vertices = arrays.get("vertices", np.zeros((0, 2))) * np.repeat(scales, counts, axis=0)
-    if task in (None, "obb") and (counts == 4).all():
-        boxes = rotated.around(vertices.reshape(-1, 4, 2))
-        columns["rotated_boxes"] = Ragged(boxes, labels.offsets)
-    return columns, Outlines.of(vertices, counts)
 
 
 class YOLOFormat(AnnotatedFormat):
@@ -340,9 +307,9 @@ def _sureness(folder: Listing) -> float:
     """Text beside an image may as well be a caption, and `labels` may be in another format."""
     images = folder.inside("images")
     for one in filter(None, [folder, images]):
-        if any(map(_LABEL_LINE.match, heads_beside_images(one, ".txt"))):
+        if any(map(LABEL_LINE.match, heads_beside_images(one, ".txt"))):
             return LIKELY
     labels = images and folder.inside("labels")
     folders = labels.survey(each=3, most=4) if labels else ()
     heads = [one.head(name, 1024) for one in folders for name in one.having(".txt")[:4]]
-    return LIKELY if any(map(_LABEL_LINE.match, heads)) else LIKELY / 2 if heads else NO
+    return LIKELY if any(map(LABEL_LINE.match, heads)) else LIKELY / 2 if heads else NO

@@ -3,75 +3,37 @@
 from __future__ import annotations
 
 import math
-from array import array
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+import re
+from functools import lru_cache, partial
 
 import numpy as np
 
-from batchfeed.core.columns import offsets_of
-from batchfeed.core.errors import Fault, FormatError
-from batchfeed.core.progress import progress
-from batchfeed.core.types import Array
+from batchfeed.core.errors import FormatError
+from batchfeed.core.types import Array, Integers
 from batchfeed.sources.annotated import values
+from batchfeed.sources.annotated.parsed import Annotation, LabelledObject
+from batchfeed.sources.annotated.per_image import FileType
 from batchfeed.sources.annotated.yolo_layout import MAX_CLASSES
-from batchfeed.sources.text import decode_text
-from batchfeed.storage.files import read_each
+from batchfeed.sources.documents import parse_each
+from batchfeed.sources.text import decode_text, lines_of
 
+LABEL_LINE = re.compile(rb"\W*\d+(\.0*)?,?([ \t]+[-+\d.,eE]+){4,}[ \t]*([\r\n\x1a]|$)")
 _REACH = 2  # coordinates are fractions of the image, and may overshoot a little
 
 
-def read_labels(
-    paths: Sequence[str | None], keypoint_shape: tuple[int, int] | None
-) -> dict[str, Array]:
-    """Label files as flat arrays, in fractions of the image. None stands for no objects.
+def file_type(keypoint_shape: tuple[int, int] | None) -> FileType:
+    """Each object has one shape: its keypoints, its polygon, or nothing. All are in fractions."""
 
-    For each object, cut by `offsets`: `labels`, `lines`, `boxes` (corners), and `keypoints` if
-    they have a shape. `vertices` (V, 2) are dealt to the objects by `vertex_counts`.
-    """
-    counts, labels, lines, vertex_counts = (array("q") for _ in range(4))
-    boxes, extras, faults = array("d"), array("d"), []
-    contents = read_each(list(filter(None, paths)))
-    with progress(len(paths), "Reading labels") as advance:
-        for path in paths:
-            rows = values.lines_of(decode_text(next(contents), path)) if path else []
-            for line, text in rows:
-                try:
-                    label, box, extra = _object(text, keypoint_shape)
-                except FormatError as cause:
-                    faults.append(Fault(path or "", str(cause), f"line {line}"))
-                    break
-                labels.append(label)
-                lines.append(line)
-                boxes.extend(box)
-                extras.extend(extra)
-                vertex_counts.append(len(extra) // 2)
-            counts.append(len(rows))
-            advance(1)
-    if faults:
-        raise FormatError.of(*faults)
-    arrays = {
-        "offsets": offsets_of(counts),
-        "labels": np.array(labels, np.int64),
-        "lines": np.array(lines, np.int64),
-        "boxes": np.array(boxes).reshape(-1, 4),
-    }
-    if keypoint_shape is not None:
-        points = np.array(extras).reshape(-1, *keypoint_shape)
-        if keypoint_shape[1] == 2:  # a negative coordinate marks a keypoint that is not labelled
-            points = np.dstack([points, 2.0 * (points >= 0).all(axis=2)])
-        arrays["keypoints"] = points
-    elif extras:
-        arrays["vertices"] = np.array(extras).reshape(-1, 2)
-        arrays["vertex_counts"] = np.array(vertex_counts, np.int64)
-    return arrays
+    def parse(data: bytes, path: str) -> Annotation:
+        lines = lines_of(decode_text(data, path))
+        objects = parse_each(path, "line {}", lines.items(), partial(_object, keypoint_shape))
+        return Annotation(objects, [*lines])
+
+    return FileType(".txt", LABEL_LINE, parse, "line {}", "yolo-5")
 
 
-def seem_keypoints(arrays: Mapping[str, Array]) -> bool:
+def seem_keypoints(vertices: Array, counts: Integers) -> bool:
     """Whether "polygons" all start with the centre and the size of a box that holds the rest."""
-    if "vertices" not in arrays:
-        return False
-    vertices, counts = arrays["vertices"], arrays["vertex_counts"]
     if len(counts) < 4 or counts[0] < 4 or (counts != counts[0]).any():
         return False
     centres, sizes, points = np.split(vertices.reshape(len(counts), -1, 2), [1, 2], axis=1)
@@ -81,10 +43,7 @@ def seem_keypoints(arrays: Mapping[str, Array]) -> bool:
     return bool(inside.mean() > 0.95 and fits.all() and is_apart.mean() > 0.5)
 
 
-def _object(
-    text: str, keypoint_shape: tuple[int, int] | None
-) -> tuple[int, tuple[float, ...], list[float]]:
-    """A line's label, its box, and its keypoints or polygon."""
+def _object(keypoint_shape: tuple[int, int] | None, text: str) -> LabelledObject:
     first, *words = text.split()
     try:
         numbers = list(map(float, words))
@@ -97,8 +56,7 @@ def _object(
         if not abs(number) <= _REACH:
             raise FormatError(f"coordinates must be fractions of the image's size, not {number:g}")
     if is_polygon:
-        xs, ys = numbers[::2], numbers[1::2]
-        return label, (min(xs), min(ys), max(xs), max(ys)), numbers
+        return LabelledObject(label, values.hull(numbers), shapes=[numbers])
     x, y, width, height = numbers[:4]
     box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     # A detector adds its confidence, and a tracker an id. Some tools put that first.
@@ -114,7 +72,7 @@ def _object(
         )
     if keypoint_shape:
         _check_keypoints(numbers[4:], keypoint_shape[1])
-    return label, box, numbers[4:wanted]
+    return LabelledObject(label, box, shapes=[numbers[4:wanted]])
 
 
 def _check_keypoints(numbers: list[float], depth: int) -> None:
@@ -127,10 +85,10 @@ def _check_keypoints(numbers: list[float], depth: int) -> None:
 
 
 @lru_cache(1 << 16)
-def _label(word: str) -> int:
+def _label(word: str) -> str:
     if (label := values.whole("the class", word.rstrip(","), MAX_CLASSES)) < 0:
         raise FormatError(f"the class must be 0 or more, not {label}")
-    return label
+    return str(label)
 
 
 def _is_polygon(numbers: list[float], wanted: int) -> bool:

@@ -12,12 +12,12 @@ from typing import Any
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.annotated import values
-from batchfeed.sources.annotated.base import mirrored_pairs
 from batchfeed.sources.documents import read_yaml
 from batchfeed.sources.format import SplitNeeded
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
-from batchfeed.sources.splits import find_split, in_order, role_of, spellings, word_in
+from batchfeed.sources.splits import find_split, in_order, no_split, role_of, spellings, word_in
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 
 YAML = (".yaml", ".yml")
@@ -67,7 +67,7 @@ class Config:
                 config.keypoint_pairs = [(i, j) for i, j in enumerate(mirrored) if i < j]
             elif isinstance(named := content.get("kpt_names"), dict) and len(named) == 1:
                 (names,) = named.values()
-                config.keypoint_pairs = mirrored_pairs([n for n in names if isinstance(n, str)])
+                config.keypoint_pairs = values.mirrored_pairs([*map(str, names)])
         content.pop("download", None)
         for key, value in content.items():
             paths = value if isinstance(value, list) else [value]
@@ -114,8 +114,8 @@ class Layout:
         self.top = self.root  # the folder of the whole set
         configs = configs_in(self.root) if is_folder else [path]
         if not configs and (above := _above_split(path)):
-            configs = configs_in(top := Listing.of(above))
-            self.top = top
+            self.top = Listing.of(above)
+            configs = configs_in(self.top)
         if len(configs) > 1:
             raise SplitNeeded(f"{self.top.path} has several configurations; open one of {configs}")
         self.config = Config.read(configs[0]) if configs else Config()
@@ -148,8 +148,7 @@ class Layout:
         if not entries and split is None and not splits:
             entries = [self.root.folder("images", "obj_train_data", "obj") or self.root.path]
         if not entries:
-            reason = f"No split {name!r} (it has {', '.join(splits) or 'none'}) in"
-            raise listing.not_found(reason, self.config.file or self.root.path)
+            raise no_split(name, splits, self.config.file or self.root.path)
         if not (paths := [path for entry in entries for path in self._images_at(entry)]):
             raise listing.not_found("No images in", entries[0])
         return paths, entries if all(map(listing.isdir, entries)) else []
@@ -175,10 +174,9 @@ class Layout:
         found = _first_existing(bases, entry)
         if found not in (None, *(listing.normpath(os.path.join(base, entry)) for base in bases)):
             # A shortened path must not turn out to be the images of another split.
-            entries = (
-                one for name, ones in self.config.paths.items() if role_of(name) for one in ones
-            )
-            others = set(map(listing.normpath, entries)) - {listing.normpath(entry)}
+            splits = filter(role_of, self.config.paths)
+            others = {listing.normpath(one) for name in splits for one in self.config.paths[name]}
+            others.discard(listing.normpath(entry))
             if found in (_first_existing(bases, other) for other in others):
                 found = None
         if found is None:
@@ -194,7 +192,7 @@ class Layout:
             return
         bases = [os.path.dirname(entry), self.root.path]
         folders: dict[str, str] = {}
-        for line, text in values.text_lines(entry, self.encoding):
+        for line, text in read_lines(entry, self.encoding).items():
             if not listing.has_extension(text, EXTENSIONS):
                 cause = f"{text!r} is not the path of an image"
                 raise FormatError.of(Fault(entry, cause, f"line {line}"))
@@ -231,16 +229,16 @@ def _first_existing(bases: list[str], path: str) -> str | None:
     return next(filter(listing.exists, candidates), None)
 
 
-def label_files(images: list[str]) -> tuple[list[str | None], list[FileIndex]]:
-    """Each image's label file, if it has one, and all label files in the same folders."""
+def label_files(images: list[str]) -> tuple[list[str], list[FileIndex]]:
+    """Each image's label file or "", and all label files in the same folders."""
     listed: dict[str, FileIndex] = {}
-    found: list[str | None] = []
+    found: list[str] = []
     for path in images:
         folder, _, name = path.rpartition(os.sep)
         if folder not in listed:
             root = _label_folder(os.path.dirname(path))
             listed[folder] = FileIndex(root, Listing.of(root).having(".txt"))
-        found.append(listed[folder].find(stem(name)) or listed[folder].find(name))
+        found.append(listed[folder].find(stem(name)) or listed[folder].find(name) or "")
     return found, list(listed.values())
 
 

@@ -15,17 +15,13 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Columns, Strings
 from batchfeed.core.errors import Fault, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.progress import progress
-from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import FieldNames, wants
-from batchfeed.sources.files import folder_labels, strays
+from batchfeed.sources.files import folder_labels, measured, strays
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage import listing, stores
 from batchfeed.storage.remote.store import RemoteStore
-
-_MEASURERS = 8  # threads that mostly wait for the disk
 
 
 def span_of(frames: int, stride: int, pad: str) -> Span:
@@ -52,6 +48,8 @@ class ClipSource(StoredSource):
 
     `names` are relative to `root`. If `labelled`, the first folder of each is its class.
     """
+
+    runs_python = True
 
     def __init__(
         self,
@@ -95,10 +93,6 @@ class ClipSource(StoredSource):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} videos in {self._root})"
 
-    @property
-    def runs_python(self) -> bool:
-        return True
-
     def key(self, index: int) -> str:
         name = self._names.take(np.array([index]))[0]
         return os.path.join(self._root, name) if name else self._root
@@ -140,11 +134,5 @@ class ClipSource(StoredSource):
                     return measure(self.key(index))
                 except Exception as cause:
                     raise RowFaults({0: cause}) from None
-                finally:
-                    advance(1)
 
-        with (
-            progress(len(self), "Opening videos") as advance,
-            ThreadPool("batchfeed-videos", _MEASURERS) as pool,
-        ):
-            return np.array(list(pool.map(one, range(len(self)))), np.int64)
+        return np.array(list(measured(one, range(len(self)), "Opening videos")), np.int64)

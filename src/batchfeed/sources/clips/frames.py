@@ -86,6 +86,8 @@ class Frames(ClipSource):
         classes, mode, exif, max_pixels, storage_options: As for `ImageFolder`.
     """
 
+    clip_decoder = "only a clip's own image files, each of them whole"
+
     def __init__(
         self,
         root: Path,
@@ -131,10 +133,6 @@ class Frames(ClipSource):
     def _holds_videos(self, folder: str) -> bool:
         top = Listing.of(folder)
         return any(holds(top.child(name), EXTENSIONS) for name in top.folders)
-
-    @property
-    def clip_decoder(self) -> str:
-        return "only a clip's own image files, each of them whole"
 
     def _footage(self, path: str) -> dict[str, Footage]:
         roles = frames_of(path)

@@ -34,6 +34,8 @@ class Videos(ClipSource):
         classes, max_pixels, storage_options: As for `ImageFolder`.
     """
 
+    clip_decoder = "video by FFmpeg, through PyAV: a clip's frames and those that they depend on"
+
     def __init__(
         self,
         root: Path,
@@ -66,10 +68,6 @@ class Videos(ClipSource):
 
     def _holds_videos(self, folder: str) -> bool:
         return holds(Listing.of(folder), EXTENSIONS)
-
-    @property
-    def clip_decoder(self) -> str:
-        return "video by FFmpeg, through PyAV: a clip's frames and those that they depend on"
 
     def _footage(self, path: str) -> dict[str, Footage]:
         return {"video": VideoFile(path, self._decoding)}

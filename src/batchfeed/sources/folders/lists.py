@@ -12,7 +12,7 @@ from batchfeed.sources.combinators import Subset
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import folded, stem
 from batchfeed.sources.splits import in_order, role_of
-from batchfeed.sources.text import read_text
+from batchfeed.sources.text import read_lines
 
 _EXTENSION = re.compile(rf"\.({'|'.join(e[1:] for e in (*EXTENSIONS, *video.EXTENSIONS))})(\s.*)?$")
 
@@ -32,17 +32,11 @@ def split_lists(folder: Listing) -> dict[str, str]:
     return {}
 
 
-def lines_of(path: str) -> dict[int, str]:
-    """The lines that hold anything, by their numbers."""
-    lines = (line.strip("\x1a").strip() for line in read_text(path).split("\n"))
-    return {number: line for number, line in enumerate(lines, 1) if line and line[0] != "#"}
-
-
 def listed(source: Source, path: str, lines: dict[int, str] | None = None) -> Source:
     """The samples that a list names: each by the end of its path, or by its folder's name."""
     wanted = {
         _EXTENSION.sub("", folded(line).replace("\\", "/")).removeprefix(".").strip("/"): number
-        for number, line in (lines_of(path) if lines is None else lines).items()
+        for number, line in (read_lines(path) if lines is None else lines).items()
     }
     depths = {name.count("/") + 1 for name in wanted}
     indices, found = [], set()

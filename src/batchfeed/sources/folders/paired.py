@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -65,15 +66,10 @@ def _pairs(top: Listing) -> list[FolderPair]:
     pairs: list[FolderPair] = []
     for images, masks, options in _KNOWN:
         if not pairs and (photos := top.inside(images)) and (maps := top.inside(masks)):
-            pairs.append(
-                FolderPair(
-                    photos.inside("480p") or photos, maps.inside("480p") or maps, None, options
-                )
-            )
+            photos, maps = photos.inside("480p") or photos, maps.inside("480p") or maps
+            pairs.append(FolderPair(photos, maps, None, options))
     for masks in () if pairs else top.folders:
-        if role := MASK_FOLDER.fullmatch(
-            masks.replace("annot", "_annotations", masks.endswith("annot"))
-        ):
+        if role := MASK_FOLDER.fullmatch(re.sub("annot$", "_annotations", masks)):  # SegNet's
             split = role[1] if role[1] and role_of(role[1]) else None
             pairs += [
                 FolderPair(top.child(images), top.child(masks), split, {})

@@ -12,11 +12,12 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Videos
 from batchfeed.sources.delimited import read_rows
 from batchfeed.sources.files import ImageFolder, Images
-from batchfeed.sources.folders.lists import lines_of, listed
+from batchfeed.sources.folders.lists import listed
 from batchfeed.sources.format import CERTAIN, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.matlab import load_variables
 from batchfeed.sources.tables.table import Table
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing as paths
 
 
@@ -46,7 +47,7 @@ class PublishedSet(Format):
 
 def _columns(path: str, count: int) -> list[list[str]]:
     """The first columns of a list whose cells are parted by spaces."""
-    rows = {number: line.split() for number, line in lines_of(path).items()}
+    rows = {number: line.split() for number, line in read_lines(path).items()}
     for number, cells in rows.items():
         if len(cells) < count:
             raise FormatError.of(Fault(path, f"expected {count} values", f"line {number}"))
@@ -82,7 +83,7 @@ def _imagenet(top: Listing, split: str, options: Options) -> Source:
 
 def _cub(top: Listing, split: str, options: Options) -> Source:
     is_train = dict(zip(*_columns(top.join("train_test_split.txt"), 2), strict=True))
-    lines = {n: line.split(None, 1) for n, line in lines_of(top.join("images.txt")).items()}
+    lines = {n: line.split(None, 1) for n, line in read_lines(top.join("images.txt")).items()}
     wanted = "1" if split == "train" else "0"
     names = {n: cells[-1] for n, cells in lines.items() if is_train.get(cells[0]) == wanted}
     return listed(build(ImageFolder, top.join("images"), **options), top.join("images.txt"), names)

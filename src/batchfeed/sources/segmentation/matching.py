@@ -5,91 +5,79 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from batchfeed.codecs.decoding import Decoding
 from batchfeed.core.errors import FormatError
-from batchfeed.sources.files import bare
-from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, folded, some
-
-_Key = Callable[[str], str]
+from batchfeed.sources.files import find_images
+from batchfeed.sources.image_files import ImageFiles
+from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, bare, folded, some
+from batchfeed.storage.listing import Path
 
 
 class FileList(NamedTuple):
-    """Names that are relative to `root`."""
+    """Pictures under `root`. `names` has the name by which each path is matched."""
 
     root: str
-    names: list[str]
+    names: dict[str, str]
 
-    def path(self, name: str) -> str:
-        return self.root.rstrip(os.sep) + os.sep + name
-
-    def paths(self) -> set[str]:
-        return set(map(self.path, self.names))
-
-    def without(self, paths: set[str]) -> FileList:
-        return self.where(lambda name: self.path(name) not in paths)
+    @classmethod
+    def at(cls, pattern: Path) -> FileList:
+        root, names = find_images(pattern)
+        prefix = os.path.join(root, "")
+        return cls(root, {prefix + name: name for name in names})
 
     def where(self, keep: Callable[[str], object]) -> FileList:
-        return FileList(self.root, [name for name in self.names if keep(name)])
+        return FileList(self.root, {path: name for path, name in self.names.items() if keep(path)})
+
+    def without(self, paths: Container[str]) -> FileList:
+        return self.where(lambda path: path not in paths)
+
+    def files(self, paths: Iterable[str], decoding: Decoding) -> ImageFiles:
+        return ImageFiles(self.root, (self.names[path] for path in paths), decoding)
 
 
 class Matches(NamedTuple):
-    images: list[str]
-    masks: list[str]  # one for each image
-    lone_images: list[str]  # whole paths
+    pairs: dict[str, str]  # the path of each image's mask, by the image's path
+    lone_images: list[str]
     lone_masks: list[str]
 
-    def masks_of(self, images: list[str]) -> list[str]:
-        mask_of = dict(zip(self.images, self.masks, strict=True))
-        return [mask_of[image] for image in images]
 
+def match(
+    images: FileList, masks: FileList, field: str, suffix: str | None, image_suffix: str
+) -> Matches:
+    """Pair files of one stem: in equal subfolders or, if that finds nothing, wherever they lie.
 
-def match(images: FileList, masks: FileList, suffix: str | None, image_suffix: str) -> Matches:
-    """Pair files of one stem: in equal subfolders or, if that finds nothing, wherever they lie."""
-    images = images.where(lambda name: bare(name).endswith(image_suffix))
-    masks = masks.where(lambda name: bare(name).endswith(suffix or ""))
-    images, masks = _apart(images, masks, suffix, image_suffix)
-    pairs: dict[str, str] = {}
+    The maps of another `field` than "mask" may lie in folders that are named after it.
+    """
+    images = images.where(lambda path: bare(path).endswith(image_suffix))
+    masks = masks.where(lambda path: bare(path).endswith(suffix or ""))
+    if field == "mask":
+        images, masks = _apart(images, masks, suffix, image_suffix)
+    else:
+        plain = {path: _without_folder(name, field) for path, name in masks.names.items()}
+        masks = masks._replace(names=plain) if len({*plain.values()}) == len(plain) else masks
     for key in (_stem_in_folders, bare):
         owners: dict[str, list[str]] = {}
-        for name in images.names:
-            owners.setdefault(key(name).removesuffix(image_suffix), []).append(name)
-        pair = partial(_pair, images, masks, key, owners)
-        pairs = pair(suffix)
-        if not pairs and suffix is None and (found := _own_suffix(masks, key, owners)):
-            pairs = pair(found)
+        for path, name in images.names.items():
+            owners.setdefault(key(name).removesuffix(image_suffix), []).append(path)
+        stems = {path: key(name) for path, name in masks.names.items()}
+        pairs = _pair(stems, owners, suffix)
+        if not pairs and suffix is None:
+            pairs = _pair(stems, owners, _own_suffix(masks.root, stems.values(), owners))
         if pairs:
             break
     # What is left may differ only in its case, as IMG_1.JPG and img_1.png do.
-    used = set(pairs.values())
-    spare = {_loosely(name, suffix): name for name in masks.names if name not in used}
-    for name in images.names if spare else ():
-        if name not in pairs and (mask := spare.pop(_loosely(name, image_suffix), None)):
-            pairs[name] = mask
-    paired, used = [name for name in images.names if name in pairs], set(pairs.values())
-    return Matches(
-        paired,
-        [pairs[name] for name in paired],
-        [images.path(name) for name in images.names if name not in pairs],
-        [masks.path(name) for name in masks.names if name not in used],
-    )
+    left = masks.without({*pairs.values()})
+    spare = {_loosely(name, suffix): path for path, name in left.names.items()}
+    for path, name in images.without(pairs).names.items():
+        if mask := spare.pop(_loosely(name, image_suffix), None):
+            pairs[path] = mask
+    return Matches(pairs, [*images.without(pairs).names], [*left.without({*pairs.values()}).names])
 
 
-def match_field(images: FileList, maps: FileList, field: str, image_suffix: str) -> Matches:
-    """As `match`, for maps such as depth, whose files or folders may be named after their field."""
-    plain = {_unnamed(name, field): name for name in maps.names}
-    if len(plain) < len(maps.names):
-        plain = {name: name for name in maps.names}
-    # Under a root of their own, no file is in both listings.
-    found = match(images, FileList(os.path.join(maps.root, "."), list(plain)), None, image_suffix)
-    masks = [plain[name] for name in found.masks]
-    lone = [maps.path(name) for name in sorted({*maps.names} - {*masks})]
-    return found._replace(masks=masks, lone_masks=lone)
-
-
-def _unnamed(name: str, field: str) -> str:
+def _without_folder(name: str, field: str) -> str:
     """case1/depth/a.png is case1/a.png."""
     *folders, last = name.split(os.sep)
     return os.sep.join([*(one for one in folders if one.lower() not in (field, f"{field}s")), last])
@@ -104,9 +92,7 @@ def _apart(
     images: FileList, masks: FileList, suffix: str | None, image_suffix: str
 ) -> tuple[FileList, FileList]:
     """Give each file that is in both listings to one of them."""
-    shared = images.paths() & masks.paths()
-    if not shared:
-        return images, masks
+    shared = images.names.keys() & masks.names.keys()
     if len(shared) == len(masks.names) < len(images.names):  # the masks were singled out
         are_masks = shared
     elif len(shared) == len(images.names) < len(masks.names) or (image_suffix and not suffix):
@@ -125,11 +111,11 @@ def _stem_in_folders(name: str) -> str:
 
 
 def _pair(
-    images: FileList, masks: FileList, key: _Key, owners: dict[str, list[str]], suffix: str | None
+    masks: dict[str, str], owners: dict[str, list[str]], suffix: str | None
 ) -> dict[str, str]:
+    """`masks` has the stem of each mask's path, and `owners` the images with each stem."""
     pairs: dict[str, str] = {}
-    for mask in masks.names:
-        name = key(mask)
+    for mask, name in masks.items():
         if suffix is not None:
             name = name.removesuffix(suffix) if name.endswith(suffix) else ""
         elif name not in owners:
@@ -139,27 +125,26 @@ def _pair(
         image, *others = owners[name]
         if others:
             raise FormatError(
-                f"the mask {masks.path(mask)} fits both {images.path(image)} and "
-                f"{images.path(others[0])}; choose the images with a glob"
+                f"the mask {mask} fits both {image} and {others[0]}; choose the images with a glob"
             )
         if pairs.setdefault(image, mask) != mask:
             raise FormatError(
-                f"{images.path(image)} has two masks, {masks.path(pairs[image])} and "
-                f"{masks.path(mask)}; choose the masks with a glob or with `suffix`"
+                f"{image} has two masks, {pairs[image]} and {mask}; "
+                "choose the masks with a glob or with `suffix`"
             )
     return pairs
 
 
-def _own_suffix(masks: FileList, key: _Key, owners: dict[str, list[str]]) -> str | None:
+def _own_suffix(root: str, stems: Iterable[str], owners: Container[str]) -> str | None:
     """What the masks add to their images' stems, if it is none of the usual words."""
     counts: Counter[str] = Counter()
-    for name in map(key, masks.names):
+    for name in stems:
         cuts = [mark.start() for mark in re.finditer(r"[-_. ]", name)]
         counts.update([name[cut:] for cut in cuts if name[:cut] in owners][-1:])
     if len(counts) > 1:
         endings = [repr(suffix) for suffix, _ in counts.most_common()]
         raise FormatError(
-            f"the masks in {masks.root} end in {some(endings)}; "
+            f"the masks in {root} end in {some(endings)}; "
             f"say which are meant, as in suffix={endings[0]}"
         )
     return next(iter(counts), None)

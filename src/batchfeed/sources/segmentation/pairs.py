@@ -11,19 +11,15 @@ from typing import Any
 
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns
 from batchfeed.core.errors import Fault, FormatError, warn
-from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import default_kind
-from batchfeed.core.types import Integers
-from batchfeed.sources.base import FieldNames, wants
-from batchfeed.sources.files import FileSource, bare, find_images
+from batchfeed.sources.files import FileSource
 from batchfeed.sources.format import UnknownOption
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.mask_files import MapFiles, MaskFiles
 from batchfeed.sources.mask_values import Legend, Palette
-from batchfeed.sources.names import some
-from batchfeed.sources.segmentation.matching import FileList, Matches, match, match_field
+from batchfeed.sources.names import bare, some
+from batchfeed.sources.segmentation.matching import FileList, Matches, match
 from batchfeed.sources.segmentation.remaps import Remap
 from batchfeed.sources.splits import sibling_splits
 from batchfeed.sources.stored import StorageOptions
@@ -88,46 +84,35 @@ class Pairs(FileSource):
         if masks is None and (not folders or any(option is not None for option in for_masks)):
             raise TypeError("Pairs needs `masks`, unless it has only maps such as depth='depth/'")
         with self.opening(storage_options):
-            photos, maps, matches = _listed(images, masks, folders, suffix, image_suffix)
+            photos, maps, matches = _matched(images, masks, folders, suffix, image_suffix)
             self.faults = [f for n, found in matches.items() for f in _report(n, found, missing)]
             self.unmatched = list(dict.fromkeys(fault.file for fault in self.faults))
-            super().__init__(ImageFiles(photos.root, photos.names, decoding))
+            super().__init__(photos.files(photos.names, decoding))
+
+            def files_of(field: str, decoding: Decoding) -> ImageFiles:
+                return maps[field].files((matches[field].pairs[p] for p in photos.names), decoding)
+
             self.kinds = {name: _kind_of(name) for name in folders}
-            stored = {
-                name: Decoding("unchanged", exif, max_pixels, holes=kind == "target")
-                for name, kind in self.kinds.items()
-            }
+            stored = Decoding("unchanged", exif, max_pixels)
             self._maps = [
-                MapFiles(n, ImageFiles(maps[n].root, matches[n].masks_of(photos.names), stored[n]))
-                for n in folders
+                MapFiles(name, files_of(name, replace(stored, holes=kind == "target")))
+                for name, kind in self.kinds.items()
             ]
             if masks is None:
                 return
-            legend, whole_set, own, found = None, [], maps["mask"], matches["mask"]
+            legend, whole_set, own = None, [], files_of("mask", decoding)
             if binary is None and not new.table:
                 legend = Legend.beside(own.root) if palette is None else Legend.of(palette)
-                whole_set = _masks_of_all_splits(listing.absolute(masks), own, found, image_suffix)
-            files, binary = found.masks_of(photos.names), False if new.table else binary
-            first = MaskFiles(own.root, files, decoding, binary, legend, whole_set, new.changes)
+                whole_set = _masks_of_all_splits(masks, maps["mask"], matches["mask"], image_suffix)
+            first = MaskFiles(own, False if new.table else binary, legend, whole_set, new.changes)
         if new.table:
-            first.files.decoding = replace(first.files.decoding, table=new.table)
+            own.decoding = replace(own.decoding, table=new.table)
         self._maps.insert(0, first)
         if names := new.classes or (legend and not new.changes and legend.names):
             self.classes = list(names)
 
-    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
-        columns = super().read(indices, fields, executor)
-        with self.reading():
-            for maps in self._maps:
-                if (is_wanted := wants(fields, maps.field)) or maps is self._maps[0]:
-                    maps.add_to(columns, indices, executor, is_wanted)
-        return columns
 
-    def _measure(self, executor: Executor) -> Integers:
-        return self._maps[0].sizes_of(self._files, executor)
-
-
-def _listed(
+def _matched(
     images: Path,
     masks: Path | None,
     folders: dict[str, Path],
@@ -135,25 +120,31 @@ def _listed(
     image_suffix: str,
 ) -> tuple[FileList, dict[str, FileList], dict[str, Matches]]:
     """The images that have all their partners; and for each field, its files and their matches."""
-    photos = FileList(*find_images(images))
-    maps = {} if masks is None else {"mask": FileList(*find_images(masks))}
-    if folders:
-        shared = photos.paths().union(*(one.paths() for one in maps.values()))
-        others = {name: _files_of(name, folder, shared) for name, folder in folders.items()}
-        taken = set[str]().union(*(one.paths() for one in others.values()))
-        photos = _rest(photos, taken)
-        maps = {name: _rest(one, taken) for name, one in maps.items()} | others
+    photos = FileList.at(images)
+    maps = {} if masks is None else {"mask": FileList.at(masks)}
+    shared = set(photos.names).union(*(one.names for one in maps.values()))
+    others = {name: _further(name, folder, shared) for name, folder in folders.items()}
+    taken = {path for one in others.values() for path in one.names}
+    photos = _rest(photos, taken)
+    maps = {name: _rest(one, taken) for name, one in maps.items()} | others
     matches: dict[str, Matches] = {}
-    for name, own in maps.items():
-        matches[name] = found = _matched(name, photos, own, suffix, image_suffix)
-        if name == "mask" and folders:  # the masks may lie among the images
-            photos = _rest(photos, {*map(own.path, found.masks), *found.lone_masks})
-    whole = set.intersection(*(set(found.images) for found in matches.values()))
-    return photos.where(whole.__contains__), maps, matches
+    for field, own in maps.items():
+        found = match(photos, own, field, suffix if field == "mask" else None, image_suffix)
+        if not found.pairs:
+            raise listing.not_found(
+                f"No {field} ({some([*own.names.values()])}) has the stem of an image "
+                f"({some([*photos.names.values()])}); `suffix` and `image_suffix` say what stems "
+                "end in",
+                own.root,
+            )
+        matches[field] = found
+        if field == "mask":  # the masks may lie among the images
+            photos = _rest(photos, {*found.pairs.values(), *found.lone_masks})
+    return photos.where(lambda path: all(path in m.pairs for m in matches.values())), maps, matches
 
 
-def _files_of(field: str, folder: Any, shared: set[str]) -> FileList:
-    """Among the images or the masks, which are `shared`, only names like a_depth.png count."""
+def _further(field: str, folder: Any, shared: set[str]) -> FileList:
+    """The files of a further field. Among the `shared` ones, only names like a_depth.png count."""
     if field in ("image", "mask", "key") or not isinstance(folder, (str, os.PathLike)):
         raise UnknownOption(
             f"Pairs has no option {field!r}; a further field needs a name of its own and a folder, "
@@ -161,39 +152,18 @@ def _files_of(field: str, folder: Any, shared: set[str]) -> FileList:
             field,
         )
     try:
-        files = FileList(*find_images(folder))
+        files = FileList.at(folder)
     except FileNotFoundError:
-        raise listing.not_found(
-            f"No images found for the further field {field!r}", folder
-        ) from None
-    if (
-        listing.isdir(listing.absolute(folder))
-        and shared & files.paths()
-        and (named := files.where(lambda name: bare(name).lower().endswith(field.lower()))).names
-    ):
-        return named
-    return files
+        reason = f"No images found for the further field {field!r}"
+        raise listing.not_found(reason, folder) from None
+    named = files.where(lambda path: bare(path).lower().endswith(field.lower()))
+    is_mixed = listing.isdir(listing.absolute(folder)) and not shared.isdisjoint(files.names)
+    return named if is_mixed and named.names else files
 
 
 def _rest(files: FileList, taken: set[str]) -> FileList:
-    """The files that are no further maps, unless the same ones are meant twice."""
+    """The files that are not `taken`, unless all are: then the same ones are meant twice."""
     return rest if (rest := files.without(taken)).names else files
-
-
-def _matched(
-    field: str, photos: FileList, maps: FileList, suffix: str | None, image_suffix: str
-) -> Matches:
-    if field == "mask":
-        found = match(photos, maps, suffix, image_suffix)
-    else:
-        found = match_field(photos, maps, field, image_suffix)
-    if not found.images:
-        raise listing.not_found(
-            f"No {field} ({some(maps.names)}) has the stem of an image ({some(photos.names)}); "
-            "`suffix` and `image_suffix` say what stems end in",
-            maps.root,
-        )
-    return found
 
 
 def _kind_of(field: str) -> str:
@@ -227,17 +197,16 @@ def _report(field: str, found: Matches, missing: str) -> list[Fault]:
 
 
 def _masks_of_all_splits(
-    pattern: str, masks: FileList, found: Matches, image_suffix: str
+    given: Path, masks: FileList, found: Matches, image_suffix: str
 ) -> list[str]:
     """The same list, whichever split is opened: val/masks stands for train/masks too."""
-    stems = (bare(name).removesuffix(image_suffix) for name in found.images)
-    suffixes = tuple({bare(mask)[len(own) :] for own, mask in zip(stems, found.masks, strict=True)})
-    if "" in suffixes and len(masks.names) > len(found.masks) + len(found.lone_masks):
+    ends = (bare(m)[len(bare(i).removesuffix(image_suffix)) :] for i, m in found.pairs.items())
+    suffixes = tuple(set(ends))
+    if "" in suffixes and len(masks.names) > len(found.pairs) + len(found.lone_masks):
         return []  # no name tells the masks from the images among them
-    paths = []
+    pattern, paths = listing.absolute(given), list[str]()
     for split in sibling_splits(masks.root):
         with suppress(FileNotFoundError):
             like = split + pattern[len(masks.root) :] if pattern.startswith(masks.root) else split
-            one = masks if split == masks.root else FileList(*find_images(like))
-            paths += [one.path(name) for name in one.names if bare(name).endswith(suffixes)]
-    return paths
+            paths += (masks if split == masks.root else FileList.at(like)).names
+    return [path for path in paths if bare(path).endswith(suffixes)]

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.sources.delimited import whole_number
-from batchfeed.sources.files import bare
-from batchfeed.sources.names import MASK_FOLDER, folded
+from batchfeed.sources.names import MASK_FOLDER, bare, folded
 from batchfeed.storage import listing
 
 

@@ -12,11 +12,11 @@ import numpy as np
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.delimited import Row, read_rows, whole_number
-from batchfeed.sources.documents import parse_json
+from batchfeed.sources.documents import parse_each, parse_json
 from batchfeed.sources.names import some
 from batchfeed.sources.splits import role_of
 from batchfeed.sources.tables.lookup import ImageLookup
-from batchfeed.sources.text import read_text
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.
@@ -46,16 +46,18 @@ def rows_in(path: str, encoding: str | None = None, limit: int | None = None) ->
     """The rows of delimited text, or of JSON Lines, whose keys become the header."""
     if not path.lower().endswith(".jsonl"):
         return read_rows(path, encoding, limit)
-    records: dict[int, Any] = {}
-    for line, text in enumerate(read_text(path, encoding).split("\n")[:limit], 1):
-        try:
-            if text.strip():
-                records[line] = {**parse_json(text)}
-        except (ValueError, TypeError):
-            raise FormatError.of(Fault(path, "expected a JSON object", f"line {line}")) from None
-    header = list(dict.fromkeys(name for record in records.values() for name in record))
-    rows = [Row(line, [_cell(one.get(name)) for name in header]) for line, one in records.items()]
-    return [Row(0, header), *rows]
+    lines = list(read_lines(path, encoding).items())[:limit]
+    records = parse_each(path, "line {}", lines, _record)
+    header = list(dict.fromkeys(name for record in records for name in record))
+    cells = ([_cell(record.get(name)) for name in header] for record in records)
+    return [Row(0, header), *map(Row, (number for number, _ in lines), cells)]
+
+
+def _record(line: str) -> dict[str, Any]:
+    try:
+        return {**parse_json(line)}
+    except (ValueError, TypeError):
+        raise FormatError("expected a JSON object") from None
 
 
 def rows_of_frame(frame: Any) -> list[Row]:
@@ -129,6 +131,7 @@ class Sheet:
         if not self.rows:
             raise FormatError.of(Fault(self.path, "it has no rows of data"))
         self.width = len(self.header) or max(len(row.cells) for row in self.rows)
+        self._words = list(map(_word, self.header)) or [""] * self.width
         for number, row in enumerate(self.rows):
             if len(row.cells) > self.width:
                 has = f"the header has {self.width} ({some(self.header)})"
@@ -172,9 +175,10 @@ class Sheet:
     def fault(self, row: int, cause: str, kind: str = "unreadable") -> Fault:
         return Fault(self.path, cause, f"{self.unit} {self.rows[row].line}", kind)
 
-    def called(self, kind: re.Pattern[str]) -> list[int]:
+    def called(self, kind: re.Pattern[str], among: Iterable[int] | None = None) -> list[int]:
         """The columns with such a header."""
-        return self._called(kind, list(range(self.width)))
+        columns = range(self.width) if among is None else among
+        return [c for c in columns if self._words[c] and kind.fullmatch(self._words[c])]
 
     def split_column(self) -> int | None:
         """The one that says "train", "val" or "test" for each row."""
@@ -200,13 +204,13 @@ class Sheet:
         free = [column for column in free if column != given["image"]]
         runs = [c for c in range(self.width) if c not in given.values() and self._holds_masks(c)]
         if mask is None and runs:
-            given["mask"] = self._one("mask", self._called(_MASK, runs) or runs)
+            given["mask"] = self._one("mask", self.called(_MASK, runs) or runs)
         asides = [*runs, *self.called(_REMARK), *self.called(CAPTION), self.split_column()]
         free = [column for column in free if column not in asides]
         if label is None:
-            labels = self._called(LABEL, free)
+            labels = self.called(LABEL, free)
             if not labels and not runs and "mask" not in given:
-                labels = [c for c in free if c not in self._called(_IMAGE, free)] or free
+                labels = [c for c in free if c not in self.called(_IMAGE, free)] or free
             if labels:
                 given["label"] = self._one("label", labels)
         return given["image"], given.get("label"), given.get("mask")
@@ -227,10 +231,6 @@ class Sheet:
             )
         return found[0]
 
-    def _called(self, kind: re.Pattern[str], columns: list[int]) -> list[int]:
-        words = {column: _word(self.header[column]) for column in columns if self.header}
-        return [column for column, word in words.items() if word and kind.fullmatch(word)]
-
     def _one(self, option: str, columns: list[int]) -> int:
         if len(columns) > 1:
             names = [self.name(column) for column in columns]
@@ -246,7 +246,7 @@ class Sheet:
         found = {c: [self._lookup.find(row.cells[c]) for row in self._sample] for c in free}
         columns = [c for c in free if any(found[c]) and c not in self.called(LABEL)]
         # Row numbers and labels can be the stems of numbered files by chance.
-        first, titled = self.rows[0].cells, self._called(_IMAGE, free)
+        first, titled = self.rows[0].cells, self.called(_IMAGE, free)
         spelled = [c for c in free if listing.has_extension(first[c], EXTENSIONS)]
         worded = [c for c in free if whole_number(first[c]) is None]
         if any(c in spelled + titled and c not in self.called(_MASK) for c in worded):
@@ -260,21 +260,21 @@ class Sheet:
             )
         columns = [c for c in columns if c in spelled] or columns
         columns = [c for c in columns if c not in self.called(_MASK)] or columns
-        columns = self._called(_IMAGE, columns) or columns
+        columns = self.called(_IMAGE, columns) or columns
         return self._one(
             "image", [c for c in columns if found[c] != found[columns[0]] or c == columns[0]]
         )
 
     def _holds_masks(self, column: int) -> bool:
-        if self._called(LABEL, [column]):
+        if self.called(LABEL, [column]):
             return False
         cells = [cell for cell in self.cells(column) if cell.lower() not in NOTHING][:20]
-        if self._called(_MASK, [column]):  # "mask" may also say whether a face wears one
+        if self.called(_MASK, [column]):  # "mask" may also say whether a face wears one
             return (
                 not cells
                 or listing.has_extension(cells[0], EXTENSIONS)
                 or any(re.match(r"[0-9]+\s+[0-9]", cell) for cell in cells)
-                or ("rle" in _word(self.header[column]) or "pixels" in _word(self.header[column]))
+                or any(word in self._words[column] for word in ("rle", "pixels"))
             )
         return 2 * sum(bool(_RUNS.fullmatch(cell)) for cell in cells) > len(cells)
 

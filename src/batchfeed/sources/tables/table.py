@@ -5,31 +5,29 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import batchfeed.rle as rle
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
-from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core import checks
-from batchfeed.core.columns import Columns, Ragged, Strings
+from batchfeed.core.columns import Columns, Strings
 from batchfeed.core.errors import Fault, FormatError, warn
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import FieldNames, wants
 from batchfeed.sources.files import FileSource
 from batchfeed.sources.image_files import ImageFiles
-from batchfeed.sources.mask_files import MaskFiles, as_stored
+from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.sources.mask_values import Legend
 from batchfeed.sources.names import some
-from batchfeed.sources.splits import find_split, in_order, sibling_splits
+from batchfeed.sources.splits import find_split, in_order, no_split, sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.tables.labels import read_labels, read_numbers
 from batchfeed.sources.tables.lookup import ImageLookup
-from batchfeed.sources.tables.runs import evident_order, read_runs, united
+from batchfeed.sources.tables.runs import RunMasks
 from batchfeed.sources.tables.sheet import (
     CAPTION,
     Choice,
@@ -41,8 +39,6 @@ from batchfeed.sources.tables.sheet import (
 from batchfeed.sources.tables.submissions import is_submission, score_columns
 from batchfeed.storage import listing
 from batchfeed.storage.listing import Path
-
-_WITNESSES = 16  # masks that are asked for their order
 
 
 class Table(FileSource):
@@ -78,6 +74,7 @@ class Table(FileSource):
 
     labels: Array
     classes: list[str]
+    runs_python = False
 
     def __init__(
         self,
@@ -116,7 +113,7 @@ class Table(FileSource):
             self.header = _header(sheet, images, answers or [labels])
             if is_submission(sheet.path) and mask is None and _is_constant(sheet, masks):
                 masks = None
-            self._path, self._unit = sheet.path, sheet.unit
+            self._path = sheet.path
             first_mask = "" if masks is None else max(sheet.cells(masks)[:50], key=len)
             has_runs = masks is not None and not first_mask.lower().endswith(EXTENSIONS)
             all_masks = _cells_of_splits(sheet, None if has_runs else masks, encoding)
@@ -140,35 +137,28 @@ class Table(FileSource):
             samples = _samples(sheet, files, values, has_runs, bool(tags))
             kept = [rows[0] for rows in samples]
             super().__init__(ImageFiles(lookup.root, (files[row] for row in kept), decoding))
-            self._keep_cells(sheet, kept, masks if has_runs else None, (images, labels, *answers))
+            self._columns = {
+                name: Strings(sheet.rows[row].cells[column] for row in kept)
+                for column, name in enumerate(sheet.header)
+                if name and not (has_runs and column == masks)
+            }
+            taken = (images, labels, *answers)
+            self._captions = [sheet.header[c] for c in sheet.called(CAPTION) if c not in taken]
             self._ids = Strings(sheet.rows[row].cells[images] for row in kept)
             if values is not None:
                 self.labels = values[kept]
             if names is not None:
                 self.classes = list(classes or names)
 
-            self._runs, self._masks = None, None
             if masks is not None and not has_runs:
                 found, _ = _resolve(sheet, masks, lookup, "raise")
                 named = (cell for cells in all_masks for cell in cells or ())
                 whole_set = [os.path.join(lookup.root, n) for c in named for n in lookup.find(c)]
-                own, legend = (found[row] for row in kept), Legend.beside(lookup.root)
-                self._masks = MaskFiles(lookup.root, own, decoding, binary, legend, whole_set)
+                own = ImageFiles(lookup.root, (found[row] for row in kept), decoding)
+                self._maps = [MaskFiles(own, binary, Legend.beside(lookup.root), whole_set)]
             elif masks is not None:
-                runs = read_runs(sheet, masks)
-                self._runs = Ragged.of([united([runs[row] for row in rows]) for rows in samples])
-                self.order = order or self._evident_order(self._runs)
-
-    def _keep_cells(
-        self, sheet: Sheet, kept: list[int], runs: int | None, taken: Sequence[int | None]
-    ) -> None:
-        self._lines = np.array([sheet.rows[row].line for row in kept])
-        self._columns = {
-            name: Strings(sheet.rows[row].cells[column] for row in kept)
-            for column, name in enumerate(sheet.header)
-            if name and column != runs
-        }
-        self._captions = [sheet.header[c] for c in sheet.called(CAPTION) if c not in taken]
+                runs = RunMasks(sheet, masks, samples, self._files, order)
+                self._maps, self.order, self.runs_python = [runs], runs.order, True
 
     def __repr__(self) -> str:
         return f"Table({len(self)} images of {self._path})"
@@ -183,10 +173,6 @@ class Table(FileSource):
         checks.choice("name", name, list(self._columns))
         return self._columns[name].take(np.arange(len(self)))
 
-    @property
-    def runs_python(self) -> bool:
-        return self._runs is not None
-
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns: Columns = {
             n: self._columns[n].take(indices) for n in self._captions if wants(fields, n)
@@ -194,71 +180,6 @@ class Table(FileSource):
         if hasattr(self, "labels") and wants(fields, "label"):
             columns["label"] = self.labels[indices]
         return columns
-
-    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
-        if self._runs is None:
-            columns = super().read(indices, fields, executor)
-            if self._masks is not None:
-                with self.reading():
-                    self._masks.add_to(columns, indices, executor, wants(fields, "mask"))
-            return columns
-        # Only the image knows the mask's size.
-        needed = fields | {"image"} if fields and "mask" in fields else fields
-        columns = super().read(indices, needed, executor)
-        if not isinstance(images := columns.get("image"), EncodedColumn):
-            return columns
-        runs, sizes = self._runs.take(indices), images.sizes(executor)
-        if images.decoding.exif:
-            stored = images.with_decoding(replace(images.decoding, exif=False))
-            sizes = self._drawn_on(runs, sizes, stored.sizes(executor))
-            columns["image"] = images.fitting(sizes, executor)
-
-        def paint(row: int) -> Array:
-            height, width = sizes[row].tolist()
-            try:
-                return rle.paint(runs[row], height, width, self.order or "rows")
-            except FormatError as cause:
-                place = f"{self._unit} {self._lines[indices[row]]}"
-                raise FormatError(f"its mask in {self._path}, {place}: {cause}") from None
-
-        if wants(fields, "mask"):
-            columns["mask"] = executor.map(paint, len(indices))
-        return {name: column for name, column in columns.items() if wants(fields, name)}
-
-    def _drawn_on(self, runs: Ragged, upright: Integers, stored: Integers) -> Integers:
-        """The upright sizes, but the stored ones where the runs show the length of those lines."""
-        sizes = upright.copy()
-        for row in np.flatnonzero(upright[:, 0] != stored[:, 0]).tolist():
-            if self.order and evident_order([(runs[row], stored[row])]) == self.order:
-                sizes[row] = stored[row]
-        return sizes
-
-    def _measure(self, executor: Executor) -> Integers:
-        if self._masks is not None:
-            return self._masks.sizes_of(self._files, executor)
-        sizes = self._files.sizes(executor)
-        if self._runs is None or not self._files.decoding.exif:
-            return sizes
-        return self._drawn_on(self._runs, sizes, as_stored(self._files).sizes(executor))
-
-    def _evident_order(self, runs: Ragged) -> str | None:
-        """None if all masks are empty, and so alike in both orders."""
-        filled = np.flatnonzero(runs.lengths)
-        if not len(filled):
-            return None
-        asked = filled[:: -(-len(filled) // _WITNESSES)]
-        sizes = self._files.sizes(Executor(), asked, strict=False)
-        # The rows of a turned photo are its stored columns, so it shows nothing.
-        stored = as_stored(self._files).sizes(Executor(), asked, strict=False)
-        witnesses = [
-            (runs[asked[i]], sizes[i]) for i in np.flatnonzero(sizes[:, 0] == stored[:, 0])
-        ]
-        if (order := evident_order(witnesses)) is None:
-            raise ValueError(
-                f"the masks in {self._path} do not show whether their runs go along the rows or "
-                "down the columns; pass order='columns' (most Kaggle competitions) or order='rows'"
-            )
-        return order
 
 
 def _header(sheet: Sheet, images: int, labels: Sequence[int | None]) -> list[str]:
@@ -330,7 +251,7 @@ def _keep_split(sheet: Sheet, split: str) -> None:
     column = sheet.split_column()
     cells = [] if column is None else sheet.cells(column)
     if (name := find_split(split, splits := in_order(set(cells)))) is None:
-        raise listing.not_found(f"No split {split!r} (it has {some(splits) or 'none'})", sheet.path)
+        raise no_split(split, splits, sheet.path)
     sheet.rows = [
         row for row, cell in zip(sheet.rows, cells, strict=True) if cell.lower() == name.lower()
     ]
