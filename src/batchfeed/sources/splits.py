@@ -57,6 +57,13 @@ def no_split(split: str, among: Iterable[str], path: str, noun: str = "split") -
     )
 
 
+def rows_in_split(split: str, cells: Sequence[str], path: str) -> list[int]:
+    """The rows of a split in the table at `path`, whose `cells` name the split of each row."""
+    if (name := find_split(split, splits := in_order(set(cells)))) is None:
+        raise no_split(split, splits, path)
+    return [row for row, cell in enumerate(cells) if cell.lower() == name.lower()]
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Training splits first, then validation and test, then all others."""
     roles = [*_WORDS, None]

@@ -74,10 +74,10 @@ def test_an_ambiguous_box_asks_for_its_format(tmp_path):
 
 
 def test_an_unusual_column_of_classes_is_not_overlooked(tmp_path):
-    path = table(tmp_path / "t.csv", "file,x1,y1,x2,y2,species", "{n}.jpg,{x},{y},{r},{b},{c}")
-    with pytest.raises(bf.FormatError, match=r"\['species'\] as class_column"):
+    path = table(tmp_path / "t.csv", "file,x1,y1,x2,y2,phase", "{n}.jpg,{x},{y},{r},{b},{c}")
+    with pytest.raises(bf.FormatError, match=r"\['phase'\] as class_column"):
         bf.open(path)
-    assert bf.open(path, class_column="species").classes == ["fox", "owl"]
+    assert bf.open(path, class_column="phase").classes == ["fox", "owl"]
     assert bf.open(path, class_column=False).classes == ["object"]
 
 
@@ -92,3 +92,15 @@ def test_whole_paths_in_several_folders(tmp_path):
     paths = [str(picture(tmp_path / folder / "a.jpg")) for folder in ("north", "south")]
     source = bf.open(write(tmp_path / "t.csv", "".join(f"{path},1,2,3,4,fox\n" for path in paths)))
     assert [sample["key"] for sample in source] == paths
+
+
+def test_a_column_of_splits_keeps_test_images_out_of_training(tmp_path):
+    path = table(tmp_path / "t.csv", USUAL[0] + ",set", USUAL[1] + ",{c}!")
+    write(path, text := path.read_text().replace("fox!", "TRAIN").replace("owl!", "Test"))
+    for place in (path, tmp_path):
+        train, test = bf.open(place), bf.open(place, split="test")
+        assert (names(train), names(test)) == (["a.jpg"], ["b.jpg"])
+        assert (test[0]["boxes"].tolist(), test[0]["labels"].tolist()) == ([[16, 12, 32, 36]], [1])
+    assert names(bf.sources.BoxTable(path)) == ["a.jpg", "b.jpg"]
+    with pytest.raises(bf.FormatError, match=r"line 4: a\.jpg is in the split 'TRAIN' here"):
+        bf.open(write(path, text.replace("TRAIN", "val", 1)))

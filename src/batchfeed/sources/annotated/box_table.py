@@ -20,13 +20,15 @@ from batchfeed.sources.annotated import values
 from batchfeed.sources.annotated.base import Annotated, Settings
 from batchfeed.sources.annotated.parsed import Annotation, LabelledObject, Parsed, flattened
 from batchfeed.sources.annotated.split_files import FilePerSplit, find_images
+from batchfeed.sources.base import Source
 from batchfeed.sources.classes import UNKNOWN, checked_classes, distinct
 from batchfeed.sources.delimited import Row, read_rows
 from batchfeed.sources.documents import parse_each
-from batchfeed.sources.format import LIKELY, NO, Options
+from batchfeed.sources.format import LIKELY, NO, Format, Options
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import sibling_splits
+from batchfeed.sources.splits import role_of, rows_in_split, sibling_splits
 from batchfeed.sources.stored import StorageOptions
+from batchfeed.sources.tables.sheet import SAMPLED, SPLIT, splits_in
 from batchfeed.storage import listing as store
 from batchfeed.storage.derived import derived
 from batchfeed.storage.files import version_of
@@ -66,6 +68,7 @@ class BoxTable(Annotated):
             `xmax`, `ymax`; as `x`, `y`, `w`, `h`; or as `bbox`, four numbers in one cell. Without
             a header, a row is image, x1, y1, x2, y2, class. Numbers are pixels, or all fractions.
         images: The folder of the images. By default it is looked for near the file.
+        split: Keeps the images that have this in a column such as `split`.
         classes: The names, in the order of their labels. By default those in all splits, sorted.
         class_column: The header of the classes, if it is an unusual one. False makes all "object".
         box_format: "xyxy", "xywh" or "cxcywh", where the header leaves that open.
@@ -77,6 +80,7 @@ class BoxTable(Annotated):
         table: Path,
         images: Path | None = None,
         *,
+        split: str | None = None,
         classes: Sequence[str] | None = None,
         class_column: str | bool | None = None,
         box_format: str | None = None,
@@ -94,14 +98,18 @@ class BoxTable(Annotated):
             self._path = path = store.absolute(table)
             reading = encoding, class_column
             arrays = _parsed(path, *reading)
-            self._lines = arrays["first_lines"]
-            parsed = Parsed(arrays, [path] * len(self._lines), "line {}")
-            self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
-            labels = parsed.labels(self.classes, skip_unknown)
             boxes, are_fractions = _corners(path, arrays, box_format)
+            names, cells = values.unpack(arrays["filenames"]), values.unpack(arrays["splits"])
+            rows = np.array(
+                range(len(names)) if split is None else rows_in_split(split, cells, path)
+            )
+            parsed = Parsed({**arrays, "boxes": boxes}, [path] * len(names), "line {}").take(rows)
+            self._lines = arrays["first_lines"][rows]
+            self.classes = _classes(path, *reading) if classes is None else checked_classes(classes)
+            labels, boxes = parsed.labels(self.classes, skip_unknown), parsed["boxes"].values
 
-            files = find_images(path, images, values.unpack(arrays["filenames"]), settings.decoding)
-            super().__init__(files, settings, arrays["sizes"])
+            files = find_images(path, images, [names[row] for row in rows], settings.decoding)
+            super().__init__(files, settings, arrays["sizes"][rows])
             if are_fractions:
                 boxes *= np.tile(np.maximum(self._sizes, 1)[labels.owners, ::-1], 2)
             columns: Columns = {"boxes": Ragged(boxes, labels.offsets), "labels": labels}
@@ -119,15 +127,29 @@ class BoxTableFormat(FilePerSplit):
     extensions, source = (".csv", ".tsv"), BoxTable
 
     def is_own(self, head: bytes) -> bool:
-        lines = head.decode("latin-1").splitlines()[:_TOP]
-        headers = (_BoxColumns(re.split(r"[,;\t|]", line)) for line in lines)
-        return bool(_HEADERLESS.match(head)) or any(header.box for header in headers)
+        return bool(_HEADERLESS.match(head)) or any(header.box for header in _headers(head))
 
     def claim(self, listing: Listing, options: Options) -> float:
         if options.keys() & {"root", "image", "label", "mask"}:  # they are meant for `Table`
             return NO
         names = self.files(listing) if listing.is_folder or len(listing.files) == 1 else []
         return LIKELY if names else NO
+
+    def _in_column(self, listing: Listing, options: Options) -> list[str]:
+        """The splits of a set whose only table has a column for them."""
+        first, *others = self.files(listing)
+        if others or all(one.split is None for one in _headers(listing.head(first, 1 << 16))):
+            return []
+        return splits_in(listing.join(first), options.get("encoding"))
+
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return self._in_column(listing, options) or super().splits(listing, options)
+
+    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+        if not self._in_column(listing, options):
+            return super().open(listing, split, options)
+        name = Format.choose_split(self, listing, split, options)
+        return super().open(listing, None, {**options, "split": name})
 
 
 class _BoxColumns:
@@ -146,13 +168,13 @@ class _BoxColumns:
         if not self.box and (cell := self.find("b?box")) is not None:
             self.box = [cell]
         self.image, self.label = self.find(*_IMAGE), self.find(*_CLASS)
-        self.crowd = self.find("is(?:crowd|groupof)")
+        self.crowd, self.split = self.find("is(?:crowd|groupof)"), self.find(SPLIT.pattern)
         found = [self.find(f"(?:image|img){side}", side) for side in ("height", "width")]
         self.size = [column for column in found if column is not None and column not in self.box]
 
     def choose_label(self, path: str, name: str | bool | None) -> None:
         """A table has one class only if none of its columns could hold others."""
-        used = {self.image, self.crowd, *self.box, *self.size}
+        used = {self.image, self.crowd, self.split, *self.box, *self.size}
         spare = [cell for column, cell in enumerate(self._cells) if cell and column not in used]
         if name is False or name in spare:
             self.label = self._cells.index(name) if isinstance(name, str) else None
@@ -167,10 +189,16 @@ class _BoxColumns:
         return next(found, None)
 
 
+def _headers(head: bytes) -> list[_BoxColumns]:
+    """What each line at the start of a file would mean as a header."""
+    lines = head.decode("latin-1").splitlines()[:_TOP]
+    return [_BoxColumns(re.split(r"[,;\t|]", line)) for line in lines]
+
+
 def _parsed(path: str, *reading: Any) -> dict[str, Array]:
     """`reading` are the further arguments of `read_table`."""
     subject = [path, *reading]
-    return derived("box-table-2", subject, version_of(path), lambda: read_table(path, *reading))
+    return derived("box-table-3", subject, version_of(path), lambda: read_table(path, *reading))
 
 
 def _classes(path: str, *reading: Any) -> list[str]:
@@ -216,14 +244,16 @@ def _header_and_body(path: str, rows: list[Row]) -> tuple[_BoxColumns, list[Row]
 def read_table(
     path: str, encoding: str | None, class_column: str | bool | None
 ) -> dict[str, Array]:
-    """The arrays of `Parsed`, with boxes as they are written, and each image's first line."""
+    """The arrays of `Parsed`, with boxes as they are written, and each image's line and split."""
     header, rows = _header_and_body(path, read_rows(path, encoding))
     if header.image is None or not rows:
         cause = "no column is headed like filename or image_id" if rows else "it lists no images"
         raise FormatError.of(Fault(path, cause))
+    if not any(role_of(c) for r in rows[:SAMPLED] for c in r.cells):
+        header.split = None  # a column called `phase` may as well hold classes
     header.choose_label(path, class_column)
     images: dict[str, Annotation] = {}
-    first_lines: list[int] = []
+    first_lines, splits = list[int](), dict[str, str]()
 
     def add(row: Row) -> None:
         cell = defaultdict[int | None, str](str, enumerate(row.cells))
@@ -235,6 +265,9 @@ def read_table(
                 [], [], name, values.stated_size(*size) if size[1:] else (0, 0)
             )
             first_lines.append(row.line)
+        first, own = splits.setdefault(name, cell[header.split]), cell[header.split]
+        if role_of(first) and role_of(own) not in (None, role_of(first)):
+            raise FormatError(f"{name} is in the split {own!r} here, but in {first!r} above")
         words = [cell[column] for column in header.box]
         if all(word.lower() in _NOTHING for word in words) or words == ["[]"]:
             return
@@ -251,4 +284,5 @@ def read_table(
     arrays = flattened(images.values()) | {"first_lines": np.array(first_lines)}
     if header.crowd is None:
         del arrays["crowd"]
+    arrays["splits"] = values.pack(splits.values())
     return arrays | {"box_format": values.pack([header.box_format])}

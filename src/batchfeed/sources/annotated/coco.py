@@ -121,9 +121,9 @@ class COCO(Annotated):
             columns: Columns = {"image_id": self.image_ids}
             if "boxes" in arrays:
                 labels = parsed.labels(self.classes, skip_unknown)
-                flags = {name: parsed[name] for name in ("crowd", "keypoints") if name in arrays}
-                columns = {"boxes": parsed["boxes"], "labels": labels, **flags, **columns}
-                columns["area"] = parsed["area"]
+                columns = {"boxes": parsed["boxes"], "labels": labels}
+                columns |= {name: parsed[name] for name in ("crowd", "keypoints") if name in arrays}
+                columns |= {"image_id": self.image_ids, "area": parsed["area"]}
 
             files = find_images(path, images, values.unpack(arrays["filenames"]), settings.decoding)
             super().__init__(files, settings, arrays["sizes"])

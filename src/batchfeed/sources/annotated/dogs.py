@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -65,14 +66,14 @@ class StanfordDogs(FilePerImage):
         with self.opening(storage_options):
             folder = Listing.of(store.absolute(root))
             dogs, lists = _Dogs(folder), _lists(folder)
+            files = dogs.files
             name = find_split("train" if split is None else split, list(lists))
             if name is None and split is not None:
                 raise store.not_found(f"No {split}_list.mat or {split}.txt in", folder.path)
-            rows, numbers = _listed(lists[name], dogs.files) if name else (None, {})
+            rows, numbers = _listed(lists[name], files) if name else (None, {})
             part = dogs.part(rows, is_listed=name is not None)
-            parsed, files = part.parsed, dogs.files
 
-            kinds = parsed["kinds"]
+            parsed, kinds = part.parsed, part.parsed["kinds"]
             folders = [os.path.dirname(name) for name in files.names]
             has_folders = all(map(_BREED_FOLDER.fullmatch, set(folders)))
             if breeds is None:
@@ -120,16 +121,22 @@ def _part(root: Listing, *names: str) -> Listing | None:
 
 
 class _Dogs(LabelledImages):
-    file_type = XML
-
     def __init__(self, root: Listing) -> None:
-        folder, images = _part(root, "Annotation", "Annotations"), _part(root, "Images")
+        self.file_type, self.root = XML, root
+
+    @cached_property
+    def images(self) -> FileIndex:
+        folder = _part(self.root, "Images")
+        return per_image.files_under(folder.path if folder else self.root.join("Images"))
+
+    @cached_property
+    def files(self) -> FileIndex:
+        folder = _part(self.root, "Annotation", "Annotations")
         found = store.walk(folder.path, ("",)) if folder else ()
         names = [name for name in found if os.path.splitext(name)[1].lower() in ("", ".xml")]
         if folder is None or not names:
-            raise store.not_found("No Annotation folder with XML files in", root.path)
-        self.files = FileIndex(folder.path, names)
-        self.images = per_image.files_under(images.path if images else root.join("Images"))
+            raise store.not_found("No Annotation folder with XML files in", self.root.path)
+        return FileIndex(folder.path, names)
 
 
 def _lists(root: Listing) -> dict[str, str]:

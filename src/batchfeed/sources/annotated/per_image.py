@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -67,12 +68,18 @@ class Part(NamedTuple):
     unannotated: list[str]  # images that belong to the split, but have no annotation file
 
 
-class LabelledImages:
-    """Annotation `files` of one type, and the `images` among which theirs are."""
+class LabelledImages(ABC):
+    """A folder's annotation files, and their images. Each is listed when it is first needed."""
 
     file_type: FileType
-    files: FileIndex
-    images: FileIndex
+
+    @property
+    @abstractmethod
+    def files(self) -> FileIndex: ...
+
+    @property
+    @abstractmethod
+    def images(self) -> FileIndex: ...
 
     @cached_property
     def parsed(self) -> Parsed:

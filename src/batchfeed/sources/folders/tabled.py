@@ -13,11 +13,10 @@ from batchfeed.sources.files import Images
 from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, stem
-from batchfeed.sources.splits import find_split, in_order, role_of, split_folders, word_in
-from batchfeed.sources.tables.sheet import SPLIT, cells_under, lists_images, rows_in
+from batchfeed.sources.splits import find_split, in_order, split_folders, word_in
+from batchfeed.sources.tables.sheet import SAMPLED, lists_images, rows_in, splits_in
 from batchfeed.sources.tables.table import Table, folder_beside
 
-_HEAD = 200  # rows
 _TABLES = (".csv", ".tsv", ".jsonl")
 _BOXES = re.compile(r"(?i)(bbox[ _]?)?(x[ _]?min|min[ _]?x|x1|x[ _]?center)|b?box(es)?|objects")
 _NO_SAMPLES = re.compile(r"(?i)submission|class_dict")
@@ -34,7 +33,7 @@ class TableFiles(Format):
             return NO
         path = next(iter(tables.values()))
         try:
-            rows = rows_in(path, options.get("encoding"), _HEAD)
+            rows = rows_in(path, options.get("encoding"), SAMPLED)
         except FormatError:
             return NO if listing.is_folder else 0.6 * LIKELY  # which `open` explains
         headers = [[cell.lower() for cell in row.cells] for row in rows[:5]]
@@ -53,7 +52,7 @@ class TableFiles(Format):
                 if not find_split(word_in(name) or name, [*map(str, tables)])
             ]
             return in_order([*map(str, tables), *folders])
-        return _split_cells(tables[None], options) or split_folders(listing)
+        return splits_in(tables[None], options.get("encoding")) or split_folders(listing)
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         tables = _tables(listing)
@@ -64,7 +63,7 @@ class TableFiles(Format):
             options = {"label": rows_in(path, options.get("encoding"), 1)[0].cells[1:], **options}
         if split is None or split in tables:
             return build(Table, path, **options)
-        if _split_cells(path, options):
+        if splits_in(path, options.get("encoding")):
             return build(Table, path, split=split, **options)
         table, folder = build(Table, path, **options), os.path.join(listing.join(split), "")
         inside = [str(table.key(index)).startswith(folder) for index in range(len(table))]
@@ -93,11 +92,3 @@ def _tables(listing: Listing) -> dict[str | None, str]:
     if len(named) < len(list(filter(None, words))):
         return {}
     return {split: named[split] for split in in_order(named)}
-
-
-def _split_cells(path: str, options: Options) -> list[str]:
-    """The splits that a table's column names."""
-    encoding = options.get("encoding")
-    if not any(map(role_of, cells_under(rows_in(path, encoding, _HEAD), SPLIT))):
-        return []
-    return in_order({cell.lower() for cell in cells_under(rows_in(path, encoding), SPLIT)} - {""})

@@ -14,7 +14,7 @@ from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.delimited import Row, read_rows, whole_number
 from batchfeed.sources.documents import parse_each, parse_json
 from batchfeed.sources.names import some
-from batchfeed.sources.splits import role_of
+from batchfeed.sources.splits import in_order, role_of
 from batchfeed.sources.tables.lookup import ImageLookup
 from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
@@ -30,7 +30,7 @@ CAPTION = re.compile(r"(?:text|caption|prompt)s?")
 SPLIT = re.compile(r"split|(?:sub|data)?set|usage|phase|partition")
 
 _RUNS = re.compile(r"[0-9]+ +[0-9]+(?: +[0-9]+ +[0-9]+)*")
-_SAMPLED = 200  # rows that a guess looks at
+SAMPLED = 200  # rows that a guess looks at
 NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 # A column's name or position. None guesses, and False is no column.
@@ -99,12 +99,19 @@ def lists_images(rows: list[Row], root: str) -> bool:
 def cells_under(rows: list[Row], header: re.Pattern[str] | str) -> list[str]:
     """The cells below the first header that fits, in rows whose header has not been found."""
     kind = re.compile(re.escape(_word(header))) if isinstance(header, str) else header
-    for place, row in enumerate(rows[:_SAMPLED]):
+    for place, row in enumerate(rows[:SAMPLED]):
         for column, name in enumerate(row.cells):
             if kind.fullmatch(_word(name)):
                 below = (one.cells for one in rows[place + 1 :] if one.cells != row.cells)
                 return [cells[column] for cells in below if column < len(cells)]
     return []
+
+
+def splits_in(path: str, encoding: str | None) -> list[str]:
+    """The splits that a column of a table names, if it has such a column."""
+    if not any(map(role_of, cells_under(rows_in(path, encoding, SAMPLED), SPLIT))):
+        return []
+    return in_order({cell.lower() for cell in cells_under(rows_in(path, encoding), SPLIT)} - {""})
 
 
 class Sheet:
@@ -137,12 +144,12 @@ class Sheet:
                 has = f"the header has {self.width} ({some(self.header)})"
                 raise FormatError.of(self.fault(number, f"{len(row.cells)} cells, but {has}"))
             row.cells.extend([""] * (self.width - len(row.cells)))
-        self._sample = self.rows[:: -(-len(self.rows) // _SAMPLED)]
+        self._sample = self.rows[:: -(-len(self.rows) // SAMPLED)]
 
     def _find_header(self, rows: list[Row]) -> int | None:
         """It lies above the first row that names an image, but so may rows that name lost ones."""
         above: list[list[str]] = []
-        for row in rows[:_SAMPLED]:
+        for row in rows[:SAMPLED]:
             if self._familiar(row.cells) < 1 and any(map(self._lookup.find, row.cells)):
                 break
             above.append(row.cells)

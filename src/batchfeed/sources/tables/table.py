@@ -23,7 +23,7 @@ from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.mask_files import MaskFiles
 from batchfeed.sources.mask_values import Legend
 from batchfeed.sources.names import some
-from batchfeed.sources.splits import find_split, in_order, no_split, sibling_splits
+from batchfeed.sources.splits import rows_in_split, sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.tables.labels import read_labels, read_numbers
 from batchfeed.sources.tables.lookup import ImageLookup
@@ -119,7 +119,8 @@ class Table(FileSource):
             all_masks = _cells_of_splits(sheet, None if has_runs else masks, encoding)
             splits = _cells_of_splits(sheet, labels if classes is None else None, encoding)
             if split is not None:
-                _keep_split(sheet, split)
+                cells = [] if (column := sheet.split_column()) is None else sheet.cells(column)
+                sheet.rows = [sheet.rows[row] for row in rows_in_split(split, cells, sheet.path)]
             files, self.faults = _resolve(sheet, images, lookup, missing)
 
             values, names = None, None
@@ -245,16 +246,6 @@ def _cells_of_splits(
         else:
             splits.append([row.cells[column] for row in rows if len(row.cells) == sheet.width])
     return splits
-
-
-def _keep_split(sheet: Sheet, split: str) -> None:
-    column = sheet.split_column()
-    cells = [] if column is None else sheet.cells(column)
-    if (name := find_split(split, splits := in_order(set(cells)))) is None:
-        raise no_split(split, splits, sheet.path)
-    sheet.rows = [
-        row for row, cell in zip(sheet.rows, cells, strict=True) if cell.lower() == name.lower()
-    ]
 
 
 def _resolve(
