@@ -1,7 +1,6 @@
 """The examples of a multi-label competition and of masks with depth learn what is in the files."""
 
 import csv
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +12,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.frameworks
 
 
-@pytest.fixture
-def main_of(tmp_path, monkeypatch):
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    monkeypatch.chdir(tmp_path)
-
-    def load(name):
-        assert len((EXAMPLES / name).read_text().splitlines()) < 60
-        return runpy.run_path(str(EXAMPLES / name))["main"]
-
-    yield load
-    torch.set_num_threads(threads)
+@pytest.mark.parametrize("name", ["multi_label.py", "masks_and_depth.py"])
+def test_they_are_short(name):
+    assert len((EXAMPLES / name).read_text().splitlines()) < 60
 
 
 def save(path, pixels):
@@ -34,7 +22,7 @@ def save(path, pixels):
     Image.fromarray(pixels).save(path)
 
 
-def test_the_submission_has_the_true_tags(main_of, tmp_path):
+def test_the_submission_has_the_true_tags(example, tmp_path):
     tags = {}
     for number in range(48):
         lit = np.array([number & 1, number >> 1 & 1, number >> 2 & 1], np.uint8)
@@ -45,12 +33,12 @@ def test_the_submission_has_the_true_tags(main_of, tmp_path):
     train, test = list(tags)[:40], list(tags)[:39:-1]
     Path("train.csv").write_text("id,labels\n" + "".join(f"{n},{tags[n]}\n" for n in train))
     Path("sample_submission.csv").write_text("id,labels\n" + "".join(f"{n},red\n" for n in test))
-    main_of("multi_label.py")(tmp_path, size=8, epochs=20)
+    example("multi_label").main(tmp_path, size=8, epochs=20)
     with open("submission.csv") as file:
         assert list(csv.reader(file)) == [["id", "labels"], *([name, tags[name]] for name in test)]
 
 
-def test_classes_and_depth_are_learnt(main_of, tmp_path):
+def test_classes_and_depth_are_learnt(example, tmp_path):
     colours = np.uint8([[70, 130, 180], [128, 64, 128], [220, 20, 60]])
     Path("labelmap.txt").write_text("sky:70,130,180::\nroad:128,64,128::\nperson:220,20,60::\n")
     for number in range(10):
@@ -61,5 +49,5 @@ def test_classes_and_depth_are_learnt(main_of, tmp_path):
         save(tmp_path / f"images/{number}.png", np.eye(3, dtype=np.uint8)[classes] * 200)
         save(tmp_path / f"masks/{number}.png", colours[classes])
         save(tmp_path / f"depth/{number}.png", depth)
-    accuracy, error = main_of("masks_and_depth.py")(tmp_path, size=16, epochs=60)
+    accuracy, error = example("masks_and_depth").main(tmp_path, size=16, epochs=60)
     assert accuracy > 0.9 and error < 0.25

@@ -1,6 +1,4 @@
 import re
-import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,14 +10,9 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture
-def example():
-    torch = pytest.importorskip("torch")
+def example(example):
     pytest.importorskip("torchvision")
-    path = Path(__file__).parents[2] / "examples" / "faster_rcnn.py"
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield SimpleNamespace(**runpy.run_path(str(path)))
-    torch.set_num_threads(threads)
+    return example("faster_rcnn")
 
 
 @pytest.fixture

@@ -1,6 +1,4 @@
 import re
-import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,14 +11,9 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture
-def example():
-    torch = pytest.importorskip("torch")
+def example(example):
     pytest.importorskip("transformers")
-    path = Path(__file__).parents[2] / "examples" / "fine_tune_detr.py"
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield SimpleNamespace(**runpy.run_path(str(path)))
-    torch.set_num_threads(threads)
+    return example("fine_tune_detr")
 
 
 def test_it_trains_and_scores(example, tmp_path, capsys):

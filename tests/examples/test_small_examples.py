@@ -1,8 +1,5 @@
 """The examples learn, even in runs much shorter than their defaults."""
 
-import importlib
-from pathlib import Path
-
 import pytest
 from PIL import Image
 from support.small import fashion_folder, write_mnist
@@ -13,14 +10,8 @@ pytestmark = pytest.mark.frameworks
 
 
 @pytest.fixture
-def example(monkeypatch, tmp_path):
-    torch = pytest.importorskip("torch")
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
-    monkeypatch.chdir(tmp_path)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # more only slow these small networks down on a busy machine
-    yield lambda name, *arguments: importlib.import_module(name).main(list(map(str, arguments)))
-    torch.set_num_threads(threads)
+def example(example):
+    return lambda name, *arguments: example(name).main(list(map(str, arguments)))
 
 
 @pytest.fixture(scope="module")

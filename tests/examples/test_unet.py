@@ -1,14 +1,9 @@
 import csv
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from support.images import scenery
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "unet.py"
 
 
 def write_scene(path, seed):
@@ -22,8 +17,7 @@ def write_scene(path, seed):
 
 
 @pytest.mark.frameworks
-def test_the_submission_matches_the_true_masks(tmp_path):
-    pytest.importorskip("torch")
+def test_the_submission_matches_the_true_masks(example, tmp_path, monkeypatch):
     (tmp_path / "train_masks").mkdir()
     for i in range(20):
         mask = write_scene(tmp_path / f"train/{i}.jpg", i)
@@ -31,7 +25,8 @@ def test_the_submission_matches_the_true_masks(tmp_path):
     truths = {f"{i}.jpg": write_scene(tmp_path / f"test/{i}.jpg", i) for i in range(20, 23)}
 
     options = ["--size", "32", "--epochs", "12", "--batch-size", "4", "--device", "cpu"]
-    subprocess.run([sys.executable, EXAMPLE, tmp_path, *options], cwd=tmp_path, check=True)
+    monkeypatch.setattr("sys.argv", ["unet.py", str(tmp_path), *options])
+    example("unet").main()
 
     with open(tmp_path / "submission.csv") as file:
         rows = list(csv.DictReader(file))

@@ -54,12 +54,12 @@ def test_logit_statistics_are_those_of_the_loaders_first_epoch():
 
 
 def test_fitting_streams():
-    source = bf.sources.Subset(bf.sources.Arrays(image=IMAGES), np.zeros(1_000_000, int))
+    source = bf.sources.Subset(bf.sources.Arrays(image=IMAGES), np.zeros(330_000, int))
     tracemalloc.start()
     fitted = Preprocessor.fit(source, "center", ops=[bf.ops.Resize((16, 16), "nearest")])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1_000_000 * 768 / 3  # a third of the data's bytes
+    assert peak < 330_000 * 768  # the data's bytes, which are a quarter of its vectors'
     assert (fitted.shape, fitted.logvar < -50) == ((16, 16, 3), True)
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import zlib
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,61 +18,32 @@ import batchfeed as bf
 
 pytestmark = pytest.mark.frameworks
 
+LAUNCH = Path(__file__).with_name("launch.py")
 SAVED_STEP, FATAL_STEP = 2, 3
 ENVIRONMENT = OFFLINE | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "NO_GCE_CHECK": "true"}
 
 
-def torchrun(job, world, folder):
-    """Whether a rank was killed, and whether all succeeded."""
-    # The agent's store is a file, as a TCP store would listen on every interface.
-    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={world}"]
-    launch += ["--local-addr=127.0.0.1", f"--rdzv-endpoint={folder}/agents-{world}"]
-    launch += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file,read_timeout=120"]
-    options = {"env": os.environ | ENVIRONMENT, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*launch, *job], **options) as agent:
-        try:
-            errors = agent.communicate(timeout=400)[1]
-        finally:
-            agent.terminate()  # it stops its ranks
-    print(errors)
-    return "SIGKILL" in errors, agent.returncode == 0
-
-
-def jax_processes(job, world, folder):
-    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
-        pytest.skip("JAX's collectives listen on the host's name, which is not loopback here")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    places = [{"JOB": f"{address} {rank} {world}"} for rank in range(world)]
-    ranks = [
-        subprocess.Popen([sys.executable, *job], env=os.environ | ENVIRONMENT | place)
-        for place in places
-    ]
-    try:
-        if status := ranks[-1].wait(400):  # a scheduler would now end the others
-            return status == -signal.SIGKILL, False
-        return False, not any(rank.wait(400) for rank in ranks)
-    finally:
-        for rank in ranks:
-            rank.kill()
-            rank.wait()
-
-
 @pytest.mark.parametrize(
-    ("name", "needs", "launch", "world"),
+    ("name", "world", "modules"),
     [
-        ("torchrun", "torch", torchrun, 1),
-        ("lightning", "lightning", torchrun, 3),
-        ("accelerate", "accelerate", torchrun, 1),
-        ("jax", "orbax", jax_processes, 3),
+        ("torchrun", 1, "torch torch.distributed.checkpoint torch._dynamo"),
+        ("lightning", 3, "lightning torch._dynamo"),
+        ("accelerate", 1, "accelerate torch._dynamo"),
+        ("jax", 3, "orbax orbax.checkpoint"),
     ],
 )
-def test_every_sample_is_seen_once(photos, tmp_path, name, needs, launch, world):
-    if find_spec(needs) is None:
+def test_every_sample_is_seen_once(photos, tmp_path, name, world, modules):
+    if find_spec(needs := modules.split()[0]) is None:
         pytest.skip(f"{needs} is not installed")
-    job = [Path(__file__).with_name(f"with_{name}.py"), photos, tmp_path]
-    assert launch([*job, str(FATAL_STEP)], 2, tmp_path) == (True, False)
-    assert launch([*job, "0"], world, tmp_path) == (False, True)
+    if name == "jax" and not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("JAX's collectives listen on the host's name, which is not loopback here")
+    command = [sys.executable, LAUNCH, name, photos, tmp_path, str(world), *modules.split()]
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True) as job:
+        try:
+            assert job.wait(400) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
 
     def notes(run, rank):
         return list(map(json.loads, (tmp_path / f"{run}-{rank}.jsonl").read_text().splitlines()))
