@@ -85,6 +85,16 @@ def test_images_that_only_pad_a_batch_do_not_count():
     assert metric.compute().mean == 1
 
 
+def test_labels_of_samples_count_from_0_and_those_of_torchvision_from_1():
+    truth = {"boxes": np.array([BOX, ELSEWHERE]), "labels": np.array([0, 1])}
+    found = {"boxes": [ELSEWHERE], "labels": [1], "scores": [1.0]}
+    metric = VOCMeanAP()
+    metric.update([found], [truth | {"image": np.zeros((64, 64, 3), np.uint8)}])
+    assert metric.compute().per_class.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="count their labels from 1, but these have a 0"):
+        metric.update([found], [truth])
+
+
 def test_the_table_and_reset():
     metric = VOCMeanAP(classes=["cat", "horse"])
     metric.update([[BOX]], [[1]], [[0.5]], [[BOX]], [[1]])

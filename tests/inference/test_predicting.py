@@ -186,3 +186,10 @@ def test_a_torch_module(output):
         torch.testing.assert_close(result, model(torch.full((1, 4, 5), i / 255)))
         restored = bf.inference.restore_map(result, sample["transform"], sample["original_size"])
         assert np.array_equal(restored, result.numpy())
+
+
+def test_rotated_boxes_lose_their_padding():
+    boxes = [np.float32([[4, 4, 2, 2, 30]] * count) for count in (1, 3)]
+    source = [{"image": np.zeros((8, 8, 3), np.uint8), "rotated_boxes": own} for own in boxes]
+    predictions = predict(bf.Loader(source, batch_size=2), lambda images: images)
+    assert [len(sample["rotated_boxes"]) for sample, _ in predictions] == [1, 3]

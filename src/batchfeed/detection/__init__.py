@@ -7,7 +7,8 @@ PyTorch and JAX; results are NumPy arrays.
 from batchfeed.detection.anchors import Anchors
 from batchfeed.detection.boxes import box_iou, convert_boxes, decode_boxes, encode_boxes, nms
 from batchfeed.detection.coco_ap import COCOMeanAP, COCOScores
-from batchfeed.detection.mean_ap import AveragePrecision, VOCMeanAP
+from batchfeed.detection.mean_ap import VOCMeanAP
+from batchfeed.detection.metric import AveragePrecision
 from batchfeed.detection.rcnn import rcnn_targets, sample_rois
 from batchfeed.detection.results import coco_results
 from batchfeed.detection.rpn import rpn_targets

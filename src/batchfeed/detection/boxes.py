@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.core import checks, geometry
-from batchfeed.core.tensors import to_numpy
+from batchfeed.core import checks
 from batchfeed.core.types import Array, Flags, Integers
-from batchfeed.detection.inputs import as_boxes, as_matrices, finite, four_numbers, per_box, whole
+from batchfeed.detection.inputs import as_boxes, finite, four_numbers, per_box, whole
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -108,42 +107,6 @@ def decode_boxes(
     origins, units = _centres_and_sides(as_boxes("anchors", anchors, None))
     centres, sides = origins + codes[..., :2] * units, np.exp(growth) * units
     return np.concatenate([centres - sides / 2, centres + sides / 2], axis=-1)
-
-
-def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Array:
-    """Boxes in the coordinates of the original image, as float32.
-
-    Args:
-        boxes: x1, y1, x2, y2 as (4,), (N, 4) or, for a batch, (B, N, 4). Further columns, such as
-            a score, are kept, and so are rows of -1 that pad. A rotated box becomes its hull.
-        transform: (3, 3), or (B, 3, 3) for a batch.
-        original_size: (height, width), or (B, 2). If given, the boxes are clipped to it.
-    """
-    given, inverse = to_numpy(boxes), np.linalg.inv(as_matrices(transform))
-    result = given.reshape(0, 4) if given.shape == (0,) else given
-    result = result.astype(np.float32)
-    if result.ndim < 1 or result.shape[-1] < 4:
-        raise ValueError(f"boxes must be (N, 4), not {given.shape}")
-    if inverse.ndim == 3 and (result.ndim < 2 or len(result) != len(inverse)):
-        raise ValueError(f"{len(inverse)} transforms need boxes of (B, N, 4), not {given.shape}")
-    rows = result.shape[:-1]
-
-    def for_each_box(values: Array, *shape: int) -> Array:
-        aligned = values.reshape(-1, *[1] * (len(rows) - 1), *shape)
-        return np.broadcast_to(aligned, (*(rows or (1,)), *shape)).reshape(-1, *shape)
-
-    flat = result[..., :4].reshape(-1, 4)
-    corners = flat[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2)
-    corners = geometry.move_points(corners, for_each_box(inverse, 3, 3))
-    if original_size is not None:
-        sizes = to_numpy(original_size)
-        if sizes.shape not in ((2,), (*rows[:1], 2)):
-            raise ValueError(f"original_size must be (height, width), not {original_size!r}")
-        corners = corners.clip(0, for_each_box(sizes, 2)[:, None, ::-1])
-    hulls = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
-    is_padding = (flat == -1).all(axis=1, keepdims=True)
-    result[..., :4] = np.where(is_padding, -1, hulls).reshape(*rows, 4)
-    return result
 
 
 def nms(

@@ -17,6 +17,37 @@ _BLOCK = 1 << 15  # pixels at a time, which stay in the cache
 _ROUNDING = 2e-7
 
 
+def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Array:
+    """Boxes in the coordinates of the original image, as float32.
+
+    Args:
+        boxes: x1, y1, x2, y2 as (4,), (N, 4) or, for a batch, (B, N, 4). Further columns, such as
+            a score, are kept, and so are rows of -1 that pad. A rotated box becomes its hull.
+        transform: (3, 3), or (B, 3, 3) for a batch.
+        original_size: (height, width), or (B, 2). If given, the boxes are clipped to it.
+    """
+    given, inverse = to_numpy(boxes), np.linalg.inv(as_matrices(transform))
+    result = given.reshape(0, 4) if given.shape == (0,) else given
+    result = result.astype(np.float32)
+    if result.ndim < 1 or result.shape[-1] < 4:
+        raise ValueError(f"boxes must be (N, 4), not {given.shape}")
+    if inverse.ndim == 3 and (result.ndim < 2 or len(result) != len(inverse)):
+        raise ValueError(f"{len(inverse)} transforms need boxes of (B, N, 4), not {given.shape}")
+    rows, inverse = result.shape[:-1], inverse.reshape(-1, 3, 3)
+    corners = result[..., [0, 1, 2, 1, 0, 3, 2, 3]].reshape(len(inverse), -1, 2)
+    corners = geometry.move_points(corners, inverse)
+    if original_size is not None:
+        if (sizes := to_numpy(original_size)).shape not in ((2,), (*rows[:1], 2)):
+            raise ValueError(f"original_size must be (height, width), not {original_size!r}")
+        sizes = sizes.reshape(-1, 1, 2)[..., ::-1]
+        corners = corners.reshape(len(sizes), -1, 2).clip(0, sizes)
+    corners = corners.reshape(*rows, 4, 2)
+    hulls = np.concatenate([corners.min(axis=-2), corners.max(axis=-2)], axis=-1)
+    is_padding = (result[..., :4] == -1).all(axis=-1, keepdims=True)
+    result[..., :4] = np.where(is_padding, -1, hulls)
+    return result
+
+
 def restore_map(
     values: Any,
     transform: Any,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 
 from batchfeed.core import geometry
 from batchfeed.core.tensors import to_numpy
-from batchfeed.core.types import Array, Floats
-from batchfeed.detection.boxes import convert_boxes, restore_boxes
+from batchfeed.core.types import Array, Floats, Integers
+from batchfeed.detection.boxes import convert_boxes
 from batchfeed.detection.inputs import BoxLists, are_dicts, as_array, as_matrices, finite
 from batchfeed.detection.regions import Region
+from batchfeed.detection.restoring import restore_boxes
 
 FIELD_OF_KIND = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
 _SIZES = "give masks the size of the batch's images, or of the stored ones with original=True"
@@ -31,9 +32,7 @@ class ScoredBatch:
     def __init__(self, batch: Any, valid: Any = None) -> None:
         self.first_label = 0
         if are_dicts(batch):
-            # Else they are samples from `predict`, DETR's labels, or scenes from `stitch`.
-            is_scene = "scene" in batch[0] and "window" not in batch[0]
-            self.first_label = int(not (is_scene or {"image", "class_labels"} & batch[0].keys()))
+            self.first_label = first_label_of(batch)
             batch = _by_field(list(map(_with_crowds, batch)))
         elif not isinstance(batch, Mapping):
             raise TypeError(
@@ -61,15 +60,25 @@ class ScoredBatch:
         return list(to_numpy(values).tolist())
 
 
+def first_label_of(targets: Sequence[Mapping[str, Any]]) -> int:
+    """1 for torchvision's; 0 for samples from `predict`, DETR's labels and scenes from `stitch`."""
+    is_scene = "scene" in targets[0] and "window" not in targets[0]
+    return int(not (is_scene or {"image", "class_labels"} & targets[0].keys()))
+
+
+def check_first_label(labels: Integers, first: int) -> None:
+    if (labels < first).any():
+        raise ValueError("torchvision's targets count their labels from 1, but these have a 0")
+
+
 def _by_field(targets: Any) -> dict[str, list[Any]]:
     return {name: [target[name] for target in targets] for name in targets[0]}
 
 
 def _with_crowds(target: Mapping[str, Any]) -> Mapping[str, Any]:
     """Put back the crowds, which `collate.Torchvision()` keeps from the detector."""
-    if "crowd" in target or "boxes" not in target:
-        return target
-    if "iscrowd" in target and "crowd_boxes" not in target:
+    is_plain = "iscrowd" in target and "crowd_boxes" not in target
+    if is_plain or "crowd" in target or "boxes" not in target:
         return target
     whole = {name: value for name, value in target.items() if not name.startswith("crowd_")}
     whole.pop("iscrowd", None)

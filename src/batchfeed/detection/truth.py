@@ -14,7 +14,7 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import BOXES, CROWD, KEYPOINTS, LABELS, MASKS, Kinds
 from batchfeed.core.types import Flags, Floats
 from batchfeed.detection.inputs import BoxLists
-from batchfeed.detection.scored import FIELD_OF_KIND, Objects, ScoredBatch
+from batchfeed.detection.scored import FIELD_OF_KIND, Objects, ScoredBatch, check_first_label
 
 _USE_SOURCE = "give COCOMeanAP the loader's source, as in COCOMeanAP(kind, source)"
 
@@ -51,8 +51,7 @@ class Truth(NamedTuple):
         if kind == "segm" and transforms is not None:
             raise ValueError(f"the batch's masks were resampled by the ops; {_USE_SOURCE}")
         given = BoxLists(fields["boxes"], fields["labels"], targets.valid, "true_")
-        if (given.labels < targets.first_label).any():
-            raise ValueError("torchvision's targets count their labels from 1, but these have a 0")
+        check_first_label(given.labels, targets.first_label)
         are_fractions = "image" in fields and 0 < given.boxes.max(initial=0) <= 1
         if are_fractions or (given.boxes[:, 2:] < given.boxes[:, :2]).any():
             raise ValueError(f"the true boxes are not x1, y1, x2, y2 in pixels; {_USE_SOURCE}")

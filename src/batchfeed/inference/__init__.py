@@ -1,7 +1,6 @@
 """Running models over a loader, and taking their results back to the original pictures."""
 
-from batchfeed.detection.boxes import restore_boxes
-from batchfeed.detection.restoring import restore_map
+from batchfeed.detection.restoring import restore_boxes, restore_map
 from batchfeed.inference.predicting import predict
 from batchfeed.inference.stitching import stitch
 from batchfeed.inference.submission import write_submission

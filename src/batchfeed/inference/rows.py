@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.core.kinds import BOXES, RELATIONS, Kinds
+from batchfeed.core.kinds import BOXES, RELATIONS, ROTATED_BOXES, Kinds
 from batchfeed.core.tensors import to_numpy
 from batchfeed.core.types import Integers
 from batchfeed.inference.models import map_arrays
@@ -89,7 +89,7 @@ def _cropped(padded: tuple[int, ...], size: list[int], bands_last: bool, values:
 
 def _drop_padded_objects(sample: dict[str, Any], kinds: Kinds) -> None:
     """Padded boxes and relations are all -1. They tell how long the fields beside them are."""
-    for kind in (BOXES, RELATIONS):
+    for kind in (BOXES, ROTATED_BOXES, RELATIONS):
         if (marker := kinds.main(kind, sample)) and getattr(sample[marker], "ndim", 0) == 2:
             real = np.flatnonzero((to_numpy(sample[marker]) != kind.padding).any(axis=1))
             for name, part in sample.items():
