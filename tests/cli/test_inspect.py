@@ -5,6 +5,9 @@ from support.commands import report, text
 from support.images import encode
 from support.small import digits, write_mnist
 
+import batchfeed as bf
+from batchfeed.audit.summary import example, summarize
+
 
 def counts(found):
     return {entry["name"] or entry["label"]: entry["count"] for entry in found["classes"]["counts"]}
@@ -46,6 +49,19 @@ def test_masks_count_pixels(tmp_path, capsys):
     picture(tmp_path / "images" / "a.jpg", 2, 3)
     write(tmp_path / "masks" / "a.png", encode(np.array([[0, 0, 0], [4, 4, 255]], np.uint8), "PNG"))
     assert counts(report(capsys, "inspect", tmp_path)) == {0: 3, 4: 2, "(ignored)": 1}
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (np.array([[0], [1], [1], [1]]), {0: 1, 1: 3}),  # as MedMNIST stores them
+        (np.array([[1, 0], [1, 1], [1, 0], [0, 0]]), {0: 3, 1: 1}),  # a mark for each class
+        ([[1], [0, 1], [2], [1, 2]], {0: 1, 1: 3, 2: 2}),  # lists of tags
+    ],
+)
+def test_labels_with_an_axis(labels, expected):
+    source = bf.sources.With(bf.sources.Arrays(image=digits(4)[0]), label=labels)
+    assert counts(summarize(source, example(source), None, 1)) == expected
 
 
 def test_a_class_called_train_is_no_split(tmp_path, capsys):

@@ -41,7 +41,7 @@ def test_a_mistake_gets_one_line(command, photos, tmp_path, capsys):
     write(tmp_path / "notes.doc", "text")
     for arguments, words in [
         ([], "required: PATH"),
-        ([tmp_path / "nowhere"], "nowhere: No such file"),
+        ([tmp_path / "nowhere"], f"No such file: {tmp_path}/nowhere"),
         ([tmp_path], "found 1 file (notes.doc)"),
         ([photos, "--split", "val"], "No split 'val' (it has none)"),
         ([photos, "-O", "colour=3"], "the option colour does not apply to"),

@@ -81,5 +81,5 @@ def diagnose(
         share = loads[name] / (sum(loads.values()) or 1)
         which = f" ({', '.join(python_ops)})" if name == "python op" else ""
         reason = f"{share:.0%} of the loader's time went to {what}{which}"
-    name = name.removeprefix("python ") if name == "python decoding" else name
+    name = "decoding" if name == "python decoding" else name
     return {"name": name, "share": share, "reason": reason, "advice": advice}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from batchfeed.sources.records.tfrecord import starts_with_record
 
-_KIND = re.compile(r"[a-z]+(-[a-z]+)*-[0-9]+")
+_FOLDER = re.compile(r"[a-z]+(-[a-z]+)*-[0-9]+|remote-[0-9]+/[0-9a-f]{2}")
 _ENTRY = re.compile(r"[0-9a-f]{32}")
 _MAGIC = re.compile(rb"batchfeed |PK.{28}batchfeed", re.DOTALL)  # the second starts an .npz file
 _LEDGER_BYTES = 2048
@@ -38,35 +38,19 @@ class CacheFile(NamedTuple):
     is_entry: bool  # and not a lock, a ledger, or what an interrupted write left
 
 
-def own_files(folder: str) -> Iterator[CacheFile]:
+def own_files(folder: str, inside: str = "") -> Iterator[CacheFile]:
     """Those with batchfeed's names and content. Links inside the folder are never followed."""
-    for kind in _entries(folder):
-        if not (_KIND.fullmatch(kind.name) and kind.is_dir(follow_symlinks=False)):
-            continue
-        for name, file in _files(kind, depth=int(kind.name.startswith("remote-"))):
-            with suppress(OSError):  # another process may remove or replace it
-                if any(
-                    re.fullmatch(form, name) and fits(file.path) for form, fits in _FORMS.items()
-                ):
-                    is_entry = bool(_ENTRY.fullmatch(file.name))
-                    yield CacheFile(kind.name, file.path, file.stat().st_size, is_entry)
-
-
-def _files(folder: os.DirEntry[str], depth: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each with its path from the folder's own name on."""
-    for entry in _entries(folder.path):
-        if entry.is_file(follow_symlinks=False):
-            yield f"{folder.name}/{entry.name}", entry
-        elif depth and entry.is_dir(follow_symlinks=False):
-            yield from ((f"{folder.name}/{name}", file) for name, file in _files(entry, depth - 1))
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted(entries, key=lambda entry: entry.name)
-    except FileNotFoundError:
-        return []
+    with suppress(FileNotFoundError):
+        for entry in sorted(os.scandir(os.path.join(folder, inside)), key=lambda one: one.name):
+            name = inside + entry.name
+            if entry.is_dir(follow_symlinks=False) and _FOLDER.fullmatch(name):
+                yield from own_files(folder, f"{name}/")
+            elif entry.is_file(follow_symlinks=False):
+                tests = (test for form, test in _FORMS.items() if re.fullmatch(form, name))
+                kind, is_entry = name.partition("/")[0], bool(_ENTRY.fullmatch(entry.name))
+                with suppress(OSError):  # another process may remove or replace it
+                    if any(test(entry.path) for test in tests):
+                        yield CacheFile(kind, entry.path, entry.stat().st_size, is_entry)
 
 
 def remove(files: list[CacheFile]) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from batchfeed.audit.findings import TITLES, Finding
-from batchfeed.audit.opening import Opened, diverted, open_splits, text_of
+from batchfeed.audit.findings import TITLES, Finding, kind_of
+from batchfeed.audit.opening import Part, diverted, open_splits, text_of
 from batchfeed.audit.reading import in_parallel
 from batchfeed.audit.samples import examine, name_of
 from batchfeed.core.errors import Fault
@@ -19,15 +18,6 @@ from batchfeed.sources.splits import find_split
 
 _DISJOINT = ("train", "val", "test")
 _NAMED = 4  # copies in a message; a finding's `keys` have them all
-
-
-@dataclass
-class Part:
-    """Those samples of an opened source that are checked. `name` is None outside any split."""
-
-    name: str | None
-    opened: Opened
-    indices: Integers
 
 
 def check(
@@ -41,7 +31,7 @@ def check(
         if not opened and not getattr(failures[0], "faults", None):
             raise failures[0]
         findings += [finding for failure in failures for finding in _from_failure(failure)]
-        for part in _parts(opened):
+        for part in _distinct(opened):
             if len(paths) > 1:
                 part.name = path if part.name is None else f"{path}, {part.name}"
             parts.append(part)
@@ -50,7 +40,7 @@ def check(
     for number, part in enumerate(parts):
         own: list[Finding] = []
         met: set[Fault] = set()
-        work = partial(examine, part.opened.source)
+        work = partial(examine, part.source)
         with diverted(said.append):
             for examined in in_parallel(work, part.indices, workers, part.name or "samples"):
                 own += examined.findings
@@ -58,7 +48,7 @@ def check(
                 prints.append(np.insert(examined.prints, 0, number, axis=1))
         own[:0] = _on_opening(part, met)
         # Where there are findings, the source's warnings only sum them up.
-        own = own or [Finding("warning", text) for text in part.opened.warnings]
+        own = own or [Finding("warning", text) for text in part.warnings]
         for finding in own:
             finding.split = part.name
         findings += own
@@ -68,41 +58,34 @@ def check(
     return parts, sorted(distinct.values(), key=lambda finding: list(TITLES).index(finding.kind))
 
 
-def _parts(opened: list[Opened]) -> Iterator[Part]:
+def _distinct(opened: list[Part]) -> list[Part]:
     """Train, val and test, and then the samples of other splits that none of those holds.
 
     Other splits, such as `trainval`, often list the same samples again.
     """
-    by_name = {one.split: one for one in opened if one.split}
-    main = [by_name[name] for role in _DISJOINT if (name := find_split(role, list(by_name)))]
-    yield from (Part(one.split, one, np.arange(len(one.source))) for one in main)
-    for one in (one for one in opened if one not in main):
-        source, indices = one.source, np.arange(len(one.source))
-        if any(repr(other.source) == repr(source) for other in main):
+    by_name = {part.name: part for part in opened if part.name}
+    kept = [by_name[name] for role in _DISJOINT if (name := find_split(role, list(by_name)))]
+    for part in opened:
+        if part in kept or any(repr(other.source) == repr(part.source) for other in kept):
             continue
-        if main:
-            taken = {other.source.key(i) for other in main for i in range(len(other.source))}
-            indices = indices[[source.key(i) not in taken for i in range(len(source))]]
-        main.append(one)
-        yield Part(one.split, one, indices)
+        if taken := {other.source.key(i) for other in kept for i in range(len(other.source))}:
+            is_new = [part.source.key(i) not in taken for i in range(len(part.source))]
+            part.indices = part.indices[is_new]
+        kept.append(part)
+    return kept
 
 
 def _from_failure(error: Exception) -> list[Finding]:
     if len(faults := getattr(error, "faults", ())) > 1:
-        return list(map(_from_fault, faults))
-    kind = "missing" if isinstance(error, FileNotFoundError) else getattr(error, "kind", "")
-    return [Finding(kind, text_of(error), [fault.file for fault in faults])]
-
-
-def _from_fault(fault: Fault, key: str | None = None) -> Finding:
-    return Finding(fault.kind, str(fault), [key or fault.file], fault.sample)
+        return list(map(Finding.of, faults))
+    return [Finding(kind_of(error), text_of(error), [fault.file for fault in faults])]
 
 
 def _on_opening(part: Part, met: set[Fault]) -> list[Finding]:
     """A source's faults, but for those `met` in reading it."""
-    source, checked = part.opened.source, set(part.indices.tolist())
+    source, checked = part.source, set(part.indices.tolist())
     return [
-        _from_fault(fault, None if fault.sample is None else name_of(source, fault.sample))
+        Finding.of(fault, None if fault.sample is None else name_of(source, fault.sample))
         for fault in getattr(source, "faults", ())
         if fault not in met and (fault.sample is None or fault.sample in checked)
     ]
@@ -115,7 +98,7 @@ def _duplicates(parts: list[Part], prints: Integers) -> Iterator[Finding]:
     groups = [prints[starts[i] : starts[i + 1]] for i in np.flatnonzero(np.diff(starts) > 1)]
     for group in sorted(groups, key=lambda rows: rows[0, :2].tolist()):
         members = [(parts[number], index) for number, index in group[:, :2].tolist()]
-        keys = [name_of(part.opened.source, index) for part, index in members]
+        keys = [name_of(part.source, index) for part, index in members]
         kind = "conflict" if len(set(group[:, 4].tolist())) > 1 else "duplicate"
         if len({part.name for part, _ in members} - {None}) > 1:
             kind = "leak"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from batchfeed.core.errors import Fault
+
 # Each kind with its title. Faults stop a loader or spoil training; notices may well be harmless.
 FAULTS = {
     "unreadable": "unreadable",
@@ -33,3 +35,16 @@ class Finding:
     keys: list[str] = field(default_factory=list)
     index: int | None = None
     split: str | None = None
+
+    @classmethod
+    def of(cls, fault: Fault, key: str | None = None) -> Finding:
+        return cls(fault.kind, str(fault), [key or fault.file], fault.sample)
+
+
+def kind_of(error: BaseException | None) -> str:
+    """The kind of finding that an error of opening or reading stands for."""
+    if faults := getattr(error, "faults", None):
+        return str(faults[0].kind)
+    if isinstance(error, FileNotFoundError):
+        return "missing"
+    return getattr(error, "kind", "unreadable")

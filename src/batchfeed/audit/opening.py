@@ -3,37 +3,49 @@
 from __future__ import annotations
 
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from batchfeed.audit.findings import kind_of
 from batchfeed.core.errors import FormatError
+from batchfeed.core.types import Integers
 from batchfeed.sources import opening
 from batchfeed.sources.base import Source
 from batchfeed.sources.format import SplitNeeded, UnknownOption
 
-# With one of these, a source lists in `faults` what it would otherwise refuse.
-_LENIENT: tuple[dict[str, Any], ...] = (
-    {"missing": "skip"},
-    {"skip_invalid": True},
-    {"missing": "skip", "skip_invalid": True},
-)
+# For a kind of fault, the option under which a source lists it in `faults` and does not refuse it.
+_ALLOWING: dict[str, dict[str, Any]] = {
+    "missing": {"missing": "skip"},
+    "unmatched": {"missing": "skip"},
+    "box": {"skip_invalid": True},
+}
 
 
-@dataclass
-class Opened:
-    """What `bf.open` gave for a split, or without one, and the warnings that came with it."""
+@dataclass(eq=False)
+class Part:
+    """A split of a data set, or what it opens as without one.
+
+    Attributes:
+        name: The split's, or None.
+        indices: The samples to look at: at first all.
+        warnings: Those that came with opening it.
+    """
 
     source: Source
-    split: str | None
+    name: str | None
+    indices: Integers
     warnings: list[str]
 
 
 def open_splits(
     path: str, options: dict[str, Any], with_faults: bool = False
-) -> tuple[list[Opened], list[Exception]]:
+) -> tuple[list[Part], list[Exception]]:
     """Each split of a data set, then what it opens as without one; and what would not open.
 
     Options that choose a split are obeyed. The sources may overlap. `with_faults` opens a set
@@ -41,15 +53,15 @@ def open_splits(
     """
     chosen = options.get("split")
     names = [] if chosen or "splits" in options else opening.splits_of(path, **options)
-    opened: list[Opened] = []
+    open = _open_despite_faults if with_faults else opening.open
+    opened: list[Part] = []
     failures: dict[str, Exception] = {}
     for split in [*names, chosen]:
         said: list[str] = []
         try:
             with diverted(said.append):
-                opened.append(
-                    Opened(_open(path, options | {"split": split}, with_faults), split, said)
-                )
+                source = open(path, **options | {"split": split})
+            opened.append(Part(source, split, np.arange(len(source)), said))
         except SplitNeeded:
             if not names:
                 raise
@@ -58,13 +70,13 @@ def open_splits(
     return opened, list(failures.values())
 
 
-def _open(path: str, options: dict[str, Any], with_faults: bool) -> Source:
+def _open_despite_faults(path: str, **options: Any) -> Source:
     try:
         return opening.open(path, **options)
-    except (FormatError, FileNotFoundError):
-        for lenient in _LENIENT if with_faults else ():
+    except (FormatError, FileNotFoundError) as error:
+        if (wider := _ALLOWING.get(kind_of(error), {}) | options) != options:
             with suppress(UnknownOption, FormatError, FileNotFoundError):
-                return opening.open(path, **lenient | options)
+                return _open_despite_faults(path, **wider)
         raise
 
 
@@ -72,11 +84,9 @@ def text_of(error: Exception) -> str:
     """An error's message, without the number and the quotes that an OSError adds."""
     if not (isinstance(error, OSError) and error.strerror):
         return str(error)
-    if not error.filename:
-        return error.strerror
-    if error.strerror.endswith((" in", " under", " at", " than")):
-        return f"{error.strerror} {error.filename}"
-    return f"{error.filename}: {error.strerror}"
+    if error.filename and error.strerror == os.strerror(error.errno or 0):
+        return f"{error.filename}: {error.strerror}"
+    return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchfeed.audit.findings import Finding
+from batchfeed.audit.findings import Finding, kind_of
 from batchfeed.audit.reading import visit_samples
-from batchfeed.core.errors import Fault, FormatError, SampleError
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.kinds import BOXES, LABEL, LABELS, Kind, Kinds
 from batchfeed.core.types import Array, Integers, Sample
 from batchfeed.sources.base import Source
@@ -52,18 +52,12 @@ def examine(source: Source, indices: Integers) -> Examined:
             findings.append(Finding(kind, f"{name}: {text}", [name], index))
 
     errors = visit_samples(source, indices, None, visit)
-    findings += map(_from_error, errors)
+    for error in errors:
+        keys = [error.key or f"sample {error.index}"]
+        findings.append(Finding(kind_of(error.__cause__), str(error), keys, error.index))
     findings.sort(key=lambda finding: finding.index or 0)
     faults = [fault for error in errors for fault in getattr(error.__cause__, "faults", ())]
     return Examined(findings, np.array(prints, np.int64).reshape(-1, 4), faults)
-
-
-def _from_error(error: SampleError) -> Finding:
-    kind = getattr(error.__cause__, "kind", "unreadable")
-    if isinstance(error.__cause__, FileNotFoundError):
-        kind = "missing"
-    message = str(error).removeprefix("cannot load ")
-    return Finding(kind, message, [error.key or f"sample {error.index}"], error.index)
 
 
 def _decoded(sample: Sample, kinds: Kinds) -> Iterator[tuple[str, Array]]:

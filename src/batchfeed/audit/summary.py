@@ -11,10 +11,10 @@ import numpy as np
 from batchfeed.audit.reading import in_parallel, visit_samples
 from batchfeed.audit.samples import size_of
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
-from batchfeed.core.columns import Ragged, rows_of
+from batchfeed.core.columns import Column, concat, rows_of
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IGNORE, LABEL, LABELS, MASK, POLYGONS, Kind, Kinds
-from batchfeed.core.types import Integers, Sample
+from batchfeed.core.types import Array, Integers, Sample
 from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.base import ColumnSource
 from batchfeed.sources.partitions import split
@@ -57,44 +57,35 @@ def form_of(value: Any) -> dict[str, Any]:
 def summarize(source: Source, sample: Sample, limit: int | None, workers: int) -> dict[str, Any]:
     """Pictures and records are looked at in `limit` samples, and other annotations in all."""
     kinds = Kinds.of(source)
-    fields = {name: form_of(value) for name, value in sample.items()}
-    for name, form in fields.items():
-        if kinds[name].ragged and form["shape"]:
-            varying = 2 if kinds[name] == POLYGONS else 1
-            form["shape"][:varying] = [None] * varying
-    indices = some_indices(source, limit)
-    lead = kinds.lead(name for name in sample if kinds[name].picture)
-    counted = next(filter(None, (kinds.main(kind, sample) for kind in _UNITS)), None)
-    sizes, unreadable = Counter[tuple[int, ...]](), 0
-    if lead is not None:
+    indices, sizes = some_indices(source, limit), Counter[tuple[int, ...]]()
+    unreadable = 0 if sample else min(len(source), _TRIES)
+    if lead := kinds.lead(name for name in sample if kinds[name].picture):
         for found in in_parallel(partial(_sizes, source, lead), indices, workers, "sizes"):
             sizes.update(found)
         unreadable = len(indices) - sizes.total()
-    for name, form in fields.items():
-        if kinds[name].picture and len(sizes) > 1:
-            first = int(kinds[name].framed)
-            form["shape"][first : first + 2] = [None] * len(form["shape"][first : first + 2])
-    report: dict[str, Any] = {
-        "fields": fields,
+    report = {
+        "fields": {
+            name: _form(value, kinds[name], len(sizes) > 1) for name, value in sample.items()
+        },
         "classes": None,
         "values": None,
         "sizes": _size_summary(sizes) if sizes else None,
         "looked_at": len(indices),
-        "unreadable": unreadable if sample else min(len(source), _TRIES),
+        "unreadable": unreadable,
     }
-    if counted is not None:
-        is_costly = kinds[counted].picture or isinstance(source, (RecordSource, ColumnSource))
-        indices = indices if is_costly else np.arange(len(source))
-        is_float = kinds[counted] == LABEL and np.asarray(sample[counted]).dtype.kind == "f"
-        if is_float and (values := _value_summary(source, counted, indices, workers)):
-            return report | {"values": values}
-        work, counts = partial(_count, source, counted, kinds[counted]), Counter[int]()
-        for part in in_parallel(work, indices, workers, "classes", 16 if is_costly else 4096):
-            counts += part
-        report["classes"] = _class_summary(source, counted, kinds[counted], counts, len(indices))
-        if report["classes"] and kinds[counted] == LABEL and np.size(sample[counted]) > 1:
-            report["classes"]["unit"] = "tags"
+    if field := next(filter(None, (kinds.main(kind, sample) for kind in _UNITS)), None):
+        kind = MASK if np.ndim(sample[field]) > 1 else kinds[field]  # a `label` may be a picture
+        return report | _label_summary(source, field, kind, indices, workers)
     return report
+
+
+def _form(value: Any, kind: Kind, sizes_differ: bool) -> dict[str, Any]:
+    """With None for the axes that differ from sample to sample."""
+    varying = [0, 1] if kind == POLYGONS else [0] if kind.ragged else []
+    if kind.picture and sizes_differ:
+        varying += [kind.framed, kind.framed + 1]
+    form = form_of(value)
+    return form | {"shape": [None if i in varying else n for i, n in enumerate(form["shape"])]}
 
 
 def _sizes(source: Source, field: str, indices: Integers) -> list[tuple[int, ...]]:
@@ -124,67 +115,75 @@ def _size_summary(sizes: Counter[tuple[int, ...]]) -> dict[str, Any]:
     return summary | {"distinct": len(sizes), "common": common}
 
 
-def _value_summary(
-    source: Source, field: str, indices: Integers, workers: int
-) -> dict[str, Any] | None:
-    """The range of each number in float labels; None if they stand for classes after all."""
+def _label_summary(
+    source: Source, field: str, kind: Kind, indices: Integers, workers: int
+) -> dict[str, Any]:
+    """Either `classes`, with the count of each, or `values`, for labels that are measurements."""
+    names = dict(enumerate(getattr(source, "classes", ())))
+    unit, counts, step = _UNITS[kind], Counter[int](), 16
+    if kind == MASK:
+        for part in in_parallel(partial(_pixels, source, field), indices, workers, "classes"):
+            counts += part
+        names = ({IGNORE: "(ignored)"} if IGNORE in counts else {}) | names
+    else:
+        if not isinstance(source, (RecordSource, ColumnSource)):  # these read whole samples
+            indices, step = np.arange(len(source)), 4096
+        labels = _labels(source, field, indices, workers, step)
+        if kind == LABEL and labels.shape[1:] != (1,):
+            unit = "tags"
+        if kind == LABEL and labels.ndim == 2:
+            if labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
+                labels = labels.nonzero()[1]  # a mark for each class
+            elif labels.dtype.kind == "f" and (
+                labels.shape[1] > 1 or len(names) == 1 or (labels % 1).any()
+            ):
+                return {"values": _value_summary(field, labels, list(names.values()))}
+        counts = _counts(labels)
+    rows = [
+        {"label": n, "name": names.get(n), "count": counts[n]} for n in sorted({*counts, *names})
+    ]
+    classes = {"field": field, "unit": unit, "looked_at": len(indices), "counts": rows}
+    return {"classes": classes if rows else None}
 
-    def read(part: Integers) -> list[Any]:
-        columns = source.read_readable(part, frozenset({field}), Executor()).columns
-        return [np.ravel(row) for row in rows_of(columns.get(field, []))]
 
-    rows = [row for part in in_parallel(read, indices, workers, "labels", 256) for row in part]
-    if len({len(row) for row in rows}) != 1:
-        return None
-    table, names = np.array(rows, np.float64), list(getattr(source, "classes", ()))
-    has_names = len(names) == table.shape[1]
-    is_numbered = table.shape[1] == 1 and not has_names and not (table % 1).any()
-    if is_numbered or (table.shape[1] > 1 and np.isin(table, (0, 1)).all()):
-        return None
-    columns = []
-    for place, column in enumerate(table.T):
-        known = column[np.isfinite(column)]
-        name = names[place] if has_names else f"{field}[{place}]" if table.shape[1] > 1 else field
-        figures = {n: float(getattr(known, n)()) for n in ("min", "mean", "max") if len(known)}
-        columns.append({"name": name, "unknown": len(column) - len(known), **figures})
-    return {"field": field, "looked_at": len(table), "columns": columns}
+def _labels(source: Source, field: str, indices: Integers, workers: int, step: int) -> Array:
+    """A row for each sample if all have equally many, and else all of them end to end."""
+
+    def read(part: Integers) -> Column:
+        return source.read_readable(part, frozenset({field}), Executor()).columns.get(field, [])
+
+    column = concat(list(in_parallel(read, indices, workers, "labels", step)))
+    if isinstance(column, np.ndarray):
+        return column.reshape(len(column), -1)
+    rows = [np.ravel(row) for row in rows_of(column)] or [np.zeros(0)]
+    return np.array(rows) if len(set(map(len, rows))) == 1 else np.concatenate(rows)
 
 
-def _count(source: Source, field: str, kind: Kind, indices: Integers) -> Counter[int]:
+def _pixels(source: Source, field: str, indices: Integers) -> Counter[int]:
     counts = Counter[int]()
 
-    def add(values: Any) -> None:
-        values = np.asarray(values)
-        if kind == LABEL and values.ndim == 2 and np.isin(values, (0, 1)).all():
-            values = np.nonzero(values)[1]  # a mark for each class
-        if values.dtype.kind in "biu" or (values.dtype.kind == "f" and (values % 1 == 0).all()):
-            found, times = np.unique(values.astype(np.int64), return_counts=True)
-            counts.update(dict(zip(found.tolist(), times.tolist(), strict=True)))
+    def count(index: int, sample: Sample) -> None:
+        counts.update(_counts(np.asarray(sample[field])))
 
-    wanted = frozenset({field})
-    if kind.picture:
-        visit_samples(source, indices, wanted, lambda index, sample: add(sample[field]))
-        return counts
-    column = source.read_readable(indices, wanted, Executor()).columns.get(field, [])
-    if isinstance(column, np.ndarray) or (isinstance(column, Ragged) and kind != LABEL):
-        add(column.values if isinstance(column, Ragged) else column)
-    else:
-        for values in rows_of(column):
-            add([values] if kind == LABEL else values)
+    visit_samples(source, indices, frozenset({field}), count)
     return counts
 
 
-def _class_summary(
-    source: Source, field: str, kind: Kind, counts: Counter[int], samples: int
-) -> dict[str, Any] | None:
-    names = dict(enumerate(getattr(source, "classes", ())))
-    if kind == MASK and IGNORE in counts:
-        names.setdefault(IGNORE, "(ignored)")
-    if not (labels := sorted({*counts, *names})):
-        return None
-    return {
-        "field": field,
-        "unit": _UNITS[kind],
-        "looked_at": samples,
-        "counts": [{"label": n, "name": names.get(n), "count": counts[n]} for n in labels],
-    }
+def _counts(values: Array) -> Counter[int]:
+    """Empty unless they are all whole numbers."""
+    if values.dtype.kind not in "biuf" or (values.dtype.kind == "f" and (values % 1).any()):
+        return Counter()
+    found, times = np.unique(values.astype(np.int64), return_counts=True)
+    return Counter(dict(zip(found.tolist(), times.tolist(), strict=True)))
+
+
+def _value_summary(field: str, table: Array, names: list[str]) -> dict[str, Any]:
+    """The range of each column."""
+    if len(names) != (width := table.shape[1]):
+        names = [f"{field}[{place}]" for place in range(width)] if width > 1 else [field]
+    columns = []
+    for name, column in zip(names, table.T, strict=True):
+        known = column[np.isfinite(column)].astype(np.float64)
+        figures = {n: float(getattr(known, n)()) for n in ("min", "mean", "max") if len(known)}
+        columns.append({"name": name, "unknown": len(column) - len(known), **figures})
+    return {"field": field, "looked_at": len(table), "columns": columns}

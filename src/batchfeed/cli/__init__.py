@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
+import json
 import os
 import pkgutil
 import sys
@@ -46,12 +47,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _unexpected(words: list[str]) -> str:
-    if all(map(os.path.exists, words)):
-        return f"{len(words) + 1} paths are given, not one; quote a glob, as in 'train-*'"
-    return f"unrecognized arguments: {' '.join(words)}"
-
-
 def _complain(level: str, message: str) -> None:
     print(f"batchfeed: {level}: {printable(with_flag(message))}", file=sys.stderr)
 
@@ -59,12 +54,19 @@ def _complain(level: str, message: str) -> None:
 def _run(argv: Sequence[str] | None) -> int:
     parser = _parser()
     arguments, extra = parser.parse_known_args(argv)
+    if extra and all(map(os.path.exists, extra)):
+        parser.error(f"{len(extra) + 1} paths are given, not one; quote a glob, as in 'train-*'")
     if extra:
-        parser.error(_unexpected(extra))
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return 2
-    return int(arguments.run(arguments))
+    report, lines = arguments.run(arguments)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print("\n".join(printable(line).rstrip() for line in lines))
+    return 0 if report.get("ok", True) else 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,10 +7,10 @@ batchfeed's own files are counted or deleted. BATCHFEED_CACHE sets another folde
 from __future__ import annotations
 
 import argparse
-from typing import Any
+from itertools import groupby
 
 from batchfeed.audit import cache_files
-from batchfeed.cli.terminal import counted, show, table
+from batchfeed.cli.terminal import Result, counted, table
 from batchfeed.storage.derived import cache_folder
 
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("kinds", nargs="*", metavar="KIND", help="only these, as `show` lists them")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     folder = cache_folder()
     files = list(cache_files.own_files(folder))
     if arguments.kinds:
@@ -32,28 +32,21 @@ def run(arguments: argparse.Namespace) -> int:
         files = [file for file in files if file.kind in arguments.kinds]
     if arguments.action == "clear":
         cache_files.remove(files)
-    kinds = {file.kind: {"files": 0, "bytes": 0} for file in files}
-    for file in files:
-        kinds[file.kind]["files"] += file.is_entry
-        kinds[file.kind]["bytes"] += file.size
-    report = {
-        "folder": folder,
-        "cleared": arguments.action == "clear",
+    kinds = {kind: _sums([*own]) for kind, own in groupby(files, lambda file: file.kind)}
+    cleared, total = arguments.action == "clear", _sums(files)
+    rows = {**kinds, "deleted" if cleared else "total": total}
+    lines = table([("folder", folder), *((name, _amount(sums)) for name, sums in rows.items())])
+    return {"folder": folder, "cleared": cleared, **total, "kinds": kinds}, lines
+
+
+def _sums(files: list[cache_files.CacheFile]) -> dict[str, int]:
+    return {
         "files": sum(file.is_entry for file in files),
         "bytes": sum(file.size for file in files),
-        "kinds": kinds,
     }
-    show(arguments, report, _lines)
-    return 0
 
 
-def _amount(entry: dict[str, Any]) -> str:
-    size = entry["bytes"]
+def _amount(sums: dict[str, int]) -> str:
+    size = sums["bytes"]
     unit, name = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
-    return f"{size / unit:,.1f} {name} in {counted(entry['files'], 'file')}"
-
-
-def _lines(report: dict[str, Any]) -> list[str]:
-    kinds = [(kind, _amount(entry)) for kind, entry in report["kinds"].items()]
-    total = ("deleted" if report["cleared"] else "total", _amount(report))
-    return table([("folder", report["folder"]), *kinds, total])
+    return f"{size / unit:,.1f} {name} in {counted(sums['files'], 'file')}"

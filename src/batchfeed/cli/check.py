@@ -15,7 +15,7 @@ from typing import Any
 from batchfeed.audit.check import check
 from batchfeed.audit.findings import FAULTS, TITLES
 from batchfeed.cli import opening
-from batchfeed.cli.terminal import add_workers, counted, show
+from batchfeed.cli.terminal import Result, add_workers, counted
 
 _LISTED = 10  # of each kind
 
@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_workers(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     with opening.options(arguments) as options:
         parts, findings = check(arguments.path, options, arguments.workers)
     faults = sum(finding.kind in FAULTS for finding in findings)
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         "ok": not (findings if arguments.strict else faults),
         "samples": sum(len(part.indices) for part in parts),
         "parts": [
-            {"split": part.name, "source": repr(part.opened.source), "samples": len(part.indices)}
+            {"split": part.name, "source": repr(part.source), "samples": len(part.indices)}
             for part in parts
             if len(part.indices)
         ],
@@ -45,8 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         "counts": dict(Counter(finding.kind for finding in findings)),
         "findings": [asdict(finding) | {"fault": finding.kind in FAULTS} for finding in findings],
     }
-    show(arguments, report, lambda report: _lines(report, None if arguments.all else _LISTED))
-    return 0 if report["ok"] else 1
+    return report, _lines(report, None if arguments.all else _LISTED)
 
 
 def _lines(report: dict[str, Any], most: int | None) -> Iterator[str]:

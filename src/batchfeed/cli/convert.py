@@ -6,7 +6,7 @@ import argparse
 import os
 
 from batchfeed.cli import opening
-from batchfeed.cli.terminal import at_least, counted, show
+from batchfeed.cli.terminal import Result, add_number, counted
 from batchfeed.writers import write_shards
 
 
@@ -15,16 +15,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     opening.add_arguments(parser)
     add("out", metavar="OUT", help="the folder for the shards")
     add("--format", choices=("tfrecord", "tar"), default="tfrecord", help="default: %(default)s")
-    add("--shards", type=at_least(1), metavar="N", help="default: one for about each 128 MB")
+    add_number(parser, "--shards", "how many (default: one for about each 128 MB)")
     add("--prefix", default="data", metavar="NAME", help="of the file names (default: %(default)s)")
     add("--compression", choices=("gzip", "zlib"), help="default: none, which reads fastest")
     add("--fields", nargs="+", metavar="FIELD", help="default: all")
     add("--shuffle", action="store_true", help="store the samples in a random order")
-    add("--seed", type=at_least(0), default=0, metavar="N", help="of that order")
+    add_number(parser, "--seed", "of that order", 0, least=0)
     add("--overwrite", action="store_true", help="replace the shards in OUT that have this prefix")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     source = opening.opened(arguments)
     options = ("shards", "prefix", "compression", "fields", "shuffle", "seed", "overwrite")
     paths = write_shards(
@@ -34,5 +34,4 @@ def run(arguments: argparse.Namespace) -> int:
     report = {"source": repr(source), "format": arguments.format, "samples": len(source)}
     shards = f"{counted(len(paths), 'shard')} of {size / 1e6:,.1f} MB"
     text = f"wrote {len(source):,} samples to {arguments.out}: {shards} in all"
-    show(arguments, report | {"bytes": size, "shards": paths}, lambda report: [text])
-    return 0
+    return report | {"bytes": size, "shards": paths}, [text]

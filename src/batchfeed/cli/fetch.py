@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any
 
-from batchfeed.cli.terminal import counted, show
+from batchfeed.cli.terminal import Result, counted
 from batchfeed.sources.names import some
 
 
@@ -36,12 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--storage-options", type=_options, metavar="JSON", help="for fsspec's file system")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     from batchfeed.storage.archives import fetch
 
     url, folder, unpack = arguments.url, arguments.folder, not arguments.no_unpack
     fetched = fetch(url, folder, arguments.md5, unpack, arguments.storage_options)
     verb = "already fetched" if fetched.was_there else "fetched"
     text = f"{verb} {counted(fetched.files, 'file')} into {folder}: {some(fetched.names, 4)}"
-    show(arguments, {"folder": folder, **fetched._asdict()}, lambda report: [text])
-    return 0
+    return {"folder": folder, **fetched._asdict()}, [text]

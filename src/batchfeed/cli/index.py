@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from batchfeed.cli import opening
-from batchfeed.cli.terminal import add_workers, show
+from batchfeed.cli.terminal import Result, add_workers
 from batchfeed.codecs import entry_points
 from batchfeed.indexing import index
 
@@ -15,12 +15,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_workers(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     counts = index(opening.opened(arguments), workers=arguments.workers)
     text = (
         "{added:,} files indexed in {megabytes:,.1f} MB, {known:,} before; {unsuited:,} are not "
         "baseline JPEGs or too small; {unreadable:,} are unreadable"
     ).format(**counts, megabytes=counts["bytes"] / 1e6)
     folder = entry_points.folder()
-    show(arguments, {**counts, "folder": folder}, lambda report: [text, folder])
-    return 0
+    return {**counts, "folder": folder}, [text, folder]

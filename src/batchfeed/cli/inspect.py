@@ -3,53 +3,57 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from batchfeed.audit.opening import open_splits, text_of
 from batchfeed.audit.summary import example, summarize
 from batchfeed.cli import opening, recipes
-from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, printable, show, table
+from batchfeed.cli.terminal import (
+    Result,
+    add_number,
+    add_workers,
+    counted,
+    form_text,
+    printable,
+    table,
+)
 from batchfeed.storage import urls
 
 _LISTED = 24  # classes; of more, only the largest and the smallest
 _BAR = 24
+_MORE = "... {:,} more, which --all lists"
+_RANGE = "{min:.6g} to {max:.6g}, mean {mean:.6g}"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     opening.add_arguments(parser)
-    add = parser.add_argument
-    add(
-        "--limit",
-        type=at_least(1),
-        default=1000,
-        metavar="N",
-        help="how many images, masks or records are looked at (default: %(default)s)",
+    add_number(parser, "--limit", "how many images, masks or records are looked at", 1000)
+    parser.add_argument(
+        "--all", action="store_true", help="look at every sample, and list every class"
     )
-    add("--all", action="store_true", help="look at every sample, and list every class")
     add_workers(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     with opening.options(arguments) as options:
         opened, failures = open_splits(arguments.path, options)
     if not opened:
         raise failures[0]
-    shown = opened[-1] if opened[-1].split is None else opened[0]
+    shown = opened[-1] if opened[-1].name is None else opened[0]
     source = shown.source
-    options |= {"split": shown.split} if shown.split else {}
+    options |= {"split": shown.name} if shown.name else {}
     sample = example(source)
     report = {
         "format": type(source).__name__,
         "source": repr(source),
         "samples": len(source),
-        "splits": {one.split: len(one.source) for one in opened if one.split is not None},
+        "splits": {part.name: len(part.source) for part in opened if part.name is not None},
         **summarize(source, sample, None if arguments.all else arguments.limit, arguments.workers),
         "warnings": [*shown.warnings, *map(text_of, failures)],
-        "python": "\n".join(_python(arguments.path, options, recipes.suited(sample))),
+        "python": "\n".join(_python(arguments.path, options, recipes.suited(source, sample))),
     }
-    show(arguments, report, lambda report: _lines(report, arguments.all))
-    return 0
+    return report, _lines(report, arguments.all)
 
 
 def _python(path: str, options: dict[str, Any], recipe: str) -> Iterator[str]:
@@ -63,24 +67,24 @@ def _python(path: str, options: dict[str, Any], recipe: str) -> Iterator[str]:
 
 
 def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
-    def scope(looked_at: int) -> str:
-        return f" (in a random {looked_at:,} samples)" if looked_at < report["samples"] else ""
-
     rows = [("format", report["format"]), ("source", report["source"])]
-    rows.append(("samples", f"{report['samples']:,}"))
+
+    def add(name: str, lines: Iterable[str], looked_at: int = report["samples"]) -> None:
+        """The first line has the name, and says if only some samples were looked at."""
+        scope = f" (in a random {looked_at:,} samples)" * (looked_at < report["samples"])
+        rows.extend(("", line) if n else (name, line + scope) for n, line in enumerate(lines))
+
+    add("samples", [f"{report['samples']:,}"])
     if splits := report["splits"]:
-        rows.append(("splits", ", ".join(f"{name} {count:,}" for name, count in splits.items())))
-    fields = table((name, form_text(form)) for name, form in report["fields"].items())
-    rows += _under("fields", fields)
+        add("splits", [", ".join(f"{name} {count:,}" for name, count in splits.items())])
+    add("fields", table((name, form_text(form)) for name, form in report["fields"].items()))
     if sizes := report["sizes"]:
-        first, *others = _sizes(sizes)
-        rows += _under("sizes", [first + scope(report["looked_at"]), *others])
+        add("sizes", _sizes(sizes), report["looked_at"])
     if classes := report["classes"]:
-        heading = _balance(classes) + scope(classes["looked_at"])
-        rows += _under("classes", [heading, *_bars(classes["counts"], everything)])
+        lines = [_balance(classes), *_bars(classes["counts"], everything)]
+        add("classes", lines, classes["looked_at"])
     if values := report["values"]:
-        first, *others = _ranges(values["columns"], everything)
-        rows += _under("labels", [first + scope(values["looked_at"]), *others])
+        add("labels", _ranges(values["columns"], everything), values["looked_at"])
     if report["unreadable"]:
         bad = counted(report["unreadable"], "sample")
         if not report["fields"]:  # no more are tried after so many failures
@@ -89,10 +93,6 @@ def _lines(report: dict[str, Any], everything: bool) -> Iterator[str]:
     yield from table(rows + [("warning", text) for text in report["warnings"]])
     yield ""
     yield from report["python"].split("\n")
-
-
-def _under(name: str, lines: list[str]) -> list[tuple[str, str]]:
-    return [(name * (number == 0), line) for number, line in enumerate(lines)]
 
 
 def _sizes(sizes: dict[str, Any]) -> Iterator[str]:
@@ -105,18 +105,15 @@ def _sizes(sizes: dict[str, Any]) -> Iterator[str]:
         yield "most often " + ", ".join("{width}x{height} ({count:,})".format(**s) for s in common)
 
 
-def _ranges(columns: list[dict[str, Any]], everything: bool) -> list[str]:
-    def text(column: dict[str, Any]) -> str:
-        span = (
-            ["{min:.6g} to {max:.6g}, mean {mean:.6g}".format(**column)] if "min" in column else []
-        )
-        return "; ".join(span + [f"{column['unknown']:,} not finite"] * bool(column["unknown"]))
-
-    shown = columns if everything else columns[:_LISTED]
-    lines = table((printable(column["name"])[:48], text(column)) for column in shown)
-    return lines + [f"... {len(columns) - len(shown):,} more, which --all lists"] * (
-        shown != columns
-    )
+def _ranges(columns: list[dict[str, Any]], everything: bool) -> Iterator[str]:
+    shown, rows = columns if everything else columns[:_LISTED], []
+    for column in shown:
+        parts = [_RANGE.format(**column)] if "min" in column else []
+        parts += [f"{column['unknown']:,} not finite"] if column["unknown"] else []
+        rows.append((printable(column["name"])[:48], "; ".join(parts)))
+    yield from table(rows)
+    if len(shown) < len(columns):
+        yield _MORE.format(len(columns) - len(shown))
 
 
 def _balance(classes: dict[str, Any]) -> str:
@@ -129,13 +126,10 @@ def _balance(classes: dict[str, Any]) -> str:
 
 
 def _bars(counts: list[dict[str, Any]], everything: bool) -> Iterator[str]:
-    left_out = 0
-    if len(counts) > _LISTED and not everything:
+    left_out = len(counts) - _LISTED // 2 if len(counts) > _LISTED and not everything else 0
+    if left_out:
         counts = sorted(counts, key=lambda entry: -entry["count"])
-        left_out, counts = (
-            len(counts) - _LISTED // 2,
-            counts[: _LISTED // 4] + counts[-_LISTED // 4 :],
-        )
+        del counts[_LISTED // 4 : -_LISTED // 4]
     most = max(entry["count"] for entry in counts)
     digits, rows = max(len(str(entry["label"])) for entry in counts), []
     for entry in counts:
@@ -145,5 +139,5 @@ def _bars(counts: list[dict[str, Any]], everything: bool) -> Iterator[str]:
         rows.append((f"{label:>{digits}} {name[:48]}", f"{count:>{len(f'{most:,}')},} {bar}"))
     lines = table(rows)
     if left_out:
-        lines.insert(_LISTED // 4, f"... {left_out:,} more, which --all lists")
+        lines.insert(_LISTED // 4, _MORE.format(left_out))
     yield from lines

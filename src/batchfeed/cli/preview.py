@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
-from typing import Any
 
 from batchfeed.audit.summary import example
 from batchfeed.cli import opening, recipes
-from batchfeed.cli.terminal import at_least, counted, show
+from batchfeed.cli.terminal import Result, add_number, counted
 from batchfeed.loader import Loader
 from batchfeed.sources import Subset
 from batchfeed.storage.derived import atomic
@@ -20,23 +19,17 @@ _SAMPLES, _TILES = 16, 48  # shown by default, at most
 def configure(parser: argparse.ArgumentParser) -> None:
     opening.add_arguments(parser)
     recipes.add_argument(parser)
-    add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        default="preview.png",
-        metavar="FILE",
-        help="a .png, .jpg or .webp file (default: %(default)s)",
-    )
-    which = parser.add_mutually_exclusive_group().add_argument
-    which("-n", "--count", type=at_least(1), metavar="N", help="random samples (default: up to 16)")
-    which("--index", type=int, nargs="+", metavar="I", help="these samples; each may be repeated")
-    add("--seed", type=at_least(0), default=0, metavar="N", help="of the choice and the ops")
-    add("--columns", type=at_least(1), metavar="N", help="default: about as many as rows")
-    add("--size", type=at_least(1), metavar="PIXELS", help="of each picture (default: 256)")
+    output = "a .png, .jpg or .webp file (default: %(default)s)"
+    parser.add_argument("-o", "--output", default="preview.png", metavar="FILE", help=output)
+    which = parser.add_mutually_exclusive_group()
+    add_number(which, "-n --count", f"random samples (default: up to {_SAMPLES})")
+    which.add_argument("--index", type=int, nargs="+", metavar="I", help="these; each may repeat")
+    add_number(parser, "--seed", "of the choice and the ops", 0, least=0)
+    add_number(parser, "--columns", "pictures side by side (default: about as many as rows)")
+    add_number(parser, "--size", "of each picture (default: 256)", unit="PIXELS")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     from batchfeed.viz.sheet import grid, pictures_in
 
     output = os.path.expanduser(arguments.output)
@@ -84,10 +77,5 @@ def run(arguments: argparse.Namespace) -> int:
         "width": sheet.width,
         "height": sheet.height,
     }
-    show(arguments, report, _lines)
-    return 0
-
-
-def _lines(report: dict[str, Any]) -> list[str]:
-    samples = counted(report["samples"], "sample")
-    return ["wrote {output} ({width}x{height}): {0}, recipe {recipe}".format(samples, **report)]
+    what = f"{counted(len(samples), 'sample')}, recipe {recipe}"
+    return report, [f"wrote {output} ({sheet.width}x{sheet.height}): {what}"]

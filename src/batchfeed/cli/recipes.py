@@ -31,15 +31,16 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def suited(sample: Sample) -> str:
+def suited(source: Source, sample: Sample) -> str:
     """The name of a training recipe for samples like this one."""
-    if "video" in sample and "video_train" in _NAMES:
+    if "video" in sample:
         return "video_train"
     if "image" not in sample:
         return "none"
     is_rgb = np.shape(sample["image"])[2:] == (3,)
     if "boxes" in sample and "label" not in sample and is_rgb:
-        return "faster_rcnn_train"
+        cannot_mirror = "keypoints" in sample and getattr(source, "keypoint_pairs", None) is None
+        return "faster_rcnn_eval" if cannot_mirror else "faster_rcnn_train"
     if "mask" in sample:
         return "segmentation_train" if is_rgb else "segmentation_eval"
     return "imagenet_train" if is_rgb else "digits"
@@ -47,12 +48,7 @@ def suited(sample: Sample) -> str:
 
 def chosen(arguments: argparse.Namespace, source: Source) -> tuple[str, Any]:
     """The recipe as it is written, and its ops."""
-    text = arguments.recipe
-    if text is None:
-        text = suited(sample := example(source))
-        is_sideless = "keypoints" in sample and getattr(source, "keypoint_pairs", None) is None
-        if is_sideless and text == "faster_rcnn_train":
-            text = "faster_rcnn_eval"  # it has no mirror
+    text = suited(source, example(source)) if arguments.recipe is None else arguments.recipe
     if text == "none":
         return text, []
     if not (form := _FORM.fullmatch(text.strip())):

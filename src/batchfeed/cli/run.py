@@ -9,7 +9,7 @@ from typing import Any
 from batchfeed.audit.bottleneck import diagnose, since
 from batchfeed.audit.summary import form_of
 from batchfeed.cli import opening, recipes
-from batchfeed.cli.terminal import add_workers, at_least, counted, form_text, show, table
+from batchfeed.cli.terminal import Result, add_number, add_workers, counted, form_text, table
 from batchfeed.core.progress import progress
 from batchfeed.engine.stages import Stages
 from batchfeed.loader import Loader
@@ -21,21 +21,15 @@ _WARM_UP = 5  # batches, whose rendering is slowed by the first touch of their m
 def configure(parser: argparse.ArgumentParser) -> None:
     opening.add_arguments(parser)
     recipes.add_argument(parser)
-    add = parser.add_argument
-    add("--batch-size", type=at_least(1), default=64, metavar="N", help="default: %(default)s")
+    add_number(parser, "--batch-size", "samples in a batch", 64)
     add_workers(parser)
-    add("--epochs", type=at_least(1), default=1, metavar="N", help="default: %(default)s")
-    add("--steps", type=at_least(1), metavar="N", help="stop after N batches")
-    add(
-        "--step-ms",
-        type=at_least(0),
-        default=0,
-        metavar="MS",
-        help="sleep this long after each batch, to see whether a model that fast is kept busy",
-    )
+    add_number(parser, "--epochs", "passes over the data", 1)
+    add_number(parser, "--steps", "stop after N batches")
+    sleep = "sleep this long after each batch, to see whether a model that fast is kept busy"
+    add_number(parser, "--step-ms", sleep, 0, least=0, unit="MS")
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> Result:
     source = opening.opened(arguments)
     recipe, ops = recipes.chosen(arguments, source)
     loader = Loader(
@@ -76,20 +70,14 @@ def run(arguments: argparse.Namespace) -> int:
     report = {
         "source": repr(source),
         "recipe": recipe,
-        "batch_size": arguments.batch_size,
-        "workers": arguments.workers,
-        "epochs": arguments.epochs,
+        **{name: getattr(arguments, name) for name in ("batch_size", "workers", "epochs")},
+        **{name: stats[name] for name in ("batches", "seconds", "wait_seconds", "stage_seconds")},
         "images": stats["samples"],
-        "batches": stats["batches"],
-        "seconds": stats["seconds"],
         "images_per_second": stats["samples_per_second"],
-        "wait_seconds": stats["wait_seconds"],
-        "stage_seconds": stats["stage_seconds"],
         "fields": fields,
         "bottleneck": bottleneck | {"steady": is_steady},
     }
-    show(arguments, report, _lines)
-    return 0
+    return report, _lines(report)
 
 
 def _lines(report: dict[str, Any]) -> list[str]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 from batchfeed.workers.cpus import default_workers
+
+# What a command gives: a report for --json, and the lines that say the same to a reader.
+Result: TypeAlias = tuple[dict[str, Any], Iterable[str]]
 
 
 def printable(text: str) -> str:
@@ -15,23 +17,22 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def at_least(least: int) -> Callable[[str], int]:
+def add_number(
+    parser: Any, flags: str, help: str, default: int | None = None, least: int = 1, unit: str = "N"
+) -> None:
+    """An option that takes a whole number."""
+
     def integer(text: str) -> int:
         if int(text) < least:
             raise argparse.ArgumentTypeError(f"must be at least {least}")
         return int(text)
 
-    return integer
+    help += "" if default is None else f" (default: {default})"
+    parser.add_argument(*flags.split(), type=integer, default=default, metavar=unit, help=help)
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--workers",
-        type=at_least(0),
-        default=default_workers(),
-        metavar="N",
-        help="threads (default: the usable CPUs, here %(default)s)",
-    )
+    add_number(parser, "--workers", "threads, as a rule one for each CPU", default_workers(), 0)
 
 
 def counted(count: int, noun: str) -> str:
@@ -49,15 +50,3 @@ def table(rows: Iterable[tuple[str, str]]) -> list[str]:
     cells = [(printable(name), text) for name, text in rows]
     width = max((len(name) for name, _ in cells), default=0)
     return [f"{name:<{width}}  {text}" for name, text in cells]
-
-
-def show(
-    arguments: argparse.Namespace,
-    report: dict[str, Any],
-    lines: Callable[[dict[str, Any]], Iterable[str]],
-) -> None:
-    """Print a command's result: as JSON if that is asked for, and else as its `lines`."""
-    if arguments.json:
-        print(json.dumps(report, indent=2))
-    else:
-        print("\n".join(printable(line).rstrip() for line in lines(report)))

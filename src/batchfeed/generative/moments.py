@@ -10,10 +10,10 @@ from batchfeed.core.types import Array, Floats
 class Moments:
     """Of each column, in float64. Parts are centred first, so a large mean costs no precision."""
 
-    def __init__(self, columns: int) -> None:
+    def __init__(self) -> None:
         self.count = 0
-        self.mean: Floats = np.zeros(columns)
-        self._squares: Floats = np.zeros(columns)  # of the distances from the mean
+        self.mean: Floats = np.zeros(())
+        self._squares: Floats = np.zeros(())  # of the distances from the mean
 
     def add(self, rows: Array) -> None:
         # NumPy is quick along the contiguous axis only if that is long.
@@ -21,8 +21,9 @@ class Moments:
         mean = part.mean(axis=0)
         part -= mean
         shift, share = mean - self.mean, len(part) / (self.count + len(part))
-        self._squares += np.einsum("ij,ij->j", part, part) + shift**2 * self.count * share
-        self.mean += shift * share
+        squares = np.einsum("ij,ij->j", part, part) + shift**2 * self.count * share
+        self._squares = self._squares + squares
+        self.mean = self.mean + shift * share
         self.count += len(part)
 
     @property

@@ -91,7 +91,7 @@ class Preprocessor(Op):
         uncentred = cls(measured, shape, np.zeros(size), 0.0, lam=lam)
         rows = min(_FIT_VALUES // size + 1, _FIT_ROWS)
         loader = Loader(source, [ops, uncentred], batch_size=rows, **options)
-        moments = Moments(size)
+        moments = Moments()
         with loader, progress(len(source), "images") as advance:
             for (values,) in loader:
                 moments.add(values)

@@ -76,10 +76,9 @@ def grid(
         for name, value in (("columns", columns), ("size", size), ("limit", limit))
     )
     normalize = None if ops is None else pixels.normalization_in(ops)
-    if isinstance(normalize, DetectorNormalize) and is_torchvisions(batch):
-        normalize = normalize.plain()
-    elif isinstance(normalize, DetectorNormalize) and isinstance(batch, Mapping) and "img" in batch:
-        normalize = normalize.plain()  # collate.Ultralytics() leaves out the statistics too
+    is_plain = is_torchvisions(batch) or (isinstance(batch, Mapping) and "img" in batch)
+    if isinstance(normalize, DetectorNormalize) and is_plain:
+        normalize = normalize.plain()  # those two layouts leave out the statistics
     layout = normalize.layout if normalize else None
     if mean is not None or std is not None:
         normalize = Normalize(0 if mean is None else mean, 1 if std is None else std)

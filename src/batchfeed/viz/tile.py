@@ -75,11 +75,8 @@ class Tile:
 
     def _shown(self, values: Array) -> Array:
         """A map of the original picture's size, at the tile's."""
-        rows, columns = (
-            ((np.arange(shown) + 0.5) * stored / shown).astype(np.int64)
-            for shown, stored in zip(self.image.size[::-1], values.shape, strict=True)
-        )
-        return np.asarray(values[rows[:, None], columns])
+        stored = Image.fromarray(values.astype(np.int32))
+        return np.asarray(stored.resize(self.image.size, Image.Resampling.NEAREST))
 
     def add_mask(self, mask: Array) -> list[int]:
         """Tint all classes but 0, and hatch what is ignored. Returns the classes, largest first."""
@@ -96,7 +93,7 @@ class Tile:
     def add_instances(self, masks: Sequence[Array]) -> None:
         pixels = np.array(self.image)
         for number, mask in enumerate(masks):
-            _tint(pixels, self._shown(mask) != 0, colour_of(number))
+            _tint(pixels, self._shown(mask != 0) > 0, colour_of(number))
         self.image = Image.fromarray(pixels)
 
     def add_outlines(self, polygons: Array, numbers: Sequence[int]) -> None:
