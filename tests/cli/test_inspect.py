@@ -3,6 +3,7 @@ import pytest
 from support.annotations import picture, voc_tree, voc_xml, write
 from support.commands import report, text
 from support.images import encode
+from support.painted import painted_set
 from support.small import digits, write_mnist
 
 import batchfeed as bf
@@ -88,6 +89,14 @@ def test_the_python_that_it_prints_runs(tmp_path, capsys):
     names = {}
     exec(text(capsys, "inspect", root, "--split", "test").partition("\n\n")[2], names)
     assert next(iter(names["loader"]))["image"].shape == (5, 1, 28, 28)
+
+
+def test_it_also_runs_for_keypoints_whose_sides_are_not_known(tmp_path, capsys):
+    config = painted_set(tmp_path, "pose", 2)
+    config.write_text(config.read_text().replace("flip_idx: [1, 0, 2]", ""))
+    names = {}
+    exec(text(capsys, "inspect", config).partition("\n\n")[2], names)
+    assert next(iter(names["loader"]))["keypoints"].shape == (2, 4, 3, 3)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def open_splits(
     """
     chosen = options.get("split")
     names = [] if chosen or "splits" in options else opening.splits_of(path, **options)
-    open = _open_despite_faults if with_faults else opening.open
+    open: Callable[..., Source] = _open_despite_faults if with_faults else opening.open
     opened: list[Part] = []
     failures: dict[str, Exception] = {}
     for split in [*names, chosen]:

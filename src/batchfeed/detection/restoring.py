@@ -26,7 +26,8 @@ def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Arra
         transform: (3, 3), or (B, 3, 3) for a batch.
         original_size: (height, width), or (B, 2). If given, the boxes are clipped to it.
     """
-    given, inverse = to_numpy(boxes), np.linalg.inv(as_matrices(transform))
+    given = to_numpy(boxes)
+    inverse: Array = np.linalg.inv(as_matrices(transform))
     result = given.reshape(0, 4) if given.shape == (0,) else given
     result = result.astype(np.float32)
     if result.ndim < 1 or result.shape[-1] < 4:
