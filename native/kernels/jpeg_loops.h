@@ -7,21 +7,37 @@ namespace {
 
 constexpr int kBlocksAtOnce = kWidth / 16;  // one in each lane
 
+// Most vectors have at most one byte to drop. They then move `from` by a constant, so that no load
+// waits for the vector before it.
 void unstuff(const uint8_t*& input, const uint8_t* end, uint8_t*& output) {
+  static constexpr auto kLater = [] {  // from kWidth - i on: ones for the bytes after the i-th
+    std::array<uint8_t, 2 * kWidth> bytes{};
+    for (int i = kWidth + 1; i < 2 * kWidth; ++i) bytes[i] = 0xFF;
+    return bytes;
+  }();
+  if (input == end) return;
   const uint8_t* from = input;
   uint8_t* to = output;
-  while (end - from > kWidth + 1) {
-    const U8 bytes = load<U8>(from);
+  *to++ = *from++;
+  while (end - from > 2 * kWidth) {
+    const U8 before = load<U8>(from - 1), bytes = load<U8>(from);
+    const size_t kept = first_match(before, 0xFF);
     store(to, bytes);
-    const size_t plain = first_match(bytes, 0xFF), found = plain < kWidth ? 1 : 0;
-    from += plain;
-    to += plain;
-    if (__builtin_expect((from[1] & -found) != 0, 0)) break;
-    from += 2 * found;
-    to += found;
+    if (__builtin_expect(any(U8(before == 0xFF) & (bytes | load<U8>(&kLater[kWidth - kept]))), 0)) {
+      const bool is_marker = from[kept] != 0;
+      to += kept;
+      from += kept;
+      if (is_marker) break;
+      ++from;
+      continue;
+    }
+    store(to + kept, load<U8>(from + kept + 1));
+    to += kWidth - (kept < kWidth ? 1 : 0);
+    from += kWidth;
   }
-  input = from;
-  output = to;
+  const size_t unsettled = from[-1] == 0xFF ? 1 : 0;
+  input = from - unsettled;
+  output = to - unsettled;
 }
 
 // Between its two roundings, libjpeg's transform is a product with a matrix of integers. These are
