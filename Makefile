@@ -9,6 +9,8 @@ NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 FUZZERS := $(wildcard fuzz/*.cpp fuzz/*.h)
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Packages are installed without bytecode, so every process of the tests would compile them anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all test-gpu test-sanitized test-release wheels fuzz lint lint-native format bench bench-gpu clean build/sanitized
 
