@@ -8,6 +8,8 @@ from support.images import write_folder
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1"
 )
+# The threads of PyTorch and OpenBLAS spin while they wait, which is slow when other cores are busy.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 @pytest.fixture(scope="session")

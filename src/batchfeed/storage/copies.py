@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import batchfeed._native as _native
 from batchfeed.core.threads import ThreadPool
@@ -73,6 +73,10 @@ class PendingCopy:
         self._future = begin(lane)
         weakref.finalize(self, lane.cancel)
 
+    def holds(self, starts: Any, stops: Any) -> Any:
+        """Whether it has all of a range, or of each one in arrays."""
+        return (self.start <= starts) & (stops <= self.stop)
+
     def wait(self, lane: _native.Lane) -> Copy:
         """Raises the error of the transfer."""
         while not self._future.done() and wait([self._future], 0.05).not_done:
@@ -116,7 +120,7 @@ class Copies(PerProcess):
             }
             self._held = held
             for store, part in wanted:
-                if (pending := self.holding(part)) is None:
+                if (pending := self._holding(part)) is None:
                     copy = partial(Copy, store, part, spares=self._spares)
                     pending = PendingCopy(part, partial(self._threads.submit, copy))
                     held[part.path] = [pending, *held.get(part.path, ())]
@@ -124,14 +128,13 @@ class Copies(PerProcess):
 
     def whole(self, store: RemoteStore, part: FileRange, lane: _native.Lane) -> Copy:
         """The copy that was expected, or else a new one."""
-        pending = self.holding(part)
+        pending = self._holding(part)
         return pending.wait(lane) if pending else Copy(store, part, lane, self._spares)
 
-    def holding(self, part: FileRange) -> PendingCopy | None:
-        """The copy that has all of a range. After one has failed, the next attempt is a new one."""
+    def of(self, path: str) -> list[PendingCopy]:
+        """The copies of a file. After one has failed, the next attempt is a new one."""
         self._check_process()
-        for pending in self._held.get(part.path, ()):
-            is_inside = pending.start <= part.start and (part.stop or 0) <= pending.stop
-            if is_inside and not pending.has_failed:
-                return pending
-        return None
+        return [pending for pending in self._held.get(path, ()) if not pending.has_failed]
+
+    def _holding(self, part: FileRange) -> PendingCopy | None:
+        return next((one for one in self.of(part.path) if one.holds(part.start, part.stop)), None)

@@ -18,7 +18,7 @@ from batchfeed.core.errors import FormatError, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Integers
 from batchfeed.storage.base import FileRange, Rows, Store, temporary_file
-from batchfeed.storage.copies import Copies, Copy, PendingCopy
+from batchfeed.storage.copies import Copies, Copy
 from batchfeed.storage.disk_cache import DiskCache
 from batchfeed.storage.local import LocalStore
 from batchfeed.storage.remote.store import RemoteStore
@@ -32,7 +32,7 @@ class Extents(NamedTuple):
     offsets: Integers
     lengths: Integers
 
-    def take(self, rows: Integers) -> Extents:
+    def take(self, rows: Integers | slice) -> Extents:
         return Extents(self.files[rows], self.offsets[rows], self.lengths[rows])
 
 
@@ -61,15 +61,6 @@ def plain_arrays(count: int) -> dict[str, Array]:
         "points": np.zeros(0, np.int64),
         "windows": np.zeros(0, np.uint8),
     }
-
-
-def _from_copies(copies: list[Copy], extents: Extents, executor: Executor) -> Rows:
-    """Each extent from its own copy."""
-    paths, files = np.unique([copy.path for copy in copies], return_inverse=True)
-    shards = _native.Shards(paths.tolist(), *plain_arrays(len(paths)).values())
-    offsets = extents.offsets - np.array([copy.start for copy in copies], np.int64)
-    blobs, faults = shards.read(executor.lane, files, offsets, extents.lengths)
-    return blobs, native_causes(faults)
 
 
 class ShardFiles:
@@ -152,19 +143,36 @@ class ShardFiles:
             return self._local(extents, executor)
         if not self._copies:
             return self._from_stores(extents, executor)
-        rows = zip(*(column.tolist() for column in extents), strict=True)
-        held = [self._copies.holding(FileRange(self.paths[f], at, at + n)) for f, at, n in rows]
-        copies: dict[PendingCopy | None, Copy] = {}
-        for pending in filter(None, dict.fromkeys(held)):
-            with suppress(OSError, FormatError):  # each row then gets its own error, or its bytes
-                copies[pending] = pending.wait(executor.lane)
+        copies, places = self._copies_of(extents, executor)
 
-        def read_group(is_copied: bool, rows: Integers) -> Rows:
+        def read_group(is_copied: bool, rows: Integers | slice) -> Rows:
+            _, offsets, lengths = own = extents.take(rows)
             if not is_copied:
-                return self._from_stores(extents.take(rows), executor)
-            return _from_copies([copies[held[row]] for row in rows], extents.take(rows), executor)
+                return self._from_stores(own, executor)
+            paths, starts = [copy.path for copy in copies], np.array([c.start for c in copies])
+            files, shards = places[rows], _native.Shards(paths, *plain_arrays(len(paths)).values())
+            blobs, faults = shards.read(executor.lane, files, offsets - starts[files], lengths)
+            return blobs, native_causes(faults)
 
-        return read_in_groups(np.array([pending in copies for pending in held]), read_group)
+        is_copied = places >= 0
+        return (
+            read_group(True, slice(None))
+            if is_copied.all()
+            else read_in_groups(is_copied, read_group)
+        )
+
+    def _copies_of(self, extents: Extents, executor: Executor) -> tuple[list[Copy], Integers]:
+        """The copies that hold extents, and each extent's place among them: -1 if none does."""
+        files, starts, lengths = extents
+        copies, places = list[Copy](), np.full(len(files), -1)
+        for file in set(files.tolist()):
+            for pending in self._copies.of(self.paths[file]):
+                rows = (files == file) & (places < 0) & pending.holds(starts, starts + lengths)
+                if rows.any():
+                    with suppress(OSError, FormatError):  # each row then gets its own error
+                        copies.append(pending.wait(executor.lane))
+                        places[rows] = len(copies) - 1
+        return copies, places
 
     def _from_stores(self, extents: Extents, executor: Executor) -> Rows:
         def read_group(group: int, rows: Integers) -> Rows:

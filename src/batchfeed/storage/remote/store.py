@@ -293,11 +293,12 @@ class _Piece:
     """What a transfer takes for an empty file: the part of another from some offset on."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
-        self._file, self._start, self.position = file, start, start
+        self._descriptor, self._start, self.position = file.fileno(), start, start
 
     def write(self, data: bytes) -> None:
-        self._file.seek(self.position)
-        self.position += self._file.write(data)
+        while data:
+            count = os.pwrite(self._descriptor, data, self.position)
+            self.position, data = self.position + count, data[count:]
 
     def seek(self, offset: int) -> None:
         self.position = self._start + offset
