@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 import threading
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -112,12 +113,11 @@ class _Page:
         body = _slice(self._body, skipped, self._header[3] - skipped)
         self._offset += skipped
         if is_snappy and size:
-            points, _ = _native.snappy_points(Executor().lane, body)
-            body, faults = _native.unsnap(Executor().lane, body, np.array([size]))
-            if faults:
-                raise ValueError(faults[0][1])
+            points, faults = _native.snappy_points(Executor().lane, body)
+            if faults or points[-1] != size:
+                raise ValueError("its Snappy data is corrupt")
             self._points = points.reshape(-1, 2)
-        self._values = _Reader(body[0])
+        self._values = _Reader(_Content(body, self._points))
 
     def rows(self, most: int, level: int, is_snappy: bool, dictionary: Integers) -> Integers:
         """The places of a data page's rows."""
@@ -147,7 +147,7 @@ class _Page:
         """The places of the next values, each of which follows its length."""
         data, ends = self._values.data, [self._values.at]
         for _ in range(count):
-            ends.append(ends[-1] + 4 + _LENGTH.unpack_from(data, ends[-1])[0])
+            ends.append(ends[-1] + 4 + _LENGTH.unpack(data[ends[-1] : ends[-1] + 4])[0])
         if ends[-1] > len(data):
             raise ValueError("a value is longer than it")
         starts, stops = np.array(ends[:-1], np.int64) + 4, np.array(ends[1:], np.int64)
@@ -161,8 +161,34 @@ class _Page:
         return np.column_stack([self._offset + first[:, 0], spans, starts - first[:, 1], sizes])
 
 
+class _Content:
+    """A page's values, of which only the parts that are sliced get unpacked and copied."""
+
+    def __init__(self, body: _native.Blobs, points: Integers | None) -> None:
+        self._body, self._is_packed = body, points is not None
+        if points is None:
+            size = int(body.lengths()[0])
+            points = np.tile(np.append(np.arange(0, size, _HEADER), size), (2, 1)).T
+        self._stored, self._starts = points.T.tolist()
+        self._held, self._held_from = b"", 0
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, part: slice) -> bytes:
+        start, stop, _ = part.indices(len(self))
+        if not self._held_from <= start <= stop <= self._held_from + len(self._held):
+            first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)
+            row = _slice(self._body, self._stored[first], self._stored[last] - self._stored[first])
+            if self._is_packed:
+                size = np.array([self._starts[last] - self._starts[first]])
+                row, _ = _native.unsnap(Executor().lane, row, size)  # finding `points` checked it
+            self._held, self._held_from = row[0], self._starts[first]
+        return self._held[start - self._held_from : stop - self._held_from]
+
+
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | _Content) -> None:
         self.data, self.at = data, 0
 
     def bytes(self, count: int) -> bytes:
