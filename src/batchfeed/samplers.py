@@ -28,12 +28,8 @@ class Sampler(ABC):
     """The base of the samplers. They are descriptions, which several loaders may share."""
 
     @abstractmethod
-    def order(self, plain: Order, seed: int) -> Order:
-        """The order that replaces `plain`, the sequential or shuffled order of the source."""
-
     def order_for(self, source: Any, plain: Order, seed: int) -> Order:
-        """As `order`, for a sampler that looks at the source."""
-        return self.order(plain, seed)
+        """The order that replaces `plain`, the sequential or shuffled order of the source."""
 
 
 def _numbers(name: str, values: Any) -> Array:
@@ -86,7 +82,7 @@ class Weighted(Sampler):
             raise ValueError("all weights are 0")
         self._length = _length(num_samples)
 
-    def order(self, plain: Order, seed: int) -> Order:
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
         length = self._length or plain.length
         name = f"Weighted({_digest('weights', self._weights, plain)}, {length})"
         return ByWeight(name, length, seed, self._weights)
@@ -109,7 +105,7 @@ class Balanced(Sampler):
         self._classes = strata("labels", labels, equally_full=False)
         self._length = _length(num_samples)
 
-    def order(self, plain: Order, seed: int) -> Order:
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
         length = self._length or plain.length
         name = f"Balanced({_digest('labels', self._classes, plain)}, {length})"
         return ByClass(name, length, seed, self._classes)
@@ -130,7 +126,7 @@ class Repeated(Sampler):
         self._times = checks.integer("times", times, 1)
         self._length = _length(num_samples)
 
-    def order(self, plain: Order, seed: int) -> Order:
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
         whole = plain.length * self._times
         length = checks.integer("num_samples", self._length or whole, 1, whole)
         if length < whole and isinstance(plain, Sequential):
@@ -138,9 +134,8 @@ class Repeated(Sampler):
                 f"with num_samples={length}, every epoch would leave out the same samples; "
                 "pass shuffle=True"
             )
-        return InRuns(
-            f"Repeated({self._times}, {length}), {plain.name}", length, plain, self._times
-        )
+        name = f"Repeated({self._times}, {length}), {plain.name}"
+        return InRuns(name, length, plain, self._times)
 
 
 class Blocks(Sampler):
@@ -157,9 +152,6 @@ class Blocks(Sampler):
 
     def __init__(self, window: int = 16) -> None:
         self._window = checks.integer("window", window, 1)
-
-    def order(self, plain: Order, seed: int) -> Order:
-        return self.order_for(range(plain.length), plain, seed)
 
     def order_for(self, source: Any, plain: Order, seed: int) -> Order:
         starts = blocks_of(source)
@@ -188,6 +180,6 @@ class Buckets(Sampler):
         self._keys = _column("keys", keys)
         self._mult = checks.integer("mult", mult, 1)
 
-    def order(self, plain: Order, seed: int) -> Order:
+    def order_for(self, source: Any, plain: Order, seed: int) -> Order:
         name = f"Buckets({_digest('keys', self._keys, plain)}, {self._mult}), {plain.name}"
         return Bucketed(name, plain, seed, self._keys, self._mult)

@@ -153,12 +153,12 @@ def test_converting_records_keeps_their_batches(tmp_path, format, name):
 KILLED = """
 import os, signal, sys, batchfeed as bf
 class Numbers:
-    def __len__(self): return 2000
+    def __len__(self): return 200
     def __getitem__(self, index):
-        if index == 510:
+        if index == 110:
             os.kill(os.getpid(), signal.SIGKILL)
         return {"label": -index}
-bf.writers.write_shards(Numbers(), *sys.argv[1:], shards=20, overwrite=True)
+bf.writers.write_shards(Numbers(), *sys.argv[1:], shards=4, overwrite=True)
 """
 
 
@@ -171,8 +171,8 @@ def test_a_killed_write_leaves_no_new_set_and_the_old_one_whole(tmp_path, format
     for path in (tmp_path, tmp_path / "**/*"):
         with pytest.raises(FileNotFoundError):
             bf.open(path)
-    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, format, shards=20)
-    assert len(list(tmp_path.iterdir())) == 20
+    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, format, shards=4)
+    assert len(list(tmp_path.iterdir())) == 4
     killed()
     assert bf.open(tmp_path).labels.tolist() == list(range(300))
 

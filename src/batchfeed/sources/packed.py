@@ -2,27 +2,61 @@
 
 from __future__ import annotations
 
+import os
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 import batchfeed._native as _native
+from batchfeed.codecs.decoding import Decoding
+from batchfeed.codecs.depth import SAMPLE, SetDepth
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core.columns import Column, Columns, Ragged, rows_of
-from batchfeed.core.errors import as_rows
+from batchfeed.core import checks
+from batchfeed.core.columns import Columns
+from batchfeed.core.errors import Fault, FormatError, RowFaults
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import BY_NAME, MASK, MASKS, Kind, Kinds, default_kind
 from batchfeed.core.progress import progress
+from batchfeed.core.retry import retry
 from batchfeed.core.types import Array, Integers
+from batchfeed.sources.alignment import picture_sizes
+from batchfeed.sources.base import FieldNames
+from batchfeed.sources.mask_values import mask_decoding
 from batchfeed.sources.stored import StoredSource
+from batchfeed.storage.derived import derived
 
 READERS = 8  # threads of a pass over all samples, which mostly wait for the disk
+MASK_SAMPLE = 512  # masks, at most, that show what a set's values mean
+_ORIENTING = ("image", "mask", "masks")  # fields that decide together which way up they are
+
+
+class Decodings(dict[str, Decoding]):
+    """How image files are decoded. It holds fields with a mode of their own; others go by kind."""
+
+    def __init__(self, usual: Decoding, binary: bool | None = None) -> None:
+        self.usual = usual
+        self.binary = binary if binary is None else checks.flag("binary", binary)
+
+    def __missing__(self, field: str) -> Decoding:
+        return self.for_kind(default_kind(field))
+
+    def for_kind(self, kind: Kind) -> Decoding:
+        mode = "binary" if kind == MASKS and self.binary is not False else kind.mode
+        return self.in_mode(mode) if mode else self.usual
+
+    def in_mode(self, mode: str) -> Decoding:
+        return Decoding(mode, self.usual.exif, self.usual.max_pixels)
 
 
 class PackedSource(StoredSource):
-    """Its labels and sizes are known only by reading all samples.
+    """A subclass reads the fields of stored rows. This class does what is the same for all formats.
+
+    It chooses the fields, decides for the whole set how its pictures are decoded, gives each fault
+    its place, and finds `labels` and `sizes` by reading all samples.
 
     Attributes:
         files: The paths that hold the samples.
@@ -30,17 +64,48 @@ class PackedSource(StoredSource):
 
     files: list[str]
     _noun: str  # for its samples
-    _fields: tuple[str, ...]
     _classes: list[str] | None = None
     _on_request: frozenset[str] = frozenset()
+    _fractions: Collection[str] = ()  # the fields whose boxes need the image's size
+    _rows: Integers | None = None  # the stored row of each sample, unless all rows are samples
+    _identity: Any = None  # JSON values that change with the files; None keeps out of the cache
+
+    @abstractmethod
+    def _read(self, rows: Integers, names: list[str], executor: Executor) -> Columns:
+        """Those of the fields `names` that it has; `key` may be left out. Raises RowFaults."""
+
+    @abstractmethod
+    def _places(self, rows: Integers) -> list[tuple[str, int]]:
+        """The file of each row, and its number there."""
+
+    @abstractmethod
+    def _sample(self, count: int) -> Integers:
+        """Up to about `count` rows from all over the set, and always the same ones."""
 
     @abstractmethod
     def _step(self, field: str) -> int:
         """How many samples a pass over one field reads at a time."""
 
-    @abstractmethod
-    def _remembered(self, what: str, build: Callable[[], Array]) -> Array:
-        """The result of such a pass, from the cache if the files and options are the same."""
+    def _set_fields(
+        self, fields: Iterable[str], pictures: Collection[str], decodings: Decodings, meaning: Any
+    ) -> None:
+        """The last step of opening. It reads some masks, to learn what their values mean.
+
+        Args:
+            fields: Those that a sample has.
+            pictures: The fields that are stored as image files.
+            decodings: How to decode those.
+            meaning: JSON values that tell this source's labels and sizes from another's.
+        """
+        self._fields, self._decodings = tuple(dict.fromkeys(fields)), decodings
+        self._mask_decodings: dict[str, Decoding] = {}
+        self._depths: dict[str, SetDepth] = {}
+        usual = set(self._fields) - self._on_request if "image" in pictures else set()
+        self._orienting = [name for name in _ORIENTING if name in usual]
+        self._meaning = [meaning, repr((decodings.usual, decodings)), self._orienting]
+        for name in self._fields:
+            if name in pictures and default_kind(name) == MASK:
+                self._decoding_of(name, BY_NAME)
 
     def __repr__(self) -> str:
         first, *others = self.files
@@ -56,6 +121,107 @@ class PackedSource(StoredSource):
         if self._classes is None:
             raise AttributeError(f"{self!r} has no class names")
         return list(self._classes)
+
+    def key(self, index: int) -> str:
+        return self._keys(self._stored_rows(np.array([index])))[0]
+
+    def _keys(self, rows: Integers) -> list[str]:
+        return [f"{file}#{number}" for file, number in self._places(rows)]
+
+    def _stored_rows(self, indices: Integers) -> Integers:
+        return indices if self._rows is None else self._rows[indices]
+
+    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+        wanted = set(self._fields) - self._on_request if fields is None else fields
+        names = [name for name in self._fields if name in wanted]
+        if "key" in wanted and "key" not in names:
+            names.append("key")
+        needed, rows = names, self._stored_rows(indices)
+        is_scaled = any(name in names for name in self._fractions)
+        if is_scaled or any(name in names for name in _ORIENTING):
+            needed = list(dict.fromkeys([*names, *self._orienting, *["image"] * is_scaled]))
+        with self._locating(rows):
+            columns = self._read(rows, needed, executor)
+        if "key" in names and "key" not in columns:
+            columns["key"] = self._keys(rows)
+        for name in names:
+            if isinstance(files := columns[name], EncodedColumn):
+                columns[name] = self._as_decided(name, files, executor)
+        return {name: columns[name] for name in names}
+
+    def _fault(self, row: int, cause: str) -> Fault:
+        ((file, number),) = self._places(np.array([row]))
+        return Fault(file, cause, f"row {number}")
+
+    @contextmanager
+    def _locating(self, rows: Integers) -> Iterator[None]:
+        """Give each fault its file and place. Causes are replaced, as rows may share one."""
+        try:
+            yield
+        except RowFaults as faults:
+            for row, cause in faults.causes.items():
+                known = getattr(cause, "faults", ())
+                fault = self._fault(rows[row], known[0].cause if known else str(cause))
+                place = f"at {fault.place} of {os.path.basename(fault.file)}"
+                if isinstance(cause, FormatError):
+                    message, fault = f"{place}: {fault.cause}", fault._replace(kind=cause.kind)
+                    faults.causes[row] = FormatError(message, faults=[fault], kind=cause.kind)
+                elif isinstance(cause, OSError) and cause.strerror:
+                    other = None if cause.filename == fault.file else cause.filename
+                    faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}", other)
+            raise
+
+    def _readable(
+        self, read: Callable[[Integers], dict[str, Any]], rows: Integers
+    ) -> tuple[Integers, dict[str, Any]]:
+        """The rows that are not damaged, and what `read` gives. A fault of the machine raises."""
+        return retry(
+            lambda left: (left, read(left) if len(left) else {}),
+            rows,
+            key=lambda _, row: self._keys(np.array([row]))[0],
+            mend=lambda left, errors: np.delete(left, list(errors)),
+        )
+
+    def _kind_of(self, name: str, kinds: Kinds) -> Kind:
+        """As the loader declares it, or else as this source does."""
+        return kinds[name] if kinds.is_declared(name) else Kinds(self.kinds)[name]
+
+    def _as_decided(self, name: str, files: EncodedColumn, executor: Executor) -> EncodedColumn:
+        """The same files, with the decoding and the bit depth that hold for the whole set."""
+        if (decoding := self._decoding_of(name, executor.kinds)) is not files.decoding:
+            files = files.with_decoding(decoding)
+        if name not in self._depths:
+            self._depths[name] = SetDepth(partial(self._files_in, name, self._sample(SAMPLE)))
+        return self._depths[name].applied(files, executor)
+
+    def _decoding_of(self, name: str, kinds: Kinds) -> Decoding:
+        decodings = self._decodings
+        if name in decodings:
+            return decodings[name]
+        if (kind := self._kind_of(name, kinds)) != MASK:
+            return decodings.for_kind(kind)
+        if name not in self._mask_decodings:
+            rows, executor = self._sample(MASK_SAMPLE), Executor()
+            executor.kinds = kinds
+
+            def read(picks: Integers) -> Iterator[bytes]:
+                for files in self._files_in(name, rows[picks], executor):
+                    yield from files.tolist()
+
+            try:
+                decided = mask_decoding(read, len(rows), decodings.usual, decodings.binary)
+            except FormatError as error:
+                raise FormatError.of(Fault(self.files[0], str(error))) from None
+            self._mask_decodings[name] = decided
+        return self._mask_decodings[name]
+
+    def _files_in(self, name: str, rows: Integers, executor: Executor) -> Iterator[_native.Blobs]:
+        """A field's image files in those rows, a few at a time, without the unreadable ones."""
+        for start in range(0, len(rows), 16):
+            part = rows[start : start + 16]
+            files = self._readable(lambda left: self._read(left, [name], executor), part)[1]
+            if isinstance(column := files.get(name), EncodedColumn):
+                yield column.blobs
 
     @cached_property
     def labels(self) -> Integers:
@@ -84,41 +250,21 @@ class PackedSource(StoredSource):
             return np.concatenate(parts or [np.zeros(0, np.int64)])
 
         with self.reading():
-            return self._remembered(what, build)
+            return self._cached(what, self._meaning, build)
+
+    def _cached(self, what: str, meaning: Any, build: Callable[[], Array]) -> Array:
+        """The result of a pass over all rows, from the cache unless files or `meaning` differ."""
+        if self._identity is None:
+            return build()
+        kind, subject = f"packed-{what}-1", [self.files, meaning]
+        return derived(kind, subject, self._identity, lambda: {what: build()})[what]
 
 
-def picture_sizes(column: Column, executor: Executor) -> Integers:
-    """Height and width of each row, without decoding. Raises RowFaults."""
-    if isinstance(column, EncodedColumn):
-        return column.sizes(executor)
-    if isinstance(column, np.ndarray):
-        return np.tile(column.shape[1:3], (len(column), 1))
-    return np.array([np.shape(row)[:2] for row in rows_of(column)], np.int64).reshape(-1, 2)
-
-
-def orient(columns: Columns, stated: Integers | None, executor: Executor) -> None:
-    """Leave an image as stored if its `stated` size, or that of its masks, fits only so."""
-    if not isinstance(images := columns.get("image"), EncodedColumn):
-        return
-    if stated is not None and (stated[:, 0] != stated[:, 1]).any():
-        images = images.fitting(stated, executor)
-    if isinstance(mask := columns.get("mask"), EncodedColumn):
-        images = images.fitting(mask.sizes(executor, strict=False), executor)
-        columns["mask"] = mask.fitting(images.sizes(executor, strict=False), executor)
-    for name, first in (("mask", 0), ("masks", 1)):
-        if isinstance(arrays := columns.get(name), (list, np.ndarray)):
-            sizes = [(*getattr(array, "shape", ())[first:], 0, 0)[:2] for array in arrays]
-            images = images.fitting(np.reshape(sizes, (-1, 2)), executor)
-    columns["image"] = images
-
-
-def in_pixels(boxes: Ragged, sizes_of: Callable[[Integers], Integers]) -> Ragged:
-    """Boxes given in fractions of their image. `sizes_of` is asked for the rows that have any."""
-    rows = np.flatnonzero(boxes.lengths)
-    if not len(rows):
-        return boxes
-    with as_rows(rows):
-        sizes = sizes_of(rows)
-    scales = np.repeat(sizes[:, [1, 0, 1, 0]], boxes.lengths[rows], axis=0)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return Ragged(boxes.values * scales.astype(np.float32), boxes.offsets)
+def checked_names(option: str, names: Any) -> list[str]:
+    values = list(names) if isinstance(names, (list, tuple)) else None
+    if not values or not all(isinstance(name, str) for name in values):
+        raise TypeError(f"{option} must be a list of names, not {names!r}")
+    if len(set(values)) < len(values):
+        repeated = next(name for name in values if values.count(name) > 1)
+        raise ValueError(f"{option} names {repeated!r} more than once")
+    return values

@@ -8,7 +8,6 @@ import tarfile
 import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
-from types import TracebackType
 from typing import Any, TypeVar
 
 from batchfeed.core import checks
@@ -58,16 +57,11 @@ class _Writer:
     def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if error is None:
+    def __exit__(self, kind: type[BaseException] | None, *error: Any) -> None:
+        if kind is None:
             self.close()
         else:
-            self._stack.__exit__(kind, error, traceback)
+            self._stack.__exit__(kind, *error)
 
 
 def local_path(path: Path) -> str:

@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.codecs.decoding import MAX_PIXELS
 from batchfeed.codecs.encoded import Encoded
 from batchfeed.core import checks
 from batchfeed.core.columns import rows_of
@@ -28,8 +27,8 @@ from batchfeed.core.types import Integers, Sample
 from batchfeed.order.samplers import Shuffled
 from batchfeed.sources.adapter import as_source
 from batchfeed.sources.base import Source
+from batchfeed.sources.packed import checked_names
 from batchfeed.sources.records import note
-from batchfeed.sources.records.base import Decodings, checked_names
 from batchfeed.storage import listing
 from batchfeed.storage.derived import exclusively
 from batchfeed.storage.listing import Path
@@ -155,7 +154,7 @@ class _ShardWriter:
         indices = np.unique(np.linspace(0, len(source) - 1, _PROBES).astype(np.int64))
         probes = list(self._samples(indices))
         self._note = encoding.decoding_note([sample for _, _, sample in probes])
-        self._decodings = Decodings(None, None, MAX_PIXELS, None, self._note)
+        self._decodings = note.decodings(self._note)
         stored = [self._stored(index, sample) for index, _, sample in probes]
         for _, forms in stored:
             self._forms |= {name: form for name, form in forms.items() if not self._forms.get(name)}

@@ -77,3 +77,11 @@ def test_damage_is_named(tmp_path):
     shard.write_bytes(shard.read_bytes()[:-9] + bytes(9))
     with pytest.raises(bf.SampleError, match="sha1"):
         bf.open(shard.parent)[0]
+
+
+def test_raw_masks_are_read_like_masks_in_files(tmp_path):
+    mask = np.repeat(np.uint8([0, 255]), 12 * 32).reshape(24, 32)
+    cell = np.uint32([32, 24, 1]).tobytes() + b"L" + mask.tobytes()
+    write_mds(tmp_path, {"x": "jpeg", "mask": "pil"}, [{"x": FILES[0], "mask": cell}])
+    for binary, wanted in ((None, mask // 255), (False, mask)):
+        assert (bf.Loader(bf.open(tmp_path, binary=binary)).peek()["mask"][0] == wanted).all()

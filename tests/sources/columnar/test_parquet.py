@@ -391,3 +391,9 @@ def test_a_repository_opens_through_fsspec(tmp_path):
         assert files_of(bf.open("memory://owner/pets", split="test")) == SMALL
     finally:
         memory.rm("/owner", recursive=True)
+
+
+def test_fractions_without_an_image_or_a_size_are_not_scaled_to_nothing(tmp_path):
+    path = write(tmp_path / "a.parquet", {"bbox": [[[0.1, 0.2, 0.5, 0.5]]]})
+    with pytest.raises(bf.SampleError, match="fractions, but it has no image or image size"):
+        Parquet(path, box_format="xywh")[0]

@@ -141,3 +141,14 @@ def test_sets_with_other_classes_are_not_read_as_one(tmp_path, format):
         write_shards(source, tmp_path, format, prefix=prefix)
     with pytest.raises(bf.FormatError, match=r"dog-0.*other classes.*Concat"):
         bf.open(tmp_path)
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "tar"])
+def test_classes_may_rename_the_noted_ones_but_not_reorder_them(tmp_path, format):
+    source = Arrays(label=np.arange(2))
+    source.classes = ["cat", "dog"]
+    write_shards(source, tmp_path, format)
+    assert bf.open(tmp_path, classes=["Katze", "Hund"]).classes == ["Katze", "Hund"]
+    with pytest.raises(ValueError, match=r"'cat' another label.*Concat"):
+        bf.open(tmp_path, classes=["dog", "cat"])
+    assert bf.sources.Concat([bf.open(tmp_path)], ["dog", "cat"]).labels.tolist() == [1, 0]

@@ -122,3 +122,11 @@ def test_masks_that_cannot_hold_classes_name_their_shard(tmp_path):
     path = put(tmp_path / "a.tar", tar_bytes({"0.jpg": PHOTO, "0.mask.jpg": PHOTO}))
     with pytest.raises(bf.FormatError, match=r"a\.tar: the masks are JPEGs.*binary="):
         Tar(path)
+
+
+def test_a_kind_that_the_loader_declares_decides_how_a_member_is_decoded(tmp_path):
+    depth = np.full((32, 16), 40_000, np.uint16)
+    members = {"0.jpg": PHOTO, "0.depth.png": encode(depth, "PNG")}
+    source = Tar(put(tmp_path / "a.tar", tar_bytes(members)))
+    batch = bf.Loader(source, kinds={"image.depth": "target"}).peek()
+    assert np.array_equal(np.squeeze(batch["image.depth"]), depth)

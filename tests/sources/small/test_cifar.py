@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from support.images import noise
+from support.small import digits, write_mnist
 
 import batchfeed as bf
 from batchfeed.sources import CIFAR10, CIFAR100
@@ -81,3 +82,10 @@ def test_bad_files_are_named_and_run_nothing(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(bf.FormatError, match=r"test_batch.bin, byte 3073: it is cut short"):
         CIFAR10(tmp_path / "b", "test")
+
+
+def test_a_root_that_also_holds_another_set_is_not_taken_for_one_of_them(tmp_path):
+    write_ten(tmp_path, None)
+    write_mnist(tmp_path / "MNIST/raw", *digits(2))
+    with pytest.raises(bf.FormatError, match=r"several data sets.*MNIST.*CIFAR10"):
+        bf.open(tmp_path)

@@ -74,6 +74,9 @@ def test_a_class_has_one_number_in_both_splits(tmp_path):
     shutil.rmtree(tmp_path / "images_background")
     assert bf.open(test).classes == Omniglot(tmp_path).classes
     assert bf.open(test).labels.tolist() == [1, 1, 2, 2]
+    archive = shutil.make_archive(test, "zip", tmp_path, test.name)
+    shutil.rmtree(test)
+    assert bf.open(archive).labels.tolist() == [1, 1, 2, 2]
 
 
 def test_bad_drawings_are_named(tmp_path):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain, takewhile
 from typing import Any, TypeAlias
 
@@ -13,17 +14,16 @@ import numpy as np
 
 import batchfeed._native as _native
 from batchfeed.codecs.decoding import Decoding
-from batchfeed.codecs.depth import SetDepth, spread
+from batchfeed.codecs.depth import spread
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core.columns import Column, Columns, Ragged, numeric
-from batchfeed.core.errors import Fault, FormatError, RowFaults
+from batchfeed.core.columns import Column, Columns, numeric
+from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import MASK, Kinds, default_kind
+from batchfeed.core.kinds import default_kind
 from batchfeed.core.progress import progress
-from batchfeed.core.retry import retry
 from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import FieldNames
+from batchfeed.sources.alignment import align, picture_sizes
 from batchfeed.sources.classes import checked_classes, joined, labels_of
 from batchfeed.sources.columnar.fields import (
     Choice,
@@ -34,15 +34,15 @@ from batchfeed.sources.columnar.fields import (
 )
 from batchfeed.sources.columnar.groups import Groups
 from batchfeed.sources.columnar.objects import ObjectColumns
-from batchfeed.sources.mask_values import mask_decoding
 from batchfeed.sources.names import some
-from batchfeed.sources.packed import READERS, PackedSource, in_pixels, orient, picture_sizes
-from batchfeed.storage.derived import derived
+from batchfeed.sources.packed import READERS, Decodings, PackedSource
 from batchfeed.storage.urls import is_url
 
 Values: TypeAlias = "dict[str, _native.Blobs | Column]"
 
-_RUNS, _RUN = 4, 64  # of neighbouring rows, from which the format of boxes is told
+_RUNS, _SHORTEST_RUN = 4, 32  # of the neighbouring rows that make a sample of the set
+_BOX_SAMPLE = 512  # rows, from which the format of boxes is told
+_SIDES = ["height", "width"]
 
 
 class ColumnSource(PackedSource):
@@ -50,11 +50,19 @@ class ColumnSource(PackedSource):
 
     _noun = "rows"
     _groups: Groups
-    _identity: Any = None  # JSON values that change with the files; None keeps out of the cache
+    _stored: Mapping[str, ColumnType]
+
+    @abstractmethod
+    def _open(self, where: Any) -> None:
+        """Turn to one split's files, and set `files`, `_groups` and `_stored`."""
 
     @abstractmethod
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         """The columns `names`, with image files and other bytes as Blobs. Raises RowFaults."""
+
+    def _split_places(self) -> Sequence[Any]:
+        """What `_open` takes for each of the set's splits, the training split first."""
+        return [self.files]
 
     def __len__(self) -> int:
         return int(self._groups.starts[-1])
@@ -71,14 +79,24 @@ class ColumnSource(PackedSource):
     def indexed_length(self) -> int:
         return int(self.blocks[1]) if self._is_remote and self.blocks is not None else len(self)
 
-    def _places(self, indices: Integers) -> list[tuple[str, int]]:
-        """The file of each sample, and its row there."""
-        files, rows = self._groups.in_file(indices)
-        return [(self.files[f], row) for f, row in zip(files.tolist(), rows.tolist(), strict=True)]
+    def _places(self, rows: Integers) -> list[tuple[str, int]]:
+        files, numbers = (part.tolist() for part in self._groups.in_file(rows))
+        return list(zip(map(self.files.__getitem__, files), numbers, strict=True))
 
-    def _splits(self) -> Sequence[ColumnSource]:
-        """All splits of the set, the training split first. Only their `_values` are used."""
-        return [self]
+    def _sample(self, count: int) -> Integers:
+        """A few runs of rows, as neighbours share their row group."""
+        length = max(count // _RUNS, _SHORTEST_RUN)
+        rows = np.unique(spread(len(self), _RUNS)[:, None] + np.arange(length) - length // 2)
+        return rows[(rows >= 0) & (rows < len(self))]
+
+    def _step(self, field: str) -> int:
+        return 128 if field == "image" else 1024
+
+    def _splits(self) -> Iterable[ColumnSource]:
+        """Each split of the set, opened far enough for `_values`."""
+        for where in self._split_places():
+            (split := copy.copy(self))._open(where)
+            yield split
 
     def _adopt(
         self,
@@ -90,36 +108,32 @@ class ColumnSource(PackedSource):
         binary: bool | None = None,
     ) -> None:
         """Settle the fields. Rows are read only for masks, boxes and classes stored as text."""
-        self._stored, self._decoding, self._binary = stored, decoding, binary
-        self._columns = fields_of(stored, columns, self.files[0])
-        self._fields = tuple(self._columns)
+        self._decoding, self._columns = decoding, fields_of(stored, columns, self.files[0])
         self._pictures = {n for n, c in self._columns.items() if is_picture(n, stored[c])}
         self.kinds = {
             name: kind
             for name in sorted(self._pictures)
             if not default_kind(name).picture and (kind := kind_by_name(name))
         }
-        self._size_columns = [
-            n for n in ("height", "width") if stored.get(n) == ColumnType("whole")
-        ]
-        self._decodings: dict[tuple[str, str], Decoding] = {}
-        self._depths: dict[str, SetDepth] = {}
+        has_size = all(stored.get(name) == ColumnType("whole") for name in _SIDES)
+        self._size_columns = _SIDES if has_size else []
         members = {name: list(column.members) for name, column in stored.items()}
-        self._objects = ObjectColumns.among(self._columns, members)
-        if objects := self._objects:  # their columns would not move with the image
-            taken = {name for name, column in self._columns.items() if column in objects.columns}
-            is_single = "label" in taken and stored[self._columns["label"]].type != "list"
-            self._on_request = frozenset(taken - {*objects.made, *["label"] * is_single})
-        self._class_path = self._objects and self._objects.paths.get("labels")
+        self._objects = objects = ObjectColumns.among(self._columns, members)
+        self._made = objects.made if objects else []
+        self._class_path = objects and objects.paths.get("labels")
         if not self._class_path and "label" in self._columns.keys() - self._pictures:
             self._class_path = (self._columns["label"],)
         self._classes = self._find_classes(classes)
-        if self._objects:
-            self._objects.choose_format(box_format, self._boxes_with_sizes, self.files[0])
+        if objects:  # their columns would not move with the image
+            taken = {name for name, column in self._columns.items() if column in objects.columns}
+            is_single = "label" in taken and stored[self._columns["label"]].type != "list"
+            self._on_request = frozenset(taken - {*self._made, *["label"] * is_single})
+            objects.choose_format(box_format, self._boxes_with_sizes(objects), self.files[0])
+            self._fractions = ["boxes"] * objects.are_fractions
         elif box_format is not None:
             raise ValueError(f"box_format is given, but {self.files[0]} has no column of boxes")
-        if "mask" in self._pictures:
-            self._decoding_of("mask", Kinds())
+        fields, meaning = [*self._columns, *self._made, "key"], [self._columns, self._classes]
+        self._set_fields(fields, self._pictures, Decodings(decoding, binary), meaning)
 
     def _find_classes(self, given: Sequence[str] | None) -> list[str] | None:
         """Labels that are text are numbered: sorted, and those of the training split first."""
@@ -135,14 +149,14 @@ class ColumnSource(PackedSource):
             return checked_classes(given)
         if column.names or column.type not in ("text", "list") or not len(self):
             return list(column.names) or None
-        found = joined(split._texts(path) for split in self._splits())
-        return found or None
+        splits = (split for split in self._splits() if path[0] in split._stored)
+        return joined(split._texts(path) for split in splits) or None
 
     def _texts(self, path: tuple[str, ...]) -> list[str]:
         """The distinct texts in a column, or in a member of it. Numbers end the search."""
 
         def read(indices: Integers) -> Any:
-            return self._readable(indices, [path[0]])[1].get(path[0], ())
+            return self._readable_values(indices, [path[0]])[1].get(path[0], ())
 
         def items() -> Iterator[Any]:
             parts = np.split(np.arange(len(self)), range(16, len(self), 256))
@@ -161,85 +175,30 @@ class ColumnSource(PackedSource):
 
         return list(map(str, self._cached("classes", path, build)))
 
-    def _cached(self, what: str, meaning: Any, build: Callable[[], Array]) -> Array:
-        if self._identity is None:
-            return build()
-        kind, subject = f"column-{what}-1", [self.files, meaning]
-        return derived(kind, subject, self._identity, lambda: {what: build()})[what]
+    def _readable_values(self, rows: Integers, names: list[str]) -> tuple[Integers, dict[str, Any]]:
+        return self._readable(lambda left: self._values(left, names, Executor()), rows)
 
-    def _readable(self, indices: Integers, names: list[str]) -> tuple[Integers, dict[str, Any]]:
-        """The rows that are not damaged, and their values. A fault of the machine raises."""
-        return retry(
-            lambda left: (left, self._values(left, names, Executor()) if len(left) else {}),
-            indices,
-            key=lambda _, index: "{}#{}".format(*self._places(np.array([index]))[0]),
-            mend=lambda left, errors: np.delete(left, list(errors)),
-        )
-
-    def _runs(self, length: int) -> Iterator[Integers]:
-        """A few runs of rows from all over the set. Neighbours share their row group."""
-        rows = np.unique(spread(len(self), _RUNS)[:, None] + np.arange(length) - length // 2)
-        rows = rows[(rows >= 0) & (rows < len(self))]
-        return (rows[start : start + 16] for start in range(0, len(rows), 16))
-
-    def _boxes_with_sizes(self) -> Iterator[tuple[dict[str, Any], Array]]:
-        """Some samples' object columns, each with the size of its image."""
-        assert self._objects
-        is_stated = len(self._size_columns) == 2 or "image" not in self._pictures
-        sizing = self._size_columns if is_stated else [self._columns["image"]]
-        for run in self._runs(2 * _RUN):
-            rows, values = self._readable(run, [*self._objects.columns, *sizing])
-            if len(rows) and is_stated:
+    def _boxes_with_sizes(self, objects: ObjectColumns) -> Iterator[tuple[dict[str, Any], Array]]:
+        """Some samples' object columns, each with the size of its image, or zeros."""
+        is_measured = not self._size_columns and "image" in self._pictures
+        sizing = [self._columns["image"]] if is_measured else self._size_columns
+        sample = self._sample(_BOX_SAMPLE)
+        for part in np.split(sample, range(16, len(sample), 16)):
+            rows, values = self._readable_values(part, [*objects.columns, *sizing])
+            if not len(rows):
+                continue
+            if not is_measured:
                 sizes = self._stated_sizes(values, len(rows))
-            elif len(rows):
-                images = self._picture("image", values[sizing[0]], Executor())
-                if isinstance(images, EncodedColumn):
-                    sizes = images.sizes(Executor(), strict=False)
-                else:
-                    sizes = picture_sizes(images, Executor())
-            for row in range(len(rows)):
-                yield {name: values[name][row] for name in self._objects.columns}, sizes[row]
+            elif isinstance(images := values[sizing[0]], _native.Blobs):
+                sizes = EncodedColumn(images, self._decoding).sizes(Executor(), strict=False)
+            else:
+                sizes = picture_sizes(images, Executor())
+            for row, size in enumerate(sizes):
+                yield {name: values[name][row] for name in objects.columns}, size
 
     def _stated_sizes(self, values: Mapping[str, Any], count: int) -> Integers:
-        if len(self._size_columns) < 2:
-            return np.zeros((count, 2), np.int64)
         sides = [[side or 0 for side in values[name]] for name in self._size_columns]
-        return np.array(sides, np.int64).T
-
-    def _files_in(self, column: str, indices: Integers) -> Iterator[_native.Blobs]:
-        for start in range(0, len(indices), 16):
-            files = self._readable(indices[start : start + 16], [column])[1].get(column)
-            yield from [files] if isinstance(files, _native.Blobs) else []
-
-    def _decoding_of(self, name: str, kinds: Kinds) -> Decoding:
-        kind = kinds[name] if kinds.is_declared(name) else Kinds(self.kinds)[name]
-        if (key := (name, kind.name)) in self._decodings:
-            return self._decodings[key]
-        usual = self._decoding
-        decoding = Decoding(kind.mode or usual.full_mode, usual.exif, usual.max_pixels)
-        if kind == MASK:
-            rows = np.concatenate([np.zeros(0, np.int64), *self._runs(2 * _RUN)])
-
-            def read(picks: Integers) -> Iterator[bytes]:
-                parts = self._files_in(self._columns[name], rows[picks])
-                return (file for files in parts for file in files.tolist())
-
-            try:
-                decoding = mask_decoding(read, len(rows), usual, self._binary)
-            except FormatError as error:
-                raise FormatError.of(Fault(self.files[0], str(error))) from None
-        return self._decodings.setdefault(key, decoding)
-
-    def _picture(self, name: str, files: _native.Blobs | Column, executor: Executor) -> Column:
-        if not isinstance(files, _native.Blobs):
-            return files
-        column = EncodedColumn(files, self._decoding_of(name, executor.kinds))
-        if name not in self._depths:
-            self._depths[name] = SetDepth(partial(self._depth_sample, self._columns[name]))
-        return self._depths[name].applied(column, executor)
-
-    def _depth_sample(self, column: str, executor: Executor) -> Iterator[_native.Blobs]:
-        return (files for run in self._runs(32) for files in self._files_in(column, run))
+        return np.array(sides, np.int64).T if sides else np.zeros((count, 2), np.int64)
 
     def _numbered(self, values: Any) -> Array:
         """Stored classes as labels. -1, which stands for none, is kept. Raises FormatError."""
@@ -290,76 +249,30 @@ class ColumnSource(PackedSource):
             Executor().map(lambda row: self._numbered(values[row : row + 1]), len(values))
             raise
 
-    def read(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
+    def _read(self, rows: Integers, names: list[str], executor: Executor) -> Columns:
         if executor.lane.cancelled:
             raise _native.Cancelled
-        made = self._objects.made if self._objects else []
-        offered = list(dict.fromkeys([*self._columns, *made, "key"]))
-        wanted = set(offered) - self._on_request if fields is None else fields
-        names = [name for name in offered if name in wanted]
-        if not len(indices):
+        if not len(rows):
             return {name: [] for name in names}
-        with self.reading(), self._locating(indices):
-            columns = self._read(indices, names, executor)
-        if "key" in names and "key" not in columns:
-            columns["key"] = self._keys(indices)
-        return {name: columns[name] for name in names}
-
-    def _read(self, indices: Integers, names: list[str], executor: Executor) -> Columns:
-        objects, made = self._objects, {*(self._objects.made if self._objects else ())}
-        own = [name for name in names if name in self._columns and name not in made]
-        has_objects = objects is not None and not made.isdisjoint(names)
-        needs_size = "boxes" in names and objects is not None and objects.are_fractions
-        if needs_size or "image" in own or "mask" in own:  # together they say which way is up
-            own += [name for name in ("image", "mask") if name in self._pictures - {*own}]
-        needed = [self._columns[name] for name in own]
-        needed += objects.columns if objects and has_objects else []
-        needed += self._size_columns if objects else []
-        values = self._values(indices, list(dict.fromkeys(needed)), executor)
-        columns: Columns = {}
-        for name in own:
-            value = values[self._columns[name]]
-            if name in self._pictures:
-                columns[name] = self._picture(name, value, executor)
-            elif name == "label" and self._class_path == (self._columns[name],):
-                columns[name] = self._label_column(value)
-            else:
-                columns[name] = _plain(value)
-        stated = self._stated_sizes(values, len(indices)) if objects else None
-        orient(columns, stated, executor)
-        if objects and has_objects:
-            columns |= objects.fields(values, len(indices), self._numbered)
-        if needs_size and isinstance(boxes := columns["boxes"], Ragged) and stated is not None:
-            sizes = picture_sizes(columns["image"], executor) if "image" in columns else stated
-            columns["boxes"] = in_pixels(boxes, sizes.__getitem__)
+        own = [name for name in names if name in self._columns and name not in self._made]
+        objects = self._objects if any(name in self._made for name in names) else None
+        needed = [self._columns[name] for name in own] + (objects.columns if objects else [])
+        needed += self._size_columns if self._objects else []
+        with self.reading():
+            values = self._values(rows, list(dict.fromkeys(needed)), executor)
+        columns = {name: self._column(name, values[self._columns[name]]) for name in own}
+        if objects:
+            columns |= objects.fields(values, len(rows), self._numbered)
+        stated = self._stated_sizes(values, len(rows)) if self._objects else None
+        align(columns, executor, stated, self._fractions if "boxes" in names else ())
         return columns
 
-    @contextmanager
-    def _locating(self, indices: Integers) -> Iterator[None]:
-        """Give each fault its file and row. Rows of one group may share a cause."""
-        try:
-            yield
-        except RowFaults as faults:
-            places = self._places(indices)
-            for row, cause in faults.causes.items():
-                if isinstance(cause, FormatError):
-                    file, number = places[row]
-                    text = cause.faults[0].cause if cause.faults else str(cause)
-                    fault = Fault(file, text, f"row {number}", cause.kind)
-                    faults.causes[row] = FormatError(text, faults=[fault], kind=cause.kind)
-            raise
-
-    def _keys(self, indices: Integers) -> list[str]:
-        return [f"{file}#{row}" for file, row in self._places(indices)]
-
-    def key(self, index: int) -> str:
-        return self._keys(np.array([index]))[0]
-
-    def _step(self, field: str) -> int:
-        return 128 if field == "image" else 1024
-
-    def _remembered(self, what: str, build: Callable[[], Array]) -> Array:
-        return self._cached(what, [self._columns, self._classes, repr(self._decoding)], build)
+    def _column(self, name: str, values: _native.Blobs | Column) -> Column:
+        if name in self._pictures:
+            decoding = self._decodings[name]
+            return EncodedColumn(values, decoding) if isinstance(values, _native.Blobs) else values
+        is_label = name == "label" and self._class_path == (self._columns[name],)
+        return self._label_column(values) if is_label else _plain(values)
 
 
 def _holds_numbers(value: Any) -> bool:

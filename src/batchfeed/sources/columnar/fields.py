@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from batchfeed.sources.columnar.objects import ObjectColumns
 from batchfeed.sources.names import some
-from batchfeed.sources.records.base import checked_names
+from batchfeed.sources.packed import checked_names
 
 Choice: TypeAlias = "Sequence[str] | Mapping[str, str] | None"
 

@@ -72,21 +72,22 @@ class LMDB(ColumnSource):
         self._channels = channels and checks.choice("channels", channels, ("bgr", "rgb"))
         with self.opening(storage_options):
             paths = map(store.absolute, [path] if isinstance(path, (str, os.PathLike)) else path)
-            self.files = [os.path.join(one, _DATA) if store.isdir(one) else one for one in paths]
-            if not self.files:
-                raise ValueError("the list of databases is empty")
-            self._files = DataFiles(self.files)
-            self._identity = self._files.versions
-            parts = [self._open(file) for file in range(len(self.files))]
-            if len({part.layout for part in parts}) > 1:
-                raise FormatError(f"{' and '.join(self.files)} differ in their layouts")
-            self._layout = parts[0].layout
-            self._groups = Groups(range(len(parts)), [len(part.keys) for part in parts])
-            self._extents = np.concatenate([part.extents for part in parts])
-            self._names = [part.keys for part in parts]
-            self._adopt(self._columns_of_layout(), None, self._decoding, classes)
+            self._open([os.path.join(one, _DATA) if store.isdir(one) else one for one in paths])
+            self._adopt(self._stored, None, self._decoding, classes)
 
-    def _open(self, file: int) -> _Database:
+    def _open(self, paths: list[str]) -> None:
+        if not paths:
+            raise ValueError("the list of databases is empty")
+        self.files, self._files = paths, DataFiles(paths)
+        layouts, self._names, extents = zip(*map(self._database, range(len(paths))), strict=True)
+        if len(set(layouts)) > 1:
+            raise FormatError(f"{' and '.join(paths)} differ in their layouts")
+        self._layout, self._extents = layouts[0], np.concatenate(extents)
+        self._groups = Groups(range(len(paths)), list(map(len, extents)))
+        self._identity, self._stored = self._files.versions, self._columns_of_layout()
+
+    def _database(self, file: int) -> tuple[str, Ragged, Integers]:
+        """Its layout, its samples' keys, and the start and length of each one's value and text."""
         path, version = self.files[file], self._files.versions[file]
         found = derived("lmdb-1", path, version, partial(entries_of, self._files, file))
         keys = Ragged(found["keys"], found["offsets"])
@@ -102,23 +103,21 @@ class LMDB(ColumnSource):
                     f"{len(images)} images and {len(texts)} labels, which must be pairs"
                 )
                 raise FormatError.of(Fault(path, cause))
-            return _Database(
-                "text", keys.take(images), np.hstack([extents[images], extents[texts]])
-            )
+            return "text", keys.take(images), np.hstack([extents[images], extents[texts]])
         self._limit.check(extents[0, 1], f"the first value in {path} is")
         first = self._files.read(file, *extents[0])
         if _PICKLE.match(first):
             cause = "its values are pickles, which are not read, as they can run code"
             raise FormatError.of(Fault(path, cause), remedy="give the loader a Dataset of your own")
         if not first or first[0] not in _DATUM_TAGS:
-            return _Database("files", keys, extents)
+            return "files", keys, extents
         try:
             datum = _Datum.parse(first)
         except FormatError as error:
             raise FormatError.of(Fault(path, str(error), f"byte {extents[0, 0]}")) from None
         if datum.channels == 3 and not datum.is_encoded and not self._channels:
             self._channels = _colour_order(keys[0].tobytes(), datum, path)
-        return _Database("datum", keys, extents)
+        return "datum", keys, extents
 
     def _columns_of_layout(self) -> dict[str, ColumnType]:
         columns = {"image": ColumnType("picture")}
@@ -195,12 +194,6 @@ class LMDB(ColumnSource):
         pixels = planes.transpose(1, 2, 0).copy()
         is_photo = content and datum.channels in (1, 3)
         return in_mode(Stored(pixels), self._decoding) if is_photo else pixels
-
-
-class _Database(NamedTuple):
-    layout: str
-    keys: Ragged
-    extents: Integers  # the start and length of each sample's value, and of its text
 
 
 class _Datum(NamedTuple):

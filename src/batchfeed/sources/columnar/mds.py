@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import bz2
-import copy
 import hashlib
+import io
 import os
 import struct
 import zlib
@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from batchfeed.codecs.foreign import from_pillow
 from batchfeed.core import checks, limits
 from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import Kinds
+from batchfeed.core.kinds import PLAIN, Kind, Kinds
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.base import ColumnSource, Values
@@ -39,6 +40,7 @@ from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
 _INDEX = "index.json"
+_LAYOUT = itemgetter("format", "column_names", "column_encodings", "column_sizes")
 _DTYPES = {
     **{bits: f"uint{bits}" for bits in (8, 16, 32, 64)},
     **{bits + 1: f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -76,106 +78,51 @@ class MDS(ColumnSource):
         with self.opening(storage_options):
             path = store.absolute(path)
             self._open(os.path.join(path, _INDEX) if store.isdir(path) else path)
-            stored = {name: self._described(name) for name in self._encodings}
-            self._adopt(stored, columns, self._decoding, classes, box_format, binary)
+            self._adopt(self._stored, columns, self._decoding, classes, box_format, binary)
 
     def _open(self, index: str) -> None:
-        self._index, folder = index, os.path.dirname(index)
-        try:
-            shards = read_json(index)["shards"]
-            layouts = [
-                [
-                    one["format"],
-                    *(one[f"column_{part}"] for part in ("names", "encodings", "sizes")),
-                ]
-                for one in shards
-            ]
-            if not shards or layouts[0][0] != "mds" or layouts.count(layouts[0]) < len(layouts):
-                raise FormatError.of(Fault(index, "it must list MDS shards with the same columns"))
-            _, names, encodings, sizes = layouts[0]
-            self._encodings = dict(zip(names, map(str, encodings), strict=True))
-            self._sizes = np.array([-1 if size is None else size for size in sizes], np.int64)
-            self._groups = Groups(range(len(shards)), [max(one["samples"], 0) for one in shards])
-            self._raw_sizes = [int(one["raw_data"]["bytes"]) for one in shards]
-            raws = [os.path.join(folder, one["raw_data"]["basename"]) for one in shards]
-            store.look_into(set(map(os.path.dirname, raws)))
-            # `streaming` leaves the unpacked shard beside the compressed one, or in its place.
-            self._codecs = [
-                one["compression"].partition(":")[0]
-                if one["zip_data"] and not store.isfile(raw)
-                else ""
-                for one, raw in zip(shards, raws, strict=True)
-            ]
-            pairs = zip(shards, self._codecs, strict=True)
-            entries = [one["zip_data" if codec else "raw_data"] for one, codec in pairs]
-            self.files = [store.normpath(os.path.join(folder, one["basename"])) for one in entries]
-            self._hashes = [dict(one["hashes"]) for one in entries]
-            expected = [int(one["bytes"]) for one in entries]
-        except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-            raise FormatError.of(
-                Fault(index, f"it is no index of MDS shards ({error!r})")
-            ) from None
-        if outside := [
-            path for path in self.files if not path.startswith(os.path.join(folder, ""))
-        ]:
-            raise FormatError.of(Fault(index, f"it lists a shard outside its folder: {outside[0]}"))
+        self._encodings, self._sizes, self._shards = _read_index(index)
+        self._index, self.files = index, [shard.path for shard in self._shards]
         if missing := [path for path in self.files if not store.isfile(path)]:
             cause = f"this shard is missing, though {_INDEX} lists it"
             raise FormatError.of(*(Fault(path, cause, kind="missing") for path in missing))
         self._files = DataFiles(self.files)
         if faults := [
-            Fault(path, f"it ends at byte {size}, but {_INDEX} gives it {stated} bytes")
-            for path, size, stated in zip(self.files, self._files.sizes, expected, strict=True)
-            if size != stated
+            Fault(shard.path, f"it ends at byte {size}, but {_INDEX} gives it {shard.size} bytes")
+            for shard, size in zip(self._shards, self._files.sizes, strict=True)
+            if size != shard.size
         ]:
             raise FormatError.of(*faults)
         self._identity = self._files.versions
-        self._is_packed = np.array(list(map(bool, self._codecs)))
+        self._groups = Groups(range(len(self.files)), [shard.samples for shard in self._shards])
+        self._is_packed = np.array([bool(shard.codec) for shard in self._shards])
         self._extents, self._unpacked = RowArrays(self._groups), Unpacked()
+        self._stored = {name: self._described(name) for name in self._encodings}
 
     def _described(self, name: str) -> ColumnType:
         encoding = self._encodings[name]
         if encoding == "json":
-            return ColumnType.like(
-                self._readable(np.arange(min(len(self), 64)), [name])[1].get(name, ())
-            )
+            first = self._readable_values(np.arange(min(len(self), 64)), [name])[1]
+            return ColumnType.like(first.get(name, ()))
         if encoding in (*_FILES, "pil"):
             return ColumnType("picture")
         if "int" in _NUMBERS.get(encoding, "") or encoding == "str_int":
             return ColumnType("whole")
         return ColumnType({"bytes": "bytes", "str": "text"}.get(encoding, "other"))
 
-    def _splits(self) -> list[ColumnSource]:
-        splits = []
-        for path in sibling_splits(self._index):
-            splits.append(other := copy.copy(self))
-            other._open(path)
-        return [s for s in splits if not self._class_path or self._class_path[0] in s._encodings]
+    def _split_places(self) -> list[str]:
+        return sibling_splits(self._index)
 
-    def _offsets(self, shard: int, head: bytes) -> Integers:
-        """A shard starts with its number of samples, and the offset of each and of its end."""
-        count = self._groups.counts[shard]
-        numbers = np.frombuffer(head, "<u4", min(count + 2, len(head) // 4)).astype(np.int64)
-        is_whole = len(numbers) == count + 2 and numbers[-1] == self._raw_sizes[shard]
-        if not is_whole or numbers[0] != count or (np.diff(numbers[1:]) < 0).any():
-            raise FormatError(f"the table of offsets at byte 0 does not fit {_INDEX}")
-        return numbers[1:]
-
-    def _read_extents(self, shard: int) -> dict[str, Array]:
-        offsets = self._offsets(
-            shard, self._files.read(shard, 0, 4 * self._groups.counts[shard] + 8)
-        )
+    def _read_extents(self, number: int) -> dict[str, Array]:
+        shard = self._shards[number]
+        offsets = shard.offsets(self._files.read(number, 0, 4 * shard.samples + 8))
         return {"starts": offsets[:-1], "lengths": np.diff(offsets)}
 
-    def _unpack(self, shard: int) -> Iterator[bytes]:
-        limits.unpacked().check(size := self._raw_sizes[shard], "the shard unpacks to")
-        data = self._files.read(shard, 0, self._files.sizes[shard])
-        for name in sorted(self._hashes[shard].keys() & hashlib.algorithms_guaranteed)[:1]:
-            if hashlib.new(name, data).hexdigest() != self._hashes[shard][name]:
-                raise FormatError(f"the shard's {name} is not the one in {_INDEX}")
-        data = _decompressed(data, self._codecs[shard], size)
-        offsets = self._offsets(shard, data).tolist()
-        return (data[start:stop] for start, stop in pairwise(offsets))
+    def _unpack(self, number: int) -> Iterator[bytes]:
+        shard = self._shards[number]
+        limits.unpacked().check(shard.raw_size, "the shard unpacks to")
+        data = shard.unpacked(self._files.read(number, 0, shard.size))
+        return (data[start:stop] for start, stop in pairwise(shard.offsets(data).tolist()))
 
     def _samples(self, indices: Integers, executor: Executor) -> _native.Blobs:
         shards = self._groups.of(indices)
@@ -202,9 +149,8 @@ class MDS(ColumnSource):
             is_part = 2 * (stop - start) <= self._groups.counts[shard]
             if self._is_remote and is_part and not self._is_packed[shard]:
                 with suppress(RowFaults):  # they come again when the rows are read
-                    ends = self._extents.take(
-                        np.array([start, stop - 1]), self._read_extents, executor
-                    )
+                    outer = np.array([start, stop - 1])
+                    ends = self._extents.take(outer, self._read_extents, executor)
                     first, end = ends["starts"][0], ends["starts"][1] + ends["lengths"][1]
             stretches.append((shard, first, end - first))
         self._files.expect(stretches, executor)
@@ -232,11 +178,16 @@ class MDS(ColumnSource):
             elif encoding in _NUMBERS:
                 values[name] = cells.joined(executor.lane).view(_NUMBERS[encoding])
             else:
-                decode = partial(self._decoded, name, cells, executor.kinds)
-                values[name] = Executor().map(decode, len(cells))
+                kind = self._kind_in(name, executor.kinds) if encoding == "pil" else PLAIN
+                found = Executor().map(partial(self._decoded, name, cells, kind), len(cells))
+                values[name] = _native.Blobs(found) if kind.class_map else found
         return values
 
-    def _decoded(self, name: str, cells: _native.Blobs, kinds: Kinds, row: int) -> Any:
+    def _kind_in(self, column: str, kinds: Kinds) -> Kind:
+        field = next((field for field, own in self._columns.items() if own == column), column)
+        return self._kind_of(field, kinds)
+
+    def _decoded(self, name: str, cells: _native.Blobs, kind: Kind, row: int) -> Any:
         data, (encoding, *parameters) = cells[row], self._encodings[name].split(":")
         try:
             if encoding in _TEXTS:
@@ -246,27 +197,99 @@ class MDS(ColumnSource):
             if encoding == "pkl":
                 return load_arrays(data, f"its column {name!r}")
             if encoding == "pil":
-                return self._pixels(name, data, kinds)
+                return self._pixels(data, kind)
             if encoding in _FILE_LISTS:
                 return [Encoded(file) for file in _parts(data[_FILE_LISTS[encoding] :])]
         except (ValueError, LookupError, TypeError, struct.error) as error:
             raise FormatError(f"its column {name!r} is damaged: {error}") from None
         raise FormatError(f"{encoding!r} is not read; leave out the column {name!r} with `columns`")
 
-    def _pixels(self, name: str, data: bytes, kinds: Kinds) -> Array:
-        """Width, height, Pillow's mode and its raw bytes. A palette is not stored."""
+    def _pixels(self, data: bytes, kind: Kind) -> Array | bytes:
+        """Width, height, Pillow's mode and its raw bytes. A palette is not stored.
+
+        A mask becomes a `.npy` file, so that its values are read as those of any mask's file.
+        """
         from PIL import Image
 
         width, height, length = struct.unpack_from("<III", data)
         self._decoding.check_size(height, width)
-        image = Image.frombytes(
-            data[12 : 12 + length].decode(), (width, height), data[12 + length :]
-        )
-        field = next((field for field, own in self._columns.items() if own == name), name)
-        kind = kinds[field] if kinds.is_declared(field) else Kinds(self.kinds)[field]
+        mode, content = data[12 : 12 + length].decode(), data[12 + length :]
         decoding = Decoding(kind.mode or self._decoding.full_mode)
-        pixels = in_mode(Stored(from_pillow(image, decoding.mode)), decoding)
-        return pixels[..., 0] if kind.class_map else pixels
+        pixels = from_pillow(Image.frombytes(mode, (width, height), content), decoding.mode)
+        if not kind.class_map:
+            return in_mode(Stored(pixels), decoding)
+        np.save(file := io.BytesIO(), pixels)
+        return file.getvalue()
+
+
+class _Shard(NamedTuple):
+    """One file, as the index describes it."""
+
+    path: str
+    samples: int
+    size: int
+    raw_size: int
+    codec: str  # empty if it is not compressed
+    hashes: dict[str, str]
+
+    @classmethod
+    def of(cls, entry: dict[str, Any], folder: str) -> _Shard:
+        """`streaming` leaves the unpacked shard beside the compressed one, or in its place."""
+        own = raw = entry["raw_data"]
+        codec = ""
+        if entry["zip_data"] and not store.isfile(os.path.join(folder, raw["basename"])):
+            own, codec = entry["zip_data"], entry["compression"].partition(":")[0]
+        path, samples = store.normpath(os.path.join(folder, own["basename"])), int(entry["samples"])
+        sizes = int(own["bytes"]), int(raw["bytes"])
+        return cls(path, min(max(samples, 0), 1 << 32), *sizes, codec, dict(own["hashes"]))
+
+    def offsets(self, head: bytes) -> Integers:
+        """A shard starts with its number of samples, and the offset of each and of its end."""
+        numbers = np.frombuffer(head, "<u4", min(self.samples + 2, len(head) // 4)).astype(np.int64)
+        is_whole = len(numbers) == self.samples + 2 and numbers[-1] == self.raw_size
+        if not is_whole or numbers[0] != self.samples or (np.diff(numbers[1:]) < 0).any():
+            raise FormatError(f"the table of offsets at byte 0 does not fit {_INDEX}")
+        return numbers[1:]
+
+    def unpacked(self, data: bytes) -> bytes:
+        for name in sorted(self.hashes.keys() & hashlib.algorithms_guaranteed)[:1]:
+            if hashlib.new(name, data).hexdigest() != self.hashes[name]:
+                raise FormatError(f"the shard's {name} is not the one in {_INDEX}")
+        codec, size = self.codec, self.raw_size
+        try:
+            if codec in ("gz", "bz2"):
+                stream = zlib.decompressobj(31) if codec == "gz" else bz2.BZ2Decompressor()
+                data = stream.decompress(data, size + 1)
+            else:
+                pa = checks.optional_module("pyarrow", "parquet", f"unpacking {codec} shards")
+                data = pa.decompress(data, size, {"br": "brotli"}.get(codec, codec), asbytes=True)
+            if len(data) != size:
+                raise ValueError(f"it does not have {size} bytes")
+        except (OSError, ValueError, zlib.error) as error:
+            raise FormatError(f"the shard cannot be unpacked as {codec}: {error}") from None
+        return data
+
+
+def _read_index(path: str) -> tuple[dict[str, str], Integers, list[_Shard]]:
+    """The encoding of each column, the size of each (-1 if it varies), and the shards."""
+    folder = os.path.dirname(path)
+    try:
+        entries = read_json(path)["shards"]
+        layouts = list(map(_LAYOUT, entries))
+        if not entries or layouts[0][0] != "mds" or layouts.count(layouts[0]) < len(layouts):
+            raise FormatError.of(Fault(path, "it must list MDS shards with the same columns"))
+        _, names, encodings, sizes = layouts[0]
+        columns = dict(zip(names, map(str, encodings), strict=True))
+        sizes = np.array([-1 if size is None else size for size in sizes], np.int64)
+        raws = (os.path.join(folder, entry["raw_data"]["basename"]) for entry in entries)
+        store.look_into(set(map(os.path.dirname, raws)))
+        shards = [_Shard.of(entry, folder) for entry in entries]
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise FormatError.of(Fault(path, f"it is no index of MDS shards ({error!r})")) from None
+    for shard in shards:
+        if not shard.path.startswith(os.path.join(folder, "")):
+            raise FormatError.of(Fault(path, f"it lists a shard outside its folder: {shard.path}"))
+    return columns, sizes, shards
 
 
 def _array(data: bytes, dtype: str = "", shape: str = "") -> Array:
@@ -286,21 +309,6 @@ def _parts(data: bytes) -> list[bytes]:
     (count,) = struct.unpack_from("<I", data)
     ends = np.cumsum([4 + 4 * count, *np.frombuffer(data, "<u4", count, 4).tolist()]).tolist()
     return [data[start:stop] for start, stop in pairwise(ends)]
-
-
-def _decompressed(data: bytes, codec: str, size: int) -> bytes:
-    try:
-        if codec in ("gz", "bz2"):
-            stream = zlib.decompressobj(31) if codec == "gz" else bz2.BZ2Decompressor()
-            data = stream.decompress(data, size + 1)
-        else:
-            pa = checks.optional_module("pyarrow", "parquet", f"unpacking {codec} shards")
-            data = pa.decompress(data, size, {"br": "brotli"}.get(codec, codec), asbytes=True)
-        if len(data) != size:
-            raise ValueError(f"it does not have {size} bytes")
-    except (OSError, ValueError, zlib.error) as error:
-        raise FormatError(f"the shard cannot be unpacked as {codec}: {error}") from None
-    return data
 
 
 class MDSFormat(Format):

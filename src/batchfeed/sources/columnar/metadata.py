@@ -109,12 +109,8 @@ class ImageMetadata(ColumnSource):
         root = os.path.dirname(self.files[0])
         return [os.path.join(root, self._cells[name][index]) for index in indices.tolist()]
 
-    def _splits(self) -> list[ColumnSource]:
-        splits = []
-        for path in sibling_splits(self.files[0]):
-            splits.append(other := copy.copy(self))
-            other._open(path)
-        return [s for s in splits if not self._class_path or self._class_path[0] in s._stored]
+    def _split_places(self) -> list[str]:
+        return sibling_splits(self.files[0])
 
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         values: Values = {}

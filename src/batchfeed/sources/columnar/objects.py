@@ -13,9 +13,8 @@ from batchfeed.core.columns import Columns, Ragged, numeric
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array
+from batchfeed.sources.alignment import BOX_FORMATS, as_corners
 from batchfeed.sources.names import pick
-
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "yxyx")
 
 # The names that sets use for each field. Of several, the first wins.
 _NAMES = {
@@ -103,15 +102,12 @@ class ObjectColumns:
         raise FormatError(f"a box is four finite numbers, but it has {items!r:.80}", kind="box")
 
     def choose_format(
-        self,
-        given: str | None,
-        examples: Callable[[], Iterable[tuple[Mapping[str, Any], Array]]],
-        path: str,
+        self, given: str | None, examples: Iterable[tuple[Mapping[str, Any], Array]], path: str
     ) -> None:
-        """`examples` yields the columns and the size (zeros if unknown) of some samples."""
+        """`examples` are the columns and the size (zeros if unknown) of some samples."""
         self.box_format = given and checks.choice("box_format", given, BOX_FORMATS)
         rows = [np.zeros((0, 7))]
-        for row, size in examples():
+        for row, size in examples:
             with suppress(FormatError):  # it is reported when its own turn comes
                 boxes, is_named = self._boxes(row)
                 self.box_format = self.box_format or ("xyxy" if is_named else None)
@@ -155,7 +151,7 @@ class ObjectColumns:
         rows = Executor().map(one, count)
         fields = {name: Ragged.of([row[name] for row in rows]) for name in self.paths}
         boxes = fields["boxes"]
-        boxes.values = _corners(boxes.values, self.box_format or "xyxy").astype(np.float32)
+        boxes.values = as_corners(boxes.values, self.box_format).astype(np.float32)
         labels = Ragged(np.zeros(len(boxes.values), np.int64), boxes.offsets)  # of a single class
         return {"labels": labels, **fields}
 
@@ -163,15 +159,6 @@ class ObjectColumns:
     def made(self) -> list[str]:
         """The names of its fields."""
         return list(dict.fromkeys(["boxes", "labels", *self.paths]))
-
-
-def _corners(boxes: Array, box_format: str) -> Array:
-    first, second = boxes[:, :2], boxes[:, 2:]
-    if box_format == "xywh":
-        return np.hstack([first, first + second])
-    if box_format == "cxcywh":
-        return np.hstack([first - second / 2, first + second / 2])
-    return boxes[:, [1, 0, 3, 2]] if box_format == "yxyx" else boxes
 
 
 def _fitting(boxes: Array, sizes: Array, areas: Array, are_fractions: bool) -> list[str]:
@@ -185,7 +172,7 @@ def _fitting(boxes: Array, sizes: Array, areas: Array, are_fractions: bool) -> l
     slack = np.where(np.isfinite(limits), limits / 100, 0) + (0 if are_fractions else 1)
     bad, agree = {}, []
     for name in BOX_FORMATS:
-        corners = _corners(boxes, name)
+        corners = as_corners(boxes, name)
         sides = corners[:, 2:] - corners[:, :2]
         outside = ((corners < -slack) | (corners > limits + slack)).any(axis=1)
         inside_out = (sides < 0).any(axis=1)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +15,12 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.records.counts import Counts, counts_of
-from batchfeed.sources.records.index import Facts, RecordIndex, check_scans
+from batchfeed.sources.records.index import Arrange, RecordIndex, as_array, check_scans, from_array
 from batchfeed.storage import listing, stores
 from batchfeed.storage.derived import derived
 from batchfeed.storage.extents import ShardFiles
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
-
-Arrange = Callable[[list[Entries]], Facts]
 
 _FEW = 8  # shards; so few are scanned at once, which tells all about them
 _SCANNERS = 8
@@ -41,8 +39,8 @@ def counted(
     index_of: Callable[[list[str]], RecordIndex],
     arrange: Arrange | None = None,
     counts: Counts | None = None,
-) -> CountedIndex | None:
-    """The index, if these are many plain, remote shards, and the first one has its stated count.
+) -> RecordIndex:
+    """A CountedIndex for many plain, remote shards with counts, or else `index_of` them all.
 
     Args:
         paths: The shards.
@@ -51,20 +49,19 @@ def counted(
         arrange: Makes the records of each shard.
         counts: By default, they are looked for.
     """
-    if len(paths) <= _FEW or stores.stores_of(paths)[0] != [stores.remote_store()]:
-        return None
-    if (counts := counts or counts_of(paths, framing)) is None or not counts.samples[0]:
-        return None
-    first = index_of(paths[:1])
-    if len(first) != counts.samples[0] or first.shards.is_compressed(0):
-        return None
-    if first.facts.get("note") and not counts.note:  # the notes disagree, or have no counts
-        return None
-    return CountedIndex(paths, framing, counts, first, arrange)
+    is_remote = len(paths) > _FEW and stores.stores_of(paths)[0] == [stores.remote_store()]
+    if is_remote and (counts := counts or counts_of(paths, framing)) and counts.samples[0]:
+        first = index_of(paths[:1])
+        notes_agree = counts.note or not first.facts.get("note")
+        if len(first) == counts.samples[0] and not first.shards.is_compressed(0) and notes_agree:
+            return CountedIndex(paths, framing, counts, first, arrange)
+    return index_of(paths)
 
 
 class CountedIndex(RecordIndex):
     """A shard with fewer records than stated ends in bad samples. With more, all of it is bad."""
+
+    is_lazy = True
 
     def __init__(
         self,
@@ -79,24 +76,17 @@ class CountedIndex(RecordIndex):
         self.facts = first.facts | {"note": counts.note}
         self._framing, self._arrange, self._witness = framing, arrange, counts.witness
         self._store, self._limit = stores.remote_store(), limits.record()
-        self._mean_length = first.mean_length()
+        self.options, self.mean_length = first.options, first.mean_length
         self._scanned: dict[int, _Scanned] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_scanned": {}}
 
-    @property
-    def indexed_length(self) -> int:
-        return int(self.starts[1])
-
-    @property
-    def identity(self) -> Any:
+    @cached_property
+    def versions(self) -> Any:
         with stores.using(self._store):
-            listing.look_at(paths := self.shards.paths)
-            return [self._framing, paths], [*map(version_of, paths), self.starts.tolist()]
-
-    def mean_length(self) -> int:
-        return self._mean_length
+            listing.look_at(self.shards.paths)
+            return [*map(version_of, self.shards.paths), self.starts.tolist()]
 
     def faults(self) -> list[Fault]:
         """Those of the shards that have been read."""
@@ -148,31 +138,29 @@ class CountedIndex(RecordIndex):
     def _load(self, file: int, executor: Executor) -> _Scanned:
         path, count = self.shards.paths[file], int(self.starts[file + 1] - self.starts[file])
 
-        def build() -> dict[str, Array]:
+        def scan() -> _Scanned:
             local = self.shards.copy(file, version[0], executor)
             try:
-                own = self._scan(path, local.path, version[0], count)
+                (entries,) = scan_files([local.path], [version[0]], self._framing)
+                entries.path = path
+                if len(entries.restarts.points):
+                    raise FormatError("it is compressed, unlike the first shard")
+                check_scans([entries], self._framing)
+                if self._arrange:
+                    self._arrange([entries])
+                fit_to_count(entries, count, self._witness)
             except FormatError as error:
                 cause = error.faults[0].cause if error.faults else str(error)
-                own = _Scanned(np.zeros(count, np.int64), np.zeros(count, np.uint32), {0: cause})
-            damage = np.frombuffer(json.dumps(list(own.damage.items())).encode(), np.uint8)
-            return {"offsets": own.offsets, "lengths": own.lengths, "damage": damage}
+                return _Scanned(np.zeros(count, np.int64), np.zeros(count, np.uint32), {0: cause})
+            return _Scanned(entries.offsets, entries.lengths, entries.damage)
+
+        def build() -> dict[str, Array]:
+            offsets, lengths, damage = scan()
+            return {"offsets": offsets, "lengths": lengths, "damage": as_array([*damage.items()])}
 
         version = self._store.version(path)
         arrays = derived("shard-1", [self._framing, path], [version, count, self._witness], build)
-        damage = dict(json.loads(arrays["damage"].tobytes()))
-        return _Scanned(arrays["offsets"], arrays["lengths"], damage)
-
-    def _scan(self, path: str, local: str, size: int, count: int) -> _Scanned:
-        (entries,) = scan_files([local], [size], self._framing)
-        entries.path = path
-        if len(entries.restarts.points):
-            raise FormatError("it is compressed, unlike the first shard")
-        check_scans([entries], self._framing)
-        if self._arrange:
-            self._arrange([entries])
-        fit_to_count(entries, count, self._witness)
-        return _Scanned(entries.offsets, entries.lengths, entries.damage)
+        return _Scanned(arrays["offsets"], arrays["lengths"], dict(from_array(arrays["damage"])))
 
 
 def fit_to_count(file: Entries, count: int, witness: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import struct
@@ -10,19 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
-import batchfeed._native as _native
-from batchfeed.core.errors import FormatError, RowFaults
+from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Array
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.records import note
+from batchfeed.sources.records.index import as_array, from_array
 from batchfeed.sources.records.layouts import note_texts
 from batchfeed.storage import listing
 from batchfeed.storage.base import FileRange, all_read
 from batchfeed.storage.derived import derived
-from batchfeed.storage.files import read_bytes, read_files, read_heads, version_of
+from batchfeed.storage.files import read_bytes, read_heads, version_of
 from batchfeed.storage.stores import remote_store
 
 _AT_ONCE = 512  # files
@@ -51,13 +47,10 @@ def counts_of(paths: list[str], framing: str) -> Counts | None:
 
 def _cached(paths: list[str], find: Callable[[], Counts]) -> Counts:
     """For what takes a request for each of `paths`."""
-
-    def build() -> dict[str, Array]:
-        return {"counts": np.frombuffer(json.dumps(find()).encode(), np.uint8)}
-
     listing.look_at(paths)
-    arrays = derived("counts-1", paths, list(map(version_of, paths)), build)
-    return Counts(*json.loads(arrays["counts"].tobytes()))
+    versions = list(map(version_of, paths))
+    arrays = derived("counts-1", paths, versions, lambda: {"counts": as_array(find())})
+    return Counts(*from_array(arrays["counts"]))
 
 
 def _in_groups(paths: list[str]) -> Iterator[list[str]]:
@@ -149,19 +142,11 @@ def _beside(paths: list[str], framing: str) -> Counts | None:
 
 
 def _from_each(files: list[str], witness: str, count: Callable[[bytes], int]) -> Counts | None:
-    def contents(some: list[str]) -> _native.Blobs:
-        try:
-            return read_files(some, Executor(), _LARGEST)
-        except RowFaults as faults:
-            raise next(iter(faults.causes.values())) from None
-
     def find() -> Counts:
-        groups = map(contents, _in_groups(files))
+        parts = ([FileRange(path, limit=_LARGEST) for path in some] for some in _in_groups(files))
+        groups = (all_read(remote_store().read(some, Executor())) for some in parts)
         return Counts([count(data) for group in groups for data in group.tolist()], witness)
 
     listing.look_at(files)
-    return (
-        _cached(files, find)
-        if len(set(files)) == len(files) and all(map(listing.isfile, files))
-        else None
-    )
+    is_complete = len(set(files)) == len(files) and all(map(listing.isfile, files))
+    return _cached(files, find) if is_complete else None

@@ -10,8 +10,8 @@ import numpy as np
 
 from batchfeed.codecs.decoding import Decoding
 from batchfeed.core import checks
+from batchfeed.sources.alignment import BOX_FORMATS
 
-BOX_FORMATS = ("xyxy", "yxyx", "xywh", "cxcywh")
 STRINGS = ("str", "bytes")
 
 

@@ -13,7 +13,7 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.records.recordio import RecordIO
-from batchfeed.sources.records.shards import COUNTED, ShardList, find_shards, globs_in
+from batchfeed.sources.records.shards import COUNTED, ShardList, globs_in
 from batchfeed.sources.records.tar import Tar, split_roots
 from batchfeed.sources.records.tfrecord import TFRecord, starts_with_record
 from batchfeed.sources.splits import find_split, in_order, word_in
@@ -27,8 +27,7 @@ _ENDINGS: dict[type[Source], re.Pattern[str]] = {
 _COMPANIONS = (".json", ".txt", ".idx", ".lst", ".csv", ".parquet", ".pbtxt", ".md", ".xml")
 _AS_ZEROS = str.maketrans("123456789", "0" * 9)
 _SNIFFED = 64  # files; if none of the first holds records, the others are not opened
-_found: WeakKeyDictionary[Listing, dict[type[Source], list[str]]] = WeakKeyDictionary()
-_lists: WeakKeyDictionary[Listing, ShardList] = WeakKeyDictionary()
+_found: WeakKeyDictionary[Listing, dict[type[Source], ShardList]] = WeakKeyDictionary()
 
 
 class ShardFormat(Format):
@@ -40,30 +39,23 @@ class ShardFormat(Format):
         return bool(_shards_in(listing))
 
     def splits(self, listing: Listing, options: Options) -> list[str]:
-        kind, paths = _only_kind(listing)
-        if listing.is_folder and any(map(word_in, _patterns(paths))):
-            return in_order(set(map(_split_of, _patterns(paths))))
-        return list(split_roots(_shard_list(listing, paths), options)) if kind is Tar else []
+        kind, shards = _only_kind(listing)
+        if listing.is_folder and any(map(word_in, patterns := _patterns(shards.paths))):
+            return in_order(set(map(_split_of, patterns)))
+        return list(split_roots(shards, options)) if kind is Tar else []
 
     def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
-        if split is not None and _named(_only_kind(listing)[1], split):
+        if split is not None and _named(_only_kind(listing)[1].paths, split):
             return split
         return super().choose_split(listing, split, options)
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        kind, paths = _only_kind(listing)
-        if split is not None and not (named := _named(paths, split)):
-            options = {**options, "root": split_roots(_shard_list(listing, paths), options)[split]}
+        kind, shards = _only_kind(listing)
+        if split is not None and (named := _named(shards.paths, split)):
+            shards = ShardList(named, shards.globs)
         elif split is not None:
-            paths = named
-        return build(kind, _shard_list(listing, paths), **options)
-
-
-def _shard_list(listing: Listing, paths: list[str]) -> ShardList:
-    if (known := _lists.get(listing)) is None or known.paths != paths:
-        globs = ["*"] if listing.is_folder else globs_in(listing.path)
-        known = _lists[listing] = ShardList(paths, globs)
-    return find_shards(known)
+            options = {**options, "root": split_roots(shards, options)[split]}
+        return build(kind, shards, **options)
 
 
 def _patterns(paths: list[str]) -> set[str]:
@@ -84,7 +76,7 @@ def _named(paths: list[str], split: str) -> list[str]:
     return [path for path in paths if word.search(os.path.basename(path))]
 
 
-def _only_kind(listing: Listing) -> tuple[type[Source], list[str]]:
+def _only_kind(listing: Listing) -> tuple[type[Source], ShardList]:
     found = _shards_in(listing)
     kinds = [kind for kind in found if kind is not Tar or not listing.is_folder] or [Tar]
     if len(kinds) > 1:
@@ -93,7 +85,7 @@ def _only_kind(listing: Listing) -> tuple[type[Source], list[str]]:
     return kinds[0], found[kinds[0]]
 
 
-def _shards_in(listing: Listing) -> dict[type[Source], list[str]]:
+def _shards_in(listing: Listing) -> dict[type[Source], ShardList]:
     """The record files of each kind, in the listing's order."""
     if listing in _found:
         return _found[listing]
@@ -116,7 +108,9 @@ def _shards_in(listing: Listing) -> dict[type[Source], list[str]]:
         if start == 0 and len(kinds) == known:
             break
     found = {kind: [path for path in paths if kinds.get(path) is kind] for kind in _ENDINGS}
-    return _found.setdefault(listing, {kind: own for kind, own in found.items() if own})
+    globs = ["*"] if listing.is_folder else globs_in(listing.path)
+    _found[listing] = {kind: ShardList(own, globs) for kind, own in found.items() if own}
+    return _found[listing]
 
 
 def _sniff(head: bytes) -> type[Source] | None:

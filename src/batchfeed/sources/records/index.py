@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,12 +22,13 @@ from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
 _LOG = logging.getLogger("batchfeed")
-_VERSION = 3  # of the cached arrays, and of the facts that the formats keep in them
+_VERSION = 4  # of the cached arrays, and of the facts that the formats keep in them
 _LONG_SPAN = 64 << 20
 _NOUNS = {"tfrecord": "TFRecord", "recordio": "RecordIO", "tar": "tar"}
 
 # JSON values that a format wants to know without reading a shard again.
 Facts: TypeAlias = dict[str, Any]
+Arrange: TypeAlias = Callable[[list[Entries]], Facts]
 
 
 class RecordIndex:
@@ -37,85 +36,66 @@ class RecordIndex:
 
     A damaged stretch of a file counts as one record, and fails when it is read, as does a record
     over the limit on size. So all ranks agree on the length, and `on_error` decides what follows.
+
+    The index comes from the cache, unless a file has changed.
+
+    Args:
+        paths: The files.
+        framing: "tfrecord", "recordio" or "tar".
+        arrange: Changes the scanned entries, in place, into the records.
+        probe: Learns facts by reading records.
+        options: JSON values on which those two depend.
+        companions: Other files on which they depend.
+        scan: Finds the entries, from the files, their sizes and the framing.
     """
+
+    is_lazy = False  # whether files are scanned only when they are first read
 
     def __init__(
         self,
         paths: list[str],
-        versions: list[tuple[int, int]],
-        arrays: Mapping[str, Array],
         framing: str,
-    ) -> None:
-        self.shards = ShardFiles(paths, arrays, framing == "tfrecord", versions[: len(paths)])
-        self.starts: Integers = arrays["starts"]  # the first record of each file
-        self._identity: Any = None
-        self._offsets, self.lengths = arrays["offsets"], arrays["lengths"]
-        self._limit = limits.record()
-        notes = json.loads(arrays["notes"].tobytes())
-        self.facts: Facts = notes["facts"]
-        # A cause holds for its record, and for the damaged ones that follow without their own.
-        self._damage: list[tuple[int, str]] = [tuple(pair) for pair in notes["damage"]]
-
-    @classmethod
-    def open(
-        cls,
-        paths: list[str],
-        framing: str,
-        arrange: Callable[[list[Entries]], Facts] | None = None,
+        arrange: Arrange | None = None,
         probe: Callable[[RecordIndex], Facts] | None = None,
         options: Any = None,
         companions: Sequence[str] = (),
         scan: Callable[[list[str], list[int], str], list[Entries]] = scan_files,
-    ) -> RecordIndex:
-        """The cached index, or a new one if any file has changed.
+    ) -> None:
+        self.options, self._limit = options, limits.record()
+        self.versions: Any = [version_of(path) for path in (*paths, *companions)]
+        versions = self.versions[: len(paths)]
 
-        Args:
-            paths: The files.
-            framing: "tfrecord", "recordio" or "tar".
-            arrange: Changes the scanned entries, in place, into the records.
-            probe: Learns facts by reading records.
-            options: JSON values on which those two depend.
-            companions: Other files on which they depend.
-            scan: Finds the entries, from the files, their sizes and the framing.
-        """
-        versions = [version_of(path) for path in (*paths, *companions)]
+        def adopt(arrays: Mapping[str, Array]) -> None:
+            self.shards = ShardFiles(paths, arrays, framing == "tfrecord", versions)
+            self.starts: Integers = arrays["starts"]  # the first record of each file
+            self._offsets, self.lengths = arrays["offsets"], arrays["lengths"]
+            self.mean_length = max(int(self.lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
+            # A cause holds for its record, and for the damaged ones that follow without their own.
+            self._damage: list[tuple[int, str]] = from_array(arrays["damage"])
 
         def build() -> dict[str, Array]:
-            files = scan(paths, [size for size, _ in versions[: len(paths)]], framing)
+            files = scan(paths, [size for size, _ in versions], framing)
             check_scans(files, framing)
-            facts = arrange(files) if arrange else {}
-            arrays, damage = _joined(files)
+            self.facts: Facts = arrange(files) if arrange else {}
+            arrays = _joined(files)
             files.clear()
             _native.release_memory()
             if probe:
-                index = cls(paths, versions, arrays | _notes(facts, damage), framing)
-                facts |= probe(index)
-                if index.oversize():
-                    facts["probed_under"] = index._limit.most
-            return arrays | _notes(facts, damage)
+                adopt(arrays)
+                limit = self._limit.most if self.oversize() else None
+                self.facts |= probe(self) | {"probed_under": limit}
+            return arrays | {"facts": as_array(self.facts)}
 
         subject = [framing, paths, options, companions]
-        arrays = derived(f"records-{_VERSION}", subject, versions, build)
-        index = cls(paths, versions, arrays, framing)
-        index._identity = (subject, versions)
-        if probe and index.facts.get("probed_under", index._limit.most) != index._limit.most:
-            index.facts |= probe(index)  # the records that were too large may tell more
-        if faults := index.faults():
+        adopt(arrays := derived(f"records-{_VERSION}", subject, self.versions, build))
+        self.facts = from_array(arrays["facts"])
+        if probe and self.facts["probed_under"] not in (None, self._limit.most):
+            self.facts |= probe(self)  # the records that were too large may tell more
+        if faults := self.faults():
             _LOG.warning("%s (damaged places in this set: %d)", faults[0], len(faults))
-        return index
 
     def __len__(self) -> int:
         return int(self.starts[-1])
-
-    @property
-    def identity(self) -> Any:
-        """A subject and a version, for other cached arrays about this set."""
-        return self._identity
-
-    @property
-    def indexed_length(self) -> int:
-        """How many of the first records have places that were known at opening."""
-        return len(self)
 
     def _places(self, indices: Integers, executor: Executor) -> tuple[Integers, Integers]:
         """The offsets and the lengths of some records."""
@@ -148,13 +128,8 @@ class RecordIndex:
     def files_of(self, indices: Integers) -> Integers:
         return np.searchsorted(self.starts, indices, "right") - 1
 
-    def keys(self, indices: Integers) -> list[str]:
-        files, paths = self.files_of(indices), self.shards.paths
-        pairs = zip(files.tolist(), (indices - self.starts[files]).tolist(), strict=True)
-        return [f"{paths[file]}#{number}" for file, number in pairs]
-
     def faults(self) -> list[Fault]:
-        return [self._fault(index, cause) for index, cause in self._damage]
+        return [self.fault(index, cause) for index, cause in self._damage]
 
     def oversize(self) -> str:
         """What is wrong with the largest record, if it is over the limit."""
@@ -164,12 +139,9 @@ class RecordIndex:
     def _too_large(self, length: int) -> FormatError:
         return self._limit.excess(f"the record has {length} bytes,")
 
-    def mean_length(self) -> int:
-        return max(int(self.lengths.sum(dtype=np.int64)) // max(len(self), 1), 1)
-
     def sample(self, count: int, budget: int) -> _native.Blobs:
         """Some readable records: all if they are few, else the first and others evenly spread."""
-        count = min(len(self), count, max(budget // self.mean_length(), 8))
+        count = min(len(self), count, max(budget // self.mean_length, 8))
         # Neighbours share their compressed span, so they are taken in runs.
         run = max(count // 64, 1)
         firsts = np.linspace(0, len(self) - run, -(-count // run)).round().astype(np.int64)
@@ -208,26 +180,11 @@ class RecordIndex:
                 causes[row] = FormatError(self._cause(int(indices[row])))
         return blobs, causes
 
-    def _fault(self, index: int, cause: str, kind: str = "unreadable") -> Fault:
+    def fault(self, index: int, cause: str) -> Fault:
         file = int(self.files_of(np.array([index]))[0])
         place = f"byte {self._places(np.array([index]), Executor())[0][0]}"
         cause += " (offsets count inflated bytes)" * self.shards.is_compressed(file)
-        return Fault(self.shards.paths[file], cause, place, kind)
-
-    @contextmanager
-    def locating(self, indices: Integers) -> Iterator[None]:
-        """Add the file and the offset to faults in the rows `indices`."""
-        try:
-            yield
-        except RowFaults as faults:
-            for row, cause in faults.causes.items():
-                fault = self._fault(indices[row], str(cause), getattr(cause, "kind", "unreadable"))
-                place = f"at {fault.place} of {os.path.basename(fault.file)}"
-                if isinstance(cause, FormatError):
-                    cause.args, cause.faults = (f"{place}: {fault.cause}",), [fault]
-                elif isinstance(cause, OSError) and cause.strerror:
-                    faults.causes[row] = OSError(cause.errno, f"{place}: {cause.strerror}")
-            raise
+        return Fault(self.shards.paths[file], cause, place)
 
 
 def check_scans(files: list[Entries], framing: str) -> None:
@@ -255,22 +212,26 @@ def check_scans(files: list[Entries], framing: str) -> None:
             break
 
 
-def _joined(files: list[Entries]) -> tuple[dict[str, Array], list[tuple[int, str]]]:
+def _joined(files: list[Entries]) -> dict[str, Array]:
     starts = offsets_of([len(file.offsets) for file in files])
-    arrays: dict[str, Array] = {
-        "starts": starts,
-        "offsets": np.concatenate([file.offsets for file in files], dtype=np.int64),
-        "lengths": np.concatenate([file.lengths for file in files], dtype=np.uint32),
-        **restart_arrays([file.restarts for file in files]),
-    }
     damage = [
         (int(start + entry), cause)
         for start, file in zip(starts, files, strict=False)
         for entry, cause in sorted(file.damage.items())
     ]
-    return arrays, damage
+    return {
+        "starts": starts,
+        "offsets": np.concatenate([file.offsets for file in files], dtype=np.int64),
+        "lengths": np.concatenate([file.lengths for file in files], dtype=np.uint32),
+        "damage": as_array(damage),
+        **restart_arrays([file.restarts for file in files]),
+    }
 
 
-def _notes(facts: Facts, damage: list[tuple[int, str]]) -> dict[str, Array]:
-    text = json.dumps({"facts": facts, "damage": damage})
-    return {"notes": np.frombuffer(text.encode(), np.uint8)}
+def as_array(value: Any) -> Array:
+    """JSON values in a form that the cache holds."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def from_array(array: Array) -> Any:
+    return json.loads(array.tobytes())

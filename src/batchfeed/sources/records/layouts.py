@@ -12,8 +12,8 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.core.columns import rows_of
 from batchfeed.core.executor import Executor
+from batchfeed.sources.alignment import are_fractions
 from batchfeed.sources.records import example, note
-from batchfeed.sources.records.base import are_fractions
 from batchfeed.sources.records.example import BYTES, FLOAT, INT64, KINDS, FeatureName, FeatureValues
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import Facts, RecordIndex

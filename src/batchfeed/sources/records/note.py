@@ -17,8 +17,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.core.errors import Fault, FormatError
+from batchfeed.core.kinds import default_kind
 from batchfeed.sources.documents import parse_json
+from batchfeed.sources.packed import Decodings
 from batchfeed.sources.records.shards import COUNTED, FOR_A_PART, ShardList
 
 Note: TypeAlias = dict[str, Any]
@@ -81,3 +84,21 @@ def checked(note: Note, shards: ShardList) -> Note:
         remedy = "open each set by itself, and join them with bf.sources.Concat"
         raise FormatError.of(Fault(note["conflict"], cause), remedy=remedy)
     return note
+
+
+def decodings(
+    note: Note,
+    mode: str | None = None,
+    exif: bool | None = None,
+    max_pixels: int = MAX_PIXELS,
+    binary: bool | None = None,
+) -> Decodings:
+    """As a source's options say, and as the note does where those are None."""
+    exif = note.get("exif", True) if exif is None else exif
+    usual = Decoding(note.get("mode", "rgb") if mode is None else mode, exif, max_pixels)
+    result = Decodings(usual, binary)
+    for field, noted in note.get("modes", {}).items():
+        kind = default_kind(field)
+        if not (mode and kind.coloured) and not (binary and kind.class_map):
+            result[field] = result.in_mode(noted)
+    return result

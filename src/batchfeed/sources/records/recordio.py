@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import batchfeed._native as _native
-from batchfeed.codecs.decoding import MAX_PIXELS
+from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.codecs.depth import spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core import checks, limits
@@ -18,10 +18,11 @@ from batchfeed.core.columns import Columns, Ragged, offsets_of
 from batchfeed.core.errors import Fault, FormatError, RowFaults, raise_faults, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.sources.alignment import align, are_fractions
 from batchfeed.sources.classes import checked_classes
-from batchfeed.sources.packed import in_pixels
+from batchfeed.sources.packed import Decodings
 from batchfeed.sources.records import tensors
-from batchfeed.sources.records.base import Decodings, RecordSource, are_fractions
+from batchfeed.sources.records.base import RecordSource
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, find_shards
 from batchfeed.sources.stored import StorageOptions
@@ -70,17 +71,17 @@ class RecordIO(RecordSource):
             lists = {rec: idx for rec, idx in named.items() if listing.exists(idx)}
             arrange, scan = partial(_as_listed, lists), partial(_scanned, lists)
             companions = list(lists.values())
-            index = RecordIndex.open(paths, "recordio", arrange, _probe, None, companions, scan)
+            index = RecordIndex(paths, "recordio", arrange, _probe, None, companions, scan)
             facts = index.facts
             normalized = facts["fractions"] if normalized is None else normalized
-            self._normalized = checks.flag("normalized", normalized)
+            self._fractions = ["boxes"] * checks.flag("normalized", normalized)
             self.task: str = facts["task"] if task == "auto" else task
             fields = ["record"] if task == "raw" else ["image", "label", "id", "key"]
             if self.task == "detection":
                 fields[1:2] = ["boxes", "labels", *["difficult"] * facts["difficult"]]
             is_sifted = facts["faces"] and task != "raw"
             rows = np.flatnonzero(index.lengths != _RANGE_BYTES) if is_sifted else None
-            decodings = Decodings(mode, exif, max_pixels, None, {})
+            decodings = Decodings(Decoding(mode, exif, max_pixels))
             super().__init__(index, fields, ["image"], decodings, self.task, rows)
             self._classes = None if classes is None else checked_classes(classes)
 
@@ -88,29 +89,28 @@ class RecordIO(RecordSource):
     def blocks(self) -> None:
         """A set is mostly one large file, so it is read in the usual runs."""
 
-    def _columns(
-        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
-    ) -> Columns:
+    def _read(self, rows: Integers, names: list[str], executor: Executor) -> Columns:
+        frames = self._index.read(rows, executor)
         payloads, faults = _native.unframe(executor.lane, "recordio", frames)
         raise_faults(faults)
         if self.task == "raw":
             return {"record": payloads.tolist()}
         labels, ids, files = _unpack(payloads, executor)
-        images = EncodedColumn(files, self._decodings["image"])
-        columns: Columns = {"image": images, "id": ids.view(np.int64)}
+        columns: Columns = {"id": ids.view(np.int64)}
+        if "image" in names:
+            columns["image"] = EncodedColumn(files, self._decodings["image"])
         if "label" in names:
             columns["label"] = self._label(labels)
-        if self.task == "detection" and "image" in names:
-            columns["image"] = images = images.fitting(_stated_sizes(labels), executor)
         if {"boxes", "labels", "difficult"}.intersection(names):
             objects = _objects(labels)
             values, offsets = objects.values, objects.offsets
-            boxes = tensors.as_boxes(Ragged(values[:, 1:5], offsets), "xyxy")
-            if self._normalized and "boxes" in names:
-                boxes = in_pixels(boxes, lambda rows: images.take(rows).sizes(executor))
             classes = tensors.converted(values[:, 0], objects.lengths, "int64")
-            columns["boxes"], columns["labels"] = boxes, Ragged(classes, offsets)
+            columns["labels"] = Ragged(classes, offsets)
             columns["difficult"] = Ragged(values[:, 5] != 0, offsets)
+            if "boxes" in names:
+                columns["boxes"] = tensors.as_boxes(Ragged(values[:, 1:5], offsets), "xyxy")
+        if self.task == "detection":
+            align(columns, executor, _stated_sizes(labels), self._fractions)
         return columns
 
     def _label(self, labels: Ragged) -> Array | list[Array]:
@@ -209,9 +209,7 @@ def _from_list(path: str, size: int, idx: str) -> Entries | None:
     """None if a key is left out, or if some evenly spread records do not end at the next offset."""
     keys, listed = _listed(idx)
     numbers, offsets = {int(key) for key in keys if key.isdecimal()}, np.unique(listed)
-    if not (
-        0 < len(numbers) == len(offsets) == max(numbers, default=0) - min(numbers, default=0) + 1
-    ):
+    if not numbers or not len(numbers) == len(offsets) == max(numbers) - min(numbers) + 1:
         return None
     lengths = np.diff(offsets, append=size)
     if offsets[0] or not 0 < lengths.min() <= lengths.max() <= limits.record().most:

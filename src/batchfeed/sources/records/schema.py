@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs import clips
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core.columns import Column, Columns, Ragged, offsets_of, rows_of, take
+from batchfeed.core.columns import Column, Columns, Ragged, offsets_of, rows_of
 from batchfeed.core.errors import FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import BOXES, FLOW, LABEL, LABELS, VIDEO, default_kind
 from batchfeed.core.types import Array, Flags, Integers
-from batchfeed.sources.packed import in_pixels, orient, picture_sizes
+from batchfeed.sources.alignment import align
+from batchfeed.sources.packed import Decodings
 from batchfeed.sources.records import example, note, tensors
-from batchfeed.sources.records.base import Decodings
 from batchfeed.sources.records.example import (
     BYTES,
     FLOAT,
@@ -109,6 +108,7 @@ class Schema:
     ) -> None:
         self._fields = {n: _fitted(n, one, survey, n in decodings) for n, one in features.items()}
         self.files = [n for n, field in self._fields.items() if field.form in ("picture", "frames")]
+        self.fractions = [name for name, feature in features.items() if feature.normalized]
         for name, feature in features.items():
             if feature.mode:
                 decodings[name] = decodings.in_mode(feature.mode)
@@ -135,8 +135,6 @@ class Schema:
         is_scaled = any(field.feature.normalized for field in fields)
         is_sized = is_scaled or (self._size_orients and "image" in names)
         wanted += _STATED_SIZE * is_sized
-        if is_scaled and "image" in self._fields and "image" not in names:
-            fields.append(self._fields["image"])
         for field in fields:
             wanted += field.stored
             wanted += [FeatureName(side) for side in field.feature.sides if isinstance(side, str)]
@@ -148,32 +146,15 @@ class Schema:
         parsed = _ParsedRecords(values, self._decodings, executor)
         columns = {field.name: parsed.column(field) for field in fields}
         stated = np.column_stack(list(map(parsed.side, _STATED_SIZE))) if is_sized else None
-        orient(columns, stated, executor)
-        for field in fields:
-            column = columns[field.name]
-            if field.feature.normalized and isinstance(column, Ragged) and stated is not None:
-                sizes = partial(_sizes, columns.get("image"), stated, executor)
-                columns[field.name] = in_pixels(column, sizes)
-            if self._label_offset and default_kind(field.name) in (LABEL, LABELS):
-                columns[field.name] = _shifted(column, self._label_offset * ~parsed.absent(field))
+        align(columns, executor, stated, self.fractions)
+        for field in fields if self._label_offset else ():
+            if default_kind(field.name) in (LABEL, LABELS):
+                shifts = self._label_offset * ~parsed.absent(field)
+                columns[field.name] = _shifted(columns[field.name], shifts)
         _check_objects(columns)
         for name, (stored, kind) in verbatim.items():
             columns[name] = values[stored].as_stored(stored.is_list, kind)
         return columns
-
-
-def _sizes(images: Column | None, stated: Integers, executor: Executor, rows: Integers) -> Integers:
-    """The sizes of those rows' images. The stated size serves only where there is no image."""
-    sizes = stated[rows]
-    if images is not None:
-        present = np.arange(len(rows))
-        if isinstance(images, EncodedColumn):
-            present = np.flatnonzero(images.blobs.lengths()[rows])
-        with as_rows(present):
-            sizes[present] = picture_sizes(take(images, rows[present]), executor)
-    cause = "its boxes are fractions, but it has no image or image size"
-    refuse(sizes.min(axis=1) < 1, lambda _: FormatError(cause))
-    return sizes
 
 
 def _shifted(column: Column, shifts: Integers) -> Column:
@@ -196,11 +177,8 @@ def _check_objects(columns: Columns) -> None:
     if not isinstance(boxes := columns.get("boxes"), Ragged):
         return
     for name, column in columns.items():
-        if (
-            default_kind(name).per_box
-            and default_kind(name) != BOXES
-            and isinstance(column, (Ragged, list))
-        ):
+        kind = default_kind(name)
+        if kind.per_box and kind != BOXES and isinstance(column, (Ragged, list)):
             found = column.lengths if isinstance(column, Ragged) else np.array([*map(len, column)])
             _check_counts(name, found, boxes.lengths)
 

@@ -24,12 +24,13 @@ from batchfeed.core.errors import Fault, FormatError, RowFaults, native_causes
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import default_kind
 from batchfeed.core.types import Array, Integers
+from batchfeed.sources.alignment import align
 from batchfeed.sources.classes import UNKNOWN, across_splits, checked_classes, labels_of
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Options, SplitNeeded
-from batchfeed.sources.packed import orient
+from batchfeed.sources.packed import checked_names
 from batchfeed.sources.records import note
-from batchfeed.sources.records.base import Decodings, RecordSource, checked_names
+from batchfeed.sources.records.base import RecordSource
 from batchfeed.sources.records.counted import counted
 from batchfeed.sources.records.index import Facts, RecordIndex
 from batchfeed.sources.records.shards import Pattern, ShardList, find_shards
@@ -100,21 +101,15 @@ class Tar(RecordSource):
                 if unknown := sorted(set(fields) - set(known)):
                     raise ValueError(f"columns names {unknown}, but the samples have {known}")
             files = [name for name, own in self._extensions.items() if type_of(own[0]) == "picture"]
-            decodings = Decodings(mode, exif, max_pixels, binary, noted)
-            meaning = repr((self._extensions, names))
-            super().__init__(index, list(dict.fromkeys(fields)), files, decodings, meaning, rows)
-            self._adopt(noted, names or noted.get("classes"), columns)
-
-    @property
-    def features(self) -> dict[str, str]:
-        """The type of the members with each extension."""
-        return {name: type_of(name) for name in self._index.facts.get("extensions", ())}
+            self._adopt(noted, names, columns)
+            decodings = note.decodings(noted, mode, exif, max_pixels, binary)
+            super().__init__(index, fields, files, decodings, repr((self._extensions, names)), rows)
 
     @cached_property
     def labels(self) -> Integers:
         if self._folder_labels is None:
             return super().labels
-        return self._folder_labels[self._records(np.arange(len(self)))].astype(np.int64)
+        return self._folder_labels[self._stored_rows(np.arange(len(self)))].astype(np.int64)
 
     def key(self, index: int) -> str:
         """This reads the sample's header. One that is unreadable goes by its number."""
@@ -123,9 +118,8 @@ class Tar(RecordSource):
         except RowFaults:
             return super().key(index)
 
-    def _columns(
-        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
-    ) -> Columns:
+    def _read(self, rows: Integers, names: list[str], executor: Executor) -> Columns:
+        frames = self._index.read(rows, executor)
         fields = [name for name in names if name in self._extensions]
         places = {e: place for place, name in enumerate(fields) for e in self._extensions[name]}
         if self.layout == "folders":
@@ -144,13 +138,12 @@ class Tar(RecordSource):
         columns = {name: self._column(name, members[place]) for place, name in enumerate(fields)}
         if is_marked and isinstance(images := columns["image"], EncodedColumn):
             images.unturned = members[-1].lengths() > 0
-        orient(columns, None, executor)
+        align(columns, executor)
         if self._folder_labels is not None:
-            columns["label"] = self._folder_labels[records].astype(np.int64)
+            columns["label"] = self._folder_labels[rows].astype(np.int64)
         if "name" in names or "key" in names:
-            paths, texts = self._index.shards.paths, stems.texts()
-            pairs = zip(self._index.files_of(records).tolist(), texts, strict=True)
-            columns = {"name": texts, "key": [f"{paths[f]}#{text}" for f, text in pairs], **columns}
+            pairs = zip(self._places(rows), texts := stems.texts(), strict=True)
+            columns = {"name": texts, "key": [f"{at[0]}#{text}" for at, text in pairs], **columns}
         return columns
 
     def _column(self, field: str, members: _native.Blobs) -> Column:
@@ -202,21 +195,25 @@ def _indexed(paths: list[str], layout: str, root: str) -> RecordIndex:
     checks.choice("layout", layout, ("auto", "webdataset", "folders"))
     root = "".join(part + "/" for part in root.split("/") if part not in ("", "."))
     arranging = partial(arrange, layout, root)
-    index_of = partial(RecordIndex.open, framing="tar", arrange=arranging, options=[layout, root])
-    if not root and (index := counted(paths, "tar", index_of, partial(arrange, "webdataset", ""))):
+    index_of = partial(RecordIndex, framing="tar", arrange=arranging, options=[layout, root])
+    if root:
+        return index_of(paths)
+    index = counted(paths, "tar", index_of, partial(arrange, "webdataset", ""))
+    if index.is_lazy:
         facts = index.facts
         # Classes and splits that folders give are known only once all archives have been seen.
-        if facts["layout"] == "webdataset" and not (facts["classes"] or facts["splits"]):
-            facts["unturned"] = True  # a later shard may have such marks, and other image formats
-            facts["unseen"] = [e for e in _USUAL_PICTURES if e not in facts["extensions"]]
-            return index
-    return index_of(paths)
+        if facts["layout"] != "webdataset" or facts["classes"] or facts["splits"]:
+            return index_of(paths)
+        facts["unturned"] = True  # a later shard may have such marks, and other image formats
+        facts["unseen"] = [e for e in _USUAL_PICTURES if e not in facts["extensions"]]
+    return index
 
 
 def split_roots(shards: ShardList, options: Options) -> dict[str, str]:
     """The `root` of each split, if the archives have a folder for each."""
-    index = _index_of(shards, options.get("layout", "auto"), options.get("root", ""))
-    return _split_roots(index.facts, options.get("layout", "auto"), options.get("classes"))
+    layout = options.get("layout", "auto")
+    index = _index_of(find_shards(shards), layout, options.get("root", ""))
+    return _split_roots(index.facts, layout, options.get("classes"))
 
 
 def _split_roots(facts: Facts, layout: str, classes: list[str] | None) -> dict[str, str]:

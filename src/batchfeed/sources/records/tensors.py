@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAP_MODES
 from batchfeed.codecs.encoded import Encoded, EncodedColumn
-from batchfeed.core.columns import Column, Ragged, offsets_of, rows_of
+from batchfeed.core.columns import Column, Ragged, concat, offsets_of, rows_of, take
 from batchfeed.core.errors import FormatError, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
+from batchfeed.sources.alignment import as_corners
 from batchfeed.sources.records.feature import STRINGS, Feature
 
 
@@ -70,25 +72,21 @@ def shaped(flat: Array, counts: Integers, shapes: tuple[int, ...] | Array, name:
 def filled(present: Column, absent: Flags, feature: Feature) -> Column:
     """The rows of `present`, with the feature's default in the places that are `absent`."""
     default: Any = feature.default
-    places = np.where(absent, len(present), np.cumsum(~absent) - 1)
     if isinstance(present, EncodedColumn):
         data = default.data if isinstance(default, Encoded) else bytes(default)
-        blobs = _native.Blobs.concat([present.blobs, _native.Blobs([data])])
-        return EncodedColumn(blobs.take(places), present.decoding)
-    if isinstance(present, np.ndarray):
-        value, shape = np.asarray(default, present.dtype), present.shape[1:]
-        value = value.reshape(shape) if value.size > 1 else np.broadcast_to(value.flat[0], shape)
-        return np.concatenate([present, value[None]])[places]
-    if isinstance(present, Ragged):
-        value = np.asarray(default, present.values.dtype).reshape(-1, *present.values.shape[1:])
-        values = np.concatenate([present.values, value])
-        return Ragged(values, np.append(present.offsets, len(values))).take(places)
-    if feature.dtype not in (None, *STRINGS):
-        default = np.asarray(default, feature.dtype)
-    rows = rows_of(present)
-    # Each row owns its default.
-    copy = getattr(default, "copy", lambda: default)
-    return [rows[place] if place < len(rows) else copy() for place in places.tolist()]
+        extra: Column = EncodedColumn(_native.Blobs([data]), present.decoding)
+    elif isinstance(present, np.ndarray):
+        value, shape = np.asarray(default, present.dtype), (1, *present.shape[1:])
+        extra = value.reshape(shape) if value.size > 1 else np.broadcast_to(value.flat[0], shape)
+    elif isinstance(present, Ragged):
+        value = np.asarray(default, present.values.dtype)
+        extra = Ragged.of([value.reshape(-1, *present.values.shape[1:])])
+    else:
+        is_typed = feature.dtype not in (None, *STRINGS)
+        default = np.asarray(default, feature.dtype) if is_typed else default
+        rows = iter(rows_of(present))
+        return [copy.copy(default) if is_absent else next(rows) for is_absent in absent]
+    return take(concat([present, extra]), np.where(absent, len(present), np.cumsum(~absent) - 1))
 
 
 def as_boxes(column: Column, format: str | None) -> Ragged:
@@ -100,13 +98,7 @@ def as_boxes(column: Column, format: str | None) -> Ragged:
         refuse(counts % 4 != 0, lambda row: FormatError(f"{counts[row]} values are not boxes"))
         column = Ragged(column.values, offsets_of(counts // 4))
     with np.errstate(over="ignore", invalid="ignore"):
-        boxes = column.values.reshape(-1, 4).astype(np.float32)
-        if format == "yxyx":
-            boxes = boxes[:, [1, 0, 3, 2]]
-        if format == "cxcywh":
-            boxes[:, :2] -= boxes[:, 2:] / 2
-        if format in ("xywh", "cxcywh"):
-            boxes[:, 2:] += boxes[:, :2]
+        boxes = as_corners(column.values.reshape(-1, 4).astype(np.float32), format)
     result = Ragged(np.ascontiguousarray(boxes), column.offsets)
     bad = result.select(np.asarray(~np.isfinite(boxes).all(axis=1)))
     refuse(bad.lengths > 0, lambda row: FormatError(f"it has the box {bad[row][0].tolist()}"))

@@ -14,8 +14,7 @@ from batchfeed.core.types import Integers
 from batchfeed.sources.base import Source
 from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.records import tfds_info
-from batchfeed.sources.records.base import Decodings
+from batchfeed.sources.records import note, tfds_info
 from batchfeed.sources.records.counted import counted, fit_to_count
 from batchfeed.sources.records.counts import Counts
 from batchfeed.sources.records.feature import Feature
@@ -69,10 +68,10 @@ class TFDS(Examples):
             arrange, counts = partial(_to_declared_lengths, lengths), list(lengths.values())
 
             def index_of(paths: list[str]) -> RecordIndex:
-                return RecordIndex.open(paths, "tfrecord", arrange, probe, counts[: len(paths)])
+                return RecordIndex(paths, "tfrecord", arrange, probe, counts[: len(paths)])
 
             paths, stated = list(lengths), Counts(counts, INFO)
-            index = counted(paths, "tfrecord", index_of, counts=stated) or index_of(paths)
+            index = counted(paths, "tfrecord", index_of, counts=stated)
             self._lengths, rows = [piece.stop - piece.start for piece in pieces], None
             if self._lengths != counts:
                 firsts = dict(zip(lengths, index.starts.tolist(), strict=False))
@@ -85,7 +84,7 @@ class TFDS(Examples):
             # TensorFlow never turns a photo, so boxes belong to its stored pixels.
             has_photos = any(seen.file_type == "jpg" for seen in Survey(index.facts).values())
             usual = {"exif": not (has_photos and "boxes" in fields)}
-            decodings = Decodings(mode, exif, max_pixels, binary, usual)
+            decodings = note.decodings(usual, mode, exif, max_pixels, binary)
             super().__init__(index, schema, columns, label_offset, decodings, rows)
             labels = [fields.get("label"), fields.get("labels"), *declared]
             if label := next((leaf for leaf in labels if leaf and leaf.type == "ClassLabel"), None):

@@ -16,8 +16,9 @@ from batchfeed.core.errors import FormatError, raise_faults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.classes import checked_classes
+from batchfeed.sources.packed import Decodings, checked_names
 from batchfeed.sources.records import note
-from batchfeed.sources.records.base import Decodings, RecordSource, checked_names
+from batchfeed.sources.records.base import RecordSource
 from batchfeed.sources.records.counted import counted
 from batchfeed.sources.records.feature import Feature
 from batchfeed.sources.records.index import RecordIndex
@@ -101,6 +102,7 @@ class Examples(RecordSource):
         self._is_raw = schema == "raw"
         self._is_whole = schema == "example" and columns is None
         self._schema = Schema(features, verbatim, survey, decodings, label_offset)
+        self._fractions = self._schema.fractions
         meaning = repr((features, verbatim, label_offset))
         super().__init__(index, names, self._schema.files, decodings, meaning, rows)
         if "image/height" in survey:  # then nobody need decode the objects' masks for their size
@@ -115,9 +117,8 @@ class Examples(RecordSource):
     def runs_python(self) -> bool:
         return self._schema.runs_python(self._fields)
 
-    def _columns(
-        self, frames: _native.Blobs, records: Integers, names: list[str], executor: Executor
-    ) -> Columns:
+    def _read(self, rows: Integers, names: list[str], executor: Executor) -> Columns:
+        frames = self._index.read(rows, executor)
         if not self._is_raw:
             strict = self._is_whole and tuple(names) == self._fields
             return self._schema.columns(frames, names, executor, strict)
@@ -166,15 +167,15 @@ class TFRecord(Examples):
     ) -> None:
         with self.opening(storage_options):
             shards = find_shards(pattern)
-            index_of = partial(RecordIndex.open, framing="tfrecord", probe=probe)
-            index = counted(shards.paths, "tfrecord", index_of) or index_of(shards.paths)
+            index_of = partial(RecordIndex, framing="tfrecord", probe=probe)
+            index = counted(shards.paths, "tfrecord", index_of)
             noted = note.checked(index.facts["note"], shards) if schema == "auto" else {}
             if noted:
                 schema = {name: Feature(**arguments) for name, arguments in noted["fields"].items()}
-            decodings = Decodings(mode, exif, max_pixels, binary, noted)
+            noted = noted | {"classes": shifted_classes(noted.get("classes"), label_offset)}
+            self._adopt(noted, None if classes is None else checked_classes(classes), columns)
+            decodings = note.decodings(noted, mode, exif, max_pixels, binary)
             super().__init__(index, schema, columns, label_offset, decodings)
-            own = shifted_classes(noted.get("classes"), label_offset)
-            self._adopt(noted, own if classes is None else checked_classes(classes), columns)
 
 
 def shifted_classes(classes: list[str] | None, label_offset: int) -> list[str] | None:

@@ -7,6 +7,7 @@ import gzip
 import io
 import zlib
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from batchfeed.core import checks, limits
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.arrays import Arrays
-from batchfeed.sources.small.catalogue import SPLITS, Catalogue
+from batchfeed.sources.small.catalogue import SPLITS, Catalogue, paths_of
 from batchfeed.sources.stored import StorageOptions, StoredSource
 from batchfeed.storage import listing, urls
 from batchfeed.storage.files import read_bytes
@@ -44,20 +45,21 @@ class SmallSet(StoredSource, Arrays):
     """
 
     catalogue: ClassVar[Catalogue]
+    _form: str | None = None  # the one that the user has named
 
     def __init__(
         self,
         root: Path,
-        split: str,
-        download: bool,
-        form: str | None,
-        mirror: str | None,
-        storage_options: StorageOptions,
+        split: str = "train",
+        download: bool = False,
+        *,
+        mirror: str | None = None,
+        storage_options: StorageOptions = None,
     ) -> None:
         self.split = checks.choice("split", split, SPLITS)
         download = checks.flag("download", download)
         with self.opening(storage_options):
-            self.files = self._locate(listing.absolute(root), download, form, mirror)
+            self.files = self._locate(listing.absolute(root), download, mirror)
             self.images, labels, classes, keys = self._checked(self.files)
         self.classes = list(classes)
         fields: dict[str, Any] = {"image": self.images, "label": labels}
@@ -70,24 +72,27 @@ class SmallSet(StoredSource, Arrays):
     def _parse(self, paths: list[str]) -> Content:
         """Read `self.split`. A file's content tells its form, not its name."""
 
-    def _locate(self, root: str, download: bool, form: str | None, mirror: str | None) -> list[str]:
-        catalogue = self.catalogue
-        if form is not None:
-            catalogue = catalogue.only(checks.choice("form", form, list(catalogue.forms)))
+    def _locate(self, root: str, download: bool, mirror: str | None) -> list[str]:
+        catalogue, forms = self.catalogue, self.catalogue.forms
+        if self._form is not None:
+            forms = {self._form: forms[checks.choice("form", self._form, list(forms))]}
+            catalogue = replace(catalogue, forms=forms)
         if mirror is not None and not str(mirror).startswith(("http://", "https://")):
             raise ValueError(f"mirror must be the http(s) address of a folder, not {mirror!r}")
-        if paths := catalogue.find(root, self.split):
-            catalogue.refuse_mixed_forms(root)
+        if paths := paths_of(self.split, found := catalogue.find(root), root):
             return paths
-        if not self.catalogue.includes(root):
-            is_single = all(len(one.files[self.split]) == 1 for one in catalogue.forms.values())
-            if listing.isfile(root) and is_single:
+        wanted = [[file.name for file in form.files[self.split]] for form in forms.values()]
+        if not self.catalogue.names(root):
+            if listing.isfile(root) and max(map(len, wanted)) == 1:
                 return [root]  # a renamed file
             if download and urls.is_url(root):
                 raise ValueError(f"download=True needs a local folder, and {root} is not one")
             if download:
                 return catalogue.fetch(root, self.split, mirror, lambda p: self._checked([p]))
-        raise catalogue.missing(type(self).__name__, root, self.split)
+        hint = f"split={min(found[0].splits)!r} is there" if found else "download=True fetches it"
+        files = " or ".join(map(" with ".join, wanted))
+        title = f"{self.split} split of {type(self).__name__}"
+        raise listing.not_found(f"No {title} ({files}); {hint}", root)
 
     def _checked(self, paths: list[str]) -> Content:
         images, labels, classes, keys = self._parse(paths)

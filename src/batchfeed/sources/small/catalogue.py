@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from batchfeed.core.errors import FormatError
 from batchfeed.storage import listing
@@ -22,19 +23,20 @@ class PublishedFile:
     md5: str | None = None
     folder: str | None = None  # what it unpacks to, if it is an archive
 
+    @property
+    def names(self) -> list[str]:
+        return list(filter(None, (self.folder, *self.aliases, self.name)))
+
     def is_at(self, path: str) -> bool:
         name = os.path.basename(path)
-        if name == self.folder:
-            return listing.isdir(path)
-        return name in (*self.aliases, self.name) and listing.isfile(path)
+        return name in self.names and (listing.isdir if name == self.folder else listing.isfile)(
+            path
+        )
 
     def under(self, parent: str) -> str | None:
-        for name in filter(None, (self.folder, *self.aliases, self.name)):
-            # Some archivers unpack into a folder of the same name.
-            for path in (os.path.join(parent, name, name), os.path.join(parent, name)):
-                if self.is_at(path):
-                    return path
-        return None
+        # Some archivers unpack into a folder of the same name.
+        paths = (os.path.join(parent, *[name] * times) for name in self.names for times in (2, 1))
+        return next(filter(self.is_at, paths), None)
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,12 @@ class FileForm:
     files: Mapping[str, tuple[PublishedFile, ...]]  # by split
     sites: tuple[str, ...] = ()  # addresses of folders that hold the files
 
-    def includes(self, path: str, split: str) -> bool:
-        return any(file.is_at(path) for file in self.files[split])
 
-    def under(self, folder: str, split: str) -> list[str] | None:
-        paths = [path for file in self.files[split] if (path := file.under(folder))]
-        return paths if len(paths) == len(self.files[split]) else None
+class Found(NamedTuple):
+    """A data set in one form and one folder."""
+
+    form: str
+    splits: dict[str, list[str]]  # the paths of each split that is whole
 
 
 @dataclass(frozen=True)
@@ -58,66 +60,59 @@ class Catalogue:
 
     forms: Mapping[str, FileForm]
     folders: tuple[str, ...]  # under the root; downloads go to the first
+    marks: tuple[set[str], ...] = ()  # the files of any one show a renamed, unpacked archive
 
     @property
-    def entries(self) -> set[str]:
-        """The names of which a folder must have one to hold the data set."""
-        files = [file for form in self.forms.values() for s in SPLITS for file in form.files[s]]
-        names = {name for file in files for name in (file.name, file.folder or "", *file.aliases)}
-        return names | {folder.partition("/")[0] for folder in self.folders}
+    def files(self) -> list[PublishedFile]:
+        return [file for form in self.forms.values() for s in SPLITS for file in form.files[s]]
 
-    def includes(self, path: str) -> bool:
-        return any(form.includes(path, split) for form in self.forms.values() for split in SPLITS)
+    def may_be_among(self, names: Collection[str]) -> bool:
+        """Whether a folder with these entries is worth searching."""
+        known = {name for file in self.files for name in file.names}
+        known |= {folder.partition("/")[0] for folder in self.folders}
+        return not known.isdisjoint(names) or self._is_marked(names)
 
-    def only(self, form: str) -> Catalogue:
-        return Catalogue({form: self.forms[form]}, self.folders)
+    def _is_marked(self, names: Collection[str]) -> bool:
+        return any(all(name in names for name in mark) for mark in self.marks)
 
-    def find(self, root: str, split: str) -> list[str] | None:
-        """The paths of a split's files. `root` is a folder above them, or one of them."""
-        above = os.path.dirname(root)
-        for form in self.forms.values():
-            if form.includes(root, split):
-                paths = [
-                    (file.under(root) or root) if file.is_at(root) else file.under(above)
-                    for file in form.files[split]
-                ]
-                return None if None in paths else list(filter(None, paths))
-        places = [
-            (form, os.path.join(root, folder))
-            for folder in self.folders
-            for form in self.forms.values()
+    def names(self, path: str) -> bool:
+        """Whether a path is one of the set's own files."""
+        return any(file.is_at(path) for file in self.files)
+
+    def find(self, root: str) -> list[Found]:
+        """What lies at `root`, which is a folder above the files, or one of them.
+
+        Forms differ in their pixels, so those that have both splits come first.
+        """
+        if self.marks and listing.isdir(root) and self._is_marked(listing.scan(root)[1]):
+            return [Found(next(iter(self.forms)), {split: [root] for split in SPLITS})]
+        is_own = self.names(root)
+
+        def paths(files: tuple[PublishedFile, ...], folder: str) -> list[str]:
+            if is_own and not any(file.is_at(root) for file in files):
+                return []
+            own = [(f.under(root) or root) if f.is_at(root) else f.under(folder) for f in files]
+            return list(filter(None, own)) if all(own) else []
+
+        below = [os.path.join(root, folder) for folder in self.folders]
+        found = [
+            Found(name, {s: own for s in SPLITS if (own := paths(form.files[s], folder))})
+            for folder in ([os.path.dirname(root)] if is_own else below)
+            for name, form in self.forms.items()
         ]
-        # Forms differ in their pixels, so both splits should come from the same one.
-        places.sort(key=lambda place: not all(place[0].under(place[1], s) for s in SPLITS))
-        return next(filter(None, (form.under(folder, split) for form, folder in places)), None)
-
-    def refuse_mixed_forms(self, root: str) -> None:
-        """Raise if both splits are there, but no form has both."""
-        if len(self.forms) < 2:
-            return
-        train, test = ([n for n in self.forms if self.only(n).find(root, s)] for s in SPLITS)
-        if train and test and not set(train) & set(test):
-            raise FormatError(
-                f"{root} has its train split as {train[0]!r} and its test split as {test[0]!r}, "
-                "whose pixels differ; get both in one form, or name the form with form="
-            )
+        return sorted((one for one in found if one.splits), key=lambda one: -len(one.splits))
 
     def fetch(
         self, root: str, split: str, mirror: str | None, check: Callable[[str], object]
     ) -> list[str]:
         """Download a split. `check` reads the files that have no published checksum."""
-        forms = [form for form in self.forms.values() if form.sites or mirror]
+        forms = {name: form for name, form in self.forms.items() if form.sites or mirror}
         if not forms:
             raise ValueError(f"the form {', '.join(self.forms)} has no public address to download")
         # The form of a split that is already there, else the first with checksums.
-        form = min(
-            forms,
-            key=lambda form: (
-                not any(Catalogue({"": form}, self.folders).find(root, s) for s in SPLITS),
-                form.files[split][0].md5 is None,
-            ),
-        )
-        sites: Sequence[str] = [mirror] if mirror else form.sites
+        present = {one.form for one in self.find(root)}
+        form = forms[min(forms, key=lambda n: (n not in present, not forms[n].files[split][0].md5))]
+        sites = [mirror] if mirror else form.sites
         folder = listing.normpath(os.path.join(root, self.folders[0]))
         paths = []
         for file in form.files[split]:
@@ -128,12 +123,13 @@ class Catalogue:
             paths.append(path)
         return paths
 
-    def missing(self, title: str, root: str, split: str) -> FileNotFoundError:
-        wanted = " or ".join(
-            " with ".join(file.name for file in form.files[split]) for form in self.forms.values()
+
+def paths_of(split: str, found: list[Found], root: str) -> list[str] | None:
+    """The best of what was found of a split. Raises if the other is there only in another form."""
+    train, test = ([one.form for one in found if name in one.splits] for name in SPLITS)
+    if train and test and not set(train) & set(test):
+        raise FormatError(
+            f"{root} has its train split as {train[0]!r} and its test split as {test[0]!r}, "
+            "whose pixels differ; get both in one form, or name the form with form="
         )
-        hint = "download=True fetches it"
-        for other in SPLITS:
-            if self.find(root, other):
-                hint = f"split={other!r} is there"
-        return listing.not_found(f"No {split} split of {title} ({wanted}); {hint}", root)
+    return next((one.splits[split] for one in found if split in one.splits), None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import tarfile
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -13,9 +12,6 @@ import numpy as np
 from batchfeed.core import checks
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.types import Array
-from batchfeed.sources.base import Source
-from batchfeed.sources.format import Format, Options, build
-from batchfeed.sources.listing import Listing
 from batchfeed.sources.small.base import Content, SmallSet, read_unpacked
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, FileForm, PublishedFile
 from batchfeed.sources.small.pickles import load_dict
@@ -29,7 +25,7 @@ _PIXELS = 3 * 32 * 32  # red, green and blue planes
 _TEN = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
-def _catalogue(title: str, python: str, binary: str, md5: str) -> Catalogue:
+def _catalogue(title: str, python: str, binary: str, md5: str, *marks: set[str]) -> Catalogue:
     """`python` and `binary` are the folders that the archives unpack to."""
     files = {
         "python": PublishedFile(f"{title}-python.tar.gz", (), md5, python),
@@ -37,30 +33,37 @@ def _catalogue(title: str, python: str, binary: str, md5: str) -> Catalogue:
     }
     site = ("https://www.cs.toronto.edu/~kriz",)
     forms = {name: FileForm(dict.fromkeys(SPLITS, (file,)), site) for name, file in files.items()}
-    return Catalogue(forms, ("", title.replace("-", "")))
+    return Catalogue(forms, ("", title.replace("-", "")), marks)
 
 
-class _Cifar(SmallSet):
-    batches: ClassVar[dict[str, tuple[str, ...]]]  # the files of each split, without ".bin"
-    _levels: ClassVar[tuple[str, ...]]  # the labels of a sample, in their binary order
+class CIFAR10(SmallSet):
+    """Small photos in ten classes: `image`, uint8 (32, 32, 3), and `label`.
+
+    Args:
+        root: The folder `cifar-10-batches-py` or `cifar-10-batches-bin`, the archive that holds
+            it, or the folder that holds either.
+        split: "train" or "test".
+        download: Whether to fetch the archive into `root` if the set is not there.
+        mirror: The address of a folder to fetch it from, in place of the usual one.
+    """
+
+    _batches: ClassVar[dict[str, list[str]]] = {  # the files of each split, without ".bin"
+        "train": [f"data_batch_{number}" for number in range(1, 6)],
+        "test": ["test_batch"],
+    }
+    _levels: tuple[str, ...] = ("",)  # the labels of a sample, in their binary order
     _level = ""
-
-    @classmethod
-    def is_among(cls, names: Sequence[str]) -> bool:
-        """Whether these are the files of an unpacked archive."""
-        marks = {"data_batch_1", "test_batch", "data_batch_1.bin", "test_batch.bin"}
-        if cls is CIFAR10:
-            return not marks.isdisjoint(names)
-        return "fine_label_names.txt" in names or {"meta", "train", "test"} <= {*names}
-
-    def _locate(self, root: str, download: bool, form: str | None, mirror: str | None) -> list[str]:
-        if listing.isdir(root) and self.is_among(listing.scan(root)[1]):
-            return [root]
-        return super()._locate(root, download, form, mirror)
+    catalogue = _catalogue(
+        "cifar-10",
+        "cifar-10-batches-py",
+        "cifar-10-batches-bin",
+        "c58f30108f718f92721af3b95e74349a",
+        *({stem + ending} for stem in ("data_batch_1", "test_batch") for ending in ("", ".bin")),
+    )
 
     def _parse(self, paths: list[str]) -> Content:
         (path,) = paths
-        stems = self.batches[self.split]
+        stems = self._batches[self.split]
         metas = ("meta", "batches.meta", "batches.meta.txt", f"{self._level}label_names.txt")
         files = _files_in(path, {*stems, *(f"{stem}.bin" for stem in stems), *metas})
         ending = "" if any(stem in files for stem in stems) else ".bin"
@@ -126,52 +129,22 @@ def _files_in(path: str, wanted: set[str]) -> dict[str, bytes]:
         raise FormatError.of(Fault(path, f"it is no whole tar archive: {error}")) from None
 
 
-class CIFAR10(_Cifar):
-    """Small photos in ten classes: `image`, uint8 (32, 32, 3), and `label`.
-
-    Args:
-        root: The folder `cifar-10-batches-py` or `cifar-10-batches-bin`, the archive that holds
-            it, or the folder that holds either.
-        split: "train" or "test".
-        download: Whether to fetch the archive into `root` if the set is not there.
-        mirror: The address of a folder to fetch it from, in place of the usual one.
-    """
-
-    batches: ClassVar = {
-        "train": tuple(f"data_batch_{number}" for number in range(1, 6)),
-        "test": ("test_batch",),
-    }
-    _levels = ("",)
-    catalogue = _catalogue(
-        "cifar-10",
-        "cifar-10-batches-py",
-        "cifar-10-batches-bin",
-        "c58f30108f718f92721af3b95e74349a",
-    )
-
-    def __init__(
-        self,
-        root: Path,
-        split: str = "train",
-        download: bool = False,
-        *,
-        mirror: str | None = None,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        super().__init__(root, split, download, None, mirror, storage_options)
-
-
-class CIFAR100(_Cifar):
+class CIFAR100(CIFAR10):
     """As `CIFAR10`, with the folders `cifar-100-python` and `cifar-100-binary`.
 
     Args:
         label: "fine" for the 100 classes, or "coarse" for the 20 that group them.
     """
 
-    batches: ClassVar = {"train": ("train",), "test": ("test",)}
+    _batches: ClassVar = {"train": ["train"], "test": ["test"]}
     _levels = ("coarse_", "fine_")
     catalogue = _catalogue(
-        "cifar-100", "cifar-100-python", "cifar-100-binary", "eb9058c3a382ffc7106e4002c42a8d85"
+        "cifar-100",
+        "cifar-100-python",
+        "cifar-100-binary",
+        "eb9058c3a382ffc7106e4002c42a8d85",
+        {"fine_label_names.txt"},
+        {"meta", "train", "test"},
     )
 
     def __init__(
@@ -185,32 +158,4 @@ class CIFAR100(_Cifar):
         storage_options: StorageOptions = None,
     ) -> None:
         self._level = checks.choice("label", label, ("fine", "coarse")) + "_"
-        super().__init__(root, split, download, None, mirror, storage_options)
-
-
-class CifarFormat(Format):
-    def claim(self, listing: Listing, options: Options) -> float:
-        return bool(_sets_in(listing))
-
-    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
-        return SPLITS
-
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        first, *others = _sets_in(listing)
-        if others:
-            raise FormatError(f"{listing.path} holds both sets; use bf.sources.CIFAR10 or CIFAR100")
-        return build(
-            first, listing.path if listing.is_folder else listing.files[0], split, **options
-        )
-
-
-def _sets_in(listing: Listing) -> list[type[_Cifar]]:
-    if len(listing.files) > (16 if listing.is_folder else 1):
-        return []
-    names = [*listing.folders, *map(os.path.basename, listing.files)]
-    return [
-        kind
-        for kind in (CIFAR10, CIFAR100)
-        if (listing.is_folder and kind.is_among(listing.files))
-        or any(n.startswith("cifar-") for n in kind.catalogue.entries.intersection(names))
-    ]
+        super().__init__(root, split, download, mirror=mirror, storage_options=storage_options)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
 import struct
-from typing import ClassVar
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.small.base import DIGITS, Content, SmallSet, read_unpacked
 from batchfeed.sources.small.catalogue import Catalogue, FileForm, PublishedFile
-from batchfeed.sources.stored import StorageOptions
-from batchfeed.storage.listing import Path
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
@@ -26,7 +24,7 @@ _BEGINNINGS = {
 }
 
 
-def read_idx(path: str, axes: int, what: str) -> Array:
+def _read_idx(path: str, axes: int, what: str) -> Array:
     """The array in an IDX file, which must have `axes` axes. `what` names it in errors.
 
     The file holds two zeros, a type, the number of axes, their lengths, and the values.
@@ -49,9 +47,16 @@ def read_idx(path: str, axes: int, what: str) -> Array:
     return np.frombuffer(data, dtype, offset=start).reshape(shape)
 
 
-def published_as(labels: Array) -> str | None:
+def _published_as(labels: Array) -> str | None:
     """MNIST or FashionMNIST, if these are the labels of a split of one of them."""
     return _BEGINNINGS.get(tuple(labels[:10].tolist()))
+
+
+def is_fashion(path: str) -> bool:
+    """Whether a file of labels is Fashion-MNIST's, by its first labels or else by its folder."""
+    if title := _published_as(_read_idx(path, 1, "labels")):
+        return title == FashionMNIST.__name__
+    return any("fashion" in folder.lower() for folder in path.split(os.sep)[-3:-1])
 
 
 def _catalogue(folders: tuple[str, ...], sites: tuple[str, ...], md5: tuple[str, ...]) -> Catalogue:
@@ -68,31 +73,7 @@ def _catalogue(folders: tuple[str, ...], sites: tuple[str, ...], md5: tuple[str,
     return Catalogue({"idx": form}, (*folders, "", "raw"))
 
 
-class _IdxSet(SmallSet):
-    _title: ClassVar[str]
-    _classes: ClassVar[tuple[str, ...]]
-
-    def __init__(
-        self,
-        root: Path,
-        split: str = "train",
-        download: bool = False,
-        *,
-        mirror: str | None = None,
-        storage_options: StorageOptions = None,
-    ) -> None:
-        super().__init__(root, split, download, None, mirror, storage_options)
-
-    def _parse(self, paths: list[str]) -> Content:
-        images, labels = read_idx(paths[0], 3, "images"), read_idx(paths[1], 1, "labels")
-        if (title := published_as(labels)) not in (None, self._title):
-            raise FormatError(
-                f"{paths[1]} belongs to {title}, not {self._title}; use bf.sources.{title}"
-            )
-        return Content(images, labels, self._classes)
-
-
-class MNIST(_IdxSet):
+class MNIST(SmallSet):
     """Handwritten digits: `image`, uint8 (28, 28, 1), and `label`.
 
     Args:
@@ -103,7 +84,7 @@ class MNIST(_IdxSet):
     """
 
     _title = "MNIST"
-    _classes = DIGITS
+    _classes: tuple[str, ...] = DIGITS
     catalogue = _catalogue(
         ("MNIST/raw", "MNIST", "mnist"),
         ("https://ossci-datasets.s3.amazonaws.com/mnist", "http://yann.lecun.com/exdb/mnist"),
@@ -115,8 +96,16 @@ class MNIST(_IdxSet):
         ),
     )
 
+    def _parse(self, paths: list[str]) -> Content:
+        images, labels = _read_idx(paths[0], 3, "images"), _read_idx(paths[1], 1, "labels")
+        if (title := _published_as(labels)) not in (None, self._title):
+            raise FormatError(
+                f"{paths[1]} belongs to {title}, not {self._title}; use bf.sources.{title}"
+            )
+        return Content(images, labels, self._classes)
 
-class FashionMNIST(_IdxSet):
+
+class FashionMNIST(MNIST):
     """Zalando's clothes. As `MNIST`, with `FashionMNIST/raw` as its folder."""
 
     _title = "FashionMNIST"

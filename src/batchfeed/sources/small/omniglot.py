@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import os
-import zlib
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -17,19 +14,20 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array
 from batchfeed.sources.classes import across_splits, labels_of
 from batchfeed.sources.matlab import load_variables
+from batchfeed.sources.names import stem
 from batchfeed.sources.small.base import Content, SmallSet
 from batchfeed.sources.small.catalogue import SPLITS, Catalogue, FileForm, PublishedFile
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
-from batchfeed.storage.files import read_bytes
+from batchfeed.storage.files import read_bytes, read_each, version_of
 from batchfeed.storage.listing import Path
 
 _SIDE = 28  # of the images in chardata.mat
 _LEVELS = {"alphabet": 1, "character": 2}  # how many folders name a class
 
 
-def _archive(stem: str, md5: str) -> tuple[PublishedFile]:
-    return (PublishedFile(f"{stem}.zip", md5=md5, folder=stem),)
+def _archive(name: str, md5: str) -> tuple[PublishedFile]:
+    return (PublishedFile(f"{name}.zip", md5=md5, folder=name),)
 
 
 _FORMS = {
@@ -76,48 +74,38 @@ class Omniglot(SmallSet):
         storage_options: StorageOptions = None,
     ) -> None:
         self._label = label if label is None else checks.choice("label", label, list(_LEVELS))
-        super().__init__(root, split, download, form, mirror, storage_options)
+        self._form = form
+        super().__init__(root, split, download, mirror=mirror, storage_options=storage_options)
 
     def _parse(self, paths: list[str]) -> Content:
         (path,) = paths
-        if not listing.isfile(path):
-            names = listing.walk(path, (".png",))
-            return self._drawings(path, {n: read_bytes(os.path.join(path, n)) for n in names})
-        data = read_bytes(path)
-        if data.startswith(b"PK"):
-            return self._drawings(path, _members(data, path))
-        return self._matrices(path, data)
+        return self._drawings(path) if listing.isdir(path) else self._matrices(path)
 
-    def _drawings(self, path: str, files: dict[str, bytes]) -> Content:
-        found = sorted((name.split("/"), data) for name, data in files.items())
-        keys = [os.path.join(path, *parts) for parts, _ in found]
-        for key, (parts, _) in zip(keys, found, strict=True):
-            if len(parts) < 3:
-                raise FormatError(f"{key} does not lie in folders alphabet/character")
-        drawings = EncodedColumn(_native.Blobs([data for _, data in found]), Decoding("gray"))
-        images = drawings.stacked(keys)[..., 0]
-        own = self._class_of_each(files)
-        classes = list(dict.fromkeys(own))
+    def _drawings(self, path: str) -> Content:
+        """From a folder or a zip archive."""
+        names, own = self._classes_in(path)
+        keys = [os.path.join(path, name) for name in names]
+        if loose := [name for name in names if name.count("/") < 2]:
+            raise FormatError(f"{path}/{loose[0]} does not lie in folders alphabet/character")
+        limits.unpacked().check(sum(version_of(key)[0] for key in keys), f"{path} unpacks to")
+        drawings = EncodedColumn(_native.Blobs(list(read_each(keys))), Decoding("gray"))
         # The published splits share no class. Those of a set that was split anew may.
         folder = os.path.dirname(path)
-        if os.path.basename(folder) == os.path.basename(path):  # unpacked into its own name
+        if stem(os.path.basename(folder)) == os.path.basename(path):  # it lies in its own name
             folder = os.path.dirname(folder)
-        splits = [_FORMS["png"].under(folder, split) for split in SPLITS]
-        lists = [classes if one == [path] else self._classes_in(one[0]) for one in splits if one]
-        classes = across_splits(classes, lists)
-        return Content(images, labels_of(own, classes), tuple(classes), keys)
+        splits = filter(None, (file.under(folder) for (file,) in _FORMS["png"].files.values()))
+        lists = [list(dict.fromkeys(self._classes_in(split)[1])) for split in splits]
+        classes = across_splits(list(dict.fromkeys(own)), lists)
+        return Content(drawings.stacked(keys), labels_of(own, classes), tuple(classes), keys)
 
-    def _class_of_each(self, names: Iterable[str]) -> list[str]:
+    def _classes_in(self, path: str) -> tuple[list[str], list[str]]:
+        """The names of the drawings, and the class of each."""
+        found = sorted(name.split("/") for name in listing.walk(path, (".png",)))
         levels = _LEVELS[self._label or "character"]
-        return ["/".join(parts[-3:][:levels]) for parts in sorted(n.split("/") for n in names)]
+        return list(map("/".join, found)), ["/".join(parts[-3:][:levels]) for parts in found]
 
-    def _classes_in(self, path: str) -> list[str]:
-        is_folder = not listing.isfile(path)
-        names = listing.walk(path, (".png",)) if is_folder else _members(read_bytes(path), path, 0)
-        return list(dict.fromkeys(self._class_of_each(names)))
-
-    def _matrices(self, path: str, data: bytes) -> Content:
-        splits = _chardata(data, path)
+    def _matrices(self, path: str) -> Content:
+        splits = _chardata(read_bytes(path), path)
         images, numbers = splits[self.split]
         # Both splits show the same characters, so they share one list of classes.
         everything = np.concatenate([both for _, both in splits.values()])
@@ -129,23 +117,6 @@ class Omniglot(SmallSet):
             return Content(images, labels, classes)
         alphabets = range(1, everything[:, 0].max(initial=0) + 1)
         return Content(images, numbers[:, 0] - 1, tuple(f"alphabet{n:02}" for n in alphabets))
-
-
-def _members(data: bytes, path: str, most: int = 1 << 62) -> dict[str, bytes]:
-    """Up to `most` bytes of each PNG in a zip file, without the hidden twins that macOS adds."""
-    import zipfile
-
-    limit, members = limits.unpacked(), {}
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            limit.check(sum(info.file_size for info in archive.infolist()), f"{path} unpacks to")
-            for name in archive.namelist():
-                if listing.has_extension(name, (".png",)) and "/." not in f"/{name}":
-                    with archive.open(name) as file:  # a bound, as the stated size may be false
-                        members[name] = file.read(min(archive.getinfo(name).file_size, most))
-        return members
-    except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError, zlib.error) as error:
-        raise FormatError(f"{path} is cut short or damaged: {error}") from error
 
 
 def _chardata(data: bytes, path: str) -> dict[str, tuple[Array, Array]]:
@@ -164,15 +135,11 @@ def _chardata(data: bytes, path: str) -> dict[str, tuple[Array, Array]]:
             or pixels.shape != (_SIDE * _SIDE, count)
             or alphabets.shape[1:] != (count,)
         ):
-            found = ", ".join(
-                f"{n} {a.dtype} {a.shape}" for n, a in zip(names, arrays, strict=True)
-            )
+            found = ", ".join(f"{n} {variables[n].dtype} {variables[n].shape}" for n in names)
             raise FormatError(f"{path} does not have a column of numbers for each image: {found}")
         if ((alphabets != 0).sum(axis=0) != 1).any():
             raise FormatError(f"{path}: {names[1]} does not mark one alphabet for each image")
-        if not (
-            np.isfinite(characters) & (characters >= 1) & (characters == characters.round())
-        ).all():
+        if not (np.isfinite(characters) & (characters.round().clip(1) == characters)).all():
             raise FormatError(f"{path}: {names[2]} does not count characters from 1")
         numbers = np.stack([np.nonzero(alphabets.T)[1] + 1, characters.reshape(-1)], axis=1)
         # MATLAB flattens an image column by column.

@@ -69,7 +69,8 @@ class USPS(SmallSet):
         mirror: str | None = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        super().__init__(root, split, download, form, mirror, storage_options)
+        self._form = form
+        super().__init__(root, split, download, mirror=mirror, storage_options=storage_options)
 
     def _parse(self, paths: list[str]) -> Content:
         (path,), data = paths, read_unpacked(paths[0])
