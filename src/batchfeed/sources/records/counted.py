@@ -18,7 +18,7 @@ from batchfeed.sources.records.counts import Counts, counts_of
 from batchfeed.sources.records.index import Arrange, RecordIndex, as_array, check_scans, from_array
 from batchfeed.storage import listing, stores
 from batchfeed.storage.derived import derived
-from batchfeed.storage.extents import ShardFiles
+from batchfeed.storage.extents import Extents, ShardFiles
 from batchfeed.storage.files import version_of
 from batchfeed.storage.scanning import Entries, scan_files
 
@@ -110,10 +110,10 @@ class CountedIndex(RecordIndex):
         damage = self._of_files([file], Executor())[file].damage
         return damage[max(number for number in damage if number <= index - self.starts[file])]
 
-    def expect(self, runs: Sequence[Sequence[int]], executor: Executor) -> None:
+    def _stretches(self, runs: Sequence[Sequence[int]]) -> Extents:
         files = self.files_of(np.array([start for start, _ in runs])).tolist()
         self._store.look_at([self.shards.paths[file] for file in files])
-        super().expect(runs, executor)
+        return super()._stretches(runs)
 
     def _stretch(self, file: int, start: int, stop: int) -> tuple[int, int] | None:
         if file in self._scanned:

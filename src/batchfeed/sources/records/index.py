@@ -50,6 +50,7 @@ class RecordIndex:
     """
 
     is_lazy = False  # whether files are scanned only when they are first read
+    _expected: tuple[Sequence[Sequence[int]], Extents] | None = None  # the last runs, as bytes
 
     def __init__(
         self,
@@ -109,6 +110,11 @@ class RecordIndex:
         """Have the bytes of these ranges of records fetched ahead, if they are remote."""
         if self.shards.is_local:
             return
+        if (expected := self._expected) is None or expected[0] != runs:
+            self._expected = expected = runs, self._stretches(runs)
+        self.shards.expect(expected[1], executor)
+
+    def _stretches(self, runs: Sequence[Sequence[int]]) -> Extents:
         stretches = []
         for start, stop in runs:
             first, last = self.files_of(np.array([start, stop - 1])).tolist()
@@ -116,8 +122,7 @@ class RecordIndex:
                 low, high = np.clip([start, stop], *self.starts[file : file + 2]).tolist()
                 if low < high and (stretch := self._stretch(file, low, high)):
                     stretches.append((file, *stretch))
-        columns = np.array(stretches, np.int64).reshape(-1, 3).T
-        self.shards.expect(Extents(*columns), executor)
+        return Extents(*np.array(stretches, np.int64).reshape(-1, 3).T)
 
     def _stretch(self, file: int, start: int, stop: int) -> tuple[int, int] | None:
         """The offset and the length of what holds some records of a file, unless they lie apart."""
