@@ -58,7 +58,9 @@ def methods(name, thing):
     """A class's own methods and properties. Those of ops and sources serve the loader."""
     if not inspect.isclass(thing) or name.startswith(("bf.ops.", "bf.sources.", "bf.samplers.")):
         return {}
-    found = {key: getattr(thing, key) for key in vars(thing) if not key.startswith("_")}
+    bases = [base for base in thing.__mro__[1:] if base.__name__ == "Metric"]  # which is not public
+    keys = [key for owner in (thing, *bases) for key in vars(owner) if not key.startswith("_")]
+    found = {key: getattr(thing, key) for key in keys}
     return {
         key: one
         for key, one in found.items()

@@ -30,6 +30,8 @@ CASES = {
     "uneven.mp4": X264 | {"times": UNEVEN},
     "uneven.mkv": X264 | {"times": UNEVEN + 7},
     "fragments.mp4": X264 | {"muxing": {"movflags": "frag_keyframe+empty_moov"}},
+    "bt709.mp4": X264 | {"colorspace": "bt709", "color_range": "pc"},
+    "bt709.webm": {"codec": "libvpx-vp9", "g": 12, "cpu-used": 8, "colorspace": "bt709"},
     "hevc.mp4": {"codec": "libx265", "x265-params": X265},
     "mpeg4.avi": {"codec": "mpeg4", "g": 12},
     "mpeg4-b-frames.avi": {"codec": "mpeg4", "g": 12, "bf": 2},

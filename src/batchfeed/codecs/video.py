@@ -8,7 +8,7 @@ made once for each file says which packet gives which frame.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from types import ModuleType
@@ -34,6 +34,10 @@ _DEMUXERS = "mov,matroska,avi,flv,asf,ogg,mpeg,mpegts,mpegvideo,m4v,h264,hevc,yu
 # With these, each packet is one frame, and its timestamp says when it is shown.
 _TIMED_DEMUXERS = ("mov", "matroska", "mpegts", "flv")
 _PLAIN_CODECS = ("h264", "hevc", "vp9", "av1", "mpeg4", "mpeg2video", "mjpeg", "prores", "ffv1")
+_DEMUXERS_WITH_HEADERS, _SELF_DESCRIBING_CODECS = (
+    ("mov", "matroska"),
+    ("h264", "hevc", "vp9", "av1"),
+)
 _PLACEHOLDER_BYTES = 19  # an MPEG-4 packet this small may hold no frame
 _FRAMES_TRIED = 3  # to check a table that was made from timestamps
 _WORTH_A_SEEK = 8  # frames that it must save
@@ -46,9 +50,14 @@ def pyav() -> ModuleType:
 
 
 @contextmanager
-def _opened(path: str, surveying: bool = False) -> Iterator[Any]:
-    """The file's video stream."""
+def _opened(path: str, surveying: bool = False, probed: Sequence[int] = ()) -> Iterator[Any]:
+    """The file's video stream.
+
+    Opening decodes frames to learn about the streams, unless `probed` has what `_probed` gave.
+    """
     av, options = pyav(), {"format_whitelist": _DEMUXERS}
+    if probed:
+        options |= {"probesize": "32", "codec_whitelist": "none"}
     with open_binary(path) as file:
         if not file.read(1):
             raise FormatError("it is empty")
@@ -57,16 +66,31 @@ def _opened(path: str, surveying: bool = False) -> Iterator[Any]:
         file.seek(0)
         try:
             with av.open(file, container_options=options, metadata_errors="ignore") as container:
-                stream = container.streams.best("video")
+                streams = container.streams
+                stream = streams[probed[0]] if probed else streams.best("video")
                 if stream is None or stream.codec_context is None:
                     raise FormatError("it has no video stream that FFmpeg can decode")
                 stream.codec_context.thread_count = 1  # clips are decoded side by side
+                if probed:
+                    stream.codec_context.reorder_depth = probed[1]
                 yield stream
         except av.FFmpegError as error:
             # A demuxer that cannot allocate has met an absurd length, not a full machine.
             if isinstance(error, MemoryError) and not surveying:
                 raise
             raise FormatError(f"FFmpeg cannot decode it as a video: {error.strerror}") from error
+
+
+def _probed(stream: Any) -> list[int]:
+    """A stream's number and its decoder's delay; nothing, if opening finds out more than those."""
+    is_plain = stream.codec_context.codec.canonical_name in _SELF_DESCRIBING_CODECS
+    if is_plain and _demuxer(stream) in _DEMUXERS_WITH_HEADERS:
+        return [stream.index, stream.codec_context.reorder_depth]
+    return []
+
+
+def _demuxer(stream: Any) -> str:
+    return str(stream.container.format.name.partition(",")[0])
 
 
 def _packets(stream: Any) -> Iterator[Any]:
@@ -101,6 +125,7 @@ def _survey(path: str, decoding: Decoding) -> dict[str, Array]:
         table = table.reshape(-1, 6)
         packets = _order_by_time(stream, table)
     with _opened(path) as stream:
+        probed = np.array(_probed(stream), np.int64)
         frames = _frames(stream, _packets(stream))
         head = list(islice(frames, _FRAMES_TRIED))
         if not head:
@@ -114,7 +139,7 @@ def _survey(path: str, decoding: Decoding) -> dict[str, Array]:
         is_key[:] = False  # frames can only be told apart by counting them
     keys = np.column_stack([np.flatnonzero(is_key), table[packets[is_key], :4]])
     form = np.array([first.height, first.width, _orientation(first)])
-    return {"packets": packets, "keys": keys, "form": form}
+    return {"packets": packets, "keys": keys, "form": form, "probed": probed}
 
 
 def _orientation(frame: Any) -> int:
@@ -138,7 +163,7 @@ def _has_alpha(pixel_format: str) -> bool:
 def _order_by_time(stream: Any, table: Integers) -> Integers | None:
     """The packet of each frame, where that is known without decoding."""
     times, _, _, sizes, is_key, is_hidden = table.T
-    demuxer, decoder = stream.container.format.name.partition(",")[0], stream.codec_context
+    demuxer, decoder = _demuxer(stream), stream.codec_context
     codec = decoder.codec.canonical_name
     if (
         not len(table)
@@ -163,7 +188,7 @@ def _order_by_time(stream: Any, table: Integers) -> Integers | None:
 @functools.lru_cache(maxsize=256)
 def _table(path: str, version: tuple[int, int], decoding: Decoding) -> dict[str, Array]:
     stamp = [*version, pyav().library_versions]
-    table = derived("video-2", path, stamp, lambda: _survey(path, decoding))
+    table = derived("video-3", path, stamp, lambda: _survey(path, decoding))
     return {name: np.array(values) for name, values in table.items()}
 
 
@@ -175,6 +200,7 @@ class VideoFile(Footage):
     def __init__(self, path: str, decoding: Decoding) -> None:
         table = _table(path, version_of(path), decoding)
         self._packets, self._keys = table["packets"], table["keys"]
+        self._probed = table["probed"].tolist()
         height, width, orientation = table["form"].tolist()
         decoding.check_size(height, width)
         self._stored = (height, width)
@@ -207,7 +233,7 @@ class VideoFile(Footage):
             missing.pop(number)[...] = upright(shown, self._orientation)
 
         # Not every format can seek. What a seek fails to give is decoded the long way.
-        with suppress(FormatError), _opened(self.name) as stream:
+        with suppress(FormatError), _opened(self.name, probed=self._probed) as stream:
             for key, run in self._runs(numbers):
                 for number, frame in self._from_key(stream, key, run):
                     keep(number, frame)
