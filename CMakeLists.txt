@@ -64,13 +64,14 @@ if(BATCHFEED_SANITIZE)
   target_precompile_headers(_native PRIVATE native/bindings/bindings.h)
   target_compile_options(nanobind-static PRIVATE -O0 -fno-sanitize=all)
   # One build serves the tests and the fuzzers, which need to see the parsers' branches.
-  file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp)
+  file(GLOB parsers CONFIGURE_DEPENDS native/codecs/*.cpp native/jpeg/*.cpp native/io/*.cpp native/records/*.cpp
+    native/webp/container.cpp native/webp/parser.cpp native/webp/decoder.cpp)
   set_property(SOURCE ${parsers} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.cpp)
   # They hold our decoders against the reference libraries, which nothing else needs.
   foreach(source IN LISTS fuzzers)
     get_filename_component(name ${source} NAME_WE)
     add_executable(fuzz_${name} ${source})
-    target_link_libraries(fuzz_${name} PRIVATE core jpeg png z -fsanitize=fuzzer)
+    target_link_libraries(fuzz_${name} PRIVATE core jpeg png webpdemux webp z -fsanitize=fuzzer)
   endforeach()
 endif()

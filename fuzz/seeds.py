@@ -12,7 +12,7 @@ import pyarrow as pa
 from PIL import Image
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import images, records
+from support import images, records, webp_files
 
 CHOICES = 32  # as in fuzz.h
 rng = np.random.default_rng(0)
@@ -50,6 +50,14 @@ def png():
         mask.paste(1, (30, 40, 100, 120))
         yield images.encode(mask, "PNG", bits=bits)
         yield images.encode(mask.convert("L"), "PNG")
+
+
+def webp():
+    for seed in range(40):
+        yield webp_files.random_stream(np.random.default_rng(seed), largest=40)
+        photo = (images.scenery, images.noise)[seed % 2](*rng.integers(1, 70, 2), seed=seed)
+        extras = {"exif": b"MM\0*\0\0\0\x08", "xmp": b"tiff:Orientation>6"} if seed < 4 else {}
+        yield images.encode(photo, "WEBP", quality=int(rng.integers(101)), **extras)
 
 
 def deflate():

@@ -8,6 +8,7 @@
 #include "codecs/mask_runs.h"
 #include "codecs/orientation.h"
 #include "codecs/png.h"
+#include "webp/webp.h"
 
 namespace batchfeed {
 namespace {
@@ -56,6 +57,14 @@ void probe_png(Picture& picture) {
   picture.orientation = picture.decoding.exif ? png::read_orientation(picture.bytes) : 1;
 }
 
+void probe_webp(Picture& picture, const webp::Header& header) {
+  check_size(header.height, header.width, picture.decoding.max_pixels);
+  if (picture.decoding.mode >= Mode::index) return;
+  picture.format = Format::webp;
+  picture.shape = {header.height, header.width, picture.decoding.mode == Mode::gray ? 1 : 3};
+  picture.orientation = picture.decoding.exif ? header.orientation : 1;
+}
+
 Palette palette_of(const png::Header& header) {
   Palette palette{};
   if (header.colour_type == png::kPalette) {
@@ -97,6 +106,13 @@ Image decode_png(const Picture& picture, const Rect& window, Scratch& scratch) {
   return png::decode(file, decoding.mode, decoding.bits, scratch).window(window);
 }
 
+Image decode_webp(const Picture& picture, const Rect& window, Scratch& scratch) {
+  const Bytes file = content_of(picture.bytes);
+  Image image = webp::decode(webp::read_header(file).value(), window, scratch);
+  if (picture.shape.channels == 1) rgb_to_grey(image);
+  return image;
+}
+
 }  // namespace
 
 bool Picture::probe() {
@@ -104,6 +120,7 @@ bool Picture::probe() {
   if (bytes.size == 0) throw BadSample("it is empty");
   if (jpeg::matches(bytes)) return probe_jpeg(*this);
   if (png::matches(bytes)) probe_png(*this);
+  if (const auto header = webp::read_header(bytes)) probe_webp(*this, *header);
   return false;
 }
 
@@ -135,6 +152,7 @@ jpeg::Window Picture::open(int frame, const Rect& window, int reduction, Scratch
     }
   }
   if (format == Format::png) return {decode_png(*this, window, scratch)};
+  if (format == Format::webp) return {decode_webp(*this, window, scratch)};
   const Bytes file = content_of(bytes);
   const bool indexed = caches.index && caches.index->size() > 0;
   return jpeg::open(file, shape, window, reduction, scratch,

@@ -24,6 +24,7 @@ enum class Format : uint8_t {
   raw,
   jpeg,
   png,
+  webp,
 };
 
 struct Picture {

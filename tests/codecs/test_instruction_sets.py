@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 from support.images import random_jpeg
+from support.webp_files import random_stream
 
 PROGRAM = """
 import hashlib, pathlib, sys
@@ -44,6 +45,8 @@ def test_sound_and_damaged_files_come_out_alike(tmp_path):
         if seed % 9 == 0:
             data[-20] ^= 0x10
         (tmp_path / f"{seed:02}.jpg").write_bytes(data)
+    for seed in range(20):
+        (tmp_path / f"{seed:02}.webp").write_bytes(random_stream(rng))
 
     def run(most):
         environment = {**os.environ, "BATCHFEED_SIMD": most}

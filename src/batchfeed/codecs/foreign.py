@@ -45,7 +45,6 @@ TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _PNM_HEADER = re.compile(rb"P([2356])" + rb"(?:\s|#[^\r\n]*[\r\n])+(\d{1,10})" * 3 + rb"\s")
-_PLAIN_WEBP = re.compile(rb"(?s)RIFF.{4}WEBPVP8 .{7}\x9d\x01\x2a(?!\0\0|..\0\0)(..)(..)")
 _ORIENTATION = 0x0112
 
 
@@ -152,8 +151,6 @@ def _open(data: bytes, decoding: Decoding) -> _Header:
         header = _open_pnm(data, numbers)
     elif data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[:64]:
         header = _open_heif(data)
-    elif sides := _PLAIN_WEBP.match(data):
-        header = _open_plain_webp(data, sides, decoding)
     else:
         header = _open_pillow(data, decoding)
     decoding.check_size(header.height, header.width, header.pixel_bytes)
@@ -181,12 +178,6 @@ def _open_pillow(data: bytes, decoding: Decoding) -> _Header:
         return Stored(from_pillow(image, decoding.mode))
 
     return _Header(image.height, image.width, load, orientation, deep=bits == 16)
-
-
-def _open_plain_webp(data: bytes, sides: re.Match[bytes], decoding: Decoding) -> _Header:
-    """Lossy, and without EXIF data. Pillow would clear two canvases just to tell its size."""
-    width, height = (int.from_bytes(side, "little") & 0x3FFF for side in sides.groups())
-    return _Header(height, width, lambda: Stored(from_pillow(pillow_image(data), decoding.mode)))
 
 
 def _bits_of(image: Image, data: bytes) -> int:
