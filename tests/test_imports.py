@@ -1,6 +1,7 @@
 """`import batchfeed` loads nothing heavy, and is for users alone."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ def test_no_module_imports_from_the_package_itself():
     front = re.compile(r"^\s*(from batchfeed import|import batchfeed(?![.\w]))", re.MULTILINE)
     assert len(paths) > 50
     assert [str(path) for path in paths if front.search(path.read_text("utf-8"))] == []
+
+
+def test_no_two_classes_have_one_name():
+    texts = (path.read_text("utf-8") for path in Path(bf.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"^class (\w+)", text, re.M))
+    assert {name for name, count in names.items() if count > 1} <= {"Pad"}  # both are public
 
 
 def test_names_are_imported_on_first_use():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.audit.findings import TITLES, Finding, kind_of
-from batchfeed.audit.opening import Part, diverted, open_splits, text_of
+from batchfeed.audit.opening import OpenedSplit, diverted, open_splits, text_of
 from batchfeed.audit.reading import in_parallel
 from batchfeed.audit.samples import examine, name_of
 from batchfeed.core.errors import Fault
@@ -22,9 +22,9 @@ _NAMED = 4  # copies in a message; a finding's `keys` have them all
 
 def check(
     paths: Sequence[str], options: dict[str, Any], workers: int
-) -> tuple[list[Part], list[Finding]]:
+) -> tuple[list[OpenedSplit], list[Finding]]:
     """Several paths are taken as splits of one data set."""
-    parts: list[Part] = []
+    parts: list[OpenedSplit] = []
     findings: list[Finding] = []
     for path in paths:
         opened, failures = open_splits(path, options, with_faults=True)
@@ -58,7 +58,7 @@ def check(
     return parts, sorted(distinct.values(), key=lambda finding: list(TITLES).index(finding.kind))
 
 
-def _distinct(opened: list[Part]) -> list[Part]:
+def _distinct(opened: list[OpenedSplit]) -> list[OpenedSplit]:
     """Train, val and test, and then the samples of other splits that none of those holds.
 
     Other splits, such as `trainval`, often list the same samples again.
@@ -81,7 +81,7 @@ def _from_failure(error: Exception) -> list[Finding]:
     return [Finding(kind_of(error), text_of(error), [fault.file for fault in faults])]
 
 
-def _on_opening(part: Part, met: set[Fault]) -> list[Finding]:
+def _on_opening(part: OpenedSplit, met: set[Fault]) -> list[Finding]:
     """A source's faults, but for those `met` in reading it."""
     source, checked = part.source, set(part.indices.tolist())
     return [
@@ -91,7 +91,7 @@ def _on_opening(part: Part, met: set[Fault]) -> list[Finding]:
     ]
 
 
-def _duplicates(parts: list[Part], prints: Integers) -> Iterator[Finding]:
+def _duplicates(parts: list[OpenedSplit], prints: Integers) -> Iterator[Finding]:
     """`prints` has rows of part, index, two words of pixels and one of label."""
     prints = prints[np.lexsort((prints[:, 3], prints[:, 2]))]
     starts = np.flatnonzero(np.r_[True, (prints[1:, 2:4] != prints[:-1, 2:4]).any(axis=1), True])

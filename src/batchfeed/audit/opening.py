@@ -28,7 +28,7 @@ _ALLOWING: dict[str, dict[str, Any]] = {
 
 
 @dataclass(eq=False)
-class Part:
+class OpenedSplit:
     """A split of a data set, or what it opens as without one.
 
     Attributes:
@@ -45,7 +45,7 @@ class Part:
 
 def open_splits(
     path: str, options: dict[str, Any], with_faults: bool = False
-) -> tuple[list[Part], list[Exception]]:
+) -> tuple[list[OpenedSplit], list[Exception]]:
     """Each split of a data set, then what it opens as without one; and what would not open.
 
     Options that choose a split are obeyed. The sources may overlap. `with_faults` opens a set
@@ -54,14 +54,14 @@ def open_splits(
     chosen = options.get("split")
     names = [] if chosen or "splits" in options else opening.splits_of(path, **options)
     open: Callable[..., Source] = _open_despite_faults if with_faults else opening.open
-    opened: list[Part] = []
+    opened: list[OpenedSplit] = []
     failures: dict[str, Exception] = {}
     for split in [*names, chosen]:
         said: list[str] = []
         try:
             with diverted(said.append):
                 source = open(path, **options | {"split": split})
-            opened.append(Part(source, split, np.arange(len(source)), said))
+            opened.append(OpenedSplit(source, split, np.arange(len(source)), said))
         except SplitNeeded:
             if not names:
                 raise

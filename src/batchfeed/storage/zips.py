@@ -34,7 +34,7 @@ from batchfeed.storage.base import (
 )
 from batchfeed.storage.derived import derived
 from batchfeed.storage.local import LocalStore
-from batchfeed.storage.remote.store import RangedFile
+from batchfeed.storage.ranged_file import open_in_blocks
 
 ARCHIVE_END = re.compile(r"\.zip(\?[^/]*)?(?=/|$)", re.IGNORECASE)  # in a path
 _LEAVING = re.compile(r"^/|^[a-zA-Z]:/|(^|/)\.\.(/|$)")
@@ -134,7 +134,7 @@ class ZipStore(Store):
             return self._outer.open(path)
         member = self._directory.table[self._row(path)]
         if member[_METHOD] == _STORED and member[_SIZE] > _LARGE:
-            return io.BufferedReader(RangedFile(self, path, int(member[_SIZE])))
+            return open_in_blocks(self, path, int(member[_SIZE]))
         return io.BytesIO(self.read_bytes(path))
 
     def copy(self, path: str, file: IO[bytes], lane: _native.Lane | None = None) -> None:

@@ -117,7 +117,7 @@ class _Page:
             if faults or points[-1] != size:
                 raise ValueError("its Snappy data is corrupt")
             self._points = points.reshape(-1, 2)
-        self._values = _Reader(_Content(body, self._points))
+        self._values = _Reader(_PageValues(body, self._points))
 
     def rows(self, most: int, level: int, is_snappy: bool, dictionary: Integers) -> Integers:
         """The places of a data page's rows."""
@@ -161,7 +161,7 @@ class _Page:
         return np.column_stack([self._offset + first[:, 0], spans, starts - first[:, 1], sizes])
 
 
-class _Content:
+class _PageValues:
     """A page's values, of which only the parts that are sliced get unpacked and copied."""
 
     def __init__(self, body: _native.Blobs, points: Integers | None) -> None:
@@ -188,7 +188,7 @@ class _Content:
 
 
 class _Reader:
-    def __init__(self, data: bytes | _Content) -> None:
+    def __init__(self, data: bytes | _PageValues) -> None:
         self.data, self.at = data, 0
 
     def bytes(self, count: int) -> bytes:

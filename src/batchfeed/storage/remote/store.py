@@ -19,8 +19,9 @@ import batchfeed._native as _native
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.storage import urls
-from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store, all_read, os_error
+from batchfeed.storage.base import Check, Contents, FileRange, Rows, Store, os_error
 from batchfeed.storage.disk_cache import DiskCache
+from batchfeed.storage.ranged_file import open_in_blocks
 from batchfeed.storage.remote.inventory import Inventory, ListedFolder
 from batchfeed.storage.remote.secrets import Secrets
 from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, stamp_of
@@ -134,7 +135,7 @@ class RemoteStore(Store):
             raise os_error(errno.EISDIR, path)
         if status.size == UNKNOWN:
             return io.BytesIO(self.read_bytes(path))
-        return io.BufferedReader(RangedFile(self, path, status.size))
+        return open_in_blocks(self, path, status.size)
 
     def _expected(self, url: str) -> Status:
         """What a file must still be when it is read."""
@@ -305,38 +306,3 @@ class _Piece:
 
     def truncate(self) -> None:
         """Nothing is to do, as the same range is written again."""
-
-
-class RangedFile(io.RawIOBase):
-    """A file to seek and read in. It is fetched in aligned blocks, which can be cached."""
-
-    _BLOCK, _KEPT = 1 << 20, 4
-
-    def __init__(self, store: Store, url: str, size: int) -> None:
-        self.name, self._store, self._size, self._position = url, store, size, 0
-        self._blocks: dict[int, bytes] = {}
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (position := offset + (0, self._position, self._size)[whence]) < 0:
-            raise os_error(errno.EINVAL, self.name)
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        start = self._position - self._position % self._BLOCK
-        if (block := self._blocks.pop(start, None)) is None:
-            part = FileRange(self.name, start, start + self._BLOCK)
-            block = all_read(self._store.read([part], Executor()))[0]
-        self._blocks = dict([*self._blocks.items(), (start, block)][-self._KEPT :])
-        piece = memoryview(block)[self._position - start :][: len(buffer)]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
