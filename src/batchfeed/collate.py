@@ -7,23 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from batchfeed.core import checks
-from batchfeed.core.columns import take
-from batchfeed.core.kinds import (
-    BOXES,
-    BY_NAME,
-    CROWD,
-    IMAGE,
-    KEYPOINTS,
-    LABELS,
-    MASKS,
-    RELATIONS,
-    Kinds,
-)
-from batchfeed.core.types import Array, Sample
-from batchfeed.detection.layouts import DETR, Ultralytics
+from batchfeed.core.types import Sample
+from batchfeed.detection.layouts import DETR, ModelLayout, Torchvision, Ultralytics
 
 __all__ = ["DETR", "Append", "Pad", "Stack", "Torchvision", "Ultralytics"]
 
@@ -74,60 +60,28 @@ class FieldFunction(Append):
 
 
 Rule: TypeAlias = Stack | Pad | Append
+Collate: TypeAlias = Mapping[str, Rule] | ModelLayout | Callable[[list[Sample]], Any]
 
 
-def checked_rules(given: Mapping[str, Any]) -> dict[str, Rule]:
-    """The rules of `Loader(collate={...})`, of which some may be functions."""
+def checked_collate(collate: Any) -> Collate:
+    """The option `collate`, with a rule in place of each function for one field."""
+    if isinstance(collate, ModelLayout) or _is_users_function(collate):
+        whole: Collate = collate
+        return whole
+    if not isinstance(collate, Mapping | None):
+        raise TypeError(f"collate must be a dict of rules by field, or a function, not {collate!r}")
     rules: dict[str, Rule] = {}
-    for name, rule in given.items():
-        is_function = callable(rule) and getattr(rule, "__module__", "") != __name__
-        if not is_function and not isinstance(rule, Rule):
+    for name, rule in (collate or {}).items():
+        rules[name] = FieldFunction(rule) if _is_users_function(rule) else rule
+        if not isinstance(rules[name], Rule):
             raise TypeError(
                 f"collate[{name!r}] must be bf.collate.Stack(), Pad() or Append(), or a function "
                 f"of a list of the field's values, not {rule!r}"
             )
-        rules[name] = FieldFunction(rule) if is_function else rule
     return rules
 
 
-@dataclass(frozen=True)
-class Torchvision:
-    """A collate function that gives `(images, targets)` as torchvision's detectors take them.
-
-    Images are a list of float (C, H, W), in 0..1 unless the ops have a `Normalize`; the detectors
-    normalise for themselves. Each target is a dict of the sample's other fields. Its `labels`
-    count from 1, as 0 is the background there, and crowds are set apart in `crowd_boxes` and the
-    like. Under geometric ops it also has `transform`, by which `bf.detection.coco_results` finds
-    the original coordinates.
-    """
-
-    def __call__(
-        self, samples: list[Sample], kinds: Kinds = BY_NAME
-    ) -> tuple[list[Array], list[Sample]]:
-        # Declared fields get the names by which the detectors know them.
-        names = {kinds.main(kind, samples[0]): kind.name for kind in _DETECTORS_KINDS}
-        samples = [{names.get(n, n): value for n, value in sample.items()} for sample in samples]
-        return [sample["image"] for sample in samples], [_target(s, kinds) for s in samples]
-
-
-_DETECTORS_KINDS = (IMAGE, BOXES, LABELS, MASKS, KEYPOINTS, CROWD, RELATIONS)
-
-
-def _target(sample: Sample, kinds: Kinds) -> Sample:
-    if "boxes" not in sample:
-        raise ValueError(f"collate.Torchvision() needs 'boxes', but the samples have {[*sample]}")
-    count = len(sample["boxes"])
-    is_crowd = np.asarray(sample.get("crowd", np.zeros(count))) != 0
-    target = {n: v for n, v in sample.items() if n not in ("image", "crowd", "relations")}
-    target["boxes"] = np.asarray(target["boxes"], np.float32)
-    target["labels"] = np.asarray(target.get("labels", np.zeros(count)), np.int64) + 1
-    if "masks" in target:
-        target["masks"] = np.asarray(target["masks"], np.uint8)
-    for name, value in list(target.items()):
-        if kinds[name].per_box and is_crowd.any():  # masks are too large to copy for nothing
-            rows = value if isinstance(value, np.ndarray) else list(value)
-            target[name] = take(rows, np.flatnonzero(~is_crowd))
-            target[f"crowd_{name}"] = take(rows, np.flatnonzero(is_crowd))
-        elif isinstance(value, np.generic):
-            target[name] = np.asarray(value)
-    return target
+def _is_users_function(value: Any) -> bool:
+    """A class such as `list` is one, but not a class of ours whose brackets were forgotten."""
+    ours = (__name__, ModelLayout.__module__)
+    return callable(value) and getattr(value, "__module__", "") not in ours

@@ -5,7 +5,7 @@ import pytest
 from support.painted import painted_set, pixels_of
 
 import batchfeed as bf
-from batchfeed.collate import DETR, Ultralytics
+from batchfeed.collate import DETR, Torchvision, Ultralytics
 
 
 def sample(height=64, width=96, **fields):
@@ -119,6 +119,43 @@ def test_a_layout_is_also_a_plain_collate_function(collate):
         np.testing.assert_equal(plain[name], ours[name])
     for own, other in zip(plain.get("labels", ()), ours.get("labels", ()), strict=True):
         np.testing.assert_equal(own, {name: other[name] for name in own})
+
+
+def test_torchvision_is_also_a_plain_collate_function():
+    data = [boxed([0, 0, 48, 32], [1, 1, 9, 9], crowd=[0, 1]), boxed(crowd=[], height=33)]
+    images, targets = Torchvision()([bf.apply(bf.ops.Normalize(), one) for one in data])
+    assert [image.shape for image in images] == [(3, 64, 96), (3, 33, 96)]
+    assert {name: value.tolist() for name, value in targets[0].items()} == {
+        "boxes": [[0, 0, 48, 32]],
+        "labels": [4],
+        "crowd_boxes": [[1, 1, 9, 9]],
+        "crowd_labels": [5],
+    }
+    assert {name: value.shape for name, value in targets[1].items()} == {
+        "boxes": (0, 4),
+        "labels": (0,),
+    }
+
+
+def only_target(collate, data, ops=None, **options):
+    batch = batch_of(data, collate, ops, **options)
+    return batch["labels"][0] if isinstance(collate, DETR) else batch[1][0]
+
+
+@pytest.mark.parametrize("collate", [Torchvision(), DETR()], ids=str)
+def test_a_crowd_is_set_aside_with_its_declared_fields_and_whatever_the_keys(collate):
+    data = [boxed([0, 0, 48, 32], [1, 1, 9, 9], crowd=[True, False], track=[70, 80])]
+    assert list(only_target(collate, data, kinds={"track": "object"})["track"]) == [80]
+    assert len(only_target(collate, data, keys=("image", "boxes", "labels"))["boxes"]) == 1
+
+
+@pytest.mark.parametrize("collate", [Torchvision(), DETR()], ids=str)
+def test_boxes_are_not_scored_as_unmoved_after_a_function_has_resized_the_image(collate):
+    def halved(sample):
+        return sample | {"image": sample["image"][::2, ::2], "boxes": sample["boxes"] / 2}
+
+    target = only_target(collate, [boxed([0, 0, 48, 32])], [halved])
+    assert np.isnan(target["transform"]).all() and target["original_size"].tolist() == [64, 96]
 
 
 def test_padding_rows_are_marked():

@@ -154,6 +154,7 @@ def test_torchvision_targets_count_from_one_and_set_crowds_apart():
     expected = {"masks": np.ones((1, 4, 6), np.uint8), "boxes": np.float32([[1, 1, 3, 3]])}
     expected |= {"crowd_masks": expected["masks"], "crowd_boxes": np.float32([[0, 0, 2, 2]])}
     expected["crowd_labels"] = np.array([1])
+    expected |= {"transform": np.eye(3, dtype=np.float32), "original_size": np.array([4, 6])}
     assert frozen(target) == frozen(expected | {"labels": np.array([5]), "image_id": np.array(9)})
 
 

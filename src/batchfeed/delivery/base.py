@@ -14,6 +14,7 @@ import numpy as np
 
 from batchfeed.engine.buffers import Allocate
 from batchfeed.engine.finishing import Unfinished
+from batchfeed.engine.pipeline import DeviceWork
 
 
 class Output:
@@ -21,6 +22,19 @@ class Output:
 
     stages = False  # whether `stage` is worth running ahead
     allocate: Allocate | None = None  # the memory from which it copies fastest
+
+    def __init__(self, devices: list[Any] | None) -> None:
+        """`devices` has one for each split."""
+
+    @staticmethod
+    def checked(device: Any) -> Any:
+        """One of the user's devices, in the framework's own form."""
+        raise ValueError("device needs output='torch' or output='jax'")
+
+    @staticmethod
+    def work_of(device: Any) -> DeviceWork:
+        """What a device can do to images, with the values that the host would give."""
+        return DeviceWork.NONE
 
     def stage(self, batches: list[Any]) -> list[Any]:
         """Convert the batches and copy them to their devices. Any thread may call this."""
@@ -74,7 +88,3 @@ def _named_parts(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return vars(value) if isinstance(value, SimpleNamespace) else None
-
-
-def is_numeric(array: Any) -> bool:
-    return bool(array.dtype.kind in "biufc" or array.dtype.name == "bfloat16")

@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from batchfeed.core.columns import numeric
 from batchfeed.core.errors import CollateError
 from batchfeed.core.types import Array
-from batchfeed.delivery.base import Output, is_numeric, map_leaves
+from batchfeed.delivery.base import Output, map_leaves
 from batchfeed.engine.finishing import Unfinished
 from batchfeed.engine.pipeline import DeviceWork
 
@@ -62,7 +63,7 @@ def _put(device: Any, value: Any) -> Any:
     if isinstance(value, Unfinished):  # a sharding speaks of the result's axes
         pixels = value.pixels if value.layout == "HWC" else np.moveaxis(value.pixels, -1, -3)
         return replace(value, pixels=_put(device, pixels).block_until_ready())
-    if not isinstance(value, np.ndarray) or not is_numeric(value):
+    if not isinstance(value, np.ndarray) or numeric(value) is None:
         return value
     value = _narrowed(value)
     if not isinstance(device, jax.sharding.Sharding):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from batchfeed.delivery.base import Output, is_numeric, map_leaves
+from batchfeed.core.columns import numeric
+from batchfeed.delivery.base import Output, map_leaves
 from batchfeed.delivery.cuda import Copier
 from batchfeed.delivery.torch_finishing import finished
 from batchfeed.engine.finishing import Unfinished
@@ -17,7 +18,7 @@ from batchfeed.engine.pipeline import DeviceWork
 
 def as_tensor(value: Any) -> Any:
     """A tensor in the array's own memory. Anything but an array of numbers is passed on."""
-    if not isinstance(value, np.ndarray) or not is_numeric(value):
+    if not isinstance(value, np.ndarray) or numeric(value) is None:
         return value
     # Only a collate function can return an array that PyTorch cannot wrap.
     if not (value.flags.writeable and value.dtype.isnative and min(value.strides, default=0) >= 0):

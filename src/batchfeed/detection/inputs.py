@@ -92,21 +92,6 @@ def are_dicts(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and any(isinstance(item, Mapping) for item in value)
 
 
-def from_torchvision(outputs: Any, targets: Any) -> tuple[list[Any], ...]:
-    """Boxes, labels from 0, and scores of the outputs; and whether each image is valid."""
-    if not are_dicts(targets) or len(targets) != len(outputs):
-        raise TypeError(
-            f"the {len(outputs)} dicts of a torchvision detector need the batch's "
-            f"{len(outputs)} targets as the second argument"
-        )
-    return (
-        [output["boxes"] for output in outputs],
-        [as_array("labels", output["labels"]) - 1 for output in outputs],
-        [output.get("scores", np.ones(len(output["boxes"]))) for output in outputs],
-        [bool(target.get("valid", True)) for target in targets],
-    )
-
-
 class BoxLists:
     """The boxes of several images, given padded or as a list, and their labels, laid end to end.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from batchfeed.core import checks, geometry, objects
 from batchfeed.core.columns import Column, Columns, Grouped, Ragged, numeric, rows_of, take
-from batchfeed.core.kinds import BY_NAME, default_kind
-from batchfeed.core.polygons import PolygonMasks
-from batchfeed.core.types import Array, Integers, Sample
+from batchfeed.core.kinds import BY_NAME, Kinds, default_kind
+from batchfeed.core.polygons import PolygonColumn, PolygonMasks
+from batchfeed.core.types import Array, Flags, Integers, Sample
 from batchfeed.detection.boxes import convert_boxes
 
 _STRIDE = 32  # of the coarsest map in Ultralytics' detectors
@@ -26,20 +26,36 @@ _FIELD_OF_TASK = {
 }
 
 
+class Needs(NamedTuple):
+    """What a model asks of the loader.
+
+    Attributes:
+        pixels: "bytes", "plain" for 0..1, or "normalized".
+        fields: Those that the samples must have, and that sources are asked for.
+        multiple: What a batch's height and width are rounded up to. None for a list of images.
+    """
+
+    pixels: str
+    fields: tuple[str, ...]
+    multiple: int | None = 1
+
+
 class Collated(NamedTuple):
     """What a model's batch is made from.
 
     Attributes:
-        images: (B, C, H, W), padded below and to the right.
+        images: (B, C, H, W), padded below and to the right; or a list of (C, H, W).
         sizes: Each one's own height and width.
-        objects: The per-box fields, without crowds.
         others: The fields that have one value for each image.
+        objects: The per-box fields, without crowds.
+        crowds: The same fields for the crowds, if there are any.
     """
 
-    images: Array
+    images: Any
     sizes: Integers
-    objects: Columns
     others: Mapping[str, Any]
+    objects: Columns
+    crowds: Columns
 
     def flat(self, name: str) -> Ragged:
         """A per-box field of numbers, laid end to end."""
@@ -62,52 +78,98 @@ class ModelLayout(ABC):
 
     @property
     @abstractmethod
-    def pixels(self) -> str:
-        """What the model takes: "bytes", "plain" for 0..1, or "normalized"."""
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        """The fields that the samples must have, and that sources are asked for."""
-        return ()
-
-    @property
-    def multiple(self) -> int:
-        """What a batch's height and width are rounded up to."""
-        return 1
+    def needs(self) -> Needs: ...
 
     @abstractmethod
-    def batch(self, parts: Collated) -> dict[str, Any]: ...
+    def batch(self, parts: Collated) -> Any: ...
 
     def assemble(
-        self, images: Array, sizes: Integers, per_box: Columns, others: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """One batch, from the fields of a `Collated` that may still have crowds."""
-        if missing := [name for name in self.needs if name not in {*per_box, *others}]:
-            found = ["image", *per_box, *others]
+        self, images: Any, sizes: Integers, others: Mapping[str, Any], per_box: Columns
+    ) -> Any:
+        """One batch, from the fields of a `Collated` whose crowds are still among the objects."""
+        found = ["image", *per_box, *others]
+        if missing := [name for name in self.needs.fields if name not in found]:
             raise ValueError(f"collate.{self!r} needs {missing}, but the samples have {found}")
-        parts = Collated(images, sizes, dict(per_box), others)
-        if objects.boxes_of(parts.objects, BY_NAME) is not None:
-            crowd = parts.flat("crowd").values if "crowd" in per_box else np.zeros(0)
-            if crowd.any():
-                objects.keep(parts.objects, {}, crowd == 0)
+        parts = Collated(images, sizes, others, per_box, {})
+        has_crowds = "crowd" in per_box and objects.boxes_of(per_box, BY_NAME) is not None
+        if has_crowds and (crowd := parts.flat("crowd").values != 0).any():
+            parts = parts._replace(objects=_only(per_box, ~crowd), crowds=_only(per_box, crowd))
         return self.batch(parts)
 
-    def __call__(self, samples: list[Sample]) -> dict[str, Any]:
+    def __call__(self, samples: list[Sample]) -> Any:
         """For another loader, whose samples have (C, H, W) images that are ready for the model."""
         columns: Columns = {name: [sample[name] for sample in samples] for name in samples[0]}
-        given = [*map(np.asarray, rows_of(columns.pop("image")))]
-        sizes = np.array([image.shape[1:] for image in given])
-        padded = -(-sizes.max(axis=0) // self.multiple) * self.multiple
-        images = np.zeros((len(given), len(given[0]), *padded), given[0].dtype)
-        for slot, image in zip(images, given, strict=True):
-            slot[:, : image.shape[1], : image.shape[2]] = image
+        images: Any = rows_of(columns.pop("image"))
+        sizes = np.array([np.shape(image)[1:] for image in images])
+        if multiple := self.needs.multiple:
+            size = -(-sizes.max(axis=0) // multiple) * multiple
+            images = np.stack([_padded(np.asarray(image), size) for image in images])
         per_box = {name: c for name, c in columns.items() if default_kind(name).per_box}
         others = {name: _stacked(c) for name, c in columns.items() if name not in per_box}
-        return self.assemble(images, sizes, per_box, others)
+        return self.assemble(images, sizes, others, per_box)
+
+
+def _only(per_box: Columns, marks: Flags) -> Columns:
+    """The marked objects' rows of all these fields, whatever their names."""
+    kinds = Kinds({name: "object" for name in per_box if not default_kind(name).per_box})
+    objects.keep(kept := dict(per_box), {}, marks, kinds)
+    return kept
 
 
 def _stacked(column: Column) -> Column:
     return column if (array := numeric(column)) is None else array
+
+
+def _padded(planes: Array, size: Iterable[int]) -> Array:
+    """(N, H, W) planes in the top left corners of larger ones."""
+    result = np.zeros((len(planes), *size), planes.dtype)
+    if len(planes):
+        result[:, : planes.shape[1], : planes.shape[2]] = planes
+    return result
+
+
+def _fields_of(columns: Mapping[str, Any], row: int) -> Sample:
+    """One image's values, with arrays of its own. Polygons are made into new ones anyway."""
+    return {
+        name: column[row] if isinstance(column, PolygonColumn) else _own(column[row])
+        for name, column in columns.items()
+    }
+
+
+def _own(value: Any) -> Any:
+    return np.array(value) if isinstance(value, (np.ndarray, np.generic)) else value
+
+
+@dataclass(frozen=True)
+class Torchvision(ModelLayout):
+    """A collate function that gives `(images, targets)` as torchvision's detectors take them.
+
+    Images are a list of float (C, H, W), in 0..1 unless the ops have a `Normalize`; the detectors
+    normalise for themselves. Each target is a dict of the sample's other fields. Its `labels`
+    count from 1, as 0 is the background there, and crowds are set apart in `crowd_boxes` and the
+    like. It also has `transform`, by which `bf.detection.coco_results` finds the original
+    coordinates.
+    """
+
+    needs = Needs("plain", ("boxes",), multiple=None)
+
+    def batch(self, parts: Collated) -> tuple[list[Array], list[Sample]]:
+        targets = []
+        for row in range(len(parts.images)):
+            targets.append(_fields_of(parts.others, row) | self._objects(parts.objects, row))
+            if parts.crowds and len(parts.crowds["boxes"][row]):
+                crowds = self._objects(parts.crowds, row)
+                targets[row] |= {f"crowd_{name}": value for name, value in crowds.items()}
+        return parts.images, targets
+
+    def _objects(self, columns: Columns, row: int) -> Sample:
+        fields = _fields_of(columns, row)
+        fields.pop("crowd", None)
+        fields["boxes"] = boxes = np.asarray(fields["boxes"], np.float32).reshape(-1, 4)
+        fields["labels"] = np.asarray(fields.get("labels", np.zeros(len(boxes))), np.int64) + 1
+        if "masks" in fields:
+            fields["masks"] = np.asarray(fields["masks"], np.uint8)
+        return fields
 
 
 @dataclass(frozen=True)
@@ -138,16 +200,9 @@ class Ultralytics(ModelLayout):
         checks.flag("overlap_mask", self.overlap_mask)
 
     @property
-    def pixels(self) -> str:
-        return "plain" if self.task == "classify" else "bytes"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return (_FIELD_OF_TASK[self.task],)
-
-    @property
-    def multiple(self) -> int:
-        return 1 if self.task == "classify" else _STRIDE
+    def needs(self) -> Needs:
+        fields = (_FIELD_OF_TASK[self.task],)
+        return Needs("plain", fields) if fields == ("label",) else Needs("bytes", fields, _STRIDE)
 
     def batch(self, parts: Collated) -> dict[str, Any]:
         batch = {"img": parts.images, **parts.others}
@@ -245,12 +300,8 @@ class DETR(ModelLayout):
         checks.flag("masks", self.masks)
 
     @property
-    def pixels(self) -> str:
-        return "normalized"
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("masks",) * self.masks
+    def needs(self) -> Needs:
+        return Needs("normalized", ("masks",) * self.masks)
 
     def batch(self, parts: Collated) -> dict[str, Any]:
         (boxes, labels), padded = parts.boxes(), parts.images.shape[2:]
@@ -269,23 +320,15 @@ class DETR(ModelLayout):
         shown, targets = np.zeros((len(boxes), *padded), bool), []
         for row, (height, width) in enumerate(parts.sizes.tolist()):
             shown[row, :height, :width] = True
-            targets.append({name: _own(column[row]) for name, column in columns.items()})
+            targets.append(_fields_of(columns, row))
             if "masks" in parts.objects:
                 masks = take(parts.objects["masks"], np.array([row]))
                 targets[row]["masks"] = _padded_masks(masks, padded)
         return {"pixel_values": parts.images, "pixel_mask": shown, "labels": targets}
 
 
-def _own(value: Any) -> Any:
-    return np.array(value) if isinstance(value, (np.ndarray, np.generic)) else value
-
-
 def _padded_masks(one_row: Column, size: tuple[int, ...]) -> Array:
     if isinstance(one_row, PolygonMasks):
         masks = np.zeros((1, one_row.lengths[0], *size), np.uint8)
         return np.asarray(one_row.draw(masks, slice(0, 1))[0])
-    stack = np.asarray(one_row[0])
-    masks = np.zeros((len(stack), *size), np.uint8)
-    if len(stack):
-        masks[:, : stack.shape[1], : stack.shape[2]] = stack
-    return masks
+    return _padded(np.asarray(one_row[0], np.uint8), size)

@@ -1,22 +1,19 @@
-"""From rows to batches, if no sample fails: the stages in order, and the form that users get."""
+"""Fields to batches: running the stages, and collating into the form that users get."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from batchfeed.collate import Torchvision
+from batchfeed.collate import FieldFunction
 from batchfeed.core.columns import Column
-from batchfeed.core.errors import RowFaults
+from batchfeed.core.errors import SampleError
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import EXTRAS, LABEL, MASK, default_kind
 from batchfeed.core.program import Program
-from batchfeed.core.seeding import seeded
-from batchfeed.core.types import Sample
-from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine import render
-from batchfeed.engine.field_functions import call_functions
+from batchfeed.engine.collate_functions import call_for_batches
 from batchfeed.engine.finishing import postpones_mixing, render_for_delivery
 from batchfeed.engine.flow import StepInputs, run_stages
 from batchfeed.engine.layout import lay_out, length_fields
@@ -29,18 +26,24 @@ from batchfeed.order.schedule import Rows
 
 def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Renderer) -> list[Any]:
     """One batch for each of `rows.batches`: a dict, a tuple, or what `collate` returns."""
-    keys, rules = pipeline.keys, pipeline.rules
+    keys = pipeline.keys
     # A key that names a mask may be served by a label; see `mask_aliases`.
     delivered = keys and (*keys, *(n.replace("mask", "label", 1) for n in keys if "mask" in n))
     if pipeline.mixes_on_device:
         renderer = replace(renderer, postpones=postpones_mixing)
     inputs = StepInputs(rows, rows.draws(), renderer, delivered, pipeline.measures(fields.columns))
     program = _with_extras(pipeline, run_stages(pipeline.stages, fields, inputs), rows)
-    if isinstance(layout := pipeline.collate, ModelLayout):
+    for name in pipeline.requested.difference(program.names):
+        if name in pipeline.source.withheld:
+            raise SampleError(f"cannot give {name!r}: {pipeline.source.withheld[name]}")
+    if (layout := pipeline.layout) is not None:
         return model_inputs(layout, program, rows.batches, pipeline.schedule.splits, renderer)
-    if callable(pipeline.collate):
-        return _collated_by(pipeline.collate, pipeline, program, rows, renderer)
+    collated = _by_function if callable(pipeline.collate) else _by_rules
+    return collated(pipeline, program, rows, renderer)
 
+
+def _by_rules(pipeline: Pipeline, program: Program, rows: Rows, renderer: Renderer) -> list[Any]:
+    keys, rules = pipeline.keys, pipeline.rules
     aliases = mask_aliases(program)
     if aliases:
         rules = {aliases.get(name, name): rule for name, rule in rules.items()}
@@ -50,9 +53,23 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     wanted = [aliases.get(name, name) for name in keys or names]
     shapes = lay_out(program, wanted, rules, rows.batches, pipeline.schedule.splits)
     values = render_for_delivery(pipeline, program, shapes, renderer)
-    call_functions(values, rules, rows, renderer.executor)
+    for name, rule in rules.items():
+        if isinstance(rule, FieldFunction) and name in values:
+            executor = renderer.executor
+            values[name] = call_for_batches(rule.function, values[name], rows, executor, name)
     batches = zip(*(values[name] for name in wanted), strict=True)
     return list(batches) if keys else [dict(zip(names, batch, strict=True)) for batch in batches]
+
+
+def _by_function(pipeline: Pipeline, program: Program, rows: Rows, renderer: Renderer) -> list[Any]:
+    assert callable(pipeline.collate)
+    samples = render.samples(program.with_deferred(), renderer)
+    batches = [samples[batch] for batch in rows.batches]
+    results = call_for_batches(pipeline.collate, batches, rows, renderer.executor)
+    if pipeline.keys is None or not isinstance(results[0], Mapping):
+        return results
+    _check_names("keys", pipeline.keys, list(results[0]), pipeline, rows)
+    return [tuple(result[name] for name in pipeline.keys) for result in results]
 
 
 def mask_aliases(program: Program) -> dict[str, str]:
@@ -80,34 +97,6 @@ def _with_extras(pipeline: Pipeline, program: Program, rows: Rows) -> Program:
         return program
     names = tuple(dict.fromkeys([*program.names, *extras]))
     return replace(program, names=names, columns={**program.columns, **extras})
-
-
-def _collated_by(
-    collate: Callable[[list[Sample]], Any],
-    pipeline: Pipeline,
-    program: Program,
-    rows: Rows,
-    renderer: Renderer,
-) -> list[Any]:
-    samples = render.samples(program.with_deferred(), renderer)
-    seeds = rows.draws().of("collate").keys
-
-    def call(number: int) -> Any:
-        batch = rows.batches[number]
-        if isinstance(collate, Torchvision):
-            return collate(samples[batch], program.kinds)
-        with seeded(lambda: int(seeds()[batch.start])):
-            return collate(samples[batch])
-
-    try:
-        results = renderer.executor.map(call, len(rows.batches))
-    except RowFaults as faults:
-        cause = next(iter(faults.causes.values()))
-        raise cause from cause.__cause__
-    if pipeline.keys is None or not isinstance(results[0], Mapping):
-        return results
-    _check_names("keys", pipeline.keys, list(results[0]), pipeline, rows)
-    return [tuple(result[name] for name in pipeline.keys) for result in results]
 
 
 def _check_names(

@@ -22,7 +22,6 @@ from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.engine.layout import Shapes
 from batchfeed.engine.pipeline import DeviceWork, Pipeline
 from batchfeed.engine.render import Renderer, render
-from batchfeed.engine.stages import Work
 
 _EDITS = {"erase", "erase_randomly", "paste"}
 
@@ -68,21 +67,6 @@ class Unfinished:
     def nbytes(self) -> int:
         """Of the result, at most."""
         return 4 * int(self.pixels.size)
-
-
-def explain_device(pipeline: Pipeline) -> Iterator[str]:
-    """Where images are finished, for `Loader.explain`."""
-    if not pipeline.device_work:
-        return
-    stages = pipeline.stages
-    if callable(pipeline.collate) or any(s.work is Work.FUNCTIONS for s in stages.stages[-1:]):
-        yield "         images are finished on the host, as a function takes them"
-    elif pipeline.device_work is DeviceWork.SCALING:
-        yield "         8-bit images are normalised there, unless then padded, erased or mixed"
-    elif stages.mixes and not pipeline.mixes_on_device:
-        yield "         images that are mixed after Normalize are finished on the host"
-    else:
-        yield "         8-bit images are sent as bytes, and Normalize and what follows run there"
 
 
 def postpones_mixing(track: Track) -> bool:

@@ -34,7 +34,7 @@ class StepInputs(NamedTuple):
         draws: Their random numbers.
         renderer: For the stages that need pixels.
         keys: The fields that will be delivered, or None for all.
-        measures: The sizes and transforms to take down.
+        measures: The sizes and transforms to record, by their fields' names.
     """
 
     rows: Rows

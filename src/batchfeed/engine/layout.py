@@ -17,15 +17,17 @@ from batchfeed.core.tracks import Track
 from batchfeed.core.types import Integers
 from batchfeed.engine.buffers import Form
 
+_PAD, _STACK = Pad(), Stack()
 
+
+@dataclass(eq=False)
 class Mismatch(Exception):
     """Two rows differ in a way that the field's rule does not allow."""
 
-    def __init__(
-        self, field: str, rows: tuple[int, int], values: tuple[Any, Any], fix: str
-    ) -> None:
-        super().__init__(field, rows, values, fix)
-        self.field, self.rows, self.values, self.fix = field, rows, values, fix
+    field: str
+    rows: tuple[int, int]
+    values: tuple[Any, Any]
+    fix: str
 
     def error(self, names: Sequence[str]) -> CollateError:
         """The error for users, given the names of the two samples."""
@@ -146,14 +148,10 @@ def length_fields(rules: Mapping[str, Rule]) -> dict[str, str]:
 
 def _layout(program: Program, name: str, rules: Mapping[str, Rule]) -> FieldLayout:
     kind = program.kinds[name]
-    rule = rules.get(name) or (
-        _PAD if kind.ragged or (kind.picture and program.resized) else _STACK
-    )
+    is_padded = kind.ragged or (kind.picture and program.resized)
+    rule = rules.get(name) or (_PAD if is_padded else _STACK)
     axes = program.axes_of(name) if kind.picture else (0,)
     return FieldLayout(name, kind, rule, axes, program.kinds.padding(name))
-
-
-_PAD, _STACK = Pad(), Stack()
 
 
 def _row_shapes(program: Program, name: str) -> Integers:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import dropwhile
-from typing import Any, TypeAlias
+from typing import Any
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import Append, FieldFunction, Rule, Torchvision
-from batchfeed.core.kinds import BOXES, COLOURED, ORIGINAL_SIZE, TRANSFORM
-from batchfeed.core.types import Sample
+from batchfeed.collate import Append, Collate, FieldFunction, Rule
+from batchfeed.core.kinds import BOXES, COLOURED, ORIGINAL_SIZE, TRANSFORM, Kinds
 from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine.stages import Stages
 from batchfeed.ops.base import Op
@@ -24,8 +23,6 @@ from batchfeed.order.samplers import Sequential
 from batchfeed.order.schedule import Schedule
 from batchfeed.sources.base import Source
 
-Collate: TypeAlias = Mapping[str, Rule] | Callable[[list[Sample]], Any]
-
 _EDITING_OPS = (RandomErasing, Erasings, MixUp, CutMix)
 
 
@@ -35,6 +32,14 @@ class DeviceWork(IntEnum):
     NONE = 0
     SCALING = 1
     EDITING = 2  # it also erases, mixes and pads
+
+
+def stages_for(ops: Any, keys: tuple[str, ...] | None, kinds: Kinds, collate: Collate) -> Stages:
+    """The stages that make what `keys` names, and what a model's layout needs besides."""
+    if not isinstance(collate, ModelLayout):
+        return Stages.of(ops, keys, kinds)
+    used = kinds.names_for([*collate.needs.fields, "labels", "crowd"])
+    return Stages.of(ops, keys and (*keys, *used), kinds).for_detectors(collate.needs.pixels)
 
 
 @dataclass(frozen=True)
@@ -53,45 +58,48 @@ class Pipeline:
     device_work: DeviceWork = DeviceWork.NONE
 
     def __post_init__(self) -> None:
-        if isinstance(self.collate, Torchvision):
-            object.__setattr__(self, "stages", self.stages.for_detectors())
-        elif isinstance(self.collate, ModelLayout):
-            object.__setattr__(self, "stages", self.stages.for_detectors(self.collate.pixels))
         if self.cache is not None:
             source = self.source
             self.cache.open(lambda: f"{type(source).__qualname__} {len(source)} {source.key(0)}")
 
+    @cached_property
+    def layout(self) -> ModelLayout | None:
+        """The `collate` that gives a model's own form of batch, if that is what it is."""
+        return self.collate if isinstance(self.collate, ModelLayout) else None
+
+    @property
+    def rules(self) -> Mapping[str, Rule]:
+        return {} if callable(self.collate) else self.collate
+
     @property
     def runs_python(self) -> bool:
-        calls = callable(self.collate) and not isinstance(self.collate, ModelLayout)
+        calls = callable(self.collate) and not self.layout
         calls |= any(isinstance(r, FieldFunction) for r in self.rules.values())
         return self.source.runs_python or self.stages.runs_python or calls
 
     @property
     def named(self) -> tuple[str, ...]:
-        """The fields that were asked for by name."""
+        """The names by which the loader's own fields, such as `index`, are asked for."""
         return self.keys or self.extras
 
-    @property
-    def rules(self) -> Mapping[str, Rule]:
-        if isinstance(self.collate, ModelLayout):  # a rule asks the source for its field
-            return dict.fromkeys(self.collate.needs, Append())
-        return {} if callable(self.collate) else self.collate
+    @cached_property
+    def requested(self) -> frozenset[str]:
+        """The names by which a source's costly fields, such as `masks`, are asked for."""
+        needed = self.layout.needs.fields if self.layout else ()
+        return frozenset([*(self.keys or self.rules), *needed])
 
     def measures(self, fields: Collection[str]) -> frozenset[str]:
         """The sizes and transforms that batches of samples with these fields are to have."""
         names = {name for name in self.named if self.stages.kinds[name].measure}
-        if isinstance(self.collate, ModelLayout) or self._may_be_scored(fields):
+        if self.layout or self._may_be_scored(fields):
             names |= {TRANSFORM.name, ORIGINAL_SIZE.name}.difference(fields)
         return frozenset(names)
 
     def _may_be_scored(self, fields: Collection[str]) -> bool:
-        """Whether detections may have to be brought back to the original images."""
+        """Whether dict batches have boxes that may have to go back to the original images."""
         stages = self.stages
-        if not any(stage.mover for stage in stages.stages):
+        if self.keys or callable(self.collate) or not any(stage.mover for stage in stages.stages):
             return False
-        if callable(self.collate) or self.keys is not None:
-            return isinstance(self.collate, Torchvision)
         kinds = {stages.kinds[name] for name in fields}
         is_known = isinstance(self.schedule.order, Sequential) or {"key", "image_id"} & {*fields}
         is_single = not (stages.mixes or any(entry.views for entry in stages.entries()))
@@ -100,10 +108,8 @@ class Pipeline:
     @cached_property
     def marks_valid(self) -> bool:
         """Whether batches are to have the field `valid`."""
-        if "valid" in self.named:
-            return True
-        is_named = self.keys is None or isinstance(self.collate, (Torchvision, ModelLayout))
-        return is_named and (self.replaces or self.schedule.pads)
+        has_names = self.keys is None or self.layout is not None
+        return "valid" in self.named or (has_names and (self.replaces or self.schedule.pads))
 
     @cached_property
     def channels_last(self) -> bool:

@@ -100,7 +100,7 @@ def chosen_rows(entry: Entry, rows: Rows, draws: Draws) -> Flags | None:
 
 
 def with_measures(program: Program, wanted: frozenset[str]) -> Program:
-    """The program with its present size and transform taken down, as far as they are wanted."""
+    """Record the present size and transform, if they are wanted."""
     if not wanted:
         return program
     measured = dict(program.measured)
@@ -112,7 +112,7 @@ def with_measures(program: Program, wanted: frozenset[str]) -> Program:
 
 
 def joined_views(program: Program, views: Mapping[str, Program], own_kinds: Set[Kind]) -> Program:
-    """One program in which a view's name ends its fields of `own_kinds`, and those it added."""
+    """Join the views' programs. Fields of `own_kinds`, and new ones, become `<field>.<view>`."""
     kinds = program.kinds
     common = {name: c for name, c in program.columns.items() if kinds[name] not in own_kinds}
     columns, measured = dict(common), dict(program.measured)

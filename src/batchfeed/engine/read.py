@@ -13,7 +13,6 @@ from batchfeed.core.draws import Draws
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import Kinds
 from batchfeed.core.types import Integers
-from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine.pipeline import Pipeline
 from batchfeed.engine.stages import Stages
 from batchfeed.order.schedule import Rows
@@ -39,13 +38,10 @@ def read(pipeline: Pipeline, rows: Rows, executor: Executor) -> Fields:
         source.expect(runs, executor)
     if wanted is not None and (optional := {"masks", "polygons"} & wanted & source.on_request):
         # An op that looks at them must find what it would find without `keys`.
-        wanted -= optional - {key.partition(".")[0] for key in pipeline.keys or ()}
+        wanted -= optional - {key.partition(".")[0] for key in pipeline.requested}
     columns = source.read(rows.index, wanted, executor)
-    if wanted is None and (named := source.on_request & {*(pipeline.keys or pipeline.rules)}):
+    if wanted is None and (named := source.on_request & pipeline.requested):
         columns |= source.read(rows.index, named, executor)
-    if isinstance(pipeline.collate, ModelLayout) and "masks" in pipeline.rules.keys() - columns:
-        # The source says why it has none.
-        columns |= source.read(rows.index, frozenset({"masks"}), executor)
     for name in kinds.declared.keys() & columns.keys():  # the source did not know their kinds
         if isinstance(column := columns[name], list):
             columns[name] = [plain(value, kinds[name]) for value in column]
@@ -57,7 +53,7 @@ def load_clips(
 ) -> Fields:
     """The fields with the frames of their videos chosen and decoded.
 
-    Clips that nobody will see, and that set no size, are left out.
+    A clip is left out if `keys` names pictures, but none of its kind.
     """
     columns: Columns = dict(fields.columns)
     kinds = fields.kinds

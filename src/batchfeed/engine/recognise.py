@@ -36,15 +36,8 @@ _WORDS = {
 _SUGGESTIONS = {kind: re.compile(words) for kind, words in _WORDS.items()}
 _CORNER = re.compile(r"(.*[\W_])?[xy]_?(min|max)s?", re.IGNORECASE)
 _SUFFIXES = {"xy", "yx", "xyv", "d", "map", "maps", "gt", "px", "list", "left", "right"}
-_UNMOVED = {
-    PLAIN,
-    LABEL,
-    OBJECT,
-    MASK,
-    MASKS,
-    TARGET,
-    FLOW,
-}  # maps that are no pictures too
+# No op moves a column of these kinds. A map is a column if it could not be opened as a picture.
+_UNMOVED = {PLAIN, LABEL, OBJECT, MASK, MASKS, TARGET, FLOW}
 _ROWS_SEEN = 4  # of each step
 _SMALLEST_MAP = 16  # a smaller array is not taken for a map at another resolution
 _MOST_COLOURS = 24  # on some lines of one mask

@@ -124,7 +124,7 @@ class Stages:
         """The number of partners of each op that has some."""
         return [count for entry in self.entries() if (count := getattr(entry.op, "partners", 0))]
 
-    def for_detectors(self, pixels: str = "plain") -> Stages:
+    def for_detectors(self, pixels: str) -> Stages:
         """These stages, ending in images that are "plain" (0..1), "bytes" or "normalized".
 
         That replaces a recipe's default. A `Normalize` of the user's own stays.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,10 +41,9 @@ class Result:
 
 @dataclass
 class Outcome:
-    """The results of consecutive steps, up to the first that failed."""
+    """What a group of consecutive steps gave."""
 
     results: list[Result]
-    failure: Exception | None
     seconds: dict[str, float]  # of work in each stage
 
 
@@ -56,20 +55,8 @@ def run_steps(
         pipeline.cache.attach(executor)
     renderer = Renderer(executor, buffers, pipeline.reduced_decode, entry_points.stored())
     start = time.thread_time()
-    results: list[Result] = []
-    failure = None
-    try:
-        try:
-            results = _run(pipeline, steps, renderer)
-        except Exception:
-            if len(steps) == 1:
-                raise
-        # An error belongs to its own step, and the steps before it are still due.
-        for step in steps[len(results) :]:
-            results += _run(pipeline, [step], renderer)
-    except Exception as error:
-        failure = error
-    return Outcome(results, failure, executor.seconds(time.thread_time() - start))
+    results = _run(pipeline, steps, renderer)
+    return Outcome(results, executor.seconds(time.thread_time() - start))
 
 
 def run_row(
@@ -117,7 +104,7 @@ def _run(pipeline: Pipeline, steps: Sequence[Cursor], renderer: Renderer) -> lis
         return indices
 
     batches = retry(work, rows.index, key, substitute if pipeline.replaces else None)
-    return _results(pipeline, rows, batches, errors)
+    return list(_results(rows, batches, pipeline.schedule.splits, errors))
 
 
 def _substitute(pipeline: Pipeline, rows: Rows, row: int, errors: list[SampleError]) -> int:
@@ -132,25 +119,19 @@ def _substitute(pipeline: Pipeline, rows: Rows, row: int, errors: list[SampleErr
 
 
 def _results(
-    pipeline: Pipeline,
-    rows: Rows,
-    batches: list[Any],
-    errors: dict[int, list[SampleError]],
-) -> list[Result]:
-    splits, results = pipeline.schedule.splits, []
-    padding = ~rows.valid
-    pads, failed = padding.any(), sorted(errors)
+    rows: Rows, batches: list[Any], splits: int, errors: dict[int, list[SampleError]]
+) -> Iterator[Result]:
+    pads, failed = not rows.valid.all(), sorted(errors)
     for first in range(0, len(batches), splits):
         start, stop = rows.batches[first].start, rows.batches[first + splits - 1].stop
         result = Result(batches[first : first + splits], stop - start)
         if pads:
-            result.padded = int(padding[start:stop].sum())
+            result.padded = int((~rows.valid[start:stop]).sum())
         for row in failed:
             if start <= row < stop:
                 result.errors += errors[row]
                 result.replaced += 1
-        results.append(result)
-    return results
+        yield result
 
 
 def _forget_frames(error: BaseException | None) -> None:

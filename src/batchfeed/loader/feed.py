@@ -36,7 +36,8 @@ class Feed:
     position: Position
     workers: WorkerChoice
     prefetch: int
-    open_output: Callable[[], Output]
+    output: type[Output]
+    devices: list[Any] | None
     as_lists: bool  # false: a step is its only batch
     stats: Stats = field(default_factory=Stats)
     closed: bool = False
@@ -117,7 +118,7 @@ class Feed:
             raise closed_error()
         if (prefetcher := self._prefetcher) is None or not prefetcher.serves(schedule):
             self._stop()
-            pipeline, output = replace(self.pipeline, schedule=schedule), self.open_output()
+            pipeline, output = replace(self.pipeline, schedule=schedule), self.output(self.devices)
             with interrupt_postponed():  # until somebody will stop these workers
                 options = self.workers, self.prefetch, output, self.stats, self.end
                 prefetcher = Prefetcher(pipeline, *options)

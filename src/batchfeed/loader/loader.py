@@ -7,19 +7,17 @@ import itertools
 import math
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from batchfeed.codecs.cache import Cache
+from batchfeed.collate import Collate, checked_collate
 from batchfeed.core import checks
 from batchfeed.core.errors import SampleError
 from batchfeed.core.kinds import Kinds
-from batchfeed.delivery.outputs import OUTPUTS, checked_devices, device_work, open_output
-from batchfeed.engine.explain import explain
-from batchfeed.engine.finishing import explain_device
-from batchfeed.engine.pipeline import Collate, Pipeline
-from batchfeed.engine.stages import Stages
+from batchfeed.delivery.outputs import checked_devices, output_class
+from batchfeed.engine.pipeline import DeviceWork, Pipeline, stages_for
 from batchfeed.loader import options, state
+from batchfeed.loader.explain import explain
 from batchfeed.loader.feed import Feed
 from batchfeed.loader.fingerprint import check_same_data, fingerprint_of
 from batchfeed.loader.position import Position
@@ -31,7 +29,6 @@ from batchfeed.samplers import Sampler
 from batchfeed.sources.adapter import as_source
 from batchfeed.sources.stream import Stream, StreamReader
 from batchfeed.workers.options import Processes, Ray, WorkerChoice, checked_workers
-from batchfeed.workers.starting import advice_on_threads, describe_workers
 
 
 class Loader:
@@ -98,15 +95,14 @@ class Loader:
         device: Any = None,
         reduced_decode: bool = True,
     ) -> None:
-        keys = options.checked_keys(keys)
+        keys, collate = options.checked_keys(keys), checked_collate(collate)
         is_stream = isinstance(source, Stream)
         source = StreamReader(source) if is_stream else as_source(source)
-        stages = Stages.of(() if ops is None else ops, keys, Kinds.of(source, kinds))
+        stages = stages_for(() if ops is None else ops, keys, Kinds.of(source, kinds), collate)
         if not len(source):
             raise ValueError(f"the source is empty: {source!r}")
         batch_size, seed = checks.integer("batch_size", batch_size, 1), checks.seed(seed)
         splits = splits if splits is None else checks.integer("splits", splits, 1, batch_size)
-        collate = options.checked_collate(collate)
         schedule = Schedule(
             options.checked_order(source, shuffle, sampler, seed, batch_size),
             seed,
@@ -115,7 +111,8 @@ class Loader:
             splits=splits or 1,
             spreads=callable(collate) if keys is None else "valid" not in keys,
         )
-        self._devices = checked_devices(checks.choice("output", output, OUTPUTS), device, splits)
+        framework = output_class(output)
+        devices = checked_devices(framework, device, splits)
         pipeline = Pipeline(
             source,
             stages,
@@ -125,7 +122,7 @@ class Loader:
             checks.choice("on_error", on_error, ("raise", "replace")) == "replace",
             checks.flag("reduced_decode", reduced_decode),
             options.checked_cache(cache),
-            device_work=device_work(output, self._devices),
+            device_work=min(map(framework.work_of, devices or ()), default=DeviceWork.NONE),
         )
         position = Position(
             schedule,
@@ -138,7 +135,8 @@ class Loader:
             position,
             checked_workers(workers),
             checks.integer("prefetch", prefetch, 0),
-            partial(open_output, output, self._devices),
+            framework,
+            devices,
             as_lists=splits is not None,
         )
         self._trainer_epochs = TrainerEpochs(position)
@@ -248,21 +246,7 @@ class Loader:
 
     def explain(self) -> str:
         """What is fused, what runs in Python, and why."""
-        feed, schedule = self._feed, self._feed.position.schedule()
-        steps = len(self) if self._has_length else "uncounted"
-        lines = [
-            f"order    {schedule.order.name}, seed {schedule.seed}; rank {schedule.rank} of "
-            f"{schedule.world}; {steps} steps of {schedule.batch_size}; "
-            f"last_batch={schedule.last_batch!r}",
-            *explain(replace(feed.pipeline, schedule=schedule)),
-            f"workers  {describe_workers(feed.workers, feed.prefetch)}",
-        ]
-        if feed.pipeline.runs_python and not isinstance(feed.workers, Processes | Ray):
-            lines += advice_on_threads(self.stats()["stage_seconds"])
-        if self._devices is not None:
-            lines.append(f"device   {', '.join(map(str, self._devices))}")
-            lines += explain_device(feed.pipeline)
-        return "\n".join(lines)
+        return "\n".join(explain(self._feed, len(self) if self._has_length else None))
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Batches, state and statistics stay usable."""

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from batchfeed.codecs.cache import Cache
-from batchfeed.collate import checked_rules
 from batchfeed.core import checks
-from batchfeed.engine.pipeline import Collate
 from batchfeed.loader.position import Shard
 from batchfeed.loader.streaming import Streamed, Unshuffled
 from batchfeed.order.samplers import Order
@@ -16,8 +13,6 @@ from batchfeed.samplers import Sampler
 from batchfeed.sources.base import Source
 from batchfeed.sources.stream import StreamReader
 
-# Their classes must be called first, unlike `list`.
-_RULES = ("batchfeed.collate", "batchfeed.detection.layouts")
 _FOR_TORCH_SAMPLERS = {
     "WeightedRandomSampler": "pass bf.samplers.Weighted(weights, num_samples)",
     "SubsetRandomSampler": "pass bf.sources.Subset(source, indices) with shuffle=True",
@@ -68,12 +63,3 @@ def checked_keys(keys: Any) -> tuple[str, ...] | None:
     if not keys:
         raise ValueError("keys must name at least one field")
     return tuple(keys)
-
-
-def checked_collate(collate: Any) -> Collate:
-    if callable(collate) and not (isinstance(collate, type) and collate.__module__ in _RULES):
-        function: Collate = collate
-        return function
-    if collate is not None and not isinstance(collate, Mapping):
-        raise TypeError(f"collate must be a dict of rules by field, or a function, not {collate!r}")
-    return checked_rules(collate or {})

@@ -61,7 +61,7 @@ class Position:
         return self.cursor.epoch - self.looks
 
     def read_epoch(self) -> int:
-        """`epoch`, for users. Looks that a program repeats while it waits for an epoch count."""
+        """`epoch`, for users. Reading it between two looks makes them count, so `while` ends."""
         self._is_awaited = True
         return self.epoch
 

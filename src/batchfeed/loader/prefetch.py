@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from batchfeed.core.threads import ThreadPool, interrupt_postponed
@@ -22,7 +23,16 @@ _GROUP_STEPS = 64
 _GROUP_SECONDS = 0.04
 _TINY_BYTES, _GROUP_BYTES = 2 << 20, 16 << 20  # for steps of few bytes
 _GROUP_ROWS, _FLIGHT_BYTES = 8, 192 << 20  # for steps of few rows; the bytes are of all groups
-_STAGED = 2  # tickets on the device: the one that is due, and the next
+_STAGED = 2  # groups on the device: the one that is due, and the next
+
+
+@dataclass
+class _Group:
+    """Steps that were submitted together."""
+
+    steps: list[Cursor]
+    ticket: Ticket
+    is_staged: bool = False  # whether the ticket gives batches that are on their devices
 
 
 class Prefetcher:
@@ -45,13 +55,12 @@ class Prefetcher:
         self._may_group = not pipeline.runs_python
         self._output = output
         self._stager = ThreadPool("batchfeed-stager", 1)
-        self._staged = 0  # how many of the first tickets it has been given
         self._stats = stats
         self._end = end  # the first epoch that is not worked on ahead
-        self._group = 1
-        self._tickets: deque[Ticket] = deque()
-        self._ready: deque[Result | Exception] = deque()
-        self._steps: deque[Cursor] = deque()  # of the ready results, and then of the tickets
+        self._group_size = 1
+        self._groups: deque[_Group] = deque()
+        self._ready: deque[Result] = deque()
+        self._steps: deque[Cursor] = deque()  # of the ready results, and then of the groups
         self._interrupted = False
         self._unsubmitted = Cursor(0)
         self._workers = start_workers(workers, pipeline, prefetch, output.allocate)
@@ -70,23 +79,22 @@ class Prefetcher:
             self._clear()
             self._unsubmitted = step
         if not self._ready:
-            while len(self._tickets) < self._workers.in_flight and self._has_more():
+            while len(self._groups) < self._workers.in_flight and self._has_more():
                 self._submit()
-            self._unpack(self._oldest())
-            self._tickets.popleft()
+            outcome = self._oldest()
+            self._stats.add_work(outcome.seconds)
+            self._ready.extend(outcome.results)
+            if self._may_group:
+                most = min(_GROUP_STEPS, 4 * self._group_size)
+                self._group_size = max(1, int(min(self._room(outcome), most)))
         result = self._ready.popleft()
-        if isinstance(result, Exception):
-            raise result
         self._steps.popleft()
         self._interrupted = False
         return result
 
     def peek(self, step: Cursor) -> Result:
         """A step's result, made anew, so that changing it cannot touch the stream."""
-        outcome = self._staged_outcome(self._workers.submit([step]))
-        if outcome.failure is not None:
-            raise outcome.failure
-        return outcome.results[0]
+        return self._staged(self._workers.submit([step])).results[0]
 
     def hand_over(self, batches: list[Any]) -> list[Any]:
         """A result's batches as the framework's arrays. Call it on the user's thread."""
@@ -102,58 +110,55 @@ class Prefetcher:
         self._output.close()
 
     def _clear(self) -> None:
-        while self._tickets:
-            self._tickets.pop().cancel()
+        while self._groups:
+            self._groups.pop().ticket.cancel()
         self._ready.clear()
         self._steps.clear()
-        self._staged = 0
 
     def _oldest(self) -> Outcome:
-        tickets = self._tickets
-        if not self._output.stages or self._workers.in_flight == 1:
-            return self._staged_outcome(tickets[0])
-        for number in range(self._staged, staged := min(_STAGED, len(tickets))):
-            future = self._stager.submit(self._staged_outcome, tickets[number])
-            tickets[number] = Ticket.of(future, tickets[number].cancel)
-        self._staged = staged - 1
-        return tickets[0].wait()
-
-    def _staged_outcome(self, ticket: Ticket) -> Outcome:
-        """Wait for the steps, and put them on their devices. An error belongs to its own step."""
-        outcome = ticket.wait()
-        if not self._output.stages:
+        """Wait for the oldest group, and take it off the queue."""
+        if self._output.stages and self._workers.in_flight > 1:
+            for group in islice(self._groups, _STAGED):
+                if not group.is_staged:
+                    future = self._stager.submit(self._staged, group.ticket)
+                    group.ticket, group.is_staged = Ticket.of(future, group.ticket.cancel), True
+        group = self._groups[0]
+        try:
+            outcome = group.ticket.wait() if group.is_staged else self._staged(group.ticket)
+        except Exception:
+            if len(group.steps) == 1:
+                raise
+        else:
+            self._groups.popleft()
             return outcome
-        results = []
-        for result in outcome.results:
-            try:
-                results.append(replace(result, batches=self._output.stage(result.batches)))
-            except Exception as error:
-                return replace(outcome, results=results, failure=error)
-        return replace(outcome, results=results)
+        # An error belongs to its own step, and the steps before it are still due.
+        singles = [_Group([step], self._workers.submit([step])) for step in group.steps]
+        self._groups = deque([*singles, *islice(self._groups, 1, None)])
+        return self._oldest()
+
+    def _staged(self, ticket: Ticket) -> Outcome:
+        """Wait for the steps, and put them on their devices."""
+        outcome = ticket.wait()
+        if self._output.stages:
+            for result in outcome.results:
+                result.batches = self._output.stage(result.batches)
+        return outcome
 
     def _has_more(self) -> bool:
         return not self._steps or self._unsubmitted.epoch < self._end
 
     def _submit(self) -> None:
         steps: list[Cursor] = []
-        while len(steps) < self._group and self._has_more():
+        while len(steps) < self._group_size and self._has_more():
             steps.append(self._unsubmitted)
             self._steps.append(self._unsubmitted)
             self._unsubmitted = self._schedule.first_step(self._schedule.after(self._unsubmitted))
-        self._tickets.append(self._workers.submit(steps))
-
-    def _unpack(self, outcome: Outcome) -> None:
-        self._stats.add_work(outcome.seconds)
-        self._ready.extend(outcome.results)
-        if outcome.failure is not None:
-            self._ready.append(outcome.failure)
-        elif self._may_group:
-            self._group = max(1, int(min(self._room(outcome), _GROUP_STEPS, 4 * self._group)))
+        self._groups.append(_Group(steps, self._workers.submit(steps)))
 
     def _room(self, outcome: Outcome) -> float:
         """How many full steps a group may hold, going by these. An epoch's last may be short."""
         first, rows = outcome.results[0], self._schedule.batch_size
-        size = max(sum(map(_bytes_in, _fields_of(first.batches))), 1) * rows // first.rows or 1
+        size = max(sum(map(_bytes_in, first.batches)) * rows // first.rows, 1)
         seconds = sum(outcome.seconds.values()) * rows / sum(r.rows for r in outcome.results)
         if size <= _TINY_BYTES:
             room = _GROUP_BYTES // size
@@ -170,7 +175,7 @@ def _bytes_in(value: Any) -> int:
     if isinstance(value, dict):
         return sum(map(_bytes_in, value.values()))
     if isinstance(value, (list, tuple)):
-        return 0 if _is_plain(value) else sum(map(_bytes_in, value))
+        return 0 if isinstance(value, list) and _is_plain(value) else sum(map(_bytes_in, value))
     return len(value) if isinstance(value, bytes) else 0
 
 
@@ -179,7 +184,3 @@ def _is_plain(values: Any) -> bool:
     while isinstance(values, (list, tuple)) and values:
         values = values[0]
     return isinstance(values, (str, int, float))
-
-
-def _fields_of(batches: list[Any]) -> list[Any]:
-    return [field for batch in batches for field in (batch if type(batch) is tuple else [batch])]

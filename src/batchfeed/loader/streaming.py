@@ -1,4 +1,4 @@
-"""What a loader does otherwise for a `Stream`, whose end is known only when it comes."""
+"""The order and the feed for a `Stream`, whose length is known only once it has ended."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from batchfeed.workers.options import Processes, Ray
 
 
 class Streamed(Order):
-    """Numbers the samples as they come: those of the epoch, or with `steps` those of this rank."""
+    """Indices count the samples as they arrive: within the epoch or, with `steps`, on this rank."""
 
     shuffle = True
 
@@ -58,7 +58,7 @@ class Streamed(Order):
         return offset if self.steps is None else (epoch * self.length + offset) // self._world
 
     def substitute(self, epoch: int, offset: int, unit: float, tries: int, count: int) -> int:
-        """One of the samples just before, which are still held; at first, of the first step."""
+        """A sample of the step before, which the reader still holds; in the first, its own."""
         start = max(self.number(epoch, offset % self.length) - self.batch, 0)
         return start + int(unit * min(self.batch, self.length))
 
@@ -110,7 +110,8 @@ class StreamFeed(Feed):
         stream, seed = reader.dataset, schedule.seed if order.shuffle else None
         number, shard = order.number(*step), (schedule.rank, schedule.world)
         floor, name = max(number - order.batch, 0), (shard, order.steps or step.epoch)
-        if name != reader.name or floor < reader.floor or (reader.has_failed and self._is_idle):
+        is_retried = reader.has_failed and self._prefetcher is None  # the error has been raised
+        if name != reader.name or floor < reader.floor or is_retried:
             self._stop()
             whole = stream.one_pass(0, 1, seed, step.epoch)
             reader.begin(name, stream.passes(*shard, seed) if order.steps else whole, order.batch)
@@ -121,10 +122,6 @@ class StreamFeed(Feed):
             self._set_end(UNKNOWN if end is None else end)
             (schedule := self.position.schedule()).check_not_empty()
         return schedule
-
-    @property
-    def _is_idle(self) -> bool:
-        return self._prefetcher is None
 
     def _set_end(self, end: int) -> None:
         if end != self._plain.end:

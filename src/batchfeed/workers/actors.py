@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import math
 import os
 import sys
@@ -10,27 +9,18 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import ray
 
 from batchfeed.core.errors import Error
-from batchfeed.engine.buffers import Allocate, Buffers
-from batchfeed.engine.pipeline import Pipeline
-from batchfeed.workers import cluster, parcels
-from batchfeed.workers.fleet import (
-    LOG,
-    Assignment,
-    Fleet,
-    Reply,
-    Worker,
-    WorkerLost,
-    answer,
-    packed,
-    unloadable,
-)
+from batchfeed.engine.buffers import Buffers
+from batchfeed.workers import cluster
+from batchfeed.workers.fleet import LOG, Assignment, NewWorker, Service, Worker, WorkerLost
 from batchfeed.workers.options import Ray
+from batchfeed.workers.parcels import Parcel
 
 _POLL_SECONDS = 0.1  # how soon a wait notices that the loader was closed
 _PATIENCE_SECONDS = 20.0  # for the first actor to be given a CPU
@@ -42,38 +32,43 @@ class BatchfeedWorker:
     def version(self) -> str:
         return version("batchfeed")
 
-    def load(self, parcel: parcels.Parcel, folder: str, path: list[str]) -> parcels.Parcel:
+    def load(self, parcel: Parcel, folder: str, path: list[str]) -> Parcel:
         with suppress(OSError):  # on a shared file system, relative paths then mean the same
             os.chdir(folder)
         sys.path += [entry for entry in path if entry not in sys.path]
-        self._buffers = Buffers(spare=4)
-        try:  # Ray's own copy is read-only
-            self._pipeline = parcels.unpack(parcel.pickled, [part.copy() for part in parcel.parts])
-        except Exception as cause:
-            return parcels.pack(unloadable(cause))
-        return parcels.pack(None)
+        self._service, self._buffers = Service(), Buffers(spare=4)
+        writable = [part.copy() for part in parcel.parts]  # Ray's own copy is read-only
+        return self._service.load(Parcel(parcel.pickled, writable))
 
-    def run(self, request: Assignment) -> parcels.Parcel:
-        return answer(self._pipeline, request, self._buffers)
+    def run(self, request: Assignment) -> Parcel:
+        return self._service.run(request, self._buffers)
+
+
+def prepare(choice: Ray, parcel: Parcel) -> NewWorker:
+    """Join the cluster, and put the pipeline into its object store."""
+    # On a cluster of our own, one loader's idle actors must not keep another's waiting.
+    options = {"num_cpus": 0 if cluster.connect(choice.address) else 1, **choice.options}
+    return partial(_Actor, options, (ray.put(parcel), os.getcwd(), list(map(str, sys.path))))
 
 
 class _Actor(Worker):
-    """The loader's handle on one actor."""
+    """The loader's handle on one actor. `startup` has the arguments of its `load`."""
 
     def __init__(
-        self, options: dict[str, Any], startup: tuple[Any, ...], buffers: Buffers, insists: bool
+        self, options: dict[str, Any], startup: tuple[Any, ...], slot: int, buffers: Buffers
     ) -> None:
         self._options = options
         self._startup = startup
         self._buffers = buffers
-        self._insists = insists  # on running, even if the cluster has no CPU free
+        # The first one runs even if the cluster has no CPU free.
+        self._patience = _PATIENCE_SECONDS if slot == 0 and options["num_cpus"] else math.inf
         self._lock = threading.RLock()
         self._stopped = False
         self._handle: Any = None
 
-    def start(self) -> None:
+    def start(self) -> Parcel:
         self._create(self._options)
-        theirs = self._ask("version", patience=_PATIENCE_SECONDS if self._insists else math.inf)
+        theirs = self._ask("version", patience=self._patience)
         if theirs is None:
             LOG.warning(
                 "Ray has found no place for an actor in %d s (free: %s); "
@@ -85,22 +80,20 @@ class _Actor(Worker):
             theirs = self._ask("version")
         if theirs != (ours := version("batchfeed")):
             raise Error(f"a Ray node has batchfeed {theirs}, but this machine has {ours}")
-        if (failure := parcels.unpack(*self._ask("load", *self._startup))) is not None:
-            raise failure
+        return Parcel(*self._ask("load", *self._startup))
 
     def _create(self, options: dict[str, Any]) -> None:
         with self._lock:
             self._kill()
             self._handle = self._ray(ray.remote(BatchfeedWorker).options(**options).remote)
 
-    def call(self, request: Assignment) -> Reply:
+    def call(self, request: Assignment) -> Parcel:
         pickled, parts = self._ask("run", request)
         # Copies can be written to, and do not fill Ray's object store when users keep them.
         copies = [self._buffers.empty(part.shape, part.dtype) for part in parts]
         for copy, part in zip(copies, parts, strict=True):
             copy[:] = part
-        reply: Reply = parcels.unpack(pickled, copies)
-        return reply
+        return Parcel(pickled, copies)
 
     def _ask(self, method: str, *arguments: Any, patience: float = math.inf) -> Any:
         """What the actor's method returns, or None if patience runs out."""
@@ -132,25 +125,3 @@ class _Actor(Worker):
             if not self._stopped:
                 self._stopped = True
                 self._kill()
-
-
-class RayFleet(Fleet):
-    def __init__(
-        self, pipeline: Pipeline, in_flight: int, choice: Ray, allocate: Allocate | None
-    ) -> None:
-        parcel = packed(pipeline)
-        # On a cluster of our own, one loader's idle actors must not keep another's waiting.
-        cpus = 0 if cluster.connect(choice.address) else 1
-        self._options = {"num_cpus": cpus, **choice.options}
-        self._startup: tuple[Any, ...] = (ray.put(parcel), os.getcwd(), list(map(str, sys.path)))
-        super().__init__(pipeline, in_flight, choice.n, allocate)
-        atexit.register(self.close)  # before Ray's own handler takes the cluster away
-
-    def _new_worker(self, slot: int) -> Worker:
-        insists = slot == 0 and bool(self._options["num_cpus"])
-        return _Actor(self._options, self._startup, self._buffers, insists)
-
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        super().close()
-        self._startup = ()

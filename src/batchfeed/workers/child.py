@@ -12,9 +12,10 @@ import threading
 import time
 from contextlib import suppress
 
-from batchfeed.engine.pipeline import Pipeline
-from batchfeed.workers import fleet, parcels, shared
+from batchfeed.workers import shared
 from batchfeed.workers.channel import receive, send
+from batchfeed.workers.fleet import Service
+from batchfeed.workers.parcels import Parcel
 
 _PR_SET_PDEATHSIG = 1
 
@@ -24,12 +25,12 @@ def main(descriptor: int, parent: int) -> None:
     with suppress(RuntimeError):  # there may be no stderr
         faulthandler.enable()
     os.set_inheritable(descriptor, False)  # the parent learns of a death when the socket closes
-    channel, lender = socket.socket(fileno=descriptor), shared.Lender()
+    channel, service, lender = socket.socket(fileno=descriptor), Service(), shared.Lender()
     os.register_at_fork(after_in_child=channel.close)
     with suppress(EOFError, ConnectionError):
-        if (pipeline := _load(channel)) is not None:
-            while True:
-                _serve(channel, pipeline, lender)
+        _load(channel, service)
+        while True:
+            _serve(channel, service, lender)
     os._exit(0)
 
 
@@ -46,22 +47,16 @@ def _follow(parent: int) -> None:
     threading.Thread(target=watch, name="batchfeed-watch", daemon=True).start()
 
 
-def _load(channel: socket.socket) -> Pipeline | None:
+def _load(channel: socket.socket, service: Service) -> None:
     with receive(channel) as ((pickled, spans), descriptors):
-        try:
-            memory = [shared.mapped(descriptor, private=True) for descriptor in descriptors]
-            pipeline: Pipeline = parcels.unpack(pickled, [memory[0][span] for span in spans])
-        except Exception as cause:
-            send(channel, parcels.pack(fleet.unloadable(cause)).pickled)
-            return None
-    send(channel, None)
-    return pipeline
+        memory = [shared.mapped(descriptor, private=True) for descriptor in descriptors]
+    send(channel, service.load(Parcel(pickled, [memory[0][span] for span in spans])))
 
 
-def _serve(channel: socket.socket, pipeline: Pipeline, lender: shared.Lender) -> None:
+def _serve(channel: socket.socket, service: Service, lender: shared.Lender) -> None:
     with receive(channel) as ((request, returned), _):
         lender.take_back(returned)
-    parcel = fleet.answer(pipeline, request, lender.buffers)
+    parcel = service.run(request, lender.buffers)
     loans, descriptors = lender.lend(parcel.parts)
     send(channel, (parcel.pickled, loans), descriptors)
     for descriptor in descriptors:

@@ -42,9 +42,10 @@ def connect(address: str | None) -> bool:
 def keeping_to_this_machine() -> Iterator[None]:
     """Nodes started in here listen on loopback, report no usage and probe no cloud.
 
-    Ray has no public way to do either the first or the last. It reads the loopback setting only
-    when it is imported. And even with the dashboard and usage statistics off, it starts the
-    dashboard's process, which calls the clouds' metadata addresses. Hence two private names.
+    Ray has no public way to do the first or the last, hence two private names. It reads the
+    loopback setting once, on import, and replaces a node address of 127.0.0.1 by the machine's
+    own. And with the dashboard and usage statistics off, it still starts the dashboard's process,
+    which asks the clouds' metadata addresses before it looks at those settings.
     """
     try:
         from ray._private import node, ray_constants

@@ -5,6 +5,7 @@ A step is a pure function, so whichever worker is free redoes the step of one th
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import logging
 import os
@@ -16,7 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 from batchfeed.core.errors import Error, SampleError
-from batchfeed.core.executor import STAGES, Executor
+from batchfeed.core.executor import Executor
 from batchfeed.core.threads import ThreadPool
 from batchfeed.engine.buffers import Allocate, Buffers
 from batchfeed.engine.pipeline import Pipeline
@@ -24,6 +25,7 @@ from batchfeed.engine.step import Outcome, run_row, run_steps
 from batchfeed.order.schedule import Cursor
 from batchfeed.workers import parcels
 from batchfeed.workers.base import JOIN_SECONDS, Ticket, Workers, closed_error
+from batchfeed.workers.parcels import Parcel
 
 LOG = logging.getLogger("batchfeed")
 _SUSPICIOUS = 2  # deaths on one step, after which its samples are tried one by one
@@ -36,62 +38,64 @@ class WorkerLost(Exception):
 
 
 class Assignment(NamedTuple):
+    """What a worker is asked to do."""
+
     steps: Sequence[Cursor]
     row: int | None = None  # if given, only that row is run, to see whether the worker survives
 
 
-Reply = Outcome | BaseException
+class Service:
+    """What runs in a worker's process. Each method gives its result or its error, packed."""
+
+    def load(self, parcel: Parcel) -> Parcel:
+        try:
+            self._pipeline: Pipeline = parcels.unpack(*parcel)
+        except Exception as cause:
+            why = f"{type(cause).__name__}: {cause}"
+            return _packed_error(f"a worker cannot load the source and the ops: {why}", cause)
+        return parcels.pack(None)
+
+    def run(self, request: Assignment, buffers: Buffers) -> Parcel:
+        reply: Outcome | BaseException | None = None
+        try:
+            if request.row is None:
+                reply = run_steps(self._pipeline, request.steps, Executor(), buffers)
+            else:
+                with suppress(Exception):  # the step itself will raise it
+                    run_row(self._pipeline, request.steps, request.row, Executor(), buffers)
+        except BaseException as error:  # even SystemExit from a user's function
+            reply = error
+        try:
+            return parcels.pack(reply)
+        except Exception as cause:
+            return _packed_error(f"a batch cannot be sent back from a worker: {cause}", cause)
+
+
+def _packed_error(message: str, cause: Exception) -> Parcel:
+    error = Error(message)
+    error.__cause__ = cause
+    return parcels.pack(error)
 
 
 class Worker(ABC):
-    """One process, which is never restarted. `start` and `call` block, and may raise WorkerLost."""
+    """The loader's handle on one process with a `Service`, which is never restarted.
+
+    `start` and `call` block until its `load` and `run` reply, or raise WorkerLost.
+    """
 
     @abstractmethod
-    def start(self) -> None: ...
+    def start(self) -> Parcel: ...
 
     @abstractmethod
-    def call(self, request: Assignment) -> Reply: ...
+    def call(self, request: Assignment) -> Parcel: ...
 
     @abstractmethod
     def stop(self) -> None:
         """End the process, from any thread and at any time, and wake whoever waits for it."""
 
 
-def packed(pipeline: Pipeline) -> parcels.Parcel:
-    try:
-        return parcels.pack(pipeline)
-    except Exception as cause:
-        raise Error(
-            f"the source, the ops or the collate function cannot be sent to a worker: {cause}. "
-            "Open files, locks and connections on first use, not in __init__"
-        ) from cause
-
-
-def unloadable(cause: BaseException) -> Error:
-    error = Error(f"a worker cannot load the source and the ops: {type(cause).__name__}: {cause}")
-    error.__cause__ = cause
-    return error
-
-
-def answer(pipeline: Pipeline, request: Assignment, buffers: Buffers) -> parcels.Parcel:
-    """What a worker does: the packed Reply."""
-    reply: Reply = Outcome([], None, {})
-    try:
-        if request.row is None:
-            reply = run_steps(pipeline, request.steps, Executor(), buffers)
-        else:
-            with suppress(Exception):  # the step itself will raise it
-                run_row(pipeline, request.steps, request.row, Executor(), buffers)
-    except BaseException as error:  # such as SystemExit from a user's function
-        reply = error
-    try:
-        return parcels.pack(reply)
-    except Exception as cause:
-        failure = Error(f"a batch cannot be sent back from a worker: {cause}")
-        failure.__cause__ = cause
-        return parcels.pack(failure)
-
-
+# Makes a worker that has not started, given its slot and the memory for the batches that it sends.
+NewWorker = Callable[[int, Buffers], Worker]
 _Call = Callable[[Assignment], Outcome | WorkerLost]
 
 
@@ -100,31 +104,19 @@ def _run_despite_deaths(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call
         reply = call(Assignment(steps))
         if not isinstance(reply, WorkerLost):
             return reply
-        if deaths == _SUSPICIOUS and len(steps) > 1:
-            return _run_one_by_one(pipeline, steps, call)
-        if deaths == _SUSPICIOUS and (culprit := _find_culprit(pipeline, steps, call)):
-            return Outcome([], culprit, {})
-    message = (
+        if len(steps) > 1:  # a group that fails is submitted again, step by step
+            raise reply
+        if deaths == _SUSPICIOUS:
+            _blame_a_sample(pipeline, steps, call)
+    raise Error(
         f"{_HOPELESS} workers died on the batch at epoch {steps[0].epoch}, sample offset "
         f"{steps[0].offset} (the last: {reply}), though none of its samples kills one alone. "
         "If memory is short, use fewer workers or a smaller batch"
     )
-    return Outcome([], Error(message), {})
 
 
-def _run_one_by_one(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> Outcome:
-    """A death belongs to its own step, and the steps before it are still due."""
-    outcomes = []
-    for step in steps:
-        outcomes.append(_run_despite_deaths(pipeline, [step], call))
-        if outcomes[-1].failure is not None:
-            break
-    results = [result for outcome in outcomes for result in outcome.results]
-    seconds = {stage: sum(one.seconds.get(stage, 0.0) for one in outcomes) for stage in STAGES}
-    return Outcome(results, outcomes[-1].failure, seconds)
-
-
-def _find_culprit(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> SampleError | None:
+def _blame_a_sample(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> None:
+    """Raise SampleError for the first one that kills workers when it runs alone, if any does."""
     rows = pipeline.schedule.rows(steps, pipeline.stages.mixes)
     for row, index in enumerate(rows.index.tolist()):
         for _ in range(_CULPABLE):
@@ -134,19 +126,32 @@ def _find_culprit(pipeline: Pipeline, steps: Sequence[Cursor], call: _Call) -> S
         else:
             key = pipeline.source.key(index)
             name = f"sample {index}" if key is None else f"{key} (sample {index})"
-            return SampleError(f"{name} kills every worker that works on it: {reply}", key, index)
-    return None
+            raise SampleError(f"{name} kills every worker that works on it: {reply}", key, index)
 
 
-class Fleet(Workers, ABC):
+class Fleet(Workers):
     """Keeps `count` workers alive, and lends the idle ones to steps, the oldest step first.
 
-    Subclasses make the workers. They call this `__init__` last, as it starts them.
+    Args:
+        prepare: Takes the packed pipeline to where new workers find it.
     """
 
     def __init__(
-        self, pipeline: Pipeline, in_flight: int, count: int, allocate: Allocate | None = None
+        self,
+        pipeline: Pipeline,
+        in_flight: int,
+        count: int,
+        allocate: Allocate | None,
+        prepare: Callable[[Parcel], NewWorker],
     ) -> None:
+        try:
+            parcel = parcels.pack(pipeline)
+        except Exception as cause:
+            raise Error(
+                f"the source, the ops or the collate function cannot be sent to a worker: {cause}. "
+                "Open files, locks and connections on first use, not in __init__"
+            ) from cause
+        self._new_worker: NewWorker | None = prepare(parcel)  # until the end
         super().__init__(pipeline, in_flight, allocate)
         self._pid = os.getpid()
         self._numbers = itertools.count()
@@ -160,10 +165,7 @@ class Fleet(Workers, ABC):
         self._starters = ThreadPool("batchfeed-starter", count)
         for slot in range(count):
             self._starters.submit(self._fill, slot)
-
-    @abstractmethod
-    def _new_worker(self, slot: int) -> Worker:
-        """A worker that has not started."""
+        atexit.register(self.close)  # before Ray's own handler takes the cluster away
 
     def submit(self, steps: Sequence[Cursor]) -> Ticket:
         call = partial(self._call, next(self._numbers))
@@ -182,7 +184,7 @@ class Fleet(Workers, ABC):
             worker = self._workers[slot]
             self._changed.notify_all()
         try:
-            reply = worker.call(request)
+            reply: Outcome | BaseException = parcels.unpack(*worker.call(request))
         except WorkerLost as lost:
             self._bury(worker, lost)
             self._starters.submit(self._fill, slot)
@@ -200,11 +202,12 @@ class Fleet(Workers, ABC):
         try:
             for tries in range(1, _HOPELESS + 1):
                 with self._changed:
-                    if self._ended is not None:
+                    if self._new_worker is None:
                         return None
-                    worker = self._workers[slot] = self._new_worker(slot)
+                    worker = self._workers[slot] = self._new_worker(slot, self._buffers)
                 try:
-                    worker.start()
+                    if (failure := parcels.unpack(*worker.start())) is not None:
+                        raise failure
                     return self._set_idle(slot)
                 except WorkerLost as lost:
                     if tries == _HOPELESS:
@@ -227,13 +230,14 @@ class Fleet(Workers, ABC):
         """Stop all workers. Every step that is waited for, now or later, raises `reason`."""
         with self._changed:
             if self._ended is None:
-                self._ended = reason
+                self._ended, self._new_worker = reason, None  # frees the packed pipeline
             self._changed.notify_all()
             workers = list(self._workers.values())
         for worker in workers:
             worker.stop()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         if os.getpid() == self._pid:  # a fork's copy has no threads, and the workers are not its
             self._end(closed_error())
             self._callers.close(JOIN_SECONDS)

@@ -31,7 +31,13 @@ def pack(value: Any) -> Parcel:
     """Large arrays are not copied, unless they are strided."""
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
-    _Pickler(file, protocol=5, buffer_callback=_keeping_large(buffers)).dump(value)
+
+    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if is_large := buffer.raw().nbytes >= _SMALLEST:
+            buffers.append(buffer)
+        return not is_large
+
+    _Pickler(file, protocol=5, buffer_callback=is_in_band).dump(value)
     return Parcel(file.getvalue(), [np.frombuffer(part.raw(), np.uint8) for part in buffers])
 
 
@@ -50,15 +56,6 @@ def gather(parts: Sequence[Array], allocate: Callable[[int], Array]) -> list[Arr
     for copy, part in zip(copies, parts, strict=True):
         copy[:] = part
     return copies
-
-
-def _keeping_large(buffers: list[pickle.PickleBuffer]) -> Callable[[pickle.PickleBuffer], bool]:
-    def is_in_band(buffer: pickle.PickleBuffer) -> bool:
-        if is_large := buffer.raw().nbytes >= _SMALLEST:
-            buffers.append(buffer)
-        return not is_large
-
-    return is_in_band
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

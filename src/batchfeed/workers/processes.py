@@ -19,10 +19,10 @@ from contextlib import contextmanager, suppress
 
 from batchfeed.core.types import Array
 from batchfeed.engine.buffers import address_of
-from batchfeed.engine.pipeline import Pipeline
 from batchfeed.workers import parcels, shared
 from batchfeed.workers.channel import receive, send
-from batchfeed.workers.fleet import Assignment, Fleet, Reply, Worker, WorkerLost, packed
+from batchfeed.workers.fleet import Assignment, NewWorker, Worker, WorkerLost
+from batchfeed.workers.parcels import Parcel
 
 _PROGRAM = (
     "import json, sys; sys.path[:], sys.argv[:], batchfeed_worker = json.loads(sys.argv[1]); "
@@ -32,11 +32,16 @@ _PROGRAM = (
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 
+def prepare(parcel: Parcel) -> NewWorker:
+    """Put the pipeline into shared memory. Batches arrive in the workers' own."""
+    startup = _StartupData(parcel)
+    return lambda slot, buffers: _Process(startup)
+
+
 class _StartupData:
     """All that a worker starts from. The source's large arrays exist once for all workers."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        parcel = packed(pipeline)
+    def __init__(self, parcel: Parcel) -> None:
         self.descriptors: list[int] = []
         copies = parcels.gather(parcel.parts, self._allocate)
         starts = [address_of(copy) - address_of(copies[0]) for copy in copies]
@@ -63,7 +68,7 @@ class _Process(Worker):
         self._stopped = False
         self._process: subprocess.Popen[bytes] | None = None
 
-    def start(self) -> None:
+    def start(self) -> Parcel:
         startup = self._startup
         with self._lock:
             if self._stopped:
@@ -84,17 +89,14 @@ class _Process(Worker):
                 )
         with self._noticing_death():
             send(self._channel, startup.message, startup.descriptors)
-            with receive(self._channel) as (failure, _):
-                if failure is not None:
-                    raise parcels.unpack(failure, [])
+            with receive(self._channel) as (reply, _):
+                return Parcel(*reply)
 
-    def call(self, request: Assignment) -> Reply:
+    def call(self, request: Assignment) -> Parcel:
         with self._noticing_death():
             send(self._channel, (request, self._borrower.returned()))
             with receive(self._channel) as ((pickled, loans), descriptors):
-                parts = self._borrower.borrow(loans, descriptors)
-        reply: Reply = parcels.unpack(pickled, parts)
-        return reply
+                return Parcel(pickled, self._borrower.borrow(loans, descriptors))
 
     @contextmanager
     def _noticing_death(self) -> Iterator[None]:
@@ -127,16 +129,3 @@ def _cause_of_death(status: int) -> str:
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
     hint = ", perhaps for lack of memory" if name == "SIGKILL" else ""
     return f"was killed by {name}{hint}"
-
-
-class ProcessFleet(Fleet):
-    def __init__(self, pipeline: Pipeline, in_flight: int, count: int) -> None:
-        self._startup = _StartupData(pipeline)
-        super().__init__(pipeline, in_flight, count)
-
-    def _new_worker(self, slot: int) -> Worker:
-        return _Process(self._startup)
-
-    def close(self) -> None:
-        super().close()
-        vars(self).pop("_startup", None)  # frees the copy of the source's arrays

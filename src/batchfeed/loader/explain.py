@@ -1,4 +1,4 @@
-"""A pipeline in words."""
+"""`Loader.explain`: what a loader does, in words."""
 
 from __future__ import annotations
 
@@ -12,12 +12,31 @@ from batchfeed.codecs import entry_points
 from batchfeed.collate import FieldFunction
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import IMAGE
-from batchfeed.engine.pipeline import Pipeline
+from batchfeed.engine.pipeline import DeviceWork, Pipeline
 from batchfeed.engine.read import encoded_images
 from batchfeed.engine.stages import Entry, Stages, Work
+from batchfeed.loader.feed import Feed
+from batchfeed.workers.options import Processes, Ray
+from batchfeed.workers.starting import count_of
 
 
-def explain(pipeline: Pipeline) -> Iterator[str]:
+def explain(feed: Feed, steps: int | None) -> Iterator[str]:
+    """The lines. `steps` are those of an epoch, if they are known."""
+    schedule = feed.position.schedule()
+    yield (
+        f"order    {schedule.order.name}, seed {schedule.seed}; rank {schedule.rank} of "
+        f"{schedule.world}; {'uncounted' if steps is None else steps} steps of "
+        f"{schedule.batch_size}; last_batch={schedule.last_batch!r}"
+    )
+    yield from _pipeline(feed.pipeline)
+    yield from _workers(feed)
+    if feed.devices is not None:
+        yield f"device   {', '.join(map(str, feed.devices))}"
+    if feed.pipeline.device_work:
+        yield f"         {_finishing(feed.pipeline)}"
+
+
+def _pipeline(pipeline: Pipeline) -> Iterator[str]:
     source, stages = pipeline.source, pipeline.stages
     how = "Python runs for each sample" if source.runs_python else "a batch at a time"
     yield f"read     {source!r}: {how}"
@@ -27,18 +46,17 @@ def explain(pipeline: Pipeline) -> Iterator[str]:
             "in parallel,\n         give the data set `thread_safe = True`, or pass "
             "workers=bf.Processes(n)"
         )
+    yield f"decode   {source.clip_decoder or _decoders(pipeline)}"
     if source.clip_decoder is None:
-        yield f"decode   {_decoders(pipeline)}"
         yield from _entry_points(pipeline)
-    else:
-        yield f"decode   {source.clip_decoder}"
-    if pipeline.cache is not None:
-        cache = pipeline.cache
+    if (cache := pipeline.cache) is not None:
         yield f"cache    {cache.memory / 1e6:,.0f} MB of pixels, {cache.disk / 1e6:,.0f} MB on disk"
     yield from _stages(stages)
     for op in stages.skipped:
         yield f"skipped  {op!r}: it changes no field that keys names"
-    if callable(pipeline.collate):
+    if pipeline.layout:
+        yield f"collate  {pipeline.layout!r}, in NumPy"
+    elif callable(pipeline.collate):
         yield "Python   the collate function, for each batch"
     for name, rule in pipeline.rules.items():
         if isinstance(rule, FieldFunction):
@@ -97,7 +115,8 @@ def _ops(entries: list[Entry]) -> Iterator[str]:
             yield f"           view {name}:"
             yield from (f"             {line}" for line in _stages(view))
         if not entry.views:
-            yield f"           {entry.op!r}{_where(entry)}{_how(entry)}"
+            how = ": in NumPy, on the finished batch" if entry.op.in_numpy else ""
+            yield f"           {entry.op!r}{_where(entry)}{how}"
 
 
 def _where(entry: Entry) -> str:
@@ -106,5 +125,30 @@ def _where(entry: Entry) -> str:
     )
 
 
-def _how(entry: Entry) -> str:
-    return ": in NumPy, on the finished batch" if entry.op.in_numpy else ""
+def _workers(feed: Feed) -> Iterator[str]:
+    count, ahead = count_of(feed.workers), feed.prefetch
+    if isinstance(feed.workers, Processes | Ray):
+        name = "Ray actors" if isinstance(feed.workers, Ray) else "processes"
+        yield f"workers  {count} {name}, each making a whole batch, and {ahead} more batches ahead"
+        return
+    threads = f"{count} threads, {ahead} batches ahead"
+    yield f"workers  {threads if count else 'none: each batch is made when it is asked for'}"
+    if feed.pipeline.runs_python:
+        fix = "threads take turns at Python code, so try workers=bf.Processes(n)"
+        seconds = feed.stats.summary()["stage_seconds"]
+        if not (total := sum(seconds.values())):
+            yield f"advice   if the Python steps turn out to dominate: {fix}"
+        elif (share := seconds["python"] / total) > 0.5:
+            yield f"advice   Python has done {share:.0%} of the work; {fix}"
+
+
+def _finishing(pipeline: Pipeline) -> str:
+    """Where images are finished, under a device that could do it."""
+    stages = pipeline.stages
+    if callable(pipeline.collate) or any(s.work is Work.FUNCTIONS for s in stages.stages[-1:]):
+        return "images are finished on the host, as a function takes them"
+    if pipeline.device_work is DeviceWork.SCALING:
+        return "8-bit images are normalised there, unless then padded, erased or mixed"
+    if stages.mixes and not pipeline.mixes_on_device:
+        return "images that are mixed after Normalize are finished on the host"
+    return "8-bit images are sent as bytes, and Normalize and what follows run there"
