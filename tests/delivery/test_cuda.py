@@ -21,8 +21,9 @@ def flat_images(count):
 def test_pinned_buffers_are_reused_but_only_after_their_copy(simulated, workers):
     options = {"batch_size": 2, "splits": 2, "workers": workers, "keys": ("image",), "epochs": 9}
     with bf.Loader(flat_images(80), FLIP, output="torch", device=[0, "cuda"], **options) as loader:
-        values = [np.unique(image.numpy()).tolist() for step in loader for (image,) in step]
-    assert values == [[index] for index in range(80)] * 9
+        images = (image.numpy() for step in loader for (image,) in step)
+        values = [(image.min(), image.max()) for image in images]
+    assert values == [(index, index) for index in range(80)] * 9
     spans = [range(block.data_ptr(), block.data_ptr() + len(block)) for block in simulated.pinned]
     assert all(any(copy.address in span for span in spans) for copy in simulated.copies)
     assert len(spans) < 240  # at most four groups of 16 MB, for 720 batches

@@ -1,4 +1,4 @@
-"""JAX arrays. Each program has an interpreter of its own, with two CPU devices."""
+"""JAX arrays. The checks share an interpreter of their own, with two CPU devices."""
 
 import importlib.util
 
@@ -17,13 +17,7 @@ START = """
             return bf.Loader(bf.open(sys.argv[1]), ops, batch_size=4, **options)
 """
 
-
-def run(program, photos):
-    python(START + program, photos, XLA_FLAGS="--xla_force_host_platform_device_count=2")
-
-
-def test_arrays_are_not_copied_and_stay_intact(photos):
-    program = """
+NOT_COPIED_AND_INTACT = """
         from batchfeed.engine.buffers import Buffers
         made, take = set(), Buffers.take
         Buffers.take = lambda *given: (made.add((memory := take(*given)).ctypes.data), memory)[1]
@@ -36,12 +30,9 @@ def test_arrays_are_not_copied_and_stay_intact(photos):
                 assert ours["key"] == plain["key"] and (ours["label"] == plain["label"]).all()
         with pytest.raises(bf.CollateError, match="4294967296 does not fit JAX's int32"):
             bf.Loader(bf.sources.Arrays(id=np.array([2**32])), output="jax").peek()
-    """
-    run(program, photos)
+"""
 
-
-def test_devices_and_shardings(photos):
-    program = """
+DEVICES_AND_SHARDINGS = """
         from jax.sharding import Mesh, NamedSharding, PartitionSpec
         devices = jax.devices()
         for step in make(output="jax", splits=2, device=devices[::-1]):
@@ -57,5 +48,9 @@ def test_devices_and_shardings(photos):
         assert len(seen) == 5
         with pytest.raises(TypeError, match="jax.Device"):
             make(output="jax", device="cpu")
-    """
-    run(program, photos)
+"""
+
+
+def test_arrays_are_not_copied_and_go_to_their_devices_and_shardings(photos):
+    program = START + NOT_COPIED_AND_INTACT + DEVICES_AND_SHARDINGS
+    python(program, photos, XLA_FLAGS="--xla_force_host_platform_device_count=2")

@@ -1,5 +1,6 @@
 """Loaders as they are, in Lightning and Keras."""
 
+import importlib.util
 import json
 
 import numpy as np
@@ -10,56 +11,6 @@ import batchfeed as bf
 
 pytestmark = pytest.mark.frameworks
 
-LIGHTNING = """
-import json, sys, lightning, numpy as np, torch, batchfeed as bf
-from lightning.pytorch.callbacks import ModelCheckpoint
-
-class Model(lightning.LightningModule):
-    def __init__(self):
-        super().__init__()
-        self.weight, self.seen, self.validated = torch.nn.Parameter(torch.ones(1)), [], []
-    def training_step(self, batch):
-        self.seen.append([self.current_epoch, batch["label"].tolist()])
-        return (self.weight * batch["label"]).sum()
-    def validation_step(self, batch):
-        self.validated += batch["label"].tolist()
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
-
-def fit(resume=None, callbacks=()):
-    def loader(count, **options):
-        source = bf.sources.Arrays(label=np.arange(count))
-        return bf.Loader(source, batch_size=3, output="torch", **options)
-    trainer = lightning.Trainer(
-        max_epochs=3, accelerator="cpu", logger=False, enable_progress_bar=False,
-        enable_model_summary=False, enable_checkpointing=bool(callbacks), callbacks=list(callbacks),
-    )
-    trainer.fit(model := Model(), loader(11, shuffle=True), loader(8), ckpt_path=resume)
-    return model
-
-folder = sys.argv[1]
-whole = fit(callbacks=[
-    ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
-    ModelCheckpoint(folder, "{epoch}", save_top_k=-1),
-    ModelCheckpoint(folder, "validated-{epoch}", save_top_k=-1, every_n_epochs=2,
-                    save_on_train_epoch_end=False),
-])
-resumed = {name: fit(f"{folder}/{name}.ckpt").seen for name in sys.argv[2:]}
-print(json.dumps([whole.seen, whole.validated, resumed]))
-"""
-
-
-def test_lightning_resumes_in_mid_epoch_and_at_its_end(tmp_path):
-    pytest.importorskip("torch")
-    done = {"step=1": 1, "step=4": 4, "step=6": 6, "epoch=1": 8, "validated-epoch=1": 8}
-    printed = python(LIGHTNING, tmp_path, *done)
-    whole, validated, resumed = json.loads(printed.splitlines()[-1])
-    stream = labels(bf.Loader(numbers(11), batch_size=3, shuffle=True, epochs=3))
-    assert whole == [[step // 4, batch] for step, batch in enumerate(stream)]
-    assert validated == [*range(6), *[*range(8)] * 3]  # the sanity check stops after two batches
-    assert resumed == {name: whole[steps:] for name, steps in done.items()}
-
-
 FIT = """
 import json, os, sys, lightning, numpy as np, torch, batchfeed as bf
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -68,10 +19,13 @@ class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
         self.weight, self.seen, self.rates = torch.nn.Parameter(torch.ones(1)), [], []
+        self.epochs, self.validated = [], []
     def training_step(self, batch):
         self.seen.append([part[0].tolist() for part in (batch if type(batch) is list else [batch])])
+        self.epochs.append(self.current_epoch)
         return self.weight.sum()
     def validation_step(self, batch):
+        self.validated += batch[0].tolist()
         self.rates.append(self.trainer.optimizers[0].param_groups[0]["lr"])
     def configure_optimizers(self):
         if os.environ.get("ESTIMATE"):
@@ -79,18 +33,35 @@ class Model(lightning.LightningModule):
         optimizer = torch.optim.SGD(self.parameters(), 1)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
-def loader(count, batch_size, **options):
+def loader(count, batch_size, shuffle=True, **options):
     source = bf.sources.Arrays(label=np.arange(count))
-    return bf.Loader(source, batch_size=batch_size, shuffle=True, keys=("label",), **options)
+    return bf.Loader(source, batch_size=batch_size, shuffle=shuffle, keys=("label",), **options)
 
-def fit(train, resume=None, callbacks=(), **options):
+def fit(train, resume=None, callbacks=(), validation=None, epochs=4, sanity=0):
     trainer = lightning.Trainer(
-        max_epochs=4, accelerator="cpu", logger=False, enable_progress_bar=False,
+        max_epochs=epochs, accelerator="cpu", logger=False, enable_progress_bar=False,
         enable_model_summary=False, enable_checkpointing=bool(callbacks), callbacks=list(callbacks),
-        num_sanity_val_steps=0, **options,
+        num_sanity_val_steps=sanity,
     )
-    trainer.fit(model := Model(), train, loader(2, 2), ckpt_path=resume)
+    trainer.fit(model := Model(), train, validation or loader(2, 2), ckpt_path=resume)
     return model
+"""
+
+EVEN = """
+def even(**options):
+    train, validation = loader(11, 3, output="torch"), loader(8, 3, False, output="torch")
+    model = fit(train, validation=validation, epochs=3, sanity=2, **options)
+    return [[epoch, batch] for epoch, (batch,) in zip(model.epochs, model.seen)], model.validated
+
+folder = f"{sys.argv[1]}/even"
+whole = even(callbacks=[
+    ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+    ModelCheckpoint(folder, "{epoch}", save_top_k=-1),
+    ModelCheckpoint(folder, "validated-{epoch}", save_top_k=-1, every_n_epochs=2,
+                    save_on_train_epoch_end=False),
+])
+names = ["step=1", "step=4", "step=6", "epoch=1", "validated-epoch=1"]
+plain = [*whole, {name: even(resume=f"{folder}/{name}.ckpt")[0] for name in names}]
 """
 
 UNEVEN = """
@@ -117,7 +88,7 @@ other_sizes = [resized("plain", 2, names), resized("plain", 12, names)]
 rolled_small = resized("rolled", 1, ["step=1", "epoch=0"], last_batch="rollover")
 os.environ["ESTIMATE"] = "1"
 other_sizes.append(resized("plain", 2, names))
-print(json.dumps([two, rolled, other_sizes, rolled_small]))
+print(json.dumps([two, rolled, other_sizes, rolled_small, plain]))
 """
 
 
@@ -126,19 +97,30 @@ def stream(count, **options):
 
 
 @pytest.fixture(scope="module")
-def uneven_fits(tmp_path_factory):
-    pytest.importorskip("lightning")
-    return json.loads(python(FIT + UNEVEN, tmp_path_factory.mktemp("fits")).splitlines()[-1])
+def fits(tmp_path_factory):
+    """All of Lightning's runs share one interpreter, as importing it takes most of their time."""
+    if not importlib.util.find_spec("lightning"):
+        pytest.skip("Lightning is not installed")
+    printed = python(FIT + EVEN + UNEVEN, tmp_path_factory.mktemp("fits"), timeout=300)
+    return json.loads(printed.splitlines()[-1])
 
 
-def test_lightning_gets_fresh_batches_from_the_shorter_of_two_loaders(uneven_fits):
-    seen, _, resumed = uneven_fits[0]
+def test_lightning_resumes_in_mid_epoch_and_at_its_end(fits):
+    whole, validated, resumed = fits[4]
+    assert whole == [[n // 4, batch] for n, batch in enumerate(stream(11, batch_size=3, epochs=3))]
+    assert validated == [*range(6), *[*range(8)] * 3]  # the sanity check stops after two batches
+    done = {"step=1": 1, "step=4": 4, "step=6": 6, "epoch=1": 8, "validated-epoch=1": 8}
+    assert resumed == {name: whole[steps:] for name, steps in done.items()}
+
+
+def test_lightning_gets_fresh_batches_from_the_shorter_of_two_loaders(fits):
+    seen, _, resumed = fits[0]
     assert seen == list(map(list, zip(stream(32, epochs=4), stream(8, epochs=16), strict=True)))
     assert resumed == {"epoch=1": seen[16:], "step=11": seen[11:], "step=12": seen[12:]}
 
 
-def test_lightning_takes_every_row_of_epochs_that_roll_over(uneven_fits):
-    seen, rates, resumed = uneven_fits[1]
+def test_lightning_takes_every_row_of_epochs_that_roll_over(fits):
+    seen, rates, resumed = fits[1]
     assert seen == [[batch] for batch in stream(11, epochs=4, last_batch="rollover")]
     assert np.size(seen) == 44
     assert rates == [0.5, 0.25, 0.125, 0.0625]  # each epoch is validated and steps the scheduler
@@ -146,11 +128,11 @@ def test_lightning_takes_every_row_of_epochs_that_roll_over(uneven_fits):
     assert resumed == {name: seen[steps:] for name, steps in (done | {"val": 2}).items()}
 
 
-def test_lightning_resumes_with_another_global_batch(uneven_fits):
+def test_lightning_resumes_with_another_global_batch(fits):
     """The last of these reads `estimated_stepping_batches`, so that Lightning loads no state."""
     (rows,) = np.reshape(stream(23, batch_size=23, epochs=4), (1, -1)).tolist()
     rates = [0.5, 0.25, 0.125, 0.0625]
-    for resumed in uneven_fits[2]:
+    for resumed in fits[2]:
         assert resumed == {
             "step=1": [rows[6:], rates],
             "step=3": [rows[18:], rates],
@@ -159,10 +141,10 @@ def test_lightning_resumes_with_another_global_batch(uneven_fits):
         }
 
 
-def test_lightning_loses_no_row_that_a_larger_batch_rolled_over(uneven_fits):
+def test_lightning_loses_no_row_that_a_larger_batch_rolled_over(fits):
     rows = np.ravel(stream(11, batch_size=11, epochs=4)).tolist()
-    assert uneven_fits[3]["step=1"][0] == rows[4:]
-    assert uneven_fits[3]["epoch=0"][0] == rows[8:41]  # three epochs of 11 steps
+    assert fits[3]["step=1"][0] == rows[4:]
+    assert fits[3]["epoch=0"][0] == rows[8:41]  # three epochs of 11 steps
 
 
 KERAS = """

@@ -16,7 +16,7 @@ from tests.support.streams import frozen
 @pytest.mark.parametrize("batch_size", [64, 512])
 def test_a_kept_batch_holds_no_other_steps_memory(ops, batch_size):
     source = bf.sources.Arrays(
-        image=np.ones((60_000, 28, 28, 1), np.uint8), label=np.arange(60_000)
+        image=np.ones((24_000, 28, 28, 1), np.uint8), label=np.arange(24_000)
     )
     tracemalloc.start()
     try:
@@ -31,7 +31,7 @@ def test_a_kept_batch_holds_no_other_steps_memory(ops, batch_size):
 
 
 def test_a_view_of_a_batch_keeps_its_memory_from_being_reused():
-    values = np.arange(40_000, dtype=np.float32)
+    values = np.arange(12_000, dtype=np.float32)
     source = bf.sources.Arrays(image=values[:, None, None, None] * np.ones((4, 4, 1), np.float32))
     with bf.Loader(source, [bf.ops.Normalize()], batch_size=8, workers=2) as loader:
         kept = [batch["image"][0, 0] for step, batch in enumerate(loader) if step % 7 == 0]

@@ -169,11 +169,13 @@ def test_epochs(make):
 
 @pytest.mark.parametrize("last_batch", MODES)
 def test_resume_from_every_step_on_any_world(photos, last_batch):
+    source = bf.open(photos)
+
     def loader(rank=0, world=1, workers=0):
         options = {"shuffle": True, "seed": 5, "epochs": None, "last_batch": last_batch}
         options |= {"batch_size": 6 // world, "shard": (rank, world), "workers": workers}
         keys = ("image", "index", "valid")
-        return bf.Loader(bf.open(photos), bf.recipes.imagenet_train(8), keys=keys, **options)
+        return bf.Loader(source, bf.recipes.imagenet_train(8), keys=keys, prefetch=1, **options)
 
     unbroken = loader(workers=2)
     states, batches = [unbroken.state_dict()], []

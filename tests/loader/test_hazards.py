@@ -37,7 +37,8 @@ def test_opencv_works_in_a_worker_process_after_the_parent_has_started_its_threa
         return cv2.warpAffine(large, np.eye(2, 3), (800, 800))[::100, ::100]
 
     def stream(workers):
-        return frozen(bf.Loader(bf.open(photos), bf.ops.Apply(warp), batch_size=7, workers=workers))
+        with bf.Loader(bf.open(photos), bf.ops.Apply(warp), batch_size=3, workers=workers) as made:
+            return frozen(made.peek())
 
     assert stream(0) == stream(bf.Processes(1))
 

@@ -2,7 +2,9 @@
 
 import gc
 import hashlib
+import itertools
 import random
+import textwrap
 import threading
 import time
 
@@ -32,42 +34,47 @@ def test_workers_and_prefetch_change_no_byte(photos, extra):
     assert stream(0, 2) == stream(1, 0) == stream(4, 2) == stream(4, 7)
 
 
-def test_portable_and_simd_kernels_give_the_same_bytes(photos):
-    program = """
-        import hashlib, sys
+def test_portable_and_simd_kernels_give_the_same_bytes(photos, capsys):
+    program = f"""
+        import hashlib
         import batchfeed as bf
         from batchfeed import _native
         digest = hashlib.sha256()
         for size in (5, 19, 90):
             for mode, mean in (("rgb", (0.1, 0.2, 0.3)), ("gray", 0.4)):
+                source = bf.open({str(photos)!r}, mode=mode)
                 for how in (("CHW", "float32"), ("HWC", "float32"), ("CHW", "float16")):
                     chain = [
                         bf.ops.RandomResizedCrop(size, interpolation="bicubic"),
                         bf.ops.RandomHorizontalFlip(),
                         bf.ops.Normalize(mean, 0.3, *how),
                     ]
-                    for batch in bf.Loader(bf.open(sys.argv[1], mode=mode), chain, batch_size=21):
+                    for batch in bf.Loader(source, chain, batch_size=21):
                         digest.update(batch["image"])
         print(_native.SIMD, digest.hexdigest())
     """
-    kernels, portable = python(program, photos, BATCHFEED_SIMD="portable").split()
+    kernels, portable = python(program, BATCHFEED_SIMD="portable").split()
     assert kernels == "portable"
-    assert python(program, photos).split()[1] == portable
+    exec(textwrap.dedent(program), {})
+    assert capsys.readouterr().out.split()[1] == portable
 
 
-@pytest.mark.parametrize("layout", ["CHW", "HWC"])
 @pytest.mark.parametrize("shape", [(64, 64, 3), (64, 96, 1), (63, 72, 3), (50, 75, 3)])
-@pytest.mark.parametrize("mirror", [False, True])
-def test_batches_that_are_written_past_the_caches(shape, layout, mirror):
+def test_batches_that_are_written_past_the_caches(shape):
     """Those over 8 MiB, where their rows are whole cache lines."""
-    images = np.random.default_rng(0).integers(0, 256, (400, *shape), np.uint8)
-    chain = [ops.RandomHorizontalFlip(1)] * mirror + [ops.Normalize(0.5, 0.25, layout)]
-    with bf.Loader(bf.sources.Arrays(image=images), chain, batch_size=400, workers=2) as loader:
-        batch = loader.peek()["image"]
-    assert batch.nbytes > 8 << 20
-    levels = ((np.arange(256) / 255 - 0.5) / 0.25).astype(np.float32)
-    expected = levels[images[:, :, ::-1] if mirror else images]
-    assert abs((batch if layout == "HWC" else batch.transpose(0, 2, 3, 1)) - expected).max() < 1e-6
+    count = (8 << 20) // (4 * np.prod(shape)) + 1
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
+    source = bf.sources.Arrays(image=images)
+    expected = ((np.arange(256) / 255 - 0.5) / 0.25).astype(np.float32)[images]
+    errors = np.empty_like(expected)
+    for layout, mirror in itertools.product(["CHW", "HWC"], [False, True]):
+        chain = [ops.RandomHorizontalFlip(1)] * mirror + [ops.Normalize(0.5, 0.25, layout)]
+        with bf.Loader(source, chain, batch_size=count, workers=2) as loader:
+            batch = loader.peek()["image"]
+        assert batch.nbytes > 8 << 20
+        batch = batch if layout == "HWC" else batch.transpose(0, 2, 3, 1)
+        np.subtract(batch[:, :, ::-1] if mirror else batch, expected, out=errors)
+        assert max(errors.max(), -errors.min()) < 1e-6, (layout, mirror)
 
 
 def test_keys_choose_the_fields_and_change_no_pixel(photos):

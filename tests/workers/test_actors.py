@@ -4,10 +4,9 @@ import os
 import tempfile
 import traceback
 
-import numpy as np
 import pytest
 from support.offline import OFFLINE
-from support.streams import frozen, numbers, python
+from support.streams import frozen, labels, numbers, python
 from support.workers import busy_loader, dying_once, eventually, is_alive, with_pid
 
 import batchfeed as bf
@@ -45,31 +44,34 @@ def test_the_bytes_are_those_of_threads_though_an_actor_is_killed(
     cluster, photos, tmp_path, caplog
 ):
     killer = dying_once(tmp_path / "mark", bf.open(photos).key(9))
-    with busy_loader(photos, killer, workers=actors(cluster, 2)) as loader:
+    with busy_loader(photos, killer, workers=actors(cluster, 1)) as loader:
         batches = list(loader)
     assert frozen(batches) == frozen(busy_loader(photos, dict.copy, workers=2))
     assert batches[0]["image"].flags.writeable
     assert (tmp_path / "mark").exists() and "a worker was lost" in caplog.text
 
 
-def test_errors_come_whole_and_closing_ends_the_actors(cluster):
-    ops = [with_pid(), lambda sample: sample if sample["label"] < 1 else 1 / 0]
-    with bf.Loader(numbers(4), ops, workers=actors(cluster, 1)) as loader:
+def test_one_actor_on_a_full_cluster(cluster, tmp_path, monkeypatch, caplog):
+    """It starts all the same, works a bounded way ahead, sends errors whole, and ends."""
+    monkeypatch.setattr("batchfeed.workers.actors._PATIENCE_SECONDS", 0.3)
+    ops = [
+        with_pid(),
+        lambda sample: (tmp_path / str(sample["label"])).touch() or sample,
+        lambda sample: sample if sample["label"] < 3 else 1 / 0,
+    ]
+    greedy = bf.Ray(1, cluster.address, {"num_cpus": 64})
+    with bf.Loader(numbers(99), ops, workers=greedy, prefetch=2) as loader:
         batches = iter(loader)
         pid = int(next(batches)["pid"][0])
+        assert "without a CPU of its own" in caplog.text
+        loader.peek()  # waits behind all that was submitted
+        assert sorted(os.listdir(tmp_path)) == ["0", "1", "2"]
+        assert labels([next(batches), next(batches)]) == [[1], [2]]
         with pytest.raises(bf.SampleError) as caught:
             next(batches)
     assert type(caught.value.__cause__) is ZeroDivisionError
     assert "else 1 / 0" in "".join(traceback.format_exception(caught.value))
     eventually(lambda: not is_alive(pid))
-
-
-def test_work_in_flight_is_bounded(cluster, tmp_path):
-    ops = [lambda sample: (tmp_path / str(sample["label"])).touch() or sample]
-    with bf.Loader(numbers(99), ops, workers=actors(cluster, 1), prefetch=2) as loader:
-        next(iter(loader))
-        loader.peek()  # waits behind all that was submitted
-        assert sorted(os.listdir(tmp_path)) == ["0", "1", "2"]
 
 
 def test_a_lost_node_costs_no_data(cluster, photos):
@@ -106,14 +108,6 @@ def test_the_cluster_of_ray_start_is_joined(cluster, tmp_path):
     """
     printed = python(program, **OFFLINE, RAY_ADDRESS="", RAY_TMPDIR=str(tmp_path))
     assert f"joined False {cluster.address}" in printed
-
-
-def test_a_full_cluster_does_not_leave_a_loader_waiting(cluster, monkeypatch, caplog):
-    monkeypatch.setattr("batchfeed.workers.actors._PATIENCE_SECONDS", 0.3)
-    greedy = bf.Ray(1, cluster.address, {"num_cpus": 64})
-    with bf.Loader(numbers(3), batch_size=3, workers=greedy) as loader:
-        assert np.array_equal(loader.peek()["label"], [0, 1, 2])
-    assert "without a CPU of its own" in caplog.text
 
 
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_the_program():

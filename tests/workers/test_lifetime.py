@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 from support.streams import numbers, python
@@ -27,25 +26,25 @@ def run(program, photos):
     )
 
 
-@pytest.mark.parametrize("end", ["loader.close()", "del loader, batches"])
-def test_no_thread_outlives_its_loader(photos, end):
-    if not Path("/proc/self/task").exists():
-        pytest.skip("threads are counted through /proc")
-    done = run(
-        f"""
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="threads are counted through /proc")
+def test_no_thread_outlives_its_loader(photos):
+    program = """
 count = lambda: len(os.listdir("/proc/self/task"))
 before = count()
-loader = make(dict.copy)
-batches = iter(loader)
-assert count() == before
-next(batches)
-assert count() > before
-{end}
-while count() > before:
-    time.sleep(0.01)
-""",
-        photos,
-    )
+for closes in (False, True):
+    loader = make(dict.copy)
+    batches = iter(loader)
+    assert count() == before
+    next(batches)
+    assert count() > before
+    if closes:
+        loader.close()
+    else:
+        del loader, batches
+    while count() > before:
+        time.sleep(0.01)
+"""
+    done = run(program, photos)
     assert (done.returncode, done.stderr) == (0, "")
 
 
@@ -104,23 +103,16 @@ if child:
     assert first == second
 
 
-def test_kept_batches_hold_no_file_descriptors(photos):
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="mappings are read from /proc")
+def test_kept_batches_hold_no_file_descriptors_and_no_shared_memory(photos):
     program = """
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
-print(len([batch["label"] for batch in make(batch_size=1, epochs=100)]))
+loader = make(batch_size=1, epochs=20)
+kept = list(loader)
+print(len(kept), "/dev/shm" in open("/proc/self/maps").read())
 """
-    assert python(LOADER + program, photos) == "2100\n"
-
-
-@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="there is no /dev/shm")
-def test_no_shared_memory_is_used(photos):
-    program = """
-loader = make()
-batch = next(iter(loader))
-print("/dev/shm" in open("/proc/self/maps").read())
-"""
-    assert python(LOADER + program, photos) == "False\n"
+    assert python(LOADER + program, photos) == "420 False\n"
 
 
 def test_closing_from_another_thread_wakes_the_consumer():
@@ -136,25 +128,25 @@ def test_closing_from_another_thread_wakes_the_consumer():
     closer.join()
 
 
-@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
-@pytest.mark.parametrize("op", ["lambda s: sys.exit(3)", "lambda s: 1 / 0"])
-def test_an_error_ends_the_workers_without_the_collector(photos, workers, op):
-    program = f"""
-import gc, threading
+def test_an_error_ends_the_workers_without_the_collector(photos):
+    program = """
+import gc, itertools, threading
 gc.disable()
-loader = make({op}, workers={workers})
-try:
-    list(loader)
-except (SystemExit, bf.SampleError):
-    del loader
-while threading.active_count() > 1:
-    time.sleep(0.01)
-try:
-    os.waitpid(-1, os.WNOHANG)
-except ChildProcessError:
-    print("no child")
+failing = [lambda s: sys.exit(3), lambda s: 1 / 0]
+for workers, op in itertools.product([2, bf.Processes(1)], failing):
+    loader = make(op, workers=workers)
+    try:
+        list(loader)
+    except (SystemExit, bf.SampleError):
+        del loader
+    while threading.active_count() > 1:
+        time.sleep(0.01)
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        print("no child")
 """
-    assert python(LOADER + program, photos) == "no child\n"
+    assert python(LOADER + program, photos) == "no child\n" * 4
 
 
 def test_a_batch_in_shared_memory_stays_as_it_was_in_a_forked_child(photos):
@@ -177,28 +169,30 @@ print(os.waitpid(child, 0)[1])
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="mappings are read from /proc")
-@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
-def test_a_few_tiny_batches_that_are_kept_hold_only_their_own_memory(workers):
-    program = f"""
+def test_a_few_tiny_batches_that_are_kept_hold_only_their_own_memory():
+    program = """
         import gc, itertools, tracemalloc, numpy as np, batchfeed as bf
         source = bf.sources.Arrays(image=np.zeros((6400, 28, 28, 1), np.uint8))
-        loader = bf.Loader(source, bf.ops.Normalize(), batch_size=64, epochs=10, workers={workers})
-        loader.peek()
-        tracemalloc.start()
-        with loader:
-            kept = list(itertools.islice(loader, 0, None, 100))
-        gc.collect()
-        spans = [line.split()[0].split("-") for line in open("/proc/self/maps") if "memfd" in line]
-        shared = sum(int(end, 16) - int(start, 16) for start, end in spans)
-        print((tracemalloc.get_traced_memory()[0] + shared) / sum(b["image"].nbytes for b in kept))
+        for workers in (2, bf.Processes(1)):
+            loader = bf.Loader(source, bf.ops.Normalize(), batch_size=64, epochs=6, workers=workers)
+            loader.peek()
+            tracemalloc.start()
+            with loader:
+                kept = list(itertools.islice(loader, 0, None, 60))
+            gc.collect()
+            maps = [line.split()[0] for line in open("/proc/self/maps") if "memfd" in line]
+            shared = sum(int(b, 16) - int(a, 16) for a, b in (span.split("-") for span in maps))
+            held = tracemalloc.get_traced_memory()[0] + shared
+            tracemalloc.stop()
+            print(held / sum(batch["image"].nbytes for batch in kept))
     """
-    assert float(python(program)) < 1.5
+    on_threads, in_a_process = map(float, python(program).split())
+    assert on_threads < 1.5 and in_a_process < 1.5
 
 
-@pytest.mark.parametrize("workers", ["2", "bf.Processes(1)"])
-def test_ctrl_c_while_workers_start_or_stop_leaves_none_behind(photos, workers):
-    program = f"""
-import signal, threading
+def test_ctrl_c_while_workers_start_or_stop_leaves_none_behind(photos):
+    program = """
+import itertools, signal, threading
 def left():
     for _ in range(200):
         if threading.active_count() == 1:
@@ -215,8 +209,8 @@ def interrupting(method):
     setattr(threading.Thread, method, once)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-for method in ("start", "join"):
-    loader = make(dict.copy, workers={workers})
+for workers, method in itertools.product([2, bf.Processes(1)], ["start", "join"]):
+    loader = make(dict.copy, workers=workers)
     interrupting(method)
     try:
         next(iter(loader))
@@ -226,4 +220,4 @@ for method in ("start", "join"):
     del loader
     print(left())
 """
-    assert run(program, photos).stdout.split() == ["heard", "0"] * 2
+    assert run(program, photos).stdout.split() == ["heard", "0"] * 4

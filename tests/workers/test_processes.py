@@ -14,22 +14,19 @@ from support.streams import frozen, labels, numbers, python
 from support.workers import busy_loader, dying_once, eventually, is_alive, with_pid
 
 import batchfeed as bf
+from batchfeed.loader import prefetch
+from batchfeed.workers import processes
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks at /proc")
 
 
-def test_the_bytes_are_those_of_threads_and_kept_batches_stay_intact(photos):
-    with busy_loader(photos, workers=bf.Processes(2), splits=2) as loader:
+def test_the_bytes_are_those_of_threads_though_a_worker_is_killed(photos, tmp_path, caplog):
+    killer = dying_once(tmp_path / "mark", bf.open(photos).key(9))
+    with busy_loader(photos, killer, workers=bf.Processes(2), splits=2) as loader:
         first, batches = loader.peek(), list(loader)
-    assert frozen(batches) == frozen(busy_loader(photos, workers=2, splits=2))
+    assert frozen(batches) == frozen(busy_loader(photos, dict.copy, workers=2, splits=2))
     assert frozen(first) == frozen(batches[0])
     assert all(value.flags.writeable for value in first[0].values() if hasattr(value, "flags"))
-
-
-def test_a_worker_killed_in_mid_epoch_changes_no_byte(photos, tmp_path, caplog):
-    killer = dying_once(tmp_path / "mark", bf.open(photos).key(9))
-    with busy_loader(photos, killer, workers=bf.Processes(2)) as loader:
-        assert frozen(loader) == frozen(busy_loader(photos, dict.copy, workers=2))
     assert f"process {(tmp_path / 'mark').read_text()} was killed by SIGKILL" in caplog.text
 
 
@@ -185,11 +182,21 @@ def test_a_dropped_loader_ends_its_processes_and_a_fork_does_not():
     assert python(program) == "gone\n"
 
 
-def test_tiny_steps_come_in_order():
+def test_tiny_steps_come_in_order_though_a_group_of_them_loses_its_worker(monkeypatch, caplog):
     images = np.random.default_rng(0).integers(0, 256, (3000, 28, 28, 1), np.uint8)
     source, options = bf.sources.Arrays(image=images), {"batch_size": 32, "shuffle": True}
+    call, deaths = processes._Process.call, iter([True])
+
+    def dying(worker, request):
+        if len(request.steps) > 1 and next(deaths, False):
+            worker._process.kill()
+        return call(worker, request)
+
+    monkeypatch.setattr(prefetch, "_GROUP_SECONDS", 1e9)
+    monkeypatch.setattr(processes._Process, "call", dying)
     with bf.Loader(source, bf.recipes.digits(), workers=bf.Processes(2), **options) as loader:
         assert frozen(loader) == frozen(bf.Loader(source, bf.recipes.digits(), **options))
+    assert "a worker was lost" in caplog.text
 
 
 def test_explain_suggests_processes_only_when_python_dominates(photos):
