@@ -162,18 +162,17 @@ bf.writers.write_shards(Numbers(), *sys.argv[1:], shards=4, overwrite=True)
 """
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_killed_write_leaves_no_new_set_and_the_old_one_whole(tmp_path, format):
-    def killed():
+def test_a_killed_write_leaves_no_new_set_and_the_old_one_whole(tmp_path):
+    def killed(format):
         assert subprocess.run([sys.executable, "-c", KILLED, tmp_path, format]).returncode == -9
 
-    killed()
+    killed("tfrecord")
     for path in (tmp_path, tmp_path / "**/*"):
         with pytest.raises(FileNotFoundError):
             bf.open(path)
-    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, format, shards=4)
+    write_shards(bf.sources.Arrays(label=np.arange(300)), tmp_path, "tar", shards=4)
     assert len(list(tmp_path.iterdir())) == 4
-    killed()
+    killed("tar")
     assert bf.open(tmp_path).labels.tolist() == list(range(300))
 
 

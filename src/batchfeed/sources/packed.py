@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ from batchfeed.storage.derived import derived
 READERS = 8  # threads of a pass over all samples, which mostly wait for the disk
 MASK_SAMPLE = 512  # masks, at most, that show what a set's values mean
 _ORIENTING = ("image", "mask", "masks")  # fields that decide together which way up they are
+_NAMES_OF_KINDS = {
+    "target": r".*(depth|disparity)(?!.*mask).*",
+    "mask": r"(.*[-_. ])?(mask|seg|segmentation|label|annotation|gt|trimap)s?(_?map)?",
+    "image": r".*(image|img|photo|picture).*|jpe?g|png|webp|x",
+}
 
 
 class Decodings(dict[str, Decoding]):
@@ -258,6 +264,12 @@ class PackedSource(StoredSource):
             return build()
         kind, subject = f"packed-{what}-1", [self.files, meaning]
         return derived(kind, subject, self._identity, lambda: {what: build()})[what]
+
+
+def kind_by_name(name: str) -> str | None:
+    """The kind of picture that the name of a column or a member suggests."""
+    kinds = (kind for kind, names in _NAMES_OF_KINDS.items() if re.fullmatch(names, name, re.I))
+    return next(kinds, None)
 
 
 def checked_names(option: str, names: Any) -> list[str]:

@@ -189,7 +189,8 @@ def test_labels(tmp_path):
     assert [source[n]["label"] for n in range(3)] == [2, -1, -1]
     with pytest.raises(bf.SampleError, match=r"#3 .*its label is 3, of 3 classes"):
         source[3]
-    assert Parquet(tmp_path / "a.parquet", classes=sorted(NAMES))[0]["label"] == 1  # bee
+    renumbered = Parquet(tmp_path / "a.parquet", classes=sorted(NAMES))
+    assert bf.Loader(renumbered, batch_size=3).peek()["label"].tolist() == [1, -1, -1]
     noted = {"label": {"feature": {"names": NAMES, "_type": "ClassLabel"}, "_type": "List"}}
     tagged = Parquet(write(tmp_path / "b.parquet", table(SMALL[:2], [[0, 2], []], noted)))
     assert tagged.labels.tolist() == [[1, 0, 1], [0, 0, 0]]
@@ -397,3 +398,11 @@ def test_fractions_without_an_image_or_a_size_are_not_scaled_to_nothing(tmp_path
     path = write(tmp_path / "a.parquet", {"bbox": [[[0.1, 0.2, 0.5, 0.5]]]})
     with pytest.raises(bf.SampleError, match="fractions, but it has no image or image size"):
         Parquet(path, box_format="xywh")[0]
+
+
+def test_the_ground_truth_of_depth_is_no_mask(tmp_path):
+    depth = noise(24, 32, 1, dtype=np.uint16)
+    rows = {"image": SMALL[:1], "depth_gt": [encode(depth[..., 0], "PNG")]}
+    source = Parquet(write(tmp_path / "a.parquet", rows))
+    assert source.kinds == {"depth_gt": "target"}
+    assert np.array_equal(source[0]["depth_gt"], depth)

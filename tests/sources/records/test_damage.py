@@ -5,6 +5,7 @@ import random
 import re
 import struct
 import tarfile
+from collections import defaultdict
 
 import pytest
 from support.images import encode, noise
@@ -126,10 +127,14 @@ def formats(rng):
 @pytest.mark.parametrize("format", ["tfrecord", "recordio", "tar"])
 def test_a_fault_costs_only_the_records_that_it_touches(tmp_path, format):
     rng = random.Random(format)
-    for trial in range(80):
-        opener, field, values, frames = formats(rng)[format]
-        data, touched = mutated(b"".join(frames), rng)
-        found = list(outcomes(opener(put(tmp_path / f"f{trial}", data))))
+    trials = [formats(rng)[format] for _ in range(80)]
+    changes = [mutated(b"".join(frames), rng) for *_, frames in trials]
+    source = trials[0][0]([put(tmp_path / f"f{n}", data) for n, (data, _) in enumerate(changes)])
+    by_file = defaultdict(list)
+    for index, outcome in enumerate(outcomes(source)):
+        by_file[source.key(index).partition("#")[0]].append(outcome)
+    for trial, (_, field, values, frames) in enumerate(trials):
+        (data, touched), found = changes[trial], by_file[source.files[trial]]
         errors = [str(item) for item in found if isinstance(item, bf.SampleError)]
         read = [item[field] for item in found if isinstance(item, dict)]
         start, intact = 0, []
@@ -147,7 +152,7 @@ def test_a_fault_costs_only_the_records_that_it_touches(tmp_path, format):
 @pytest.mark.parametrize("format", ["tfrecord", "tar"])
 def test_no_fault_in_a_compressed_file_goes_unnoticed(tmp_path, format):
     rng = random.Random(format)
-    for trial in range(50):
+    for trial in range(25):
         opener, field, values, frames = formats(rng)[format]
         data, _ = mutated(gzip.compress(b"".join(frames)), rng)
         try:

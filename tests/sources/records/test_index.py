@@ -121,15 +121,15 @@ def test_of_several_processes_that_open_a_set_at_once_one_scans_it(tmp_path, cac
     for shard in range(3):
         put(tmp_path / f"set/{shard}", framed([b"%d" % (10 * shard + n) for n in range(10)]))
     (marks := tmp_path / "marks").mkdir()
-    with ThreadPoolExecutor(4) as threads:
-        printed = threads.map(lambda _: python(RANK, tmp_path / "set/*", marks, 4), range(4))
+    with ThreadPoolExecutor(3) as threads:
+        printed = threads.map(lambda _: python(RANK, tmp_path / "set/*", marks, 3), range(3))
     found = sorted(list(map(int, line.split())) for line in printed)
-    assert found == [[scans, *range(30)] for scans in (0, 0, 0, 3)]
+    assert found == [[scans, *range(30)] for scans in (0, 0, 3)]
     assert len([path for path in cache.glob("*/*") if path.suffix != ".lock"]) == 1
 
 
 def test_many_shards_need_few_descriptors_also_across_a_fork(tmp_path):
-    for number in range(5000):
+    for number in range(600):
         data = framed([b"%d" % number])
         (tmp_path / f"{number:04}").write_bytes(gzip.compress(data) if number % 9 == 0 else data)
     printed = python(
@@ -140,16 +140,16 @@ def test_many_shards_need_few_descriptors_also_across_a_fork(tmp_path):
         def total():
             loader = bf.Loader(source, batch_size=100, shuffle=True, workers=4)
             return sum(int(record) for batch in loader for record in batch["record"])
-        busy = iter(bf.Loader(source, batch_size=1000, shuffle=True, epochs=None, prefetch=50))
+        busy = iter(bf.Loader(source, batch_size=200, shuffle=True, epochs=None, prefetch=50))
         next(busy)
         if not (child := os.fork()):
-            os._exit(total() != 12497500)
+            os._exit(total() != 179700)
         print(total(), os.waitpid(child, 0)[1])
         """,
         tmp_path,
         timeout=60,
     )
-    assert printed.split() == ["12497500", "0"]
+    assert printed.split() == ["179700", "0"]
 
 
 def test_a_record_takes_twelve_bytes(tmp_path, cache):

@@ -124,9 +124,12 @@ def test_masks_that_cannot_hold_classes_name_their_shard(tmp_path):
         Tar(path)
 
 
-def test_a_kind_that_the_loader_declares_decides_how_a_member_is_decoded(tmp_path):
-    depth = np.full((32, 16), 40_000, np.uint16)
-    members = {"0.jpg": PHOTO, "0.depth.png": encode(depth, "PNG")}
-    source = Tar(put(tmp_path / "a.tar", tar_bytes(members)))
-    batch = bf.Loader(source, kinds={"image.depth": "target"}).peek()
-    assert np.array_equal(np.squeeze(batch["image.depth"]), depth)
+@pytest.mark.parametrize(("name", "kinds"), [("depth", None), ("z", {"image.z": "target"})])
+def test_a_further_picture_is_decoded_by_its_kind(tmp_path, name, kinds):
+    depth, classes = np.full((32, 16), 40_000, np.uint16), halves(0, 3)
+    members = {"0.jpg": PHOTO, "0.gt.png": encode(UPRIGHT, "PNG")}
+    members |= {f"0.{name}.png": encode(depth, "PNG"), "0.label.png": encode(classes, "PNG")}
+    batch = bf.Loader(Tar(put(tmp_path / "a.tar", tar_bytes(members))), kinds=kinds).peek()
+    assert np.array_equal(np.squeeze(batch[f"image.{name}"]), depth)
+    assert np.array_equal(batch["image.label"][0], classes)
+    assert np.array_equal(batch["image.gt"][0], UPRIGHT)

@@ -34,7 +34,7 @@ def pyarrow() -> Any:
 
 @contextmanager
 def _blaming(path: str, place: str) -> Iterator[None]:
-    """pyarrow reports bad content as its own errors, or as an OSError without a number."""
+    """Name the file in pyarrow's errors for bad content, which may be OSErrors without a number."""
     try:
         yield
     except (pyarrow().ArrowException, OSError, UnicodeError) as error:
@@ -282,7 +282,7 @@ def byte_strings(column: Any) -> Any:
 
 
 def _message(header: bytes) -> tuple[int, int, int, bool]:
-    """A message's kind, body length, rows and whether it is compressed. pyarrow needs the body."""
+    """A message's kind, body length, rows and compression, which pyarrow tells only with a body."""
 
     def number(code: str, at: int | None) -> int:
         return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])

@@ -25,17 +25,11 @@ from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.alignment import align, picture_sizes
 from batchfeed.sources.classes import checked_classes, joined, labels_of
-from batchfeed.sources.columnar.fields import (
-    Choice,
-    ColumnType,
-    fields_of,
-    is_picture,
-    kind_by_name,
-)
+from batchfeed.sources.columnar.fields import Choice, ColumnType, fields_of, is_picture
 from batchfeed.sources.columnar.groups import Groups
 from batchfeed.sources.columnar.objects import ObjectColumns
 from batchfeed.sources.names import some
-from batchfeed.sources.packed import READERS, Decodings, PackedSource
+from batchfeed.sources.packed import READERS, Decodings, PackedSource, kind_by_name
 from batchfeed.storage.urls import is_url
 
 Values: TypeAlias = "dict[str, _native.Blobs | Column]"
@@ -124,6 +118,7 @@ class ColumnSource(PackedSource):
         if not self._class_path and "label" in self._columns.keys() - self._pictures:
             self._class_path = (self._columns["label"],)
         self._classes = self._find_classes(classes)
+        self._label_of = {name: label for label, name in enumerate(self._classes or ())}
         if objects:  # their columns would not move with the image
             taken = {name for name, column in self._columns.items() if column in objects.columns}
             is_single = "label" in taken and stored[self._columns["label"]].type != "list"
@@ -202,33 +197,28 @@ class ColumnSource(PackedSource):
 
     def _numbered(self, values: Any) -> Array:
         """Stored classes as labels. -1, which stands for none, is kept. Raises FormatError."""
-        classes = self._classes or []
         if (labels := numeric(values)) is None:
             if any(value is None for value in values):
                 raise FormatError("it has no label", kind="label")
-            names = list(map(str, values))
-        elif labels.dtype.kind not in "iu":
-            return labels if len(labels) else labels.astype(np.int64)
-        else:
-            count = len(self._stated or classes)
-            if count and (stray := labels[(labels < -1) | (labels >= count)]).size:
-                raise FormatError(f"its label is {stray[0]}, of {count} classes", kind="label")
-            if not self._stated or (labels < 0).all():
-                return labels.astype(np.int64)
-            names = [self._stated[label] if label >= 0 else "" for label in labels]
-        if ((labels := np.array(list(map(self._label_of, names)), np.int64)) < 0).any():
-            cause = f"its class {names[labels.argmin()]!r} is not one of {some(classes, 20)}"
-            raise FormatError(cause, kind="label")
+            return self._labels_named(list(map(str, values)))
+        if labels.dtype.kind not in "iu" and len(labels):
+            return labels
+        labels, count = labels.astype(np.int64), len(self._stated or self._classes or ())
+        if count and (stray := labels[(labels < -1) | (labels >= count)]).size:
+            raise FormatError(f"its label is {stray[0]}, of {count} classes", kind="label")
+        if self._stated:
+            labels[labels >= 0] = self._labels_named([self._stated[n] for n in labels[labels >= 0]])
         return labels
 
-    @cached_property
-    def _known_labels(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(self._classes or ())}
-
-    def _label_of(self, name: str) -> int:
-        if name not in self._known_labels:
-            self._known_labels[name] = int(labels_of([name], self._classes or ())[0])
-        return self._known_labels[name]
+    def _labels_named(self, names: list[str]) -> Integers:
+        """Other spellings of a class are remembered, as looking for one takes long."""
+        classes, known = self._classes or [], self._label_of
+        for name in set(names).difference(known):
+            if (label := int(labels_of([name], classes)[0])) < 0:
+                cause = f"its class {name!r} is not one of {some(classes, 20)}"
+                raise FormatError(cause, kind="label")
+            known[name] = label
+        return np.array([known[name] for name in names], np.int64)
 
     def _label_column(self, values: Any) -> Column:
         stored = self._stored[self._columns["label"]]

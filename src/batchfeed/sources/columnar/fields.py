@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from batchfeed.sources.columnar.objects import ObjectColumns
 from batchfeed.sources.names import some
-from batchfeed.sources.packed import checked_names
+from batchfeed.sources.packed import checked_names, kind_by_name
 
 Choice: TypeAlias = "Sequence[str] | Mapping[str, str] | None"
 
-_PHOTO = re.compile(r"(?i).*(image|img|photo|picture).*|jpe?g|png|webp|x")
-_MASK = re.compile(r"(?i)(.*[-_. ])?(mask|seg|segmentation|label|annotation|gt|trimap)s?(_?map)?")
-_DEPTH = re.compile(r"(?i).*(depth|disparity).*")
 _LABELS = ("label", "labels", "fine_label", "class", "cls", "class_id", "category", "target", "y")
 
 
@@ -47,12 +43,6 @@ class ColumnType:
         return cls(types.pop() if len(types) == 1 else "other")
 
 
-def kind_by_name(name: str) -> str | None:
-    """The kind of picture that a column's name suggests."""
-    patterns = {"target": _DEPTH, "mask": _MASK, "image": _PHOTO}
-    return next((kind for kind, pattern in patterns.items() if pattern.fullmatch(name)), None)
-
-
 def is_picture(name: str, column: ColumnType) -> bool:
     return column.type == "picture" or (column.type == "bytes" and bool(kind_by_name(name)))
 
@@ -78,8 +68,8 @@ def _usual_fields(stored: Mapping[str, ColumnType]) -> dict[str, str]:
     pictures = pictures or [
         n for n in ("content", "data", "bytes") if stored.get(n) == ColumnType("bytes")
     ]
-    masks = [name for name in pictures if _MASK.fullmatch(name)]
-    photos = [name for name in pictures if name not in masks and not _DEPTH.fullmatch(name)]
+    masks = [name for name in pictures if kind_by_name(name) == "mask"]
+    photos = [name for name in pictures if kind_by_name(name) in ("image", None)]
     has_boxes = ObjectColumns.among({name: name for name in stored}, {}) is not None
     classes = [
         name

@@ -50,6 +50,7 @@ class Split:
         return self
 
     def all_splits(self) -> list[list[str]]:
+        """The paths of each split. Without `siblings`, they are found by their names."""
         if self.siblings:
             return self.siblings
         folder, name = os.path.split(self.paths[0])
@@ -98,13 +99,13 @@ def holds_tables(top: Listing) -> bool:
 
 
 def _holds_images(folder: Listing, top: Listing) -> bool:
-    """Other than the few that a card shows."""
+    """Whether a folder has more images than the few that a set's card shows."""
     most = 4 if folder is top or os.path.basename(folder.path) in _FIGURES else 0
     return len(folder.having(*EXTENSIONS)) > most
 
 
 def splits_in(top: Listing, config: str | None) -> dict[str, Split]:
-    """Those of one configuration. A set without splits has one that is called ""."""
+    """The splits of one configuration. A set without splits has one that is called ""."""
     card = _card(top) if top.is_folder else {}
     if not top.is_folder:
         return {"": Split(find_shards(top.path).paths)}
@@ -211,7 +212,7 @@ def _tables_in(folder: str) -> list[str]:
 
 
 def _tables_under(folder: str) -> list[str]:
-    """Without the files in which `datasets` keeps the results of `map`, and Spark its own notes."""
+    """The tables at any depth, except the caches of `datasets` and the notes of Spark."""
     names = store.walk(folder, _TABLES)
     return [name for name in names if not re.search(r"(^|/)(cache-\w+\.arrow|_)", name)]
 

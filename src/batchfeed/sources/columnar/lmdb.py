@@ -242,7 +242,7 @@ class _Datum(NamedTuple):
 
 
 def _starting(keys: Ragged, prefix: bytes) -> Integers:
-    """Keys are sorted, so those with a prefix are neighbours."""
+    """The rows whose keys have a prefix. Keys are sorted, so those are neighbours."""
     rows = range(len(keys))
     low, high = (
         search(rows, prefix, key=lambda row: keys[row][: len(prefix)].tobytes())

@@ -77,7 +77,7 @@ class _BadPage(Exception):
 
 
 class _Nodes:
-    """Those of some pages. Each has a size or a page number, flags, a key, and perhaps a value."""
+    """The nodes of some pages: each a size or a page number, flags, a key, and perhaps a value."""
 
     def __init__(self, data: Array, numbers: Integers, page: int, kind: int) -> None:
         self._data, self._numbers, self._page = data, numbers, page

@@ -293,7 +293,7 @@ def _read_index(path: str) -> tuple[dict[str, str], Integers, list[_Shard]]:
 
 
 def _array(data: bytes, dtype: str = "", shape: str = "") -> Array:
-    """What the encoding's name does not state comes first: the dtype, then the shape."""
+    """An `ndarray` cell. It starts with the dtype and the shape, unless its encoding names them."""
     if not dtype:
         dtype, data = _DTYPES[data[0]], data[1:]
     if shape:
@@ -305,7 +305,7 @@ def _array(data: bytes, dtype: str = "", shape: str = "") -> Array:
 
 
 def _parts(data: bytes) -> list[bytes]:
-    """A count, the size of each part, and the parts."""
+    """The files in a cell that holds their count, the size of each, and then their bytes."""
     (count,) = struct.unpack_from("<I", data)
     ends = np.cumsum([4 + 4 * count, *np.frombuffer(data, "<u4", count, 4).tolist()]).tolist()
     return [data[start:stop] for start, stop in pairwise(ends)]

@@ -52,7 +52,7 @@ class ObjectColumns:
     def among(
         cls, columns: Mapping[str, str], members: Mapping[str, Sequence[str]]
     ) -> ObjectColumns | None:
-        """Given the column of each field, and the members of the columns that are structs."""
+        """The columns of objects, if any, given each field's column and each struct's members."""
         choices: list[dict[str, tuple[str, ...]]]
         choices = [{name: (c, name) for name in members.get(c, ())} for c in columns.values()]
         for own in choices:

@@ -89,7 +89,7 @@ class CountedIndex(RecordIndex):
             return [*map(version_of, self.shards.paths), self.starts.tolist()]
 
     def faults(self) -> list[Fault]:
-        """Those of the shards that have been read."""
+        """The faults in the shards that have been read so far."""
         return [
             Fault(self.shards.paths[file], cause, f"byte {own.offsets[number]}")
             for file, own in sorted(self._scanned.items())

@@ -28,7 +28,7 @@ _UNUSABLE = (FormatError, ValueError, LookupError, TypeError, AttributeError, st
 
 
 class Counts(NamedTuple):
-    """The samples of each shard, who says so, and the summary of the shards' notes."""
+    """The samples of each shard, the file that states them, and the summary of the notes."""
 
     samples: list[int]
     witness: str
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
 
 
 def counts_of(paths: list[str], framing: str) -> Counts | None:
-    """None unless one witness speaks for all of these remote shards."""
+    """The counts of these remote shards, if one kind of note or file gives them all."""
     for find in (_noted, _listed, _beside):
         with suppress(*_UNUSABLE):
             counts = find(paths, framing)
@@ -46,7 +46,7 @@ def counts_of(paths: list[str], framing: str) -> Counts | None:
 
 
 def _cached(paths: list[str], find: Callable[[], Counts]) -> Counts:
-    """For what takes a request for each of `paths`."""
+    """The result of `find`, which makes a request for each of `paths`, through the cache."""
     listing.look_at(paths)
     versions = list(map(version_of, paths))
     arrays = derived("counts-1", paths, versions, lambda: {"counts": as_array(find())})

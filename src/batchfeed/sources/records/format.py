@@ -59,7 +59,7 @@ class ShardFormat(Format):
 
 
 def _patterns(paths: list[str]) -> set[str]:
-    """The names with all digits as zeros. Of a hundred thousand shards, few are left."""
+    """The distinct names once all digits are zeros: a few, even for a hundred thousand shards."""
     return set(map(os.path.basename, set("\0".join(paths).translate(_AS_ZEROS).split("\0"))))
 
 

@@ -221,7 +221,7 @@ def _clip(survey: Survey) -> dict[str, Feature]:
 
 
 def _image(survey: Survey, name: str) -> Feature | None:
-    """Any of the names may hold a file or bare pixels, so the bytes decide."""
+    """How a feature holds the image. Its bytes tell whether as a file or as bare pixels."""
     seen = survey[name]
     height = survey.first_of("height", "image/height", "rows", kind=INT64)
     width = survey.first_of("width", "image/width", "cols", kind=INT64)

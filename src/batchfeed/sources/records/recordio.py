@@ -193,7 +193,7 @@ def _objects(labels: Ragged) -> Ragged:
 def _scanned(
     lists: dict[str, str], paths: list[str], sizes: list[int], framing: str
 ) -> list[Entries]:
-    """A remote file is not downloaded if its `.idx` lists all of its records."""
+    """Each file's entries. A remote file is not downloaded if its `.idx` lists all records."""
     size_of = dict(zip(paths, sizes, strict=True))
     found = {
         path: entries
@@ -206,7 +206,7 @@ def _scanned(
 
 
 def _from_list(path: str, size: int, idx: str) -> Entries | None:
-    """None if a key is left out, or if some evenly spread records do not end at the next offset."""
+    """The entries that an `.idx` lists, if its keys have no gap and 16 records prove it right."""
     keys, listed = _listed(idx)
     numbers, offsets = {int(key) for key in keys if key.isdecimal()}, np.unique(listed)
     if not numbers or not len(numbers) == len(offsets) == max(numbers) - min(numbers) + 1:
@@ -256,7 +256,7 @@ def _as_listed(lists: dict[str, str], files: list[Entries]) -> Facts:
 
 
 def _check_fresh(idx: str, file: Entries, offsets: Integers, hits: int) -> None:
-    """`hits` of the `offsets` are those of records. Others past the end only show a cut."""
+    """Raise if an `.idx` is of another version. Records start at `hits` of its `offsets`."""
     inside = np.count_nonzero(offsets < file.offsets[-1] + file.lengths[-1])
     remedy = "delete it to read all records"
     if not len(offsets):

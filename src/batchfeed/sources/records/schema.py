@@ -202,7 +202,7 @@ class _ParsedRecords:
         self.executor = executor
 
     def _own(self, flat: Any) -> Array:
-        """Two fields of one feature must not share memory: users change batches in place."""
+        """The values, copied if another field has them too, as users change batches in place."""
         is_shared = id(flat) in self._given
         self._given.add(id(flat))
         return np.array(flat) if is_shared else np.asarray(flat)

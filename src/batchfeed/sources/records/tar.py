@@ -28,7 +28,7 @@ from batchfeed.sources.alignment import align
 from batchfeed.sources.classes import UNKNOWN, across_splits, checked_classes, labels_of
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Options, SplitNeeded
-from batchfeed.sources.packed import checked_names
+from batchfeed.sources.packed import checked_names, kind_by_name
 from batchfeed.sources.records import note
 from batchfeed.sources.records.base import RecordSource
 from batchfeed.sources.records.counted import counted
@@ -78,22 +78,17 @@ class Tar(RecordSource):
         with self.opening(storage_options):
             names = None if classes is None else checked_classes(classes)
             shards = find_shards(pattern)
-            index, path = _index_of(shards, layout, root), shards.paths[0]
-            _check_layout(index, layout, root, names)
-            lone = index.facts["classes"] if index.facts["layout"] == "webdataset" else []
-            if lone and len(_classes_of_all_splits(index.facts, shards.paths, root)) > 1:
-                index = _indexed(shards.paths, "folders", root)  # a split that has only one class
+            index = _checked_index(shards, layout, root, names)
             facts, noted = index.facts, note.checked(index.facts["note"], shards)
-            self.layout: str = facts["layout"]
-            self._folder_labels, rows = None, None
-            if self.layout == "webdataset":
-                self._extensions = _chosen_members(facts, columns, noted.get("fields", {}), path)
-            else:
-                self._extensions = {"image": ["*"]}
-                if facts["classes"]:
-                    names = names or _classes_of_all_splits(facts, shards.paths, root)
-                    self._folder_labels = labels = _labels(index, names)
-                    rows = np.flatnonzero(labels != UNKNOWN) if (labels == UNKNOWN).any() else None
+            self._is_webdataset = facts["layout"] == "webdataset"
+            self._extensions, self._folder_labels, rows = {"image": ["*"]}, None, None
+            if self._is_webdataset:
+                stored = noted.get("fields", {})
+                self._extensions = _chosen_members(facts, columns, stored, shards.paths[0])
+            elif facts["classes"]:
+                names = names or _classes_of_all_splits(facts, shards.paths, root)
+                self._folder_labels = labels = _labels(index, names)
+                rows = np.flatnonzero(labels != UNKNOWN) if (labels == UNKNOWN).any() else None
             labelled = ["label"] * (self._folder_labels is not None)
             fields = known = [*self._extensions, *labelled, "name", "key"]
             if columns is not None and not isinstance(columns, Mapping):
@@ -101,7 +96,7 @@ class Tar(RecordSource):
                 if unknown := sorted(set(fields) - set(known)):
                     raise ValueError(f"columns names {unknown}, but the samples have {known}")
             files = [name for name, own in self._extensions.items() if type_of(own[0]) == "picture"]
-            self._adopt(noted, names, columns)
+            self._adopt(noted or {"kinds": _kinds_of(files)}, names, columns)
             decodings = note.decodings(noted, mode, exif, max_pixels, binary)
             super().__init__(index, fields, files, decodings, repr((self._extensions, names)), rows)
 
@@ -122,7 +117,7 @@ class Tar(RecordSource):
         frames = self._index.read(rows, executor)
         fields = [name for name in names if name in self._extensions]
         places = {e: place for place, name in enumerate(fields) for e in self._extensions[name]}
-        if self.layout == "folders":
+        if not self._is_webdataset:
             places.setdefault("*", 1)
         if is_marked := "image" in fields and "unturned" in self._index.facts:
             places[note.UNTURNED] = len(fields)
@@ -164,12 +159,19 @@ class Tar(RecordSource):
         return np.array(values) if is_scalar else values
 
 
+def _kinds_of(pictures: list[str]) -> dict[str, str]:
+    """Members like `x.depth.png` are no photos. But in sets for restoration, `x.gt.png` is one."""
+    further = (name for name in pictures if name.startswith("image.") and name != "image.gt")
+    kinds = {name: kind_by_name(name) for name in further}
+    return {name: kind for name, kind in kinds.items() if kind in ("mask", "target")}
+
+
 def _label(data: bytes) -> np.int64:
     return np.int64(int(data.removeprefix(codecs.BOM_UTF8)))
 
 
 def _array(data: bytes) -> Any:
-    """Never a pickle, and never more memory than the member has bytes."""
+    """A `.npy` member. Unlike `np.load`, this takes no more memory than the member has bytes."""
     stream, npy = io.BytesIO(data), np.lib.format
     reader = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else None
     try:
@@ -184,7 +186,7 @@ _READERS: dict[str, Callable[[bytes], Any]] = {"cls": _label, "json": parse_json
 
 
 def _index_of(shards: ShardList, layout: str, root: str) -> RecordIndex:
-    """`bf.open` asks twice: for the splits, and then for the samples."""
+    """The index, kept with the shards, as `bf.open` needs it for the splits and then again."""
     if (key := repr((layout, root))) not in shards.indexes:
         shards.indexes[key] = _indexed(shards.paths, layout, root)
     index: RecordIndex = shards.indexes[key]
@@ -221,9 +223,12 @@ def _split_roots(facts: Facts, layout: str, classes: list[str] | None) -> dict[s
     return {} if is_meant else dict(facts["splits"])
 
 
-def _check_layout(index: RecordIndex, layout: str, root: str, classes: list[str] | None) -> None:
-    """Raise if reading the archives as guessed would mix splits or leave something out."""
-    facts, path = index.facts, index.shards.paths[0]
+def _checked_index(
+    shards: ShardList, layout: str, root: str, classes: list[str] | None
+) -> RecordIndex:
+    """Raises if reading the archives as guessed would mix splits or leave something out."""
+    index = _index_of(shards, layout, root)
+    facts, path = index.facts, shards.paths[0]
     if not len(index):
         raise FormatError(f"{path} holds no sample{f' under {root}' if root else ''}")
     if roots := _split_roots(facts, layout, classes):
@@ -239,6 +244,10 @@ def _check_layout(index: RecordIndex, layout: str, root: str, classes: list[str]
     if facts.get("loose") and not classes:
         fault = Fault(path, f"{facts['loose']} images lie in no class folder", kind="label")
         raise FormatError.of(fault, remedy="name the folders with classes=, to leave those out")
+    is_one_folder = facts["layout"] == "webdataset" and facts["classes"]
+    if is_one_folder and len(_classes_of_all_splits(facts, shards.paths, root)) > 1:
+        return _index_of(shards, "folders", root)  # a split that has only one class
+    return index
 
 
 def _classes_of_all_splits(facts: Facts, paths: list[str], root: str) -> list[str]:

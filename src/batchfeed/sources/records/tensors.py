@@ -20,7 +20,7 @@ from batchfeed.sources.records.feature import STRINGS, Feature
 
 
 def converted(flat: Array, counts: Integers, dtype: str | None) -> Array:
-    """Integers must keep their values, and floats may be rounded."""
+    """The values in `dtype`. Floats may be rounded, but a row whose integers would change fails."""
     if dtype is None or flat.dtype == dtype:
         return flat
     with np.errstate(all="ignore"):

@@ -101,7 +101,7 @@ def _from_hdf5(data: bytes, path: str, split: str) -> tuple[Array, Array]:
 
 
 def _claimed_bytes(dataset: Any) -> int:
-    """A chunk is unpacked whole, and may be larger than its array."""
+    """The bytes of an array, or of one chunk if that is larger, as a chunk is unpacked whole."""
     items = max(math.prod(dataset.shape or ()), math.prod(dataset.chunks or ()))
     return int(items * dataset.dtype.itemsize)
 
