@@ -183,10 +183,12 @@ def test_a_loop_that_is_left_leaves_no_threads(folder):
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
-@pytest.mark.parametrize("kind", [ImageFolder, Photos])
+@pytest.mark.parametrize("kind", [ImageFolder, Photos, lambda *given: Streamed(Photos(*given))])
 def test_memory_is_pinned_where_pytorch_pins_it(folder, kind):
+    before = threading.active_count()
     loader = like_pytorch(kind(folder, fixed()), 4, pin_memory=True)
     assert [part.is_pinned() for part in next(iter(loader))] == [torch.cuda.is_available()] * 2
+    assert threading.active_count() == before
 
 
 def test_a_workers_memory_is_reused_only_when_its_batch_is_gone(folder):

@@ -1,7 +1,9 @@
-"""Persistent workers outlive what would end PyTorch's own."""
+"""Persistent workers outlive what would end PyTorch's own, and a program may end at any time."""
+
+import subprocess
+import sys
 
 import pytest
-from support.streams import python
 
 pytestmark = pytest.mark.frameworks
 
@@ -23,9 +25,15 @@ try:
     time.sleep(60)
 except KeyboardInterrupt:
     print([batch.tolist() for batch in loader])
+
+half_read = iter(DataLoader(range(10), 2))
+next(half_read)
 """
 
 
-def test_they_outlive_a_fork_that_drops_the_loader_and_a_terminals_ctrl_c():
+def test_a_fork_that_drops_the_loader_a_terminals_ctrl_c_and_an_exit_in_mid_loop():
     pytest.importorskip("torch")
-    assert python(PROGRAM, PYTHONUNBUFFERED="1").splitlines() == ["[[0, 1], [2, 3]]"] * 2
+    command = [sys.executable, "-u", "-c", PROGRAM]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines() == ["[[0, 1], [2, 3]]"] * 2

@@ -3,8 +3,6 @@
 # ruff: noqa: E402
 import json
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -134,13 +132,3 @@ def test_a_state_of_version_1_loads():
     loader = DataLoader(range(10), 2, True)
     loader.load_state_dict(json.loads(saved.read_text()))
     assert [batch.tolist() for batch in loader] == expected[2:]
-
-
-def test_leaving_with_a_half_read_loop_is_quiet():
-    program = """
-from batchfeed.torch import DataLoader
-batches = iter(DataLoader(range(10), 2))
-next(batches)
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
-    assert (done.returncode, done.stderr) == (0, b"")

@@ -2,20 +2,25 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
 pytestmark = pytest.mark.frameworks
 
 RANK = """
-import json, sys
-import accelerate, lightning, torch, transformers
+import json, os, sys
+import accelerate, lightning, torch
+from transformers import Trainer, TrainingArguments
 from torchvision import datasets, transforms
 from batchfeed.torch import DataLoader
 
+other = os.fork()  # the two ranks share the imports, which take longer than the training
+os.environ["RANK"] = os.environ["LOCAL_RANK"] = "0" if other else "1"
 folder, out = sys.argv[1:]
 steps = transforms.Compose([transforms.RandomResizedCrop(4), transforms.ToTensor()])
 photos = datasets.ImageFolder(folder, steps)
@@ -66,16 +71,18 @@ class Model(torch.nn.Linear):
 def collate(samples):
     return dict(zip(("pixels", "labels"), torch.utils.data.default_collate(samples)))
 
-class Trainer(transformers.Trainer):
+class OurTrainer(Trainer):
     def get_train_dataloader(self):
         return self.accelerator.prepare(DataLoader(photos, 2, True, collate_fn=collate))
 
-settings = transformers.TrainingArguments(
+settings = TrainingArguments(
     out, use_cpu=True, num_train_epochs=1, per_device_train_batch_size=2, report_to=[],
     save_strategy="no", ddp_backend="gloo")
-Trainer(Model(4, 1), settings, train_dataset=photos).train()
+OurTrainer(Model(4, 1), settings, train_dataset=photos).train()
 with open(f"{out}/{accelerator.process_index}.json", "w") as file:
     json.dump(report, file)
+torch.distributed.destroy_process_group()
+assert not other or os.waitpid(other, 0)[1] == 0
 """
 
 
@@ -86,18 +93,13 @@ def test_lightning_accelerate_and_the_trainer_on_two_ranks(folder, tmp_path):
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2"}
     job |= {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     job |= {"LOCAL_WORLD_SIZE": "2", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, script, folder, tmp_path],
-            env=os.environ | job | {"RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
-    ]
+    command = [sys.executable, script, folder, tmp_path]
+    ranks = subprocess.Popen(command, env=os.environ | job, start_new_session=True)
     try:
-        assert [rank.wait(300) for rank in ranks] == [0, 0]
+        assert ranks.wait(300) == 0
     finally:
-        for rank in ranks:
-            rank.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(ranks.pid, signal.SIGKILL)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01"]
     for name in ("lightning", "accelerate", "trainer"):
         labels = [label for report in reports for step in report[name][:4] for label in step[0]]

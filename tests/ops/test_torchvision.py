@@ -124,11 +124,11 @@ def test_random_ops_change_as_much_on_average(v2, name):
     import torch
 
     torch.manual_seed(0)
-    count, other = 1500, getattr(v2, name)()
-    ours = bf.Loader([PIXELS] * count, [getattr(ops, name)()], batch_size=count).peek()["image"]
+    count, other, small = 1500, getattr(v2, name)(), PIXELS[::2, ::2].copy()
+    ours = bf.Loader([small] * count, [getattr(ops, name)()], batch_size=count).peek()["image"]
     changes = [
-        np.abs(np.asarray(images, float) - PIXELS).mean(axis=(1, 2, 3))
-        for images in (ours, [theirs(other) for _ in range(count)])
+        np.abs(np.asarray(images, float) - small).mean(axis=(1, 2, 3))
+        for images in (ours, [theirs(other, small) for _ in range(count)])
     ]
     assert changes[0].mean() == pytest.approx(changes[1].mean(), rel=0.12)
     assert changes[0].std() == pytest.approx(changes[1].std(), rel=0.12)

@@ -65,7 +65,8 @@ def features(image):
     pixels = pixels.astype(float)
     height, width = pixels.shape[:2]
     grey = pixels.mean(axis=2)
-    cells = [c.mean() for row in np.array_split(grey, 3) for c in np.array_split(row, 3, axis=1)]
+    down, across = (np.arange(n) * 3 // n == np.arange(3)[:, None] for n in grey.shape)
+    cells = (down @ grey @ across.T / np.outer(down.sum(axis=1), across.sum(axis=1))).ravel()
     edges = [np.abs(np.diff(grey, axis=axis)).mean() for axis in (0, 1)]
     colours = [*pixels.mean(axis=(0, 1)), grey.std(), pixels.std(axis=2).mean()]
     return [height, width, *cells, *edges, *colours]

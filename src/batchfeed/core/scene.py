@@ -33,7 +33,7 @@ class Border(NamedTuple):
 
     mode: str = "constant"
     fill: float | Sequence[float | Array] = 0
-    mask_fill: int = IGNORE
+    mask_fill: float = IGNORE
 
 
 _BLACK = Border()

@@ -86,6 +86,12 @@ def test_shapes_and_dtypes(data, last, interpolation):
     assert_alike(natively(transform, native=interpolation == 1, **data), transform(**data))
 
 
+def test_a_soft_mask_is_padded_with_a_fraction():
+    transform = A.Compose([A.PadIfNeeded(70, 90, fill_mask=0.5)])
+    made = natively(transform, image=PIXELS, mask=np.float32(MASK))
+    assert made["mask"][0].tolist() == [0.5] * 90
+
+
 @pytest.mark.parametrize(
     "step",
     [

@@ -169,6 +169,17 @@ def test_boxes_and_their_masks(form, last):
     assert_alike(natively(transform, PHOTO, target(form)), transform(PHOTO, target(form)))
 
 
+def test_the_labels_getter_says_what_is_dropped_with_a_box():
+    areas = v2.SanitizeBoundingBoxes(
+        labels_getter=lambda given: [given[1]["area"], given[1]["labels"]]
+    )
+    for last in (areas, v2.SanitizeBoundingBoxes(labels_getter=None)):
+        transform = v2.Compose([v2.CenterCrop((30, 50)), last])
+        ours = natively(transform, PHOTO, target())
+        assert_alike(ours, transform(PHOTO, target()))
+        assert ours[1]["area"].tolist() == ([2, 3] if last is areas else [1, 2, 3])
+
+
 def test_segmentation_masks():
     mask = typed.Mask(torch.from_numpy(PIXELS[None, ..., 0] // 80))
     dtypes = {typed.Image: torch.float32, typed.Mask: torch.int64, "others": None}

@@ -103,7 +103,7 @@ def _border(t: Arguments, form: Form) -> Border:
     if is_version_1() and mode == "constant":  # OpenCV takes one number for the first channel's
         require(len(fill) > 1 or not fill[0], "one number as its value has no native op")
     (mask_fill,) = set(np.ravel(t.first("fill_mask", "mask_value", default=0)).tolist())
-    return Border(mode, tuple(fill), int(mask_fill))
+    return Border(mode, tuple(fill), mask_fill)
 
 
 def _xy(ranges: dict[str, Any]) -> Any:
