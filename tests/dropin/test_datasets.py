@@ -238,6 +238,33 @@ def test_a_new_transform_counts_from_the_next_epoch(folder, kind):
     assert next(iter(loader))[0].shape == (4, 3, 16, 16)
 
 
+class MultiScale(Photos):
+    """Sets a step's size now and then, through its `Compose` or through a name of its own."""
+
+    def __getitem__(self, index):
+        if index in (2, 5):
+            (self.transform.transforms[1] if index == 2 else self.crop).size = (index + 9,) * 2
+        return super().__getitem__(index)
+
+
+def test_a_dataset_may_change_its_transform_between_samples(folder, monkeypatch):
+    dataset = MultiScale(folder, fixed())
+    dataset.crop = dataset.transform.transforms[1]
+    resizes = pillow_resizes(monkeypatch)
+    batches = list(DataLoader(dataset, 4, collate_fn=list))
+    sides = [image.shape[-1] for batch in batches for image, _ in batch]
+    assert sides == [32] * 2 + [11] * 3 + [14] * 6
+    assert len(resizes) == 2 + 3  # Python does only the rest of the batch
+
+
+def test_asking_what_a_transform_is_keeps_it_native(folder, monkeypatch):
+    def then(call, image, mask):
+        assert call and call != None and isinstance(call, transforms.Compose)  # noqa: E711
+        return call(Image.fromarray(image))
+
+    assert_native(DataLoader(Segments(folder, fixed(), then), 4), monkeypatch)
+
+
 class Rewinding(Photos):
     def __getitem__(self, index):
         image, state = Image.open(self.paths[index]), torch.get_rng_state()
@@ -267,6 +294,19 @@ def test_albumentations_with_a_mask(folder, tensors, monkeypatch):
     loader = like_pytorch(dataset, 4, level=1e-6)
     monkeypatch.delattr(library.Compose, "preprocess")
     assert len(list(loader)) == 3
+
+
+def test_a_dataset_may_change_a_step_of_albumentations(folder):
+    library = pytest.importorskip("albumentations")
+
+    class Growing(Photos):
+        def __getitem__(self, index):
+            self.crop.height = index + 1
+            return self.transform(image=noise(170, 170))["image"].shape[0]
+
+    dataset = Growing(folder, library.Compose([library.CenterCrop(64, 48)]))
+    (dataset.crop,) = dataset.transform.transforms
+    assert torch.cat(list(DataLoader(dataset, 4))).tolist() == [*range(1, 12)]
 
 
 def test_albumentations_in_python_follows_the_seed(folder):

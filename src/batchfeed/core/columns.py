@@ -67,7 +67,7 @@ class Grouped(Packed):
         """The row of each item."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
-    def rows_with(self, marks: Flags) -> Flags:
+    def rows_with(self, marks: Flags | np.bool_) -> Flags:
         """Which rows have a marked item."""
         return np.bincount(self.owners[marks], minlength=len(self)) > 0
 

@@ -20,7 +20,7 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset, Te
 from batchfeed.ops.conversion import Form, family_of
 from batchfeed.torch import readers
 from batchfeed.torch.epoch import seed_of
-from batchfeed.torch.transforms import DeferringTransform
+from batchfeed.torch.transforms import DeferringTransform, Permit
 
 _DEPTH = 8
 _FEW = 64  # a longer list or dict holds samples, and is not searched for transforms
@@ -59,14 +59,15 @@ class DatasetCopy:
         self._twins: list[_Twin] = []
         self._seen: dict[int, tuple[Any, Any]] = {}
         self._own_generators: list[tuple[Any, Any]] = []  # Albumentations', and the user's seed
+        self._memo: dict[int, Any] = {}  # of deepcopy, so that shared steps stay shared
         self._deferring: list[DeferringTransform] = []
+        self._permit = Permit()
         self._is_stream = isinstance(dataset, IterableDataset)
         self.dataset = self._read(dataset)
         seeds = [seed for _, seed in self._own_generators if seed is not None]
         if len(set(seeds)) < len(seeds):
             self.notes.append("Python   all transforms: some have one seed, so as to draw alike")
-            for transform in self._deferring:
-                transform._enabled = False
+            self._permit.given = False
 
     @contextmanager
     def in_step(self, seed: int) -> Iterator[None]:
@@ -74,6 +75,9 @@ class DatasetCopy:
 
         What a copy assigns to itself meanwhile, such as a file that it opens, goes to its original.
         """
+        for deferring in self._deferring if self._permit.suspended else ():
+            deferring._convert_anew()
+        self._permit.suspended = False
         for number, (transform, own) in enumerate(self._own_generators):
             transform.set_random_seed(seed_of(seed, -1 - number if own is None else own) >> 32)
         given = []
@@ -88,7 +92,7 @@ class DatasetCopy:
                 for name, value in vars(twin).items():
                     if name not in values or values[name] is not value:
                         is_ours = type(value) is DeferringTransform
-                        vars(original)[name] = value._real() if is_ours else value
+                        vars(original)[name] = value._transform if is_ours else value
 
     def _read(self, dataset: Any) -> Any:
         """What to read in place of a data set whose samples go straight to the loader."""
@@ -127,7 +131,7 @@ class DatasetCopy:
         load = from_files or readers.tiny_images_of(dataset)
         if load is None or not _is_transform(dataset.transform):
             return None
-        transform = DeferringTransform(dataset.transform, self._few_rows)
+        transform = DeferringTransform(dataset.transform, self._few_rows, self._permit)
         steps = transform._steps_for(Form())
         # Decoding is a gain; a few steps on tiny images are none.
         if not steps.conversion.count or not (steps.is_whole or from_files):
@@ -143,7 +147,7 @@ class DatasetCopy:
         self.notes += [f"convert  {path}:", *(f"           {line}" for line in lines)]
 
     def _visit(self, value: Any, path: str, depth: int) -> Any:
-        """`value`, or what takes its place."""
+        """`value`, or a stand-in for it if it is a transform or holds one."""
         if depth <= 0:
             return value
         if id(value) not in self._seen:
@@ -178,9 +182,9 @@ class DatasetCopy:
 
     def _transform(self, transform: Any, path: str) -> Any:
         if family_of(transform) == "albumentations" and hasattr(transform, "set_random_seed"):
-            seed, transform = getattr(transform, "seed", None), copy.deepcopy(transform)
+            seed, transform = getattr(transform, "seed", None), copy.deepcopy(transform, self._memo)
             self._own_generators.append((transform, seed))
-        deferring = DeferringTransform(transform, self._few_rows)
+        deferring = DeferringTransform(transform, self._few_rows, self._permit)
         steps = deferring._likeliest()
         self._note(path, deferring._explain(steps))
         self._deferring.append(deferring)
@@ -218,7 +222,7 @@ class DatasetCopy:
         return self._twins[-1].copy
 
     def _function(self, function: FunctionType, path: str, depth: int) -> Any:
-        """Hugging Face's data sets take a function, which finds its transform by name."""
+        """A copy of a function, with stand-ins for the transforms among its globals and closure."""
         codes = list(_codes(function.__code__))
         writes = any(i.opname == "STORE_GLOBAL" for c in codes for i in dis.get_instructions(c))
         if writes or _reseeds(function, None):

@@ -79,11 +79,11 @@ def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     return twin
 
 
-def forward(kind: type, names: str) -> None:
+def forward(kind: type, names: str, target: Callable[[Any], Any] = real) -> None:
     """Pass these special methods on to the real value. Python looks for them on the class."""
 
     def method(name: str) -> Callable[..., Any]:
-        return lambda self, *arguments: getattr(self._real(), name)(*real(arguments))
+        return lambda self, *arguments: getattr(target(self), name)(*real(arguments))
 
     for name in names.split():
         setattr(kind, f"__{name}__", method(f"__{name}__"))

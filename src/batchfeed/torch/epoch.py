@@ -133,7 +133,7 @@ class Epoch:
 
 
 def _as_bytes(indices: Any) -> bytes:
-    """Nothing for indices that are neither integers nor text, as they have no stable form."""
+    """Indices as bytes for a checksum. Those that are neither integers nor text are left out."""
     indices = indices.tolist() if getattr(indices, "ndim", 0) == 1 else indices
     items = indices if isinstance(indices, (list, tuple)) else [indices]
     try:

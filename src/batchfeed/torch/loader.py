@@ -93,7 +93,7 @@ def _length(dataset: Any) -> int | None:
 
 
 class _Progress:
-    """Where a loader is. A copy of the loader starts afresh."""
+    """A loader's epoch, seed and workers. A copy of the loader starts afresh."""
 
     def __init__(self) -> None:
         self.epoch: Epoch | None = None

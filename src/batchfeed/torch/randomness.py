@@ -36,7 +36,7 @@ _spare = _Spare()
 
 
 class SeededGlobals:
-    """A context with seeded global generators, after which they go on from where they were."""
+    """A context that seeds the global generators, and afterwards gives them back their states."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

@@ -72,7 +72,7 @@ def explain(loader: DataLoader[Any]) -> Iterator[str]:
 def batches(
     loader: DataLoader[Any], epoch: Epoch, processes: WorkerProcesses
 ) -> Generator[Any, None, None]:
-    """None once the work has begun, and then each batch that is due, or its `Failure`."""
+    """Yields None to say that the work has begun, and then each batch or its `Failure`."""
     if is_iterable(loader):  # the epoch draws from `stream`, and so its jobs are done already
         with closing(epoch):
             yield None
@@ -219,7 +219,7 @@ class WorkerProcesses:
         self._idle: DataLoader[Any] | None = None  # with persistent workers
 
     def run(self, loader: DataLoader[Any], seed: int, jobs: Iterator[Job] | None) -> Iterator[Any]:
-        """None once the workers have begun, and then their batches."""
+        """Yields None to say that the workers have begun, and then their batches."""
         inner, self._idle = self._idle, None
         inner = _inner_loader(loader, seed) if inner is None else inner
         if jobs is not None:
@@ -253,8 +253,7 @@ def _inner_loader(loader: DataLoader[Any], seed: int) -> DataLoader[Any]:
 
 
 def _start_worker(worker_init_fn: Any, persists: bool, number: int) -> None:
-    """Users' code expects its own data set in `get_worker_info()`."""
-    info: Any = get_worker_info()
+    info: Any = get_worker_info()  # users' code expects its own data set in it
     object.__setattr__(info, "dataset", info.dataset.maker.dataset)
     # A terminal's Ctrl-C would end idle workers too, and so the next epoch.
     signal.signal(signal.SIGINT, (lambda *_: None) if persists else signal.default_int_handler)
@@ -280,7 +279,7 @@ class _Work:
 
 @dataclass(eq=False)
 class _StreamWork(_Work, IterableDataset[Any]):  # type: ignore[misc]
-    """The global generators stay as they are, as workers may have to shuffle alike."""
+    """The same for an IterableDataset. It is not seeded, as workers may have to shuffle alike."""
 
     passes: int = 0
 

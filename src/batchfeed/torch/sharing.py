@@ -28,7 +28,7 @@ _SMALL_BYTES = 32 << 10  # of a tensor that is sent by value
 
 
 class OutgoingBatch:
-    """Arrives as the batch itself."""
+    """Wraps a batch so that its small tensors are pickled by value. It unpickles as the batch."""
 
     def __init__(self, batch: Any) -> None:
         self._batch = batch
@@ -60,7 +60,7 @@ class SharedBlocks:
         self._blocks: deque[tuple[torch.Tensor, weakref.ref[Array]]] = deque(maxlen=count)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Array, Any]:
-        """An array, and what arrives as its tensor when it is sent."""
+        """An array to fill, and a value for the batch that unpickles as a tensor of its memory."""
         size = _HEAD + math.prod(shape) * dtype.itemsize
         if size <= _SMALL_BYTES:
             return (array := np.empty(shape, dtype)), torch.from_numpy(array)

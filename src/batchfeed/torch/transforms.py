@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,19 @@ _PILLOW = Form()
 _USUAL_FORMS = [_PILLOW, Form("array"), Form("tensor"), Form(targets=frozenset({"boxes"}))]
 
 
+@dataclass
+class Permit:
+    """Whether the transforms of one data set may be deferred. They may share steps.
+
+    Attributes:
+        given: Whether they may at all.
+        suspended: Whether the data set has reached into one in this batch, perhaps to change it.
+    """
+
+    given: bool = True
+    suspended: bool = False
+
+
 class DeferringTransform(Deferred):
     """Passes for a transform, and leaves its calls to the batch's `Calls` where that is quicker.
 
@@ -28,16 +42,26 @@ class DeferringTransform(Deferred):
     code asks for its memory, and the number of boxes is not known beforehand.
     """
 
-    __slots__ = ("_by_name", "_enabled", "_few_rows", "_pillow_steps", "_steps", "_transform")
+    __slots__ = ("_by_name", "_few_rows", "_permit", "_pillow_steps", "_steps", "_transform")
 
-    def __init__(self, transform: Any, few_rows: bool) -> None:
-        self._transform, self._few_rows, self._enabled = transform, few_rows, True
+    def __init__(self, transform: Any, few_rows: bool, permit: Permit) -> None:
+        self._transform, self._few_rows, self._permit = transform, few_rows, permit
         self._by_name = family_of(transform) == "albumentations"
+        self._convert_anew()
+
+    def _convert_anew(self) -> None:
         self._steps: dict[Form, NativeSteps] = {}
         self._pillow_steps = self._steps_for(_PILLOW)
 
     def _real(self) -> Any:
+        self._permit.suspended = True
+        if current.calls is not None:
+            current.calls.run_waiting()  # while the transform is still as it was for them
         return self._transform
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._transform)
 
     def __bool__(self) -> bool:
         return bool(self._transform)
@@ -53,15 +77,15 @@ class DeferringTransform(Deferred):
         return max(map(self._steps_for, forms), key=lambda steps: steps.conversion.count)
 
     def _defer(self, image: Any) -> Any:
-        """For our own readers, which return the result unseen. `image` stands for a Pillow one."""
+        """The deferred result for a file or pixels from one of our own readers."""
         calls = current.calls
         assert calls is not None
         pending = calls.add(Pending(self._pillow_steps, {"image": image}))
         return DeferredResult(calls, pending, "image")
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        calls = current.calls
-        if calls is None or not self._enabled or calls.was_reseeded:
+        calls, permit = current.calls, self._permit
+        if calls is None or not permit.given or permit.suspended or calls.was_reseeded:
             return self._transform(*real(arguments), **real(options))
         if len(arguments) == 1 and not options and self._decodes(arguments[0]):
             pending = calls.add(Pending(self._pillow_steps, {"image": arguments[0]}))
@@ -87,7 +111,7 @@ class DeferringTransform(Deferred):
         return is_file and image._is_untouched_rgb()
 
     def _noted(self, calls: Calls, arguments: tuple[Any, ...], options: Sample) -> Pending | None:
-        """None if the transform is to run as it is."""
+        """Add the call to `calls`; or give None, if the transform is to run as it is."""
         image = options.get("image") if self._by_name else next(iter(arguments), None)
         form = Form.of(image)
         if form is None or (len(arguments) > 1 and library_of(type(self._transform)) != "v2"):
@@ -121,7 +145,8 @@ class DeferringTransform(Deferred):
             yield "so all of it runs as it is: a native start would save less than it costs"
 
 
-forward(DeferringTransform, "len iter getitem")
+forward(DeferringTransform, "iter getitem")
+forward(DeferringTransform, "eq ne len", lambda deferring: deferring._transform)  # these only look
 
 
 def _gives_tensors(steps: NativeSteps) -> bool:

@@ -166,7 +166,7 @@ def _keeps_form(transform: Any) -> bool:
 
 
 def _append(ops: list[Any], op: Any) -> None:
-    """Floats are made once, and as late as possible, since bytes are quicker to move."""
+    """Add an op, so that floats are made once and as late as possible: bytes move quicker."""
     last = ops[-1] if ops else None
     if not isinstance(last, Rescale):
         ops.append(op)
@@ -208,7 +208,7 @@ def convert(transform: Any) -> list[Any]:
 
 
 def _conversion(run: Sequence[Any], conditional: bool = False) -> Conversion:
-    """Of transforms among a loader's ops, where any sample may have targets."""
+    """The conversion of transforms among a loader's ops, where any sample may have targets."""
     if family_of(run[0]) == "albumentations":
         return Conversion.of(run[0], Form("array", targets=frozenset({"mask"})), conditional)
     return Conversion.of(Chain(tuple(run)), Form(targets=frozenset({"mask", "boxes"})), conditional)
