@@ -39,7 +39,7 @@ def as_source(value: Any) -> Source:
 
 
 def _kept(names: Collection[str], fields: frozenset[str]) -> list[str]:
-    """The key stays, to name the sample in later errors. A `label` may be the wanted mask."""
+    """The wanted fields; also `key`, for errors, and a `label` that may be the wanted mask."""
     unasked = ("key", "label") if "mask" in fields and "mask" not in names else ("key",)
     return [name for name in names if name in fields or name in unasked]
 

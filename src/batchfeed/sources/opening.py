@@ -100,7 +100,7 @@ def open_listing(
 
 
 def _unwrapped(listing: Listing) -> Listing:
-    """Unpacking an archive into a folder of its name gives train/train, which means the inner."""
+    """The inner folder of train/train, as unpacking an archive into a folder leaves it."""
     is_wrapper = listing.folders == [os.path.basename(listing.path)] and not listing.files
     return listing.child(listing.folders[0]) if is_wrapper else listing
 

@@ -46,7 +46,7 @@ def find_split(split: str, among: Sequence[str]) -> str | None:
     """The name that `split` has among some splits: "val" also finds Validation or val2017."""
     if found := pick(among, spellings(split)):
         return found
-    same = [name for name in among if role_of(split) and _role_in(name) == role_of(split)]
+    same = [name for name in among if role_of(split) and role_in(name) == role_of(split)]
     return same[0] if len(same) == 1 else None
 
 
@@ -67,7 +67,7 @@ def rows_in_split(split: str, cells: Sequence[str], path: str) -> list[int]:
 def in_order(names: Iterable[str]) -> list[str]:
     """Training splits first, then validation and test, then all others."""
     roles = [*_WORDS, None]
-    return sorted(names, key=lambda name: (roles.index(_role_in(name)), name))
+    return sorted(names, key=lambda name: (roles.index(role_in(name)), name))
 
 
 def split_folders(folder: Listing) -> list[str]:
@@ -80,7 +80,7 @@ def split_folders(folder: Listing) -> list[str]:
     alike: dict[str, list[str]] = {}
     for name in filter(word_in, folder.folders):
         alike.setdefault(_without_split(name), []).append(name)
-    found = [n for names in alike.values() if len(set(map(_role_in, names))) > 1 for n in names]
+    found = [n for names in alike.values() if len(set(map(role_in, names))) > 1 for n in names]
     if found or all(map(role_of, folder.folders)):
         return in_order({*found, *filter(role_of, folder.folders)})
     if len(folder.folders) < 5 and (train := folder.inside(*_WORDS["train"])):
@@ -106,10 +106,11 @@ def sibling_splits(path: str) -> list[str]:
                 folders, files = listing.scan(folder)
             except (FileNotFoundError, PermissionError):  # a store need not show what lies above
                 break
-            names = [n for n in folders + files if _without_split(n) == _without_split(own)]
-            if "train" not in map(_role_in, names):
-                plain = "*" + os.path.splitext(own)[1].lower()
-                names += [n for n in folders + files if _without_split(n) == plain]
+            forms = {name: _without_split(name) for name in folders + files}
+            like, plain = _without_split(own), "*" + os.path.splitext(own)[1].lower()
+            names = [name for name, form in forms.items() if form == like]
+            if "train" not in map(role_in, names):
+                names += [name for name, form in forms.items() if form == plain]
             paths = [
                 os.path.join(folder, *(name if step == own else step for step in [own, *below]))
                 for name in in_order({own, *names})
@@ -120,7 +121,8 @@ def sibling_splits(path: str) -> list[str]:
     return [path]
 
 
-def _role_in(name: str) -> str | None:
+def role_in(name: str) -> str | None:
+    """The role of the last word for a split in a name."""
     return role_of(word_in(name) or "")
 
 

@@ -240,7 +240,7 @@ def _sizes_of(source: Source) -> Integers:
 
 
 def _is_picture(name: str, column: Column, kinds: Kinds, size: Integers) -> bool:
-    """Refuses a field that may hold coordinates, but whose kind is not known."""
+    """Whether a field is cut like the image. Raises for one that may hold coordinates."""
     if isinstance(column, EncodedColumn) or isinstance(first := column[0], (Encoded, Raster)):
         return True
     shape = getattr(numeric(first), "shape", ())

@@ -143,7 +143,7 @@ class Annotated(FileSource):
                 raise FormatError.of(Fault(file, cause, place))
 
     def _judge_boxes(self, count: int) -> None:
-        """A few bad boxes are slips of the hand. Many mean that all of them are being misread."""
+        """Warn of a few invalid boxes. Raise for many, which mean that all are being misread."""
         dropped, tiny = len(self.report.dropped), len(self.report.tiny)
         if dropped > max(_STRAYS, _STRAY_SHARE * count) and not self._settings.skip_invalid:
             remedy = (
@@ -258,7 +258,7 @@ class Annotated(FileSource):
         return columns
 
     def _filled(self, polygons: Polygons, missing: Flags, indices: Integers) -> Polygons:
-        """`polygons` with those that are `missing` made up for, as the option `masks` says."""
+        """`polygons`, with a box or nothing for each `missing` one, as the option `masks` says."""
         if not missing.any() or self._settings.masks == "empty":
             return polygons
         boxes = ragged(self._columns, "boxes").take(indices)

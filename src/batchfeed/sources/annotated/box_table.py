@@ -173,7 +173,7 @@ class _BoxColumns:
         self.size = [column for column in found if column is not None and column not in self.box]
 
     def choose_label(self, path: str, name: str | bool | None) -> None:
-        """A table has one class only if none of its columns could hold others."""
+        """Apply `class_column`. Without it, raise if an unknown column might hold the classes."""
         used = {self.image, self.crowd, self.split, *self.box, *self.size}
         spare = [cell for column, cell in enumerate(self._cells) if cell and column not in used]
         if name is False or name in spare:

@@ -115,7 +115,7 @@ class StanfordDogsFormat(AnnotatedFormat):
 
 
 def _part(root: Listing, *names: str) -> Listing | None:
-    """Each archive may have been unpacked into a folder of its own name, as on Kaggle."""
+    """A folder in `root`, or the one of the same name inside that, as on Kaggle."""
     outer = root.inside(*names)
     return outer and (outer.inside(*names) or outer)
 

@@ -1,6 +1,7 @@
 """Folders with an annotation file for each image, as VOC and labelme lay them out."""
 
 from __future__ import annotations
+from batchfeed.sources.splits import role_in
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -125,7 +126,7 @@ class Tree(LabelledImages):
         tops = list(map(top_folder, files.stems))
         folders = sorted(set(tops) - {""})
         if split in (None, "trainval") and (split is None or find_split("train", folders)):
-            tests = {name for name in folders if role_of(word_in(name) or "") == "test"}
+            tests = {name for name in folders if role_in(name) == "test"}
             kept = np.array([top not in tests for top in tops], bool)
             for path in self.lists("test"):
                 for _, name in read_ids(path, files, self.encoding):

@@ -234,7 +234,7 @@ class _Split:
         return names, labels
 
     def spare_labels(self) -> list[str]:
-        """The label files without an image. Images that have lost theirs must not pass as empty."""
+        """The label files without an image. Raises if most images seem to have lost theirs."""
         used = set(self.label_files) - {""}
         spare = [
             files.path(row)
@@ -304,7 +304,7 @@ class YOLOFormat(AnnotatedFormat):
 
 
 def _sureness(folder: Listing) -> float:
-    """Text beside an image may as well be a caption, and `labels` may be in another format."""
+    """How surely a folder holds YOLO's labels, and not captions or another format's."""
     images = folder.inside("images")
     for one in filter(None, [folder, images]):
         if any(map(LABEL_LINE.match, heads_beside_images(one, ".txt"))):

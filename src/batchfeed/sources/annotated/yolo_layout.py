@@ -140,7 +140,7 @@ class Layout:
         return in_order(name for role, name in roles.items() if role)
 
     def images(self, split: str | None) -> tuple[list[str], list[str]]:
-        """The images of a split, and its folders if they are all that those hold."""
+        """The images of a split; and its folders, unless a list chooses among their images."""
         splits = self.splits()
         is_only = len(splits) == 1 and role_of(splits[0]) != "test"
         name = split or (splits[0] if is_only else "train")
@@ -168,7 +168,7 @@ class Layout:
         return list(filter(None, [self.root.file(*(f"{name}.txt" for name in names))]))
 
     def _resolve(self, split: str, entry: str) -> str:
-        """`path` often names a folder on another machine, so the YAML file's own comes second."""
+        """Find an entry under the YAML file's `path`, or else beside that file."""
         stated = [os.path.expanduser(path) for path in self.config.paths.get("path", [])[:1]]
         bases = [*map(self.root.join, stated), self.root.path]
         found = _first_existing(bases, entry)

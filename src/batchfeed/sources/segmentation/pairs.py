@@ -173,7 +173,7 @@ def _kind_of(field: str) -> str:
 
 
 def _report(field: str, found: Matches, missing: str) -> list[Fault]:
-    """An image without a mask may show nothing or be unlabelled, which only the user knows."""
+    """The files without a partner. Such an image raises, unless `missing` is "skip"."""
     faults = [Fault(path, f"it has no {field}", kind="unmatched") for path in found.lone_images]
     must_stop = bool(faults) and missing == "raise"
     faults += [Fault(path, "it has no image", kind="unmatched") for path in found.lone_masks]
@@ -199,7 +199,7 @@ def _report(field: str, found: Matches, missing: str) -> list[Fault]:
 def _masks_of_all_splits(
     given: Path, masks: FileList, found: Matches, image_suffix: str
 ) -> list[str]:
-    """The same list, whichever split is opened: val/masks stands for train/masks too."""
+    """The paths of the masks in `val/masks`, `train/masks` and so on, whichever is opened."""
     ends = (bare(m)[len(bare(i).removesuffix(image_suffix)) :] for i, m in found.pairs.items())
     suffixes = tuple(set(ends))
     if "" in suffixes and len(masks.names) > len(found.pairs) + len(found.lone_masks):

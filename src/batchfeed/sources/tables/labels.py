@@ -221,7 +221,7 @@ def read_numbers(sheet: Sheet, columns: list[int]) -> Array:
 
 
 def _value(cell: str, has_commas: bool) -> float | None:
-    """Among decimal commas, 1.200 may be over a thousand."""
+    """A cell's number, or None. Among decimal commas, 1.200 may mean 1200, and is None."""
     if not DECIMAL.fullmatch(cell) or (has_commas and _THOUSANDS.fullmatch(cell)):
         return {"true": 1.0, "false": 0.0}.get(cell)
     value = float(cell.replace(",", "."))

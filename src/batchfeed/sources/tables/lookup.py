@@ -69,6 +69,6 @@ class ImageLookup:
 
 
 def _is_among_masks(name: str) -> bool:
-    """Only the bare word counts: with_mask and no_mask are classes."""
+    """Whether a file lies in a folder of masks. with_mask and no_mask are classes instead."""
     roles = map(MASK_FOLDER.fullmatch, name.split(os.sep)[:-1])
     return any(role and (role[1] is None or role[0].endswith("s")) for role in roles)

@@ -97,7 +97,7 @@ def lists_images(rows: list[Row], root: str) -> bool:
 
 
 def cells_under(rows: list[Row], header: re.Pattern[str] | str) -> list[str]:
-    """The cells below the first header that fits, in rows whose header has not been found."""
+    """The cells below the first cell that fits `header`, in rows that are no `Sheet` yet."""
     kind = re.compile(re.escape(_word(header))) if isinstance(header, str) else header
     for place, row in enumerate(rows[:SAMPLED]):
         for column, name in enumerate(row.cells):
@@ -147,7 +147,7 @@ class Sheet:
         self._sample = self.rows[:: -(-len(self.rows) // SAMPLED)]
 
     def _find_header(self, rows: list[Row]) -> int | None:
-        """It lies above the first row that names an image, but so may rows that name lost ones."""
+        """The header's place among the rows above the first that names an existing image."""
         above: list[list[str]] = []
         for row in rows[:SAMPLED]:
             if self._familiar(row.cells) < 1 and any(map(self._lookup.find, row.cells)):
