@@ -9,6 +9,7 @@ from support.streams import frozen
 import batchfeed as bf
 from batchfeed.sources import Pairs
 
+PHOTO = scenery(24, 32)
 ROWS, COLUMNS = np.mgrid[:24, :32]
 DISC = ((ROWS - 11) ** 2 + (COLUMNS - 14) ** 2 < 70).astype(np.uint8)
 
@@ -29,7 +30,7 @@ def paletted(indices, colours):
 def write(root, images, masks):
     """Mask i is all i + 1."""
     for name in images:
-        save(root / name, scenery(24, 32))
+        save(root / name, PHOTO)
     for i, name in enumerate(masks):
         save(root / name, np.full((24, 32), i + 1, np.uint8))
 
@@ -39,7 +40,7 @@ def pairing(source, root):
 
 
 def only_mask(root, name, picture, binary, **options):
-    save(root / "images/a.jpg", scenery(24, 32))
+    save(root / "images/a.jpg", PHOTO)
     save(root / "masks" / name, picture, **options)
     source = Pairs(root / "images", root / "masks", binary=binary)
     (batch,) = bf.Loader(source)
@@ -277,10 +278,10 @@ def test_concat_renumbers_masks(tmp_path):
 def test_a_mask_decides_whether_its_photo_is_turned(tmp_path, drawn_upright):
     exif = Image.Exif()
     exif[0x0112] = 6
-    save(tmp_path / "i/a.png", stored := scenery(24, 32), exif=exif)
+    save(tmp_path / "i/a.png", PHOTO, exif=exif)
     save(tmp_path / "m/a.png", DISC.T.copy() if drawn_upright else DISC)
     source = Pairs(tmp_path / "i", tmp_path / "m")
-    expected = np.rot90(stored, -1) if drawn_upright else stored
+    expected = np.rot90(PHOTO, -1) if drawn_upright else PHOTO
     for keys in (("image",), ("image", "mask")):
         assert np.array_equal(bf.Loader(source, keys=keys).peek()[0][0], expected)
     assert tuple(source.sizes[0]) == expected.shape[:2]
@@ -298,7 +299,7 @@ def test_a_mask_of_another_size_names_both_files(tmp_path, ops):
 
 
 @pytest.mark.parametrize(
-    "content", [encode(DISC, "PNG")[:-30], encode(scenery(24, 32), "PNG"), b""]
+    "content", [encode(DISC, "PNG")[:-30], encode(PHOTO, "PNG"), b""]
 )
 def test_a_mask_that_cannot_be_decoded_is_named(tmp_path, content):
     write(tmp_path, ["i/a.jpg"], ["m/a.png"])

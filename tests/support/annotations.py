@@ -1,5 +1,6 @@
 """Generated detection data sets."""
 
+import functools
 import json
 
 from PIL import Image
@@ -16,11 +17,16 @@ def write(path, content):
 
 
 def picture(path, height=48, width=64, orientation=None):
+    return write(path, _photo(height, width, orientation))
+
+
+@functools.cache
+def _photo(height, width, orientation):
     options = {}
     if orientation:
         options["exif"] = Image.Exif()
         options["exif"][0x0112] = orientation
-    return write(path, encode(scenery(height, width), **options))
+    return encode(scenery(height, width), **options)
 
 
 def voc_xml(*objects, height=48, width=64, filename=""):

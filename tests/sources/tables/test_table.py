@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from support.images import scenery
 
 import batchfeed as bf
 from batchfeed.sources import Table
@@ -14,7 +13,7 @@ from batchfeed.sources import Table
 def table(root, text, files=("a.jpg", "b.jpg", "c.jpg"), size=(2, 3), **options):
     for name in files:
         (root / "train" / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(scenery(*size)).save(root / "train" / name)
+        Image.new("RGB", size[::-1]).save(root / "train" / name)
     (root / "train.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     return Table(root / "train.csv", root / "train", **options)
 
