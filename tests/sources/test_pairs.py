@@ -298,9 +298,7 @@ def test_a_mask_of_another_size_names_both_files(tmp_path, ops):
     assert batch["valid"].tolist() == [True, False]
 
 
-@pytest.mark.parametrize(
-    "content", [encode(DISC, "PNG")[:-30], encode(PHOTO, "PNG"), b""]
-)
+@pytest.mark.parametrize("content", [encode(DISC, "PNG")[:-30], encode(PHOTO, "PNG"), b""])
 def test_a_mask_that_cannot_be_decoded_is_named(tmp_path, content):
     write(tmp_path, ["i/a.jpg"], ["m/a.png"])
     (tmp_path / "m/a.png").write_bytes(content)

@@ -1,7 +1,6 @@
 """Folders with an annotation file for each image, as VOC and labelme lay them out."""
 
 from __future__ import annotations
-from batchfeed.sources.splits import role_in
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +30,7 @@ from batchfeed.sources.splits import (
     find_split,
     in_order,
     no_split,
+    role_in,
     role_of,
     sibling_splits,
     spellings,
