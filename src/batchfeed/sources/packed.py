@@ -196,9 +196,11 @@ class PackedSource(StoredSource):
         """The same files, with the decoding and the bit depth that hold for the whole set."""
         if (decoding := self._decoding_of(name, executor.kinds)) is not files.decoding:
             files = files.with_decoding(decoding)
+        if not _native.any_deep(files.blobs):
+            return files
         if name not in self._depths:
             self._depths[name] = SetDepth(partial(self._files_in, name, self._sample(SAMPLE)))
-        return self._depths[name].applied(files, executor)
+        return self._depths[name].applied(files, executor, is_deep=True)
 
     def _decoding_of(self, name: str, kinds: Kinds) -> Decoding:
         decodings = self._decodings
