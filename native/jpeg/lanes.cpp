@@ -35,7 +35,7 @@ int skip(const Machine<Skip>* machine, const uint8_t* data, SkipLane* lanes, uin
           place[i] += machine->advance[state];
           place[i] += move;
           bits[i] <<= move & 63;
-          if (turn == Skip::kPerLoad && rarely(move == 0)) return i;  // it has stood still
+          if (turn == Skip::kPerLoad && rarely((move & 63) == 0)) return i;  // it has stood still
         }
       }
     }
@@ -69,7 +69,8 @@ int read(const Machine<Read>* machine, const uint8_t* data, ReadLane* lanes) {
         bits[i] = bits_at(data, position) | 1;
         if (rarely(position > lanes[i].pause)) return i;
       }
-      BATCHFEED_UNROLLED
+      // Unrolling the turns too would take more registers than x86 has.
+#pragma GCC unroll 1
       for (int turn = 0; turn < Read::kPerLoad; ++turn) {
         BATCHFEED_UNROLLED
         for (int i = 0; i < kCount; ++i) {
@@ -110,9 +111,13 @@ int with_count(int count, Work work) {
 
 int skip_lanes(const Machine<Skip>& machine, const uint8_t* data, SkipLane* lanes, int count,
                uint32_t* log) {
-  return with_count<SkipLane::kMost>(count, [&](auto constant) {
+  const int stopped = with_count<SkipLane::kMost>(count, [&](auto constant) {
     return cpu::with_fast_shifts<skip<constant()>>(&machine, data, lanes, log);
   });
+  if (SkipLane& lane = lanes[stopped]; lane.state() % kStatesPerBlock >= kInWord) {
+    lane.place -= (kInWord << Skip::kStepShift) + kOnes;
+  }
+  return stopped;
 }
 
 int read_lanes(const Machine<Read>& machine, const uint8_t* data, ReadLane* lanes, int count) {
@@ -120,6 +125,10 @@ int read_lanes(const Machine<Read>& machine, const uint8_t* data, ReadLane* lane
     return cpu::with_fast_shifts<read<constant()>>(&machine, data, lanes);
   });
   for (int i = 0; i < count; ++i) lanes[i].position += __builtin_ctzll(lanes[i].bits);
+  if (ReadLane& lane = lanes[stopped]; lane.state % kStatesPerBlock >= kInWord) {
+    lane.state -= kInWord;
+    lane.position -= kOnes;
+  }
   return stopped;
 }
 

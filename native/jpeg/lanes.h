@@ -25,7 +25,7 @@ struct SkipLane {
 
 // Stores coefficients in zigzag order, block after block, in zeroed memory.
 struct ReadLane {
-  static constexpr int kMost = 3;
+  static constexpr int kMost = 4;
   static constexpr int kRoundBits = Read::kPerLoad * Read::kMaxLength;
   static constexpr int kSpareBlocks = Read::kPerLoad + 2;
 
@@ -37,7 +37,8 @@ struct ReadLane {
 };
 
 // Both advance the first `count` lanes until one needs attention, and return that one: it is past
-// its pause, has reached its end, or is at a symbol that the tables leave out.
+// its pause, has reached its end, or is at a symbol that the tables leave out. It is never within
+// a word.
 int skip_lanes(const Machine<Skip>& machine, const uint8_t* data, SkipLane* lanes, int count,
                uint32_t* log);
 int read_lanes(const Machine<Read>& machine, const uint8_t* data, ReadLane* lanes, int count);

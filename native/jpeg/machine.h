@@ -15,8 +15,11 @@
 namespace batchfeed::jpeg {
 
 // A block's states: 0 to 63 lie within it, 64 follows its last coefficient, the next 16 are reached
-// only by a run that is too long, and the others by the symbol that ends a block early.
-constexpr unsigned kEndOfBlock = 80, kStatesPerBlock = 144;
+// only by a run that is too long, and the next 63 by the symbol that ends a block early. A word
+// that is too long for a table nearly always begins with kOnes ones. It takes two moves, of which
+// the first drops those and adds kInWord to the state.
+constexpr unsigned kEndOfBlock = 80, kInWord = 144, kStatesPerBlock = kInWord + kCoefficients;
+constexpr int kOnes = 6;
 constexpr size_t kStates = size_t{kMaxBlocks} * kStatesPerBlock;
 
 // The 57 or more bits from `position` on, the first of them highest.
@@ -52,13 +55,13 @@ class Code {
   std::array<int, 16> bases_{};      // from a word's bits to its place in `words`
 };
 
-// There are two kinds of move. Each gives the index widths of its three tables, the most
+// There are two kinds of move. Each gives the index widths of its four tables, the most
 // coefficients that may come before its last symbol's, and how many moves share one load of 57
 // bits. A length of 0 leaves the symbol to `Code`.
 
 // Passes symbols without their values.
 struct Skip {
-  static constexpr int kFirstBits = 9, kBits = 11, kLastBits = 9, kMaxLead = 8;
+  static constexpr int kFirstBits = 9, kBits = 11, kLastBits = 9, kRestBits = 10, kMaxLead = 8;
   static constexpr int kPerLoad = 3, kMaxLength = (57 - kBits) / (kPerLoad - 1);
   static constexpr int kStepShift = 20;
 
@@ -70,13 +73,15 @@ struct Skip {
 
 // Reads up to three symbols.
 struct alignas(8) Read {
-  static constexpr int kFirstBits = 9, kBits = 10, kLastBits = 8, kMaxLead = 2;
+  static constexpr int kFirstBits = 9, kBits = 10, kLastBits = 8, kRestBits = 11, kMaxLead = 2;
   static constexpr int kPerLoad = 3, kMaxLength = 56 / kPerLoad;
 
   uint8_t length, step;
   int16_t bias;  // the move's bits as a number, plus this, are the last symbol's value
   std::array<int16_t, kMaxLead> lead;
 };
+
+constexpr int kSpareMoves = 8;
 
 template <class Move>
 class Machine {
@@ -97,6 +102,8 @@ class Machine {
     std::array<Move, 1 << Move::kFirstBits> first;  // from the DC on
     std::array<Move, 1 << Move::kBits> middle;
     std::array<Move, 1 << Move::kLastBits> last;  // single symbols, where any may end the block
+    std::array<Move, 1 << Move::kRestBits> rest;  // of a long word
+    std::array<Move, kSpareMoves> spare;
   };
   void link(const Frame& frame, const std::array<int, kMaxComponents>& owners);
 

@@ -159,6 +159,8 @@ void Scan::select(const Rect& mcus, const Bytes& entry_points) {
   job_rows_.fill(INT_MAX);
   busy_ = 0;
   rows_at_once_ = 7;
+  // Without lead-ins to pay for, runs are short enough for all lanes' to stay in the cache.
+  if (starts_) run_mcus_ = whole_groups(kRunBlocks / 2 / blocks);
   if (!is_wide_) return build_reader();
   run_mcus_ = short_run;
   while (rows_at_once_ < 31 && rows_at_once_ * across < 2 * WideLanes::kCount)
