@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -37,3 +38,12 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("BATCHFEED_CACHE", str(folder))
     return folder
+
+
+_cases = itertools.count()
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own are named test_..., so sources take them for splits and list all the others."""
+    return tmp_path_factory.mktemp(f"case{next(_cases)}", numbered=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
@@ -131,13 +130,8 @@ class Parquet(ColumnSource):
             remedy = "open each set by itself, and join them with bf.sources.Concat"
             raise FormatError.of(Fault(self.files[file], cause), remedy=remedy)
 
-    def _splits(self) -> list[ColumnSource]:
-        splits: list[ColumnSource] = []
-        for paths in filter(None, self._split.all_splits()):
-            splits.append(other := self if paths == self.files else copy.copy(self))
-            if other is not self:
-                other._open(paths)
-        return [s for s in splits if not self._class_path or self._class_path[0] in s._stored]
+    def _split_places(self) -> list[list[str]]:
+        return list(filter(None, self._split.all_splits()))
 
     def expect(self, runs: Integers, executor: Executor) -> None:
         if self._is_remote:
