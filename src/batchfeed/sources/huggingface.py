@@ -34,6 +34,8 @@ def is_plain_dataset(value: Any) -> bool:
 class HuggingFace(Source):
     """Leaves images encoded, so that the native core decodes only what the ops keep."""
 
+    runs_python = True
+
     def __init__(self, dataset: Any) -> None:
         image = sys.modules["datasets"].Image
         self.dataset = self._undecoded = dataset
@@ -74,10 +76,6 @@ class HuggingFace(Source):
         if data is None and not os.path.isabs(stored["path"] or ""):
             return self.dataset[index][name]  # perhaps inside an archive, or on the Hub
         return Encoded(read_bytes(stored["path"]) if data is None else data, self._modes[name])
-
-    @property
-    def runs_python(self) -> bool:
-        return True
 
     @property
     def classes(self) -> list[str]:

@@ -109,7 +109,7 @@ class StreamReader(Source):
     Those of the first step are kept too, as the rows that pad a last batch repeat them.
     """
 
-    has_order = True
+    has_order = runs_python = True
 
     def __init__(self, stream: Stream) -> None:
         self.dataset, self.kinds = stream, stream.kinds  # `dataset` is what `loader.source` gives
@@ -126,10 +126,6 @@ class StreamReader(Source):
 
     def __repr__(self) -> str:
         return repr(self.dataset)
-
-    @property
-    def runs_python(self) -> bool:
-        return True
 
     def begin(self, name: object, samples: Iterator[Any], first: int) -> None:
         """Turn to another iterator, whose `first` samples are kept."""

@@ -16,7 +16,7 @@ from batchfeed.sources.documents import read_json
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import some
 from batchfeed.sources.records.shards import Pattern, ShardList, find_shards
-from batchfeed.sources.splits import in_order, role_of, sibling_splits, word_in
+from batchfeed.sources.splits import in_order, no_split, role_of, sibling_splits, word_in
 from batchfeed.storage import listing as store
 from batchfeed.storage.files import read_bytes
 
@@ -128,9 +128,7 @@ def splits_in(top: Listing, config: str | None) -> dict[str, Split]:
             f"choose one with config={names[0]!r}"
         )
     if config not in configs:
-        raise store.not_found(
-            f"No configuration {config!r} (it has {some(names, 20)}) in", top.path
-        )
+        raise no_split(str(config), names, top.path, "configuration")
     splits = {name: configs[config][name] for name in in_order(configs[config])}
     own = features.get(config) or (next(iter(features.values())) if len(features) == 1 else {})
     whole = Split([], own, [paths for paths in splits.values() if paths])

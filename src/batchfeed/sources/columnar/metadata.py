@@ -27,7 +27,7 @@ from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits, split_folders
 from batchfeed.sources.stored import StorageOptions
-from batchfeed.sources.text import read_text
+from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing as store
 from batchfeed.storage.files import read_files
 from batchfeed.storage.listing import Path
@@ -152,10 +152,9 @@ def _rows_in(path: str, encoding: str | None) -> dict[int, dict[str, Any]]:
             for line, cells in lines[top + 1 :]
         }
     rows = {}
-    for line, text in enumerate(read_text(path, encoding).split("\n"), 1):
+    for line, text in read_lines(path, encoding).items():
         try:
-            if text.strip():
-                rows[line] = {**parse_json(text)}
+            rows[line] = {**parse_json(text)}
         except (ValueError, TypeError):
             raise FormatError.of(Fault(path, "expected a JSON object", f"line {line}")) from None
     return rows

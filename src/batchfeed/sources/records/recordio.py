@@ -290,7 +290,7 @@ def _probe(index: RecordIndex) -> Facts:
     labels, _, _ = _readable(index.sample(1024, 16 << 20))
     fits, _, widths = _layout(labels)
     objects = _objects(labels.take(np.flatnonzero(fits))).values
-    fractional = labels.select(~_is_whole(labels.values)).lengths > 0
+    fractional = labels.rows_with(~_is_whole(labels.values))
     # InsightFace adds records without images: number 0 gives the range of the others, and each of
     # those the range of one person's images.
     ranges, ids, _ = _readable(index.readable(np.flatnonzero(index.lengths == _RANGE_BYTES)[:1])[1])
