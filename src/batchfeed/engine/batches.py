@@ -36,6 +36,8 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
     for name in pipeline.requested.difference(program.names):
         if name in pipeline.source.withheld:
             raise SampleError(f"cannot give {name!r}: {pipeline.source.withheld[name]}")
+        if default_kind(name).measure and program.lead is None:
+            raise ValueError(f"{name!r} is asked for, but there is no image among {program.names}")
     if (layout := pipeline.layout) is not None:
         return model_inputs(layout, program, rows.batches, pipeline.schedule.splits, renderer)
     collated = _by_function if callable(pipeline.collate) else _by_rules
@@ -50,7 +52,9 @@ def _by_rules(pipeline: Pipeline, program: Program, rows: Rows, renderer: Render
     lengths = [title for name, title in length_fields(rules).items() if name in program.names]
     names = list(dict.fromkeys([*program.names, *aliases, *lengths]))
     _check_names("collate" if keys is None else "keys", keys or rules, names, pipeline, rows)
-    wanted = [aliases.get(name, name) for name in keys or names]
+    if keys:
+        names = [*keys, *(name for name in pipeline.extras if name in names)]
+    wanted = [aliases.get(name, name) for name in names]
     shapes = lay_out(program, wanted, rules, rows.batches, pipeline.schedule.splits)
     values = render_for_delivery(pipeline, program, shapes, renderer)
     for name, rule in rules.items():
@@ -58,7 +62,9 @@ def _by_rules(pipeline: Pipeline, program: Program, rows: Rows, renderer: Render
             executor = renderer.executor
             values[name] = call_for_batches(rule.function, values[name], rows, executor, name)
     batches = zip(*(values[name] for name in wanted), strict=True)
-    return list(batches) if keys else [dict(zip(names, batch, strict=True)) for batch in batches]
+    if keys and not pipeline.extras:
+        return list(batches)
+    return [dict(zip(names, batch, strict=True)) for batch in batches]
 
 
 def _by_function(pipeline: Pipeline, program: Program, rows: Rows, renderer: Renderer) -> list[Any]:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchfeed.core import geometry
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import RowFaults
-from batchfeed.core.kinds import COLOURED, SPATIAL, TRANSFORM
+from batchfeed.core.kinds import COLOURED, SPATIAL
 from batchfeed.core.program import Program
 from batchfeed.core.types import Sample
 from batchfeed.engine import plan, render
@@ -48,11 +47,7 @@ def run_stages(stages: Stages, fields: Fields, inputs: StepInputs) -> Program:
     """The program that makes the final pixels of what was read."""
     executor = inputs.renderer.executor
     fields = load_clips(fields, stages, inputs.keys or (), inputs.draws, executor)
-    program = plan.open_pictures(fields, executor)
-    if any(program.kinds[name] == TRANSFORM for name in inputs.measures):
-        program = replace(program, transform=geometry.identity(program.rows))
-    if "original_size" in inputs.measures:
-        program = replace(program, measured={"original_size": program.sizes()})
+    program = plan.with_origin(plan.open_pictures(fields, executor), inputs.measures)
     if skipped := next(filter(moves, stages.skipped), None):
         check_all_follow(program, skipped, inputs.keys)
     return _through(stages, program, inputs)
@@ -90,6 +85,8 @@ def _after_functions(stage: Stage, before: Program, inputs: StepInputs) -> Progr
     samples = _called(stage, before, inputs)
     fields = Fields(before.rows, as_columns(samples), before.kinds)
     program = plan.open_pictures(fields, inputs.renderer.executor, before)
+    if before.lead is None and before.transform is None:  # a function may load the images
+        return plan.with_origin(program, inputs.measures)
     old, new = before.sizes_if_known(), program.sizes_if_known()
     changed = np.zeros(before.rows, bool) if old is None or new is None else (old != new).any(1)
     transform = before.transform

@@ -44,7 +44,12 @@ def stages_for(ops: Any, keys: tuple[str, ...] | None, kinds: Kinds, collate: Co
 
 @dataclass(frozen=True)
 class Pipeline:
-    """All that a step depends on, besides its cursor."""
+    """All that a step depends on, besides its cursor.
+
+    Attributes:
+        extras: Fields of the loader's own, which batches get where they apply. With any, batches
+            are dicts even under `keys`.
+    """
 
     source: Source
     stages: Stages
@@ -54,7 +59,7 @@ class Pipeline:
     replaces: bool
     reduced_decode: bool
     cache: Cache | None = None
-    extras: tuple[str, ...] = ()  # of the loader's own fields, those that dict batches are to have
+    extras: tuple[str, ...] = ()
     device_work: DeviceWork = DeviceWork.NONE
 
     def __post_init__(self) -> None:
@@ -80,7 +85,7 @@ class Pipeline:
     @property
     def named(self) -> tuple[str, ...]:
         """The names by which the loader's own fields, such as `index`, are asked for."""
-        return self.keys or self.extras
+        return (self.keys or ()) + self.extras
 
     @cached_property
     def requested(self) -> frozenset[str]:

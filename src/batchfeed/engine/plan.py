@@ -9,11 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from batchfeed.codecs.pictures import open_track
+from batchfeed.core import geometry
 from batchfeed.core.columns import rows_of
 from batchfeed.core.draws import Draws
 from batchfeed.core.errors import FormatError, RowFaults
 from batchfeed.core.executor import Executor
-from batchfeed.core.kinds import Kind
+from batchfeed.core.kinds import TRANSFORM, Kind
 from batchfeed.core.program import Program
 from batchfeed.core.scene import Scene
 from batchfeed.core.tracks import Track
@@ -99,13 +100,25 @@ def chosen_rows(entry: Entry, rows: Rows, draws: Draws) -> Flags | None:
     return chosen
 
 
+def with_origin(program: Program, wanted: frozenset[str]) -> Program:
+    """Take the pictures as they are now for the originals, if there are any to measure."""
+    if not wanted or (sizes := program.sizes_if_known()) is None:
+        return program
+    moves = any(program.kinds[name] == TRANSFORM for name in wanted)
+    return replace(
+        program,
+        transform=geometry.identity(program.rows) if moves else None,
+        measured={"original_size": sizes.copy()} if "original_size" in wanted else {},
+    )
+
+
 def with_measures(program: Program, wanted: frozenset[str]) -> Program:
     """Record the present size and transform, if they are wanted."""
     if not wanted:
         return program
     measured = dict(program.measured)
-    if "image_size" in wanted:
-        measured["image_size"] = program.sizes()
+    if "image_size" in wanted and (sizes := program.sizes_if_known()) is not None:
+        measured["image_size"] = sizes.copy()
     if "transform" in wanted and program.transform is not None:
         measured["transform"] = program.transform.astype(np.float32)
     return replace(program, measured=measured)

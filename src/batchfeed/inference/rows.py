@@ -30,7 +30,7 @@ def split_rows(batch: Any, output: Any, field: str, kinds: Kinds) -> list[tuple[
     if not isinstance(batch, Mapping):
         return list(zip(samples, outputs, strict=True))
     valid = to_numpy(batch["valid"]).tolist() if "valid" in batch else [True] * count
-    if "image_size" in batch and hasattr(batch[field], "shape"):
+    if "image_size" in batch and len(getattr(batch[field], "shape", ())) > 2:
         sizes = to_numpy(batch["image_size"])
         shape = tuple(batch[field].shape[1:])
         axis = _height_axis(shape, sizes)

@@ -51,7 +51,7 @@ class Augmentation:
                 raise ValueError(f"the model takes {field!r}, but the loader's keys lack it")
             own = [name for name in plain.keys if kinds[name] not in MEASURES]
             own = [f"{name}.{_OWN}" if kinds[name].spatial else name for name in own]
-            keys = tuple(dict.fromkeys([*own, *(f"{field}.{view}" for view in views), *extras]))
+            keys = tuple(dict.fromkeys([*own, *(f"{field}.{view}" for view in views)]))
         rules = {n: rule for n, rule in plain.rules.items() if not kinds[n].spatial}
         for name in plain.rules.keys() - rules.keys():
             rules |= {f"{name}.{view}": plain.rules[name] for view in views}

@@ -88,7 +88,7 @@ class Feed:
         keys = self.pipeline.keys
         if callable(self.pipeline.collate):
             return "valid" in (keys or ()) or has_key("valid", result.batches[0])
-        return keys is None or "valid" in keys
+        return keys is None or "valid" in self.pipeline.named
 
     def _check_padding(self, schedule: Schedule, step: Cursor, result: Result) -> None:
         """Refuse, on all ranks alike, a stream whose padding rows would pass for real ones."""
@@ -105,7 +105,7 @@ class Feed:
 
     def _check_replaced(self, schedule: Schedule, result: Result) -> None:
         """In a random order any sample is as good as another. In the source's order it is not."""
-        is_named = {"index", "key"} & set(self.pipeline.keys or ())
+        is_named = {"index", "key"} & set(self.pipeline.named)
         if isinstance(schedule.order, Sequential) and not (is_named or self._shows_valid(result)):
             raise ValueError(
                 f"{result.errors[0]}; these batches cannot mark the row that replaces it, which "
