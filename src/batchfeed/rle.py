@@ -29,11 +29,11 @@ _BLOCK = 100_000  # pixels; larger temporaries cost more in page faults than in 
 
 
 class BadRuns(FormatError, ValueError):
-    """A text is no run-length mask, or not one of the given size."""
+    """A text is not a run-length mask, or not one of the given size."""
 
 
 def encode(mask: Any, order: str) -> str:
-    """The runs of the non-zero pixels, or "" if there are none.
+    """Encode a mask's non-zero pixels as run lengths. An empty mask gives "".
 
     Args:
         mask: (H, W), (1, H, W) or (H, W, 1). Probabilities must be thresholded first.
@@ -83,7 +83,7 @@ def _changes(flat: Array, distance: int) -> Integers:
 
 
 def decode(text: str | None, shape: Sequence[int], order: str) -> Array:
-    """A uint8 mask of zeros and ones.
+    """Decode run lengths to a uint8 mask of zeros and ones.
 
     Args:
         text: The runs. "", None and NaN (an empty cell in pandas) give an empty mask.

@@ -34,7 +34,7 @@ def _within(name: str, value: float, least: float | None, most: float | None) ->
 
 
 def probability(name: str, value: Any) -> float:
-    """For an option that sounds like a switch, where True would be taken for "always"."""
+    """Check a number in 0..1. True is refused: `flip=True` would flip every image, not half."""
     if value is True:
         raise TypeError(f"{name} is a probability, such as 0.5, not True")
     return number(name, value, 0, 1)
@@ -57,7 +57,7 @@ def choice(name: str, value: Any, options: Sequence[str]) -> str:
 
 
 def several(name: str, value: Any, counts: Sequence[int] | None = None) -> tuple[Any, ...]:
-    """A sequence, or a lone value taken as a sequence of one."""
+    """A tuple of the values, or of a lone value. `counts` are the lengths that are allowed."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     is_sequence = isinstance(value, Iterable) and not isinstance(value, str)

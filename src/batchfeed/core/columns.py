@@ -30,7 +30,7 @@ class Packed(ABC):
         """This column followed by others of its class, or None if they do not match."""
 
     def shapes(self) -> Integers:
-        """As for `shapes_of`."""
+        """Each row's shape, as (rows, axes)."""
         return shapes_of(rows_of(self))
 
 
@@ -53,7 +53,7 @@ class Grouped(Packed):
 
     @abstractmethod
     def pick(self: _Self, items: Selector, offsets: Integers, rows: Selector) -> _Self:
-        """A column of these items, grouped by `offsets`. `rows` are the old rows that it has."""
+        """A new column of `items`, cut into rows at `offsets`. It stands for the old `rows`."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -89,7 +89,7 @@ class Grouped(Packed):
 
 
 class Ragged(Grouped):
-    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+    """Arrays of different lengths in one buffer: row i is `values[offsets[i]:offsets[i + 1]]`."""
 
     def __init__(self, values: Array, offsets: Integers) -> None:
         self.values = values
@@ -97,7 +97,7 @@ class Ragged(Grouped):
 
     @classmethod
     def of(cls, rows: Array | Sequence[Array]) -> Ragged:
-        """Rows without items take the shape and dtype of the others."""
+        """Pack a list of arrays. Empty ones take the shape and dtype of the others."""
         if isinstance(rows, np.ndarray):
             count, length, *rest = rows.shape
             return cls(rows.reshape(count * length, *rest), np.arange(count + 1) * length)
@@ -127,7 +127,7 @@ class Ragged(Grouped):
 
     @classmethod
     def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
-        """`joined` as this class, with what a subclass keeps beside the values of `parts`."""
+        """Give `joined` the extra data that a subclass keeps for `parts`. This class has none."""
         return joined
 
 
@@ -166,7 +166,7 @@ def rows_of(column: Column) -> list[Any]:
 
 
 def shapes_of(column: Column) -> Integers:
-    """Each row's shape. One without items counts as zeros."""
+    """Each row's shape, as (rows, axes). A row with fewer axes is filled up with zeros."""
     if isinstance(column, Packed):
         return column.shapes()
     shapes = [np.shape(value) for value in rows_of(column)]

@@ -21,12 +21,12 @@ def _tag_number(tag: str) -> int:
 
 
 def tagged(keys: Keys, tag: str) -> Keys:
-    """Keys of their own for the purpose that `tag` names."""
+    """Derive new random keys from `keys`, independent for each `tag`."""
     return _native.fold(keys, _tag_number(tag))
 
 
 def derive(seed: int, tag: str, *numbers: Integers) -> Keys:
-    """One key for each row of the columns in `numbers`."""
+    """Hash `seed`, `tag` and the i-th value of each array in `numbers` into the i-th random key."""
     keys = tagged(np.array([seed], np.uint64), tag)
     for column in numbers:
         keys = _native.fold_each(keys, column)

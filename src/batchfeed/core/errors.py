@@ -1,4 +1,4 @@
-"""The exceptions and the warning that users see, and how faults travel inside a step."""
+"""The exceptions and the warning that users see, and `RowFaults`, which is internal."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class FormatError(Error):
 
     Attributes:
         faults: Each fault with its file, if the files are known.
-        kind: As for a `Fault`.
+        kind: The heading under which `batchfeed check` lists the error.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class DownloadError(Error, OSError):
 
 
 class LoaderWarning(UserWarning):
-    """Something that is allowed, but probably not meant."""
+    """Warns of something that is allowed, but probably not meant."""
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -99,12 +99,13 @@ def warn(message: str) -> None:
     warnings.warn(message, LoaderWarning, stacklevel=level)
 
 
-# These say something about the file. Any other errno speaks of the machine or the network, and
-# replacing the sample for it would make the stream depend on luck.
+# The errnos that blame the file itself. Any other blames the machine or the network, and
+# replacing the sample for that would make the stream depend on luck.
 _PERMANENT = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EACCES, errno.EPERM}
 
 
 def _is_passing(cause: BaseException) -> bool:
+    """Whether an error is the fault of the machine or the network, and so may not come again."""
     if isinstance(cause, SampleError) and cause.__cause__ is not None:
         return _is_passing(cause.__cause__)
     if isinstance(cause, (MemoryError, ConnectionError, TimeoutError, ImportError)):
@@ -113,10 +114,10 @@ def _is_passing(cause: BaseException) -> bool:
 
 
 class RowFaults(Exception):
-    """Rows that failed, by their place in the columns at hand.
+    """Raised when some rows of a batch fail. `causes` has the exception for each row number.
 
-    Code that works on columns knows no keys. Whoever does turns this into SampleErrors.
-    `op` names the op at fault; without one the samples themselves are.
+    Code that works on columns does not know the samples' names; `retry` adds them, and raises
+    SampleErrors. `op` names the op at fault, or is None if the data is.
     """
 
     def __init__(self, causes: Mapping[int, BaseException], op: str | None = None) -> None:
@@ -126,9 +127,11 @@ class RowFaults(Exception):
 
     @property
     def replaceable(self) -> bool:
+        """Whether the samples themselves are bad, so that others may take their place."""
         return self.op is None and not any(map(_is_passing, self.causes.values()))
 
     def error(self, row: int, key: str | None, index: int | None) -> SampleError:
+        """The SampleError for one failed row, given that sample's name and index."""
         cause = self.causes[row]
         if isinstance(cause, SampleError):  # a user's source passed on a built-in one's
             key, cause = cause.key or key, cause.__cause__ or cause
@@ -148,7 +151,7 @@ class RowFaults(Exception):
 
 
 def native_causes(faults: Iterable[tuple[int, str, int]]) -> dict[int, BaseException]:
-    """The exceptions that stand for the faults of a native call."""
+    """Turn a native call's (row, message, errno) triples into an exception for each row."""
     return {
         row: OSError(number, text) if number else FormatError(text) for row, text, number in faults
     }
@@ -167,7 +170,7 @@ def refuse(bad: Flags, cause: Callable[[int], BaseException]) -> None:
 
 @contextmanager
 def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
-    """Report faults in a selection of rows as faults of those `rows`."""
+    """Renumber the RowFaults from work on a subset of the rows: row i becomes `rows[i]`."""
     try:
         yield
     except RowFaults as faults:
@@ -177,7 +180,7 @@ def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
 
 @contextmanager
 def naming_field(name: str, files: Sequence[str] = ()) -> Iterator[None]:
-    """Say which field is unreadable, as a sample's key stands for its image."""
+    """Add the field's name to the FormatErrors in a block. Those of `image` need none."""
     try:
         yield
     except RowFaults as faults:

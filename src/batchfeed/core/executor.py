@@ -1,4 +1,4 @@
-"""How a step gets work done for each of its rows."""
+"""`Executor` runs the work for each row of a step, in native code or in Python."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ STAGES = ("read", "plan", "decode", "render", "python")
 
 
 class PythonJob(Generic[T]):
-    """`function(row)` for every row. Any number of threads may `run` different rows."""
+    """Calls `function(row)` for each row and keeps the results. Threads may share the rows."""
 
     def __init__(self, function: Callable[[int], T], rows: int, lane: _native.Lane) -> None:
         self.function = function
@@ -39,7 +39,7 @@ class PythonJob(Generic[T]):
 
 
 class Executor:
-    """Runs one step's rows: native ones through `lane`, Python ones through `map`.
+    """Runs a step's work: native calls on `lane` (a queue of the pool), and Python with `map`.
 
     This base class does both on the calling thread.
 

@@ -26,7 +26,7 @@ def scale_and_shift(
 
 
 def move_points(points: Array, matrices: Floats) -> Floats:
-    """(N, K, 2) points, each group of K under its own matrix."""
+    """Transform (N, K, 2) points, each group of K by its own matrix."""
     x, y = points[..., :1], points[..., 1:]
     columns = matrices[:, None]
     moved = x * columns[..., 0] + y * columns[..., 1] + columns[..., 2]
@@ -42,7 +42,7 @@ def about(centres: Array, linear: Array, shift: Array | float = 0) -> Floats:
 
 
 def compose(second: Floats, first: Floats) -> Floats:
-    """The matrix product, summed in one order whatever the number of rows."""
+    """Matrices that apply `first` and then `second`. Unlike `@`, any batch size rounds alike."""
     a, b, c = (second[:, :, k, None] * first[:, None, k] for k in range(3))
     return np.asarray(a + b + c)
 
@@ -53,14 +53,14 @@ def mirrors(matrices: Floats) -> Flags:
 
 
 def outlines_of(boxes: Array) -> Floats:
-    """(N, 4, 2) corners. A box whose corners are swapped has none: NaN."""
+    """The (N, 4, 2) corners of (N, 4) boxes; NaN for a box with x2 < x1 or y2 < y1."""
     corners = np.array(boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]], np.float64, order="C").reshape(-1, 4, 2)
     corners[(boxes[:, 2:] < boxes[:, :2]).any(axis=1)] = np.nan
     return corners
 
 
 def hulls_of(outlines: Floats) -> Array:
-    """Upright boxes; zeros for an empty outline."""
+    """The upright box around each of (N, K, 2) outlines; zeros for an empty outline."""
     corners = outlines.transpose(1, 0, 2).copy()  # NumPy is slow along a short inner axis
     hulls = np.concatenate([corners.min(axis=0), corners.max(axis=0)], axis=1)
     hulls[np.isnan(hulls)] = 0
@@ -68,7 +68,7 @@ def hulls_of(outlines: Floats) -> Array:
 
 
 def move_keypoints(keypoints: Array, matrices: Floats, sizes: Integers) -> Array:
-    """Keypoints that leave the image keep their coordinates and lose their visibility."""
+    """Transform keypoints. One that leaves the image keeps its coordinates, with visibility 0."""
     points = move_points(keypoints[..., :2], matrices)
     inside = ((points >= 0) & (points <= sizes[:, None, ::-1])).all(axis=-1, keepdims=True)
     return np.concatenate([points, keypoints[..., 2:] * inside], axis=-1).astype(np.float32)

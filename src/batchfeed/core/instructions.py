@@ -22,13 +22,15 @@ BORDERS = _native.BORDERS
 
 
 class Instruction(NamedTuple):
+    """One operation of the native renderer, such as "crop", with parameters for each row."""
+
     name: str
     parameters: Floats  # (rows, count), or (1, count) if all rows share them
     active: Flags | None = None  # the rows that it applies to
 
     @classmethod
     def of(cls, name: str, *parameters: float | Array, active: Flags | None = None) -> Instruction:
-        """Each parameter is one number, or one for each row."""
+        """Make an instruction. Each parameter is one number, or an array with one for each row."""
         names = _schema(name)
         is_open = bool(names) and names[-1].startswith("*")
         if len(parameters) != len(names) and not (is_open and len(parameters) >= len(names) - 1):
@@ -41,7 +43,7 @@ class Instruction(NamedTuple):
 
 
 def in_order(name: str, parameters: dict[str, float | Array]) -> list[float | Array]:
-    """An instruction's parameters by position, from their names."""
+    """Put parameters that are given by name into the order that the instruction takes."""
     if parameters.keys() != set(names := _schema(name)):
         raise ValueError(f"{name!r} takes {names}, not {tuple(parameters)}")
     return [parameters[parameter] for parameter in names]

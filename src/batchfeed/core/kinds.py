@@ -40,9 +40,9 @@ class Kind:
         mode: How its files are decoded, if not as photos.
         per_box: Whether it has one row for each box, which is dropped with the box.
         ragged: Whether its length differs from sample to sample.
-        measure: Whether the loader makes it, from the sizes and moves of the image.
+        measure: Whether the loader computes it, as it does `image_size` and `transform`.
         padding: The value that fills it up in a batch.
-        classes: The NumPy dtype kinds, such as "iu", that are classes: int64 in a batch.
+        classes: The NumPy dtype kinds, such as "iu", that hold class numbers and become int64.
         dtype: Its usual dtype.
         empty: For a list of annotations, the shape of one that has none.
     """
@@ -172,7 +172,7 @@ class Kinds:
 
     @classmethod
     def of(cls, source: Any = None, declared: Mapping[str, str] | None = None) -> Kinds:
-        """Those that `source.kinds` declares, overruled by `declared`."""
+        """The kinds that `source.kinds` declares, overruled by `declared`."""
         own = _checked("the source's kinds", getattr(source, "kinds", None))
         return cls(own | _checked("kinds", declared), getattr(source, "keypoint_pairs", None))
 
@@ -203,17 +203,17 @@ class Kinds:
         return any(name == stem or name.startswith(f"{stem}.") for stem in self.declared)
 
     def main(self, kind: Kind, names: Iterable[str]) -> str | None:
-        """The one of `names` that leads a kind: "boxes" for BOXES, or else the first declared."""
+        """The main field of a kind among `names`: "boxes" for BOXES, or else the first declared."""
         present = set(names)
         leaders = (kind.name, *self.declared, *self.inferred)
         return next((name for name in leaders if name in present and self[name] == kind), None)
 
     def lead(self, pictures: Iterable[str]) -> str | None:
-        """The one of `pictures` that sets a sample's size."""
+        """The field among `pictures` that sets the sample's size: the image, if there is one."""
         return min(pictures, key=lambda n: (not self[n].coloured, n != "image"), default=None)
 
     def names_for(self, kinds: Iterable[Kind | str]) -> frozenset[str]:
-        """The fields to ask a source for, to get those of `kinds`."""
+        """The names of the fields to read from a source, to get all that have these `kinds`."""
         wanted = set(map(str, kinds))
         return frozenset(wanted | {name for name, kind in self.declared.items() if kind in wanted})
 

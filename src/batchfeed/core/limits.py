@@ -1,4 +1,4 @@
-"""The limits on what a file may ask for. Each is set by an environment variable.
+"""Limits on the memory and disk space that one file may need, set by environment variables.
 
 The limit on pixels is an option of the sources instead: see `codecs/decoding.py`.
 """
@@ -12,14 +12,14 @@ from batchfeed.core.errors import FormatError
 
 
 class Limit(NamedTuple):
-    """It is a plain value, so a source takes its limits along to workers on other hosts."""
+    """An upper bound, with its variable's name. It is pickled with a source, to reach workers."""
 
     most: int
     unit: str
     variable: str
 
     def excess(self, what: str) -> FormatError:
-        """The error for too much. `what` starts its sentence, as "a.gz unpacks to" does."""
+        """The error for exceeding the limit. `what` starts the message, as in "a.gz unpacks to"."""
         return FormatError(f"{what} over the limit of {self.most} {self.unit} ({self.variable})")
 
     def check(self, amount: int, what: str) -> None:
@@ -35,15 +35,15 @@ def _limit(variable: str, default: int, unit: str) -> Limit:
 
 
 def record() -> Limit:
-    """Of a TFRecord or RecordIO record, or of a sample in a tar file, with its framing."""
+    """The most bytes of one TFRecord or RecordIO record, or tar sample, headers included."""
     return _limit("BATCHFEED_MAX_RECORD", 1 << 30, "bytes")
 
 
 def unpacked() -> Limit:
-    """Of what one compressed file becomes in memory."""
+    """The most bytes that one compressed file may unpack to in memory."""
     return _limit("BATCHFEED_MAX_UNPACKED", 1 << 30, "bytes")
 
 
 def extracted() -> Limit:
-    """Of what one archive becomes on the disk."""
+    """The most bytes that one archive may unpack to on the disk."""
     return _limit("BATCHFEED_MAX_EXTRACTED", 1 << 42, "bytes")

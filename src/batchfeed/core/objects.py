@@ -31,7 +31,7 @@ _SNUG = 0.51  # pixels between a box and the polygon that it was made from, afte
 
 
 class MovedBoxes(Ragged):
-    """Boxes between two ops of a stage, with what their upright rectangles do not tell.
+    """Boxes that geometric ops have moved, with their exact outlines and visible shares.
 
     Attributes:
         outlines: The polygons that they have become, or None if those are the rectangles.
@@ -51,7 +51,7 @@ class MovedBoxes(Ragged):
 
     @classmethod
     def carrying(cls, joined: Ragged, parts: Sequence[Ragged]) -> Ragged:
-        """From here on, they move as the upright rectangles that they are."""
+        """Join boxes, keeping their visible shares. Their outlines become upright rectangles."""
         visible = np.concatenate([*map(visibility, parts)])
         return MovedBoxes(joined.values, joined.offsets, None, visible)
 
@@ -72,7 +72,7 @@ class FittedBoxes(MovedBoxes):
     def around(
         cls, boxes: Ragged, polygons: Polygons | None = None, always: bool = False
     ) -> FittedBoxes:
-        """Unless `always`, a box that is not snug around its polygon keeps to its rectangle."""
+        """Tie boxes to `polygons`. Unless `always`, a box that fits loosely keeps its rectangle."""
         if isinstance(boxes, FittedBoxes):
             return boxes
         values, shares = boxes.values, np.ones(len(boxes.values))
@@ -104,7 +104,7 @@ class FittedBoxes(MovedBoxes):
         )
 
     def moved(self, matrices: Floats, sizes: Integers) -> FittedBoxes:
-        """Each box under its own matrix, on a canvas of its own size."""
+        """Transform each box by its own matrix, and clip it to its image's new size."""
         polygons = self.polygons.moved(matrices, sizes)
         if self.values.shape[1] == 5:
             values, shares = rotated.refitted(self.values, polygons, matrices)
@@ -127,7 +127,7 @@ def _annotations(name: str, kind: Kind, values: object) -> Array:
 
 
 def ragged(columns: Columns, name: str, kinds: Kinds = BY_NAME) -> Ragged:
-    """The column of boxes, keypoints or relations called `name`, packed from now on."""
+    """Check a column of boxes, keypoints or relations, and replace it with a `Ragged`."""
     column, kind = columns[name], kinds[name]
     assert kind.empty is not None
     if isinstance(column, np.ndarray) and column.ndim == len(kind.empty) + 1:
@@ -145,7 +145,7 @@ def ragged(columns: Columns, name: str, kinds: Kinds = BY_NAME) -> Ragged:
 
 
 def polygons_of(columns: Columns, name: str) -> PolygonColumn:
-    """The column of polygons called `name`, packed from now on."""
+    """Check a column of polygons, and replace it with a `PolygonColumn`."""
     if not isinstance(column := columns[name], PolygonColumn):
         rows = rows_of(column)
         for row, values in enumerate(rows):
@@ -176,7 +176,7 @@ def pack(columns: Columns, kinds: Kinds) -> None:
 
 
 def _outlined(columns: Columns, kinds: Kinds) -> tuple[str, PolygonColumn | FittedBoxes] | None:
-    """The field that tells the objects' shapes better than their upright boxes."""
+    """The name and column of the objects' polygons, or else of their rotated boxes, or None."""
     if name := kinds.main(POLYGONS, columns):
         return name, polygons_of(columns, name)
     if name := kinds.main(ROTATED_BOXES, columns):
@@ -185,7 +185,7 @@ def _outlined(columns: Columns, kinds: Kinds) -> tuple[str, PolygonColumn | Fitt
 
 
 def boxes_of(columns: Columns, kinds: Kinds) -> Ragged | None:
-    """The boxes that the other per-box fields belong to, or else those around their shapes."""
+    """The main field of boxes; without one, the boxes around the polygons or rotated boxes."""
     if name := kinds.main(BOXES, columns):
         return ragged(columns, name, kinds)
     if (own := _outlined(columns, kinds)) is None:
@@ -224,7 +224,7 @@ def _moved(column: Ragged, kind: Kind, matrices: Floats, sizes: Integers) -> Rag
 
 
 def settled(columns: Columns) -> Columns:
-    """The columns at a stage's end, where each box counts as whole again."""
+    """The columns with every box counted as fully visible again, for the next stage of ops."""
     result = dict(columns)
     for name, column in columns.items():
         if isinstance(column, FittedBoxes):
@@ -248,7 +248,7 @@ def visibility(boxes: Ragged) -> Floats:
 
 
 def regrouped(columns: Columns, count: int, kinds: Kinds) -> Columns:
-    """Each run of `count` rows as one row with all their objects. All fields are ragged."""
+    """Merge every `count` consecutive rows into one with all their objects, as a mosaic needs."""
     result, firsts = dict(columns), slice(None, None, count)
     for name in [name for name in columns if kinds[name] == RELATIONS]:
         column, boxes = ragged(result, name, kinds), boxes_of(result, kinds)
@@ -324,7 +324,7 @@ def _kept_items(items: Array | Sequence[object], marks: Flags) -> Array | list[o
 
 
 def check_counts(columns: Columns, kinds: Kinds) -> Ragged:
-    """The boxes. Rows fail if a per-box field does not have an item for each of them."""
+    """Fail the rows in which a per-box field lacks an item for each box. Returns the boxes."""
     boxes = boxes_of(columns, kinds)
     assert boxes is not None
     for name, column in columns.items():

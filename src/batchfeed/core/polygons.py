@@ -1,4 +1,4 @@
-"""Objects' polygons, which geometry only takes note of, so that their masks are drawn once."""
+"""Objects' polygons. A move only updates a matrix, so each mask is drawn once, at the end."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Polygons:
         spans: Where each object's vertices start and stop.
         matrices: From each object's vertices to the picture.
         windows: (N, corners, 2): the convex part of the picture that no crop has cut off.
-        pixelated: The objects whose masks are their pixels at the source's size, moved.
+        pixelated: Marks the objects that are drawn at the source's size first, and then moved.
     """
 
     vertices: Array
@@ -48,7 +48,7 @@ class Polygons:
     def of(
         cls, vertices: Array, offsets: Integers, sizes: Array | None = None, pixelated: bool = False
     ) -> Polygons:
-        """`offsets` deal out the vertices. `sizes` are those of each object's picture."""
+        """Object i has `vertices[offsets[i]:offsets[i + 1]]`, in a picture of `sizes[i]`."""
         count = len(offsets) - 1
         if sizes is None:
             windows = _EVERYWHERE.repeat(count, axis=0)
@@ -64,7 +64,7 @@ class Polygons:
 
     @classmethod
     def of_corners(cls, corners: Array) -> Polygons:
-        """From (N, K, 2)."""
+        """Make N polygons of K corners each, from an (N, K, 2) array."""
         return cls.of(corners, np.arange(len(corners) + 1) * corners.shape[1])
 
     @classmethod
@@ -91,23 +91,23 @@ class Polygons:
         return Polygons(self.vertices, *(array[objects] for array in self._arrays[1:]))
 
     def replaced(self, marks: Flags, others: Polygons) -> Polygons:
-        """With one of `others` in place of each marked object."""
+        """A copy in which the marked objects are replaced, in order, by `others`."""
         places = np.where(marks, len(self) + marks.cumsum() - 1, np.arange(len(self)))
         return Polygons.joined([self, others])[places]
 
     def moved(self, matrices: Floats, sizes: Integers) -> Polygons:
-        """Each object under its matrix, on a canvas of its size."""
+        """Transform each object by its own matrix, and clip it to its picture's new size."""
         windows, _ = _native.move_outlines(self.windows, matrices, sizes)
         return replace(self, matrices=geometry.compose(matrices, self.matrices), windows=windows)
 
     def extents(self, axes: Floats | None = None) -> Hulls:
-        """With `axes`, each box is in a frame whose x runs along that unit vector."""
+        """Measure what shows of each object. `axes` turn each box: its x runs along that vector."""
         axes = np.tile([1.0, 0.0], (len(self), 1)) if axes is None else np.ascontiguousarray(axes)
         table = _native.polygon_extents(self._arrays, axes)
         return Hulls(table[:, :4], table[:, 4], table[:, 5])
 
     def padded(self) -> Array:
-        """What shows, as float32 (N, V, 2), with NaN between parts and after the last."""
+        """The visible vertices, as float32 (N, V, 2), with NaN between parts and after the last."""
         values, offsets = _native.polygon_vertices(self._arrays)
         lengths = np.diff(offsets)
         result = np.full((len(self), lengths.max(initial=0), 2), np.nan, np.float32)
@@ -169,7 +169,7 @@ class PolygonColumn(Grouped):
 
     @classmethod
     def of(cls, rows: Sequence[Array]) -> PolygonColumn:
-        """From rows that are `as_padded`."""
+        """Make the column from each sample's (N, V, 2) array, as `as_padded` gives it."""
         counts = [len(row) for row in rows]
         lengths = np.repeat([row.shape[1] for row in rows], counts)
         vertices = np.concatenate([row.reshape(-1, 2) for row in rows])
@@ -187,7 +187,7 @@ class PolygonColumn(Grouped):
         return PolygonColumn(Polygons.joined([part.polygons for part in parts]), offsets)
 
     def moved(self, matrices: Floats, sizes: Integers) -> PolygonColumn:
-        """Each row under its matrix, on a canvas of its size."""
+        """Transform each row's objects by its matrix, and clip them to its new size."""
         owners = self.owners
         return PolygonColumn(self.polygons.moved(matrices[owners], sizes[owners]), self.offsets)
 

@@ -1,4 +1,4 @@
-"""What is to be made of a step's rows, before any of its pixels are."""
+"""`Program`: the plan for making one step's batch, complete but for the pixels."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Program:
     """The result of planning: instructions for each picture, and all other fields finished.
 
     Attributes:
-        rows: How many there are.
+        rows: The number of samples.
         names: All fields, in the order that the source and the ops gave them.
         kinds: Their kinds.
         tracks: The pictures that are still to be rendered, each with its instructions.
@@ -37,7 +37,7 @@ class Program:
         normalized: For each image that has been normalised, whether its channels come first.
         resized: Whether an op has set the sizes, so that pictures that differ are padded.
         transform: The matrices from original coordinates, if anybody has asked for them.
-        measured: Sizes and transforms that were taken down on the way, as `keys` names them.
+        measured: Fields such as `original_size` and `transform`, recorded as `keys` asks.
         deferred: Fields that are made once the batches' sizes are known.
         unpadded: Deferred fields that had to be made early, for each row's own size.
     """
@@ -56,7 +56,7 @@ class Program:
 
     @property
     def lead(self) -> str | None:
-        """The picture field that sets the size."""
+        """The name of the picture whose size is the sample's size."""
         return self.kinds.lead(name for name in self.names if self.kinds[name].picture)
 
     def planar(self, name: str) -> bool:

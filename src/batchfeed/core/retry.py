@@ -1,4 +1,4 @@
-"""Going on after bad samples: the one loop behind replacing them and leaving them out."""
+"""The loop that runs a step again after bad samples were replaced or left out."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def retry(
     key: Callable[[int, int], str | None],
     mend: Callable[[Integers, dict[int, SampleError]], Integers] | None,
 ) -> T:
-    """`work(indices)`, again and again until no sample fails.
+    """Call `work(indices)` until no sample fails, changing the indices with `mend` each time.
 
     Args:
         work: Raises RowFaults for bad samples.

@@ -15,7 +15,7 @@ _SAME_AREA = 1 + 1e-4  # a rectangle fits both of its sides equally, but for rou
 
 
 def corners_of(boxes: Array) -> Floats:
-    """(N, 4, 2), clockwise. The first side is the width."""
+    """The (N, 4, 2) corners of rotated boxes, clockwise. The first side is the width."""
     x, y, width, height, degrees = np.asarray(boxes, np.float64).T[..., None]
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     along, across = _SIGNS[:, 0] * width, _SIGNS[:, 1] * height
@@ -23,7 +23,7 @@ def corners_of(boxes: Array) -> Floats:
 
 
 def around(corners: Array) -> Array:
-    """The smallest box around each of (N, K, 2) corners. Its width runs like their first side."""
+    """The smallest rotated box around each of N polygons. Its width follows their first side."""
     pairs = np.array([*combinations(range(corners.shape[1]), 2)])
     sides = corners[:, pairs[:, 1]] - corners[:, pairs[:, 0]]
     angles = np.arctan2(-sides[..., 1], sides[..., 0]).T
@@ -31,7 +31,7 @@ def around(corners: Array) -> Array:
 
 
 def refitted(boxes: Array, outlines: Polygons, step: Floats) -> tuple[Array, Floats]:
-    """The boxes around what shows of their moved `outlines`, and the share that does.
+    """Fit rotated boxes to their moved `outlines`. Also returns the share of each that shows.
 
     A box that is no longer a rectangle keeps the direction of the side that gives less area.
     `step` holds the matrices of the last move, before which the boxes were `boxes`.
@@ -55,7 +55,7 @@ def _nearest(angles: Floats, target: Floats, period: float) -> Floats:
 
 
 def _smallest(outlines: Polygons, angles: Floats) -> tuple[Array, Floats]:
-    """Of the boxes at (candidates, N) angles in radians, the first that is smallest."""
+    """Fit a box at each of (candidates, N) angles in radians, and keep each object's smallest."""
     candidates = []
     for angle in np.nan_to_num(angles):
         cos, sin = np.cos(angle), np.sin(angle)

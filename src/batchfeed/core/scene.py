@@ -1,4 +1,4 @@
-"""What ops work on: a step's samples, with their pixels not yet made."""
+"""`Scene`: the samples of one step as ops see them, before any pixels are decoded."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _BLACK = Border()
 
 
 class Scene:
-    """A step's rows while ops plan for them. No pixel exists yet.
+    """The samples (rows) of one step while ops plan their changes. No pixel is decoded yet.
 
     Arguments are one number for all rows, or an array of one for each. The geometric methods add
     an instruction to every picture and move all coordinates to match, so an op needs to know
@@ -52,7 +52,7 @@ class Scene:
         kinds: The kind of each field.
         tracks: The pictures.
         columns: All other fields.
-        partners: For an op with n partners, the (rows, n) rows that they are.
+        partners: `partners[n]` is (rows, n): the rows that each row is mixed with, n at a time.
         active: The rows that the op applies to, or None for all.
         normalized, resized, transform: As in `Program`.
     """
@@ -74,7 +74,7 @@ class Scene:
         return self._start.rows
 
     def program(self) -> Program:
-        """End the stage, and give all that its ops have planned."""
+        """Finish planning, and return all that the ops have asked for."""
         self.settle()
         return self._so_far(objects.settled(self.columns))
 
@@ -93,7 +93,7 @@ class Scene:
         )
 
     def field(self, kind: Kind) -> str | None:
-        """The field that leads a kind: "boxes" for BOXES, or else the first that is declared so."""
+        """The name of a kind's main field: "boxes" for BOXES, or else the first declared."""
         return self.kinds.main(kind, [*self.tracks, *self.columns])
 
     def fields(self, kind: Kind) -> list[str]:
@@ -115,7 +115,7 @@ class Scene:
 
     @property
     def lead(self) -> Track:
-        """The picture that sets the size."""
+        """The picture whose size is the sample's size: the image, if there is one."""
         for name, column in self.columns.items():
             if self.kinds[name].coloured:
                 found = getattr(column[0], "shape", type(column[0]).__name__)
@@ -141,7 +141,7 @@ class Scene:
 
     @property
     def images(self) -> list[Track]:
-        """The pictures that have colours."""
+        """The pictures that colour ops change: images and videos."""
         if not self.lead.kind.coloured:
             raise ValueError(f"the samples have no image, only {[*self.tracks, *self.columns]}")
         return [track for track in self.tracks.values() if track.kind.coloured]
@@ -158,7 +158,7 @@ class Scene:
 
     @contextmanager
     def only(self, rows: Flags | None) -> Iterator[None]:
-        """Leave all other rows as they are. None marks all rows."""
+        """Apply the block's changes only to the marked rows. None marks all rows."""
         outer = self.active
         if rows is not None:
             self.active = rows if outer is None else rows & outer
@@ -168,7 +168,7 @@ class Scene:
             self.active = outer
 
     def refuse(self, bad: Flags, cause: Callable[[int], BaseException]) -> None:
-        """Fail the active rows among those marked `bad`."""
+        """Fail each active row that is marked `bad`, with the exception `cause(row)`."""
         refuse(bad if self.active is None else bad & self.active, cause)
 
     def emit(self, track: Track, name: str, *parameters: float | Array) -> None:
@@ -204,7 +204,7 @@ class Scene:
         vertical: bool | Flags = False,
         keypoint_pairs: KeypointPairs | None = None,
     ) -> None:
-        """Mirror. `keypoint_pairs` change sides; by default the source's."""
+        """Mirror the pictures, and swap `keypoint_pairs`, which are by default the source's."""
         height, width = self.size.T
         for track in self.tracks.values():
             self.emit(track, "flip", horizontal, vertical)
@@ -270,7 +270,7 @@ class Scene:
         self.move(size, lambda: matrices, keypoint_pairs)
 
     def fill_of(self, track: Track, border: Border) -> Sequence[float | Array]:
-        """What shows in `track` where there is no picture."""
+        """The value that fills `track` beyond the picture's edges."""
         if track.kind == MASK:
             return (self.kinds.ignore if border.mask_fill == IGNORE else border.mask_fill,)
         if not track.kind.coloured:
@@ -292,7 +292,7 @@ class Scene:
         matrices: Callable[[], Floats],
         keypoint_pairs: KeypointPairs | None = None,
     ) -> None:
-        """Account for a geometric instruction that has been emitted to every track.
+        """Update sizes and annotations, after a geometric instruction was added to every track.
 
         `matrices` map old coordinates to new ones. They are computed only if something needs them.
         Where they mirror, `keypoint_pairs` change sides; by default the source's.
@@ -370,7 +370,7 @@ def _interpolation(track: Track, name: str) -> int:
 
 
 def _border(track: Track, name: str) -> int | Integers:
-    """Beyond its edges, a measured map such as depth has holes."""
+    """A track's border mode, as a number. A map such as depth is always padded with 0, a hole."""
     number = _number("border", name, BORDERS)
     if name == "constant" or not track.kind.holes:
         return number

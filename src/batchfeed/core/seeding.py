@@ -79,7 +79,7 @@ def _new_generator(library: str, seed: int) -> Any:
 
 
 def install() -> None:
-    """Prepare the libraries that are imported. Call it before users' code is pickled."""
+    """Redirect the imported libraries' random functions. Call it before pickling user code."""
     for name, prepare in _LIBRARIES.items():  # this runs for each sample
         if name in sys.modules and name not in _prepared:
             module = import_module(name)  # it may wait for another thread, so not under the lock
@@ -90,7 +90,7 @@ def install() -> None:
 
 
 class _Redirected:
-    """Stands for a function of a global generator, and compares equal to it."""
+    """Replaces a function such as `random.random`, to use a `seeded` block's own generator."""
 
     def __init__(self, function: Any, library: str, name: str, method: Any) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -150,7 +150,7 @@ def _prepare_random(module: Any) -> None:
 
 
 def _prepare_torch(torch: Any) -> None:
-    """Code that seeds twice, to give an image and its mask the same draws, must keep working."""
+    """Redirect `manual_seed` and its kin, which give an image and its mask the same draws."""
     methods = {
         "manual_seed": lambda generator, seed: generator.manual_seed(int(seed)),
         "initial_seed": torch.Generator.initial_seed,

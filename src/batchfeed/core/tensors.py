@@ -1,4 +1,4 @@
-"""Arrays of other frameworks, which are recognised without importing any."""
+"""Helpers that accept PyTorch's tensors without importing PyTorch."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from batchfeed.core.types import Array
 
 
 def loaded_class(module: str, name: str) -> Any:
-    """A class of a module that has been imported. Otherwise (), of which nothing is an instance."""
+    """The class `module.name`, for `isinstance`; or (), which matches nothing, if not imported."""
     return getattr(sys.modules.get(module), name, ())
 
 
@@ -25,7 +25,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def to_numpy(value: Any) -> Array:
-    """Also takes tensors that are on a device, have gradients, or are of bfloat16."""
+    """Convert to a NumPy array, even a tensor that is on a GPU, has gradients or is bfloat16."""
     if is_torch(value):
         value = value.detach().cpu()
         if value.dtype == sys.modules["torch"].bfloat16:
@@ -34,5 +34,5 @@ def to_numpy(value: Any) -> Array:
 
 
 def library_of(value: Any) -> Any:
-    """`torch` for a tensor and else `numpy`, for the functions that they spell alike."""
+    """The module `torch` for a tensor and else `numpy`, to call functions that both have."""
     return sys.modules["torch"] if is_torch(value) else np

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @contextmanager
 def interrupt_postponed() -> Iterator[None]:
-    """A first Ctrl-C takes effect after the block, and a second at once."""
+    """Hold back a first Ctrl-C until the block ends. A second takes effect at once."""
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
@@ -43,7 +43,7 @@ class ThreadPool:
     def __init__(self, name: str, size: int) -> None:
         self._name = name
         self._size = max(size, 1)
-        # Re-entrant, as the collector may call `close`. Ctrl-C could leave it locked if it were
+        # Re-entrant, as the garbage collector may call `close`. Ctrl-C could leave it locked if
         # taken through the condition, whose `with` is written in Python.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)

@@ -1,4 +1,4 @@
-"""A picture field on its way to the renderer: its inputs, and what is to be done to them."""
+"""`Track`: a picture field before it is rendered, as its inputs and a list of instructions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ FLOATS = [number for number, dtype in enumerate(DTYPES) if dtype.kind == "f"]
 
 @dataclass
 class Track:
-    """One picture field of many rows.
+    """One picture field, such as `image` or `mask`, of all rows, with the instructions so far.
 
     `frames`, `size`, `channels` and `dtypes` describe each row as it will be after `instructions`.
     """
@@ -48,7 +48,7 @@ class Track:
 
     @property
     def as_given(self) -> Array | None:
-        """The one array that the rows came in, if they need no work."""
+        """The input array itself, if it is already the finished batch; otherwise None."""
         if self.instructions or self.stored or not isinstance(self.decoded, np.ndarray):
             return None
         return self.decoded
@@ -64,7 +64,7 @@ class Track:
         return np.dtype(self.stored) if self.stored else DTYPES[int(self.dtypes[row])]
 
     def copy(self, name: str | None = None) -> Track:
-        """The same inputs, with instructions of its own from here on."""
+        """A track that shares these inputs, and has its own list of instructions."""
         twin = object.__new__(Track)  # a third of the time of copy.copy
         vars(twin).update(vars(self), name=name or self.name, instructions=list(self.instructions))
         return twin
@@ -105,6 +105,6 @@ def bfloat16() -> np.dtype[Any]:
 
 
 def with_all_axes(rows: Array, kind: Kind) -> Array:
-    """A view of a stack of rows with the five axes that the native core expects."""
+    """View a stack of pictures as (rows, frames, H, W, C), as the native core expects."""
     rows = rows if kind.framed else rows[:, None]
     return rows[..., None] if rows.ndim == 4 else rows

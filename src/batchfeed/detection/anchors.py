@@ -36,7 +36,7 @@ class Anchors:
         scales: Sides, in units of `base_size`. One level takes them all. Several levels take one
             entry each, which is a scale or a sequence of scales.
         ratios: Heights over widths.
-        base_size: In pixels.
+        base_size: The side, in pixels, of an anchor of scale 1.
     """
 
     strides: tuple[int, ...]

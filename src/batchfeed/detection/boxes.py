@@ -21,14 +21,14 @@ def has_area(boxes: Array) -> Flags:
 
 
 def shared_area(a: Array, b: Array, extra: int = 0) -> Array:
-    """Of boxes whose leading axes broadcast. `extra` is added to every width and height."""
+    """The area that boxes `a` and `b` share. They broadcast; `extra` is added to every side."""
     width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + extra
     height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1]) + extra
     return np.asarray(np.maximum(width, 0) * np.maximum(height, 0))
 
 
 def overlaps(a: Array, b: Array, extra: int = 0) -> Array:
-    """The intersection over union of such boxes."""
+    """The intersection over union of boxes `a` and `b`, with the arguments of `shared_area`."""
     first, second = (
         (boxes[..., 2] - boxes[..., 0] + extra) * (boxes[..., 3] - boxes[..., 1] + extra)
         for boxes in (a, b)

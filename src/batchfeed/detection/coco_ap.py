@@ -37,7 +37,7 @@ class COCOScores(metric.AveragePrecision):
 
     @property
     def stats(self) -> Floats:
-        """The same as pycocotools has them in `COCOeval.stats`, with -1 for NaN."""
+        """The figures as an array like pycocotools' `COCOeval.stats`, with -1 for NaN."""
         return np.array([-1.0 if math.isnan(value) else value for value in self.figures.values()])
 
     def __str__(self) -> str:
@@ -51,9 +51,9 @@ class COCOMeanAP(metric.Metric):
         kind: "bbox" for boxes, "segm" for masks, or "keypoints".
         source: The loader's source. The true objects then come from it, untouched by any op.
             Otherwise they are the batch's.
-        classes: Their names, by label. By default the source's, or as many as the labels show.
-        max_detections: How many count in each image and class: by default 100, and 20 for
-            keypoints.
+        classes: The classes' names, by label. By default the source's, or else their numbers.
+        max_detections: How many detections count in each image and class: by default 100, and 20
+            for keypoints.
         sigmas: The spread of each keypoint. By default those of COCO's 17.
     """
 
@@ -95,8 +95,8 @@ class COCOMeanAP(metric.Metric):
         """Add a batch: `update(boxes, labels, scores, batch)` or `update(outputs, batch)`.
 
         Detections are (B, K, 4) boxes with (B, K) values, lists with an array for each image, or
-        `outputs`, a dict for each image. They lie in the batch's images, and their labels count as
-        its labels do. Negative labels are padding. Images that are not `valid` do not count.
+        `outputs`, a dict for each image. They are in the pixels of the batch's images, with labels
+        like its own. Negative labels are padding. Images that are not `valid` do not count.
 
         In place of the batch, `true_boxes`, `true_labels`, `crowd` and `area` give the true objects
         as arrays, which are scored as they are.

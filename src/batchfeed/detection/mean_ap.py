@@ -16,7 +16,7 @@ from batchfeed.detection.scored import check_first_label, first_label_of, output
 
 
 class VOCMeanAP(metric.Metric):
-    """Collects detections and true boxes, batch by batch, and scores them.
+    """Pascal VOC's mean average precision. Call `update` for each batch, and then `compute`.
 
     By falling score, each detection looks at the true box of its image and class that it overlaps
     most. With enough overlap, the first is a hit and later ones are false alarms; any on a
@@ -26,7 +26,7 @@ class VOCMeanAP(metric.Metric):
         iou: The least overlap of a hit.
         points: The number of recall levels to average over, 11 up to VOC 2009. None takes the whole
             area under the curve, as from VOC 2010.
-        classes: Their names, by label. Without them, the largest label seen sets their number.
+        classes: The classes' names, by label. By default the largest label sets their number.
         inclusive: Whether x2 and y2 name a box's last pixel, so that 1 is added to each side, as
             in GluonCV. The boxes of `bf.sources.VOC` give the official overlap without it.
     """

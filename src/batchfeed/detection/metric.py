@@ -20,12 +20,12 @@ _Self = TypeVar("_Self", bound="Metric")
 
 @dataclass(frozen=True, eq=False)
 class AveragePrecision:
-    """Scores from 0 to 1. `str()` gives a table.
+    """The mean and per-class average precision, from 0 to 1. `str()` gives a table.
 
     Attributes:
-        mean: Over the classes that have a score.
-        per_class: By label; NaN for a class without true boxes, or with only difficult ones.
-        classes: Their names.
+        mean: The mean over the classes that have a score.
+        per_class: Each label's score; NaN if it has no true boxes, or only difficult ones.
+        classes: The classes' names.
     """
 
     mean: float
@@ -42,7 +42,7 @@ def table(rows: Collection[tuple[str, float]]) -> str:
 
 
 def average_precision(outcomes: Array, wanted: int, levels: Floats | None) -> float:
-    """Of a class's ranked detections: at these levels of recall, or else at all."""
+    """One class's AP from its ranked outcomes: at the recall `levels`, or if None at all."""
     ranks = np.flatnonzero(outcomes[outcomes != IGNORED] == HIT) + 1
     so_far = np.arange(1, len(ranks) + 1)
     best_from_here = np.maximum.accumulate((so_far / ranks)[::-1])[::-1]
@@ -52,7 +52,7 @@ def average_precision(outcomes: Array, wanted: int, levels: Floats | None) -> fl
 
 
 def known_mean(values: Floats) -> float:
-    """Of those that are not NaN."""
+    """The mean of the values that are not NaN, or NaN if there are none."""
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else math.nan
 
@@ -75,7 +75,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, found: BoxLists, scores: Floats, true: BoxLists, most: float = math.inf) -> Ranking:
-        """Only the `most` best detections of each image and class are kept."""
+        """Rank a batch's detections, keeping the `most` best of each image and class."""
         groups, true_groups = (rows.labels * rows.images + rows.image for rows in (found, true))
         order = np.lexsort((-scores, groups))
         ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
@@ -86,7 +86,7 @@ class Ranking(NamedTuple):
 
 
 class Matched(NamedTuple):
-    """Detections and true objects, each along the last axis of their arrays."""
+    """The outcome of matching: each detection's score and result, and the true objects' labels."""
 
     image: Integers
     labels: Integers
@@ -150,7 +150,7 @@ class Metric:
         return found, names, np.split(order, starts[1:-1])
 
     def _places(self) -> Integers:
-        """Each image's place by its name, which ranks equal scores alike for any sharding."""
+        """Each image's rank by its name. It breaks ties of scores alike for any sharding."""
         named = {row: name for row, name in enumerate(self._names) if name is not None}
         places = np.arange(len(self._names))
         if named and all(named.values()):

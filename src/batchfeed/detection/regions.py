@@ -1,4 +1,4 @@
-"""Instance masks, kept as the least rectangle that holds them."""
+"""Instance masks, each stored as the smallest rectangle that holds it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from batchfeed.detection.restoring import restore_map
 
 
 class Region(NamedTuple):
-    """The `pixels` of a mask from `left` and `top` on. All others are 0."""
+    """A mask's `pixels` within a rectangle that starts at `left` and `top`. All others are 0."""
 
     left: int
     top: int
@@ -20,7 +20,7 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, mask: Array, transform: Floats | None, size: tuple[int, int]) -> Region:
-        """Where `mask` is over 0.5, in the image of `size` that `transform` led to it."""
+        """The pixels of `mask` over 0.5, mapped back through `transform` to an image of `size`."""
         if transform is None:
             mask = mask[: size[0], : size[1]]
         inside = mask > 0.5 if mask.dtype.kind == "f" else mask

@@ -18,7 +18,7 @@ _ROUNDING = 2e-7
 
 
 def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Array:
-    """Boxes in the coordinates of the original image, as float32.
+    """Map boxes from the ops' output back to the original image. The result is float32.
 
     Args:
         boxes: x1, y1, x2, y2 as (4,), (N, 4) or, for a batch, (B, N, 4). Further columns, such as
@@ -58,7 +58,7 @@ def restore_map(
     layout: str | None = None,
     stride: float = 1,
 ) -> Array:
-    """A map of the ops' output, laid over the original image.
+    """Map a mask, or a model's dense output, from the ops' output back to the original image.
 
     Floats are interpolated bilinearly, and integers and booleans take the nearest value. The
     result is a NumPy array with the dtype and the layout of `values`.
@@ -109,7 +109,7 @@ def _check_fill(fill: float, dtype: np.dtype[Any]) -> None:
 
 
 def _layout(shape: tuple[int, ...], matrix: Floats, height: int, width: int) -> str:
-    """The one under which the map is as large as the transformed image, or has few channels."""
+    """Guess "CHW" or "HWC": the one that fits the transformed image, or else has few channels."""
     corners = geometry.move_points(np.array([[[0, 0], [width, height]]]), matrix[None])[0]
     extent = np.abs(corners[1] - corners[0])[::-1]
     sides = {"CHW": (shape[0], shape[1:]), "HWC": (shape[2], shape[:2])}
@@ -131,7 +131,7 @@ def _taps(points: Floats, side: int, blends: bool) -> tuple[Integers, Integers, 
 
 
 def _blend(first: Array, second: Array, weight: Array) -> Array:
-    """Both arrays are overwritten."""
+    """Interpolate between `first` and `second`, overwriting both."""
     second -= first
     second *= weight
     first += second
@@ -139,7 +139,7 @@ def _blend(first: Array, second: Array, weight: Array) -> Array:
 
 
 def _stretch(stack: Array, matrix: Floats, result: Array, fill: float) -> None:
-    """Scales and shifts treat the two axes apart, and so need no coordinates for each pixel."""
+    """Resample under a scale and shift, one axis at a time, which is quicker than `_warp`."""
     (_, height, width), blends = result.shape, stack.dtype.kind == "f"
     xs = ((np.arange(width) + 0.5) * matrix[0, 0] + matrix[0, 2]) / matrix[2, 2]
     ys = ((np.arange(height) + 0.5) * matrix[1, 1] + matrix[1, 2]) / matrix[2, 2]

@@ -33,8 +33,8 @@ def coco_results(
     Args:
         boxes: (B, K, 4), or a list with an array for each image.
         labels, scores: One for each box. Negative labels mark padding.
-        image_ids: The batch, from whose images the detections are then taken back to the original
-            ones; or only its `image_id`, if they lie there already.
+        image_ids: The batch; detections are then mapped back to the original images. If they are
+            in those coordinates already, its `image_id` is enough.
         category_ids: The category id of each label: the source's `category_ids`.
         valid: Which images count. By default the batch's `valid`.
         masks, keypoints, original: As for `COCOMeanAP.update`.

@@ -61,7 +61,7 @@ class ScoredBatch:
 
 
 def first_label_of(targets: Sequence[Mapping[str, Any]]) -> int:
-    """1 for torchvision's; 0 for samples from `predict`, DETR's labels and scenes from `stitch`."""
+    """The first class's label: 1 in torchvision's targets, and 0 in all other dicts."""
     is_scene = "scene" in targets[0] and "window" not in targets[0]
     return int(not (is_scene or {"image", "class_labels"} & targets[0].keys()))
 
@@ -93,11 +93,11 @@ class Objects:
     """The objects of several images, laid end to end, in the original images' pixels.
 
     Attributes:
-        rows: Their images and labels, and the way to their other values.
+        rows: Each object's image and label. It also extracts their other fields.
         boxes: (N, 4) float64: left, top, width and height.
         keypoints: (N, K, 3) float64, if they are scored.
         regions: Their masks, if those are scored.
-        sizes: Then also the height and width of each image.
+        sizes: The height and width of each image, if masks are scored.
     """
 
     rows: BoxLists
@@ -117,7 +117,7 @@ class Objects:
         first_label: int = 0,
         prefix: str = "",
     ) -> Objects:
-        """`fields` are padded batches or lists, in the coordinates that `transforms` lead to."""
+        """Collect objects from padded batches or lists, and map them back through `transforms`."""
         for name in ("labels", FIELD_OF_KIND[kind]):
             if fields.get(name) is None:
                 whose = "true objects" if prefix else "detections"
@@ -154,7 +154,7 @@ class Objects:
 
     @property
     def areas(self) -> Floats:
-        """Of the masks if there are any, or else of the boxes."""
+        """Each object's area: that of its mask if masks are scored, or else of its box."""
         if self.regions:
             return np.array([np.count_nonzero(one.pixels) for one in self.regions], np.float64)
         return self.boxes[:, 2] * self.boxes[:, 3]
@@ -201,7 +201,7 @@ def _keypoints(rows: BoxLists, name: str, values: Any, transforms: Floats | None
 
 
 def output_fields(boxes: Any, labels: Any, scores: Any, **others: Any) -> dict[str, Any]:
-    """Those of a detector, which gave either these values or, as `boxes`, a dict for each image."""
+    """A detector's output by field. It comes as arrays, or in `boxes` as a dict for each image."""
     if not are_dicts(boxes):
         return {"boxes": boxes, "labels": labels, "scores": scores, **others}
     return {"scores": [np.ones(len(one["labels"])) for one in boxes], **_by_field(boxes)}
@@ -214,7 +214,7 @@ def detections(
     original: bool,
     sizes: list[Any] | None = None,
 ) -> tuple[Objects, Floats]:
-    """A detector's objects and scores. With `original`, they need not be brought back."""
+    """A detector's objects and scores, mapped back to the original images unless `original`."""
     transforms = None if original else targets.transforms
     sizes = targets.per_image("original_size") or sizes
     if kind == "segm" and transforms is not None and fields.get("masks") is not None:

@@ -12,7 +12,10 @@ from batchfeed.detection.truth import Truth
 def similarities(
     kind: str, found: Objects, truth: Truth, pairs: tuple[Integers, Integers], sigmas: Floats
 ) -> Floats:
-    """From 0 to 1, for each pair of a detection and a true object. A crowd need only hold it."""
+    """The IoU, or for keypoints the OKS, of each pair of a detection and a true object.
+
+    Against a crowd, the IoU is the share of the detection that lies inside it.
+    """
     (one, other), true = pairs, truth.objects
     if not len(one):
         return np.zeros(0)

@@ -70,7 +70,7 @@ class SourceTruth:
         self._indices: dict[tuple[str, ...], dict[tuple[Any, ...], int]] = {}
 
     def of(self, targets: ScoredBatch, kind: str, original: bool) -> Truth:
-        """With `original`, the detections lie in the stored images, wherever the batch does."""
+        """The source's objects for a batch's images. `original` is as in `COCOMeanAP.update`."""
         kinds = Kinds.of(self._source)
         wanted = [BOXES, LABELS, CROWD, *{"segm": [MASKS], "keypoints": [KEYPOINTS]}.get(kind, [])]
         columns = self._read(self._find(targets), {*kinds.names_for(wanted), "area", "stated"})
@@ -108,7 +108,7 @@ class SourceTruth:
 
 
 def _check_unmoved(targets: ScoredBatch, stored: BoxLists) -> None:
-    """A batch that does not say how it was moved must hold the boxes as they are stored."""
+    """Refuse a batch whose boxes were moved, but which has no `transform` to undo that."""
     if not {"boxes", "labels"} <= targets.fields.keys():
         return
     given = BoxLists(targets.fields["boxes"], targets.fields["labels"], targets.valid, "true_")

@@ -33,7 +33,7 @@ class SlotTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class Head:
-    """The layout of a detector's output, checked."""
+    """The classes, anchors and strides of a YOLOv3 head, checked."""
 
     num_classes: int
     anchors: Any = YOLO3_ANCHORS
@@ -102,7 +102,7 @@ def _anchor(sides: Any) -> tuple[float, ...]:
 
 
 def _assign(candidates: Integers, ious: Array) -> Integers:
-    """The column of the best free candidate of each row, or -1.
+    """Give each row its best candidate slot that is free. Returns the column of each, or -1.
 
     All rows ask for their best, then the losers for their second best, and so on, so no row loses
     its first choice to another's second. Of two that ask at once, the later wins.
@@ -136,9 +136,9 @@ def yolo_targets(
     Args:
         boxes, labels: (M, 4) and (M,). Negative labels mark padding.
         image_size: (height, width) of the network's input.
-        num_classes: C.
+        num_classes: The number of classes, C.
         anchors: For each stride, a list of (width, height) in pixels.
-        strides: Of the output maps.
+        strides: The stride of each output map.
         objectness: (M,) values in place of 1, such as the weights of a mixed image's boxes.
 
     Returns:

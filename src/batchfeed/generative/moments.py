@@ -8,7 +8,7 @@ from batchfeed.core.types import Array, Floats
 
 
 class Moments:
-    """Of each column, in float64. Parts are centred first, so a large mean costs no precision."""
+    """The running mean and variance of each column, in float64 and stable for a large mean."""
 
     def __init__(self) -> None:
         self.count = 0

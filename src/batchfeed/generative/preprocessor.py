@@ -1,4 +1,4 @@
-"""`bf.generative.Preprocessor`."""
+"""`bf.generative.Preprocessor`: images to a generative model's flat vectors, and back."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ class Preprocessor(Op):
     Attributes:
         mode: "center" gives x - mean. "binarize" gives 1 with the chance x, and else 0. "logit"
             gives logit(lam + (1 - 2 lam) y) - mean, where y = (255 x + u) / 256 with u uniform.
-        shape: Of one image.
-        mean: (D,), over the training set: of the logits for "logit", and else of x.
+        shape: The shape of one image.
+        mean: The training set's (D,) mean: of the logits for "logit", and else of x.
         logvar: The log of the mean squared distance of those values from `mean`.
         lam: How far "logit" keeps from 0 and 1.
     """
@@ -72,14 +72,14 @@ class Preprocessor(Op):
     def fit(
         cls, source: Any, mode: str, seed: int = 0, *, ops: Any = (), lam: float = 0.05
     ) -> Preprocessor:
-        """Measure a training set, a batch at a time, so that it need not fit in memory.
+        """Make a preprocessor from a training set's mean and variance, read a batch at a time.
 
         Args:
             source: Any source, or an array or tensor of images.
             mode: "center", "binarize" or "logit".
             seed: Decides the noise of "logit", and the draws of `ops`.
             ops: What comes before the preprocessor, such as a `Resize`.
-            lam: For "logit".
+            lam: How far "logit" keeps from 0 and 1.
         """
         if hasattr(source, "dtype"):
             source = Arrays(image=to_numpy(source))
@@ -102,7 +102,7 @@ class Preprocessor(Op):
         )
 
     def preprocess(self, x: Any, rng: Any = None) -> Any:
-        """Images (B, *shape), or already flat, as (B, D): float32, or float64 if they were.
+        """Turn images (B, *shape), or flat ones, into vectors (B, D): float32, unless float64.
 
         `rng` is a NumPy generator, a seed or, for tensors, a `torch.Generator`. Without one, the
         noise is new on each call.
@@ -115,7 +115,7 @@ class Preprocessor(Op):
         return self._transformed(x, None if self.mode == "center" else _uniform(x, rng))
 
     def unpreprocess(self, x: Any, *, quantize: bool = False) -> Any:
-        """Vectors (..., D) as images (..., *shape), on the scale 0..1.
+        """Turn vectors (..., D) back into images (..., *shape), on the scale 0..1.
 
         "logit" gives y, which still has its noise, and "binarize" only restores the shape. A
         model's samples may lie outside 0..1. With `quantize` they are clipped, and the result is
@@ -144,7 +144,7 @@ class Preprocessor(Op):
         return (slopes + math.log(1 - 2 * self.lam)).sum(-1)
 
     def bits_per_dim(self, log_prob: Any, z: Any) -> Any:
-        """The bits for each pixel value that a model's `log_prob` of `z`, in nats, stands for."""
+        """Convert a model's `log_prob` of the vectors `z`, in nats, to bits per dimension."""
         if self.mode == "center":
             raise ValueError(
                 "bits per dimension need mode 'logit' or 'binarize': 'center' adds no noise, so a "

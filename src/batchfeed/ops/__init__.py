@@ -1,4 +1,4 @@
-"""Ops: frozen values that say what to do to a sample. The loader decides how."""
+"""Ops: the transforms that a loader applies to samples. Each is an immutable description."""
 
 from batchfeed.ops.base import Op
 from batchfeed.ops.boxes import ConvertBoxes, FilterBoxes

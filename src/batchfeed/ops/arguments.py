@@ -1,4 +1,4 @@
-"""The types of ops' arguments. Each carries its check, which also gives the value one form."""
+"""The types of ops' arguments. Each carries a function that checks and normalises the value."""
 
 from __future__ import annotations
 
@@ -41,19 +41,19 @@ def _checks_of(kind: type) -> dict[str, tuple[Check, bool]]:
 
 
 def given(check: Callable[..., Any], *limits: Any) -> Check:
-    """`check` with its further arguments filled in."""
+    """Make a check of (name, value) from `check`, by filling in its further arguments."""
     return lambda name, value: check(name, value, *limits)
 
 
 def each(check: Callable[..., Any], *limits: Any, counts: Sequence[int] | None = None) -> Check:
-    """A check that gives a tuple, from a sequence or from one value."""
+    """Make a check that applies `check` to each of one or several values, and returns a tuple."""
     return lambda name, values: tuple(
         check(name, value, *limits) for value in checks.several(name, values, counts)
     )
 
 
 def pair(values: T | Sequence[T]) -> tuple[T, T]:
-    """Two values, from two or from one that stands for both."""
+    """A pair from a sequence of two, or from one value that stands for both."""
     return (values[0], values[-1]) if isinstance(values, Sequence) else (values, values)
 
 

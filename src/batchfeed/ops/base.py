@@ -1,4 +1,4 @@
-"""What the engine asks of an op."""
+"""The base classes of ops, and what each op declares to the engine."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from batchfeed.ops.arguments import Checked
 class Op(Checked, ABC):
     """An op that plans for a whole batch at once, and leaves the pixels to the native core.
 
-    Subclasses are frozen dataclasses. A class's name keys its draws, so renaming one changes them.
+    Subclasses are frozen dataclasses. The class's name seeds its draws: renaming it changes them.
     """
 
     # The kinds, or names, of the fields that it changes. It is skipped if `keys` has none of them.
@@ -32,12 +32,12 @@ class Op(Checked, ABC):
     partners: ClassVar[int] = 0
     # Whether it has pixels made early, to compute with them in NumPy. `explain()` says so.
     in_numpy: ClassVar[bool] = False
-    # Whether it leaves masks no ignore value, so that they must be padded with 0.
+    # Whether it makes masks binary, so that they are padded with 0 and not with the ignore value.
     binary_masks: ClassVar[bool] = False
 
     @property
     def title(self) -> str:
-        """What errors call it."""
+        """The op's name in error messages."""
         return type(self).__name__
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Colour(Op):
 
 
 class Selection(Op):
-    """An op that chooses among what a source offers, before any picture is opened."""
+    """The base of an op that chooses what to decode, such as a clip's frames."""
 
     follows_normalize = True
 
@@ -76,7 +76,7 @@ class Selection(Op):
 
 
 def border_of(op: Op) -> Border:
-    """What an op's arguments `padding_mode`, `fill` and `mask_fill` ask for, where it has them."""
+    """The `Border` for an op's `padding_mode`, `fill` and `mask_fill`, or their defaults."""
     given = vars(op)
     return Border(
         given.get("padding_mode", "constant"), given.get("fill", 0), given.get("mask_fill", IGNORE)

@@ -47,7 +47,7 @@ def per_box(scene: Scene, field: Kind | str, boxes: Ragged) -> Array:
 
 
 def _fit_to_masks(scene: Scene) -> None:
-    """A crop can leave much of a box, and little or nothing of the object in it."""
+    """Shrink each box to what shows of its mask. A crop may keep a box but not its object."""
     name, masks = scene.field(BOXES), scene.columns.get(scene.field(MASKS) or "")
     if not name or not isinstance(masks, PolygonMasks):
         return
@@ -63,7 +63,7 @@ def _fit_to_masks(scene: Scene) -> None:
 
 @dataclass(frozen=True)
 class FilterBoxes(Op):
-    """Drop objects by these rules, in place of the default one, which drops boxes under a pixel.
+    """Drop objects by size, shape, visibility or flag, in place of the default: under a pixel.
 
     Put it after the last geometric op. An object leaves all per-box fields and its relations.
     One with a rotated box is measured by that.

@@ -46,7 +46,7 @@ Hue = Annotated[float | Sequence[float] | None, _hue]
 
 
 class _Jitter(Colour):
-    """The one jitter. It draws an amount from each range among a subclass's fields, in order."""
+    """The base of colour jitters. It draws an amount for each field that is a range, in order."""
 
     @abstractmethod
     def _changes(self, amounts: Floats, draws: Draws) -> Iterator[Change]: ...
@@ -89,7 +89,7 @@ class HueSaturationValue(_Jitter):
 
     Args:
         hue: The range of the shift, where 180 is a whole turn; one number x stands for (-x, x).
-        saturation, value: The same, where 255 is their whole scale.
+        saturation, value: The range of each shift, where 255 is the whole scale.
     """
 
     hue: arg.Shifts = 0
@@ -180,7 +180,7 @@ class DistortColor(_Jitter):
 
 @dataclass(frozen=True)
 class RandomGrayscale(Colour):
-    """With probability `p`, put the luma into all three channels."""
+    """With probability `p`, make the image grey. It keeps its three channels."""
 
     p: arg.Share = 0.1
 

@@ -24,18 +24,18 @@ Ops = Annotated[Any, _listed]
 
 
 class Choice(Checked, ABC):
-    """Sends each row down one of its branches, or none. The ops in them stay fused."""
+    """The base of an op that sends each row down one of its branches, or down none."""
 
     transforms: Any
 
     @property
     def branches(self) -> Sequence[Any]:
-        """Each is an op, a function or a list of them. By default, all transforms are one."""
+        """The alternatives, each an op, a function or a list. By default there is just one."""
         return [self.transforms]
 
     @abstractmethod
     def choose(self, draws: Draws, epochs: Integers) -> Integers:
-        """Each row's branch, or -1."""
+        """The number of each row's branch, or -1 for none."""
 
 
 @dataclass(frozen=True)

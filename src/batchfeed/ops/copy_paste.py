@@ -80,7 +80,7 @@ class CopyPaste(Op):
         scene.settle(shown)
 
     def _chosen(self, crowds: Ragged, rows: Integers, active: Flags | None, draws: Draws) -> Flags:
-        """A mark for each object that `take_objects` gives: on all own ones, and on some others."""
+        """Mark which objects from `take_objects` to keep: all a row's own, some of a partner's."""
         assert active is not None
         taken = crowds.take(rows.ravel())
         taken = taken.select((taken.owners % 2 == 0) | active[taken.owners // 2])
@@ -157,7 +157,7 @@ def _occlude(pairs: Columns, kinds: Kinds, masks: PolygonMasks, cover: PolygonMa
 
 
 def _hide_keypoints(pairs: Columns, kinds: Kinds, runs: Ragged) -> None:
-    """COCO's visibility 1 marks a point that is known, but cannot be seen."""
+    """Give covered keypoints the visibility 1, COCO's mark for "labelled but hidden"."""
     for name in [name for name in pairs if kinds[name] == KEYPOINTS]:
         column = objects.ragged(pairs, name, kinds)
         points = Ragged(column.values.copy(), column.offsets)

@@ -36,7 +36,7 @@ def first_fit(
     limit: Array,
     wide: bool = False,
 ) -> tuple[Array, Flags]:
-    """The first of ten random (height, width) within `limit`, and whether a row found one.
+    """Draw ten (height, width) a row. Returns the first within `limit`, and whether any fits.
 
     `scale` is the range of its share of `size`, and `ratio` of its height over its width, or
     the reverse if `wide`.
@@ -63,7 +63,7 @@ def refuse_too_small(scene: Scene, slack: Integers) -> None:
 
 
 class _CentreCropping(Geometric):
-    """The one central crop. Subclasses choose its size, and which side gets an odd pixel."""
+    """The base of central crops. Subclasses choose the size, and where an odd pixel goes."""
 
     @abstractmethod
     def _new_size(self, old: Integers) -> Pair: ...
@@ -141,10 +141,10 @@ class RandomCrop(Geometric):
     Args:
         size: The size of the result.
         padding: Margins to add first, as for `Pad`.
-        pad_if_needed: Whether an image that is still too small gets what it lacks on both sides.
+        pad_if_needed: Whether an image that is still too small is padded, on both sides.
             Otherwise it is an error.
         fill, padding_mode, mask_fill: As for `Pad`.
-        pad_at_end: Whether an image that is too small gets what it lacks at the bottom and right.
+        pad_at_end: Whether an image that is too small is padded at the bottom and right only.
     """
 
     size: arg.Size
@@ -169,7 +169,7 @@ class RandomCrop(Geometric):
 
 @dataclass(frozen=True)
 class RandomSizeCrop(Geometric):
-    """DETR's crop: a rectangle at a random place, whose height and width are drawn apart.
+    """DETR's crop: a rectangle at a random place, with a random height and a random width.
 
     Args:
         min_size, max_size: The range of each side, both included. It is cut to the image's side.

@@ -63,7 +63,7 @@ def value_of(sample: Sample, field: str) -> Any:
 
 @dataclass(frozen=True)
 class Plain(Function):
-    """What a bare function in a list of ops becomes."""
+    """Calls `f(sample)`. A bare function in a list of ops is wrapped in this."""
 
     def _call(self, sample: Sample, generator: Generators, kinds: Kinds) -> Any:
         return self.f(sample)

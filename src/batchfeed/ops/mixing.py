@@ -33,6 +33,7 @@ def _paste(
 
 
 def require_alike(scene: Scene, track: Track, partner: Integers, same_size: bool) -> None:
+    """Fail the rows whose picture differs from their partner's in channels, dtype or size."""
     form = np.column_stack([track.frames, track.channels, track.dtypes, track.size * same_size])
 
     def cause(row: int) -> ValueError:
@@ -45,9 +46,9 @@ def require_alike(scene: Scene, track: Track, partner: Integers, same_size: bool
 
 
 def take_objects(scene: Scene, rows: Integers) -> Columns:
-    """Remove the scene's objects, and give those of `rows` (N, k) as N * k rows.
+    """Remove the per-object fields from the scene, and return them for the (N, k) `rows`.
 
-    The first of each k is the row itself. Where that is not active, the others have no objects.
+    The result has N * k rows: each row, then its partners, which are empty if it is not active.
     """
     kinds = scene.kinds
     if scene.boxes is None and any(kinds[name].coordinates for name in scene.columns):
@@ -69,12 +70,12 @@ def _emptied(column: Column, wanted: Flags) -> Column:
 
 
 def _take_object_masks(scene: Scene) -> dict[str, Any]:
-    """Each row's stack of masks, by field. They are mixed in NumPy, since their number changes."""
+    """Remove and return the instance masks. Their number changes, so NumPy mixes them."""
     return {n: scene.tracks.pop(n).decoded for n in scene.fields(MASKS) if n in scene.tracks}
 
 
 def _merge_masks(scene: Scene, masks: dict[str, Any], rows: Integers, corners: Array) -> None:
-    """Add the partners' masks. `rows` (N, k) and `corners` (N, k, 2) begin with the row's own."""
+    """Add partners' masks to each row's. `rows` (N, k) and `corners` start with the row's own."""
     for name, stacks in masks.items():
         merged, sizes = rows_of(stacks), scene.size
         for row in np.flatnonzero(scene.update(np.zeros(len(scene), bool), True)):
@@ -131,7 +132,7 @@ class _Mix(Op):
 
 @dataclass(frozen=True)
 class MixUp(_Mix):
-    """Blend each image with the one half a global batch further on. Boxes of both are kept.
+    """Blend each image with a partner from the same global batch. The boxes of both are kept.
 
     Args:
         alpha: Each row's share is drawn from Beta(alpha, alpha).
@@ -154,7 +155,7 @@ class MixUp(_Mix):
 
 @dataclass(frozen=True)
 class CutMix(_Mix):
-    """Fill a random rectangle of each image and mask from the row half a global batch further on.
+    """Replace a random rectangle of each image and mask with a partner's from the global batch.
 
     Labels are mixed by the rectangle's true share of the area. Arguments are those of `MixUp`.
     """
@@ -179,7 +180,7 @@ class Mosaic(Geometric):
     """Put each image and three others of the global batch, objects and all, around a point.
 
     The images keep their scale, so resize them first. The row's own is at the top left, and its
-    other fields, such as `label` and `transform`, speak of that one alone.
+    other fields, such as `label` and `transform`, describe that image alone.
 
     Args:
         size: The size of the result.

@@ -24,14 +24,14 @@ from batchfeed.ops.boxes import boxes_of
 class RandomIoUCrop(Geometric):
     """Cut out a window that overlaps the objects enough, and drop those whose centre it misses.
 
-    Each of `sampler_options` offers the first of its `trials` windows that meets it and keeps an
-    object. One of the offers is taken at random. An image without objects meets every option.
+    For each IoU in `sampler_options`, it looks for a window that reaches it and keeps an object.
+    One of the windows found is taken at random. In an image without objects, any window will do.
 
     Args:
         min_scale, max_scale: The range of the square root of the window's share of the area.
         min_aspect_ratio, max_aspect_ratio: The range of its width over its height, as a multiple
             of the image's. It is narrowed as far as needed for the window to fit.
-        sampler_options: Least IoUs of the window with a box; 1 offers the whole image. By default
+        sampler_options: Least IoUs of the window with a box; 1 keeps the whole image. By default
             0, 0.1, 0.3, 0.5, 0.7, 0.9 and 1.
         trials: Windows drawn for each option.
         every_box: Whether every box must overlap that much, as in GluonCV, or any one, as in SSD

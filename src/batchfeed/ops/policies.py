@@ -24,7 +24,7 @@ CHANGES = (
 
 
 class Limits(NamedTuple):
-    """What the strongest magnitude does."""
+    """The size of each change at the strongest magnitude."""
 
     shear: float
     shift: Array  # (x, y) in pixels, for all rows or for each
@@ -41,7 +41,7 @@ def change(
     interpolation: str,
     border: Border,
 ) -> None:
-    """Apply each row's one of CHANGES. `level` lies in -1..1; some changes ignore its sign."""
+    """Apply `CHANGES[choice]` to each row, at a `level` in -1..1. Some changes ignore its sign."""
     chosen = {name: choice == number for number, name in enumerate(CHANGES)}
     angle = np.radians(limits.degrees * level * chosen["Rotate"])
     linear = np.stack([np.cos(angle), np.sin(angle), -np.sin(angle), np.cos(angle)], axis=1)
@@ -73,7 +73,7 @@ class RandAugment(Geometric):
     """Apply `num_ops` changes, each drawn at random, at one magnitude.
 
     Args:
-        num_ops: How many.
+        num_ops: The number of changes for each image.
         magnitude: How strong, from 0 to `num_magnitude_bins - 1`.
         num_magnitude_bins: The steps of that scale.
         interpolation, fill, mask_fill: As for `RandomAffine`.

@@ -21,7 +21,7 @@ from batchfeed.ops.base import Geometric, border_of
 
 
 class _Resizing(Geometric):
-    """The one resize. Subclasses choose each row's new size, and may choose its filter."""
+    """The base of all resizes. Subclasses choose each row's new size, and may choose its filter."""
 
     interpolation: str | Sequence[str]
     antialias: bool | None
@@ -215,7 +215,7 @@ class RandomBatchResize(_Resizing):
     """Multi-scale training: stretch all images of a global batch to one size, drawn anew each step.
 
     Args:
-        sizes: To choose from. Each is (height, width), or one number for a square.
+        sizes: The sizes to choose from. Each is (height, width), or one number for a square.
         interpolation: As for `Resize`, or several, of which each image draws one.
         antialias: As for `Resize`.
     """

@@ -59,7 +59,7 @@ def one_hot(scene: Scene, name: str, classes: int, smoothing: float) -> Array:
 
 
 class _DetectorTargets(Op):
-    """Targets would not follow boxes that a later op moved or dropped, so no such op may follow."""
+    """The base of ops that make targets from boxes. No later op may move or drop boxes."""
 
     follows_normalize = True
     ends_boxes = True

@@ -41,7 +41,7 @@ def rescale(scene: Scene, image: Track, white: float, mean: Any, std: Any) -> No
 
 @dataclass(frozen=True)
 class Grayscale(Colour):
-    """Luma, 0.299 R + 0.587 G + 0.114 B, in one channel or repeated in three. Alpha is dropped."""
+    """Convert to grey, 0.299 R + 0.587 G + 0.114 B, in one channel or three. Alpha is dropped."""
 
     num_output_channels: int = 1
 
@@ -156,7 +156,7 @@ class Normalize(Op):
 
 @dataclass(frozen=True)
 class DetectorNormalize(Normalize):
-    """A detection recipe's default, which `collate.Torchvision()` replaces with `plain()`.
+    """A detection recipe's default `Normalize`, which `collate.Torchvision()` switches off.
 
     torchvision's detectors apply ImageNet's statistics themselves.
     """

@@ -74,7 +74,7 @@ class QuarterTurn(Geometric):
 
 @dataclass(frozen=True)
 class RandomQuarterTurn(Geometric):
-    """Turn by none, one, two or three right angles, each as often."""
+    """Turn by 0, 90, 180 or 270 degrees, each equally likely."""
 
     def plan(self, scene: Scene, draws: Draws) -> None:
         _turn(scene, draws.integers(4))
@@ -108,7 +108,7 @@ class RandomAffine(Geometric):
         degrees: The range of the clockwise angle; one number d stands for (-d, d).
         translate: The largest shift, as shares of (width, height). Shifts are whole pixels.
         scale: The range of the magnification.
-        shear: The range of the angle of shear along x, or that and the one along y: four numbers.
+        shear: The range of the angle of shear along x; or four numbers, for x and then for y.
         interpolation: "nearest", "bilinear" or "bicubic". Masks always use "nearest".
         fill: The colour of a constant border, on the image's own scale.
         center: The fixed point (x, y); by default the middle.

@@ -34,7 +34,7 @@ def imagenet_eval(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """The short side to `resize`, the central `size`, and ImageNet's normalisation."""
+    """Resize the short side to `resize`, crop the central `size`, and normalise as for ImageNet."""
     crop = ops.CenterCrop(size)
     if resize < size:
         raise ValueError(
@@ -120,7 +120,7 @@ def clip_train(
 
 
 def clip_eval(size: int = 224, *, layout: str = "CHW", dtype: str = "float32") -> list[Any]:
-    """The short side to `size` by bicubic, the central square, and CLIP's normalisation."""
+    """Resize the short side to `size` by bicubic, crop the centre, and normalise as for CLIP."""
     return [
         ops.Resize(size, "bicubic"),
         ops.CenterCrop(size),
@@ -140,7 +140,7 @@ def inception_train(size: int = 299, *, distort_color: bool = True) -> list[Any]
 
 
 def inception_eval(size: int = 299) -> list[Any]:
-    """The central 87.5% of each side, squashed by TensorFlow 1's bilinear resize."""
+    """Crop the central 87.5% of each side, resize as TensorFlow 1 does, and scale to -1..1."""
     return [
         ops.CentralCrop(0.875),
         ops.Resize(checks.size("size", size), convention="tf1"),
@@ -149,7 +149,10 @@ def inception_eval(size: int = 299) -> list[Any]:
 
 
 def gan_imagenet(size: int = 128) -> list[Any]:
-    """TF-GAN's central square, without the black edge that its rounding gives some sizes."""
+    """TF-GAN's preprocessing: crop the central square, resize it, and scale to -1..1.
+
+    Unlike TF-GAN, it leaves no black edge on the sizes that round badly there.
+    """
     resize = ops.Resize(checks.size("size", size), convention="align_corners")
     return [ops.CentralSquare(), resize, _SIGNED]
 
@@ -157,6 +160,6 @@ def gan_imagenet(size: int = 128) -> list[Any]:
 def digits(
     mean: float = 0.5, std: float = 0.5, size: int | Sequence[int] | None = None
 ) -> list[Any]:
-    """Normalised (1, H, W) floats. With `size`, sets such as USPS and MNIST can feed one model."""
+    """Normalise to (1, H, W) floats. With `size`, resize first, as to mix USPS with MNIST."""
     resize = [] if size is None else [ops.Resize(checks.size("size", size))]
     return [*resize, ops.Normalize(mean, std)]

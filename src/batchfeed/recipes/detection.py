@@ -141,7 +141,7 @@ def detr_train(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """DETR's: a mirror, a crop for half of the images, and a short side that is drawn for each.
+    """DETR's augmentation: a mirror, a crop for half of the images, and a random short side.
 
     Crowds are dropped. Boxes stay corners in pixels; `collate.DETR()` gives the model's own form.
 
@@ -169,7 +169,7 @@ def detr_eval(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """An antialiased resize and normalisation. No box is dropped, and `im_scale` undoes it."""
+    """An antialiased resize and normalisation. No box is dropped; `im_scale` undoes the resize."""
     return [
         ops.ResizeWithin(checks.integer("short", short), max_size, im_scale=True),
         ops.FilterBoxes(min_size=0),
@@ -220,6 +220,6 @@ def lsj_eval(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """The image fitted into the top left of `size`, and normalisation. No box is dropped."""
+    """Fit the image into the top left of `size`, and normalise it. No box is dropped."""
     letterbox = ops.Letterbox(size, fill, center=False)
     return [letterbox, ops.FilterBoxes(min_size=0), _normalize(mean, std, layout, dtype)]

@@ -1,4 +1,4 @@
-"""The recipe that is known from the Carvana competition."""
+"""Recipes for semantic segmentation, with the settings known from the Carvana competition."""
 
 from __future__ import annotations
 

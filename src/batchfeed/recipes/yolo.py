@@ -120,6 +120,6 @@ def yolo_eval(
     layout: str = "CHW",
     dtype: str = "float32",
 ) -> list[Any]:
-    """A grey letterbox, in 0..1. No box is dropped. Arguments are those of `yolo_train`."""
+    """Letterbox on grey, and scale to 0..1. No box is dropped. Arguments are as in `yolo_train`."""
     letterbox = ops.Letterbox(size, fill, antialias=False)
     return [letterbox, ops.FilterBoxes(min_size=0), _stored(layout, dtype)]

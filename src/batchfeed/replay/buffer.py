@@ -1,4 +1,4 @@
-"""`bf.replay.Buffer`."""
+"""`bf.replay.Buffer`: a replay memory that stores each frame once."""
 
 from __future__ import annotations
 
@@ -106,12 +106,12 @@ class Buffer:
             self._in_episode = not ends
 
     def end_episode(self) -> None:
-        """Truncate the episode under way, if there is one: before `add` goes on with a new game."""
+        """End the episode under way, as if truncated. Call it before `add` starts a new game."""
         with self._lock:
             self._in_episode = False
 
     def sample(self, n: int, rng: np.random.Generator) -> dict[str, Array]:
-        """`n` of the ready transitions, all equally likely, with replacement.
+        """Draw `n` of the ready transitions, uniformly and with replacement.
 
         Gives new arrays: `state` and `next_state`, uint8 (n, stack, H, W), and `action` (int64),
         `reward` (float32) and `terminated` (bool). Where an episode terminated, `next_state` ends
@@ -144,7 +144,7 @@ class Buffer:
 
     @classmethod
     def load(cls, path: Path) -> Buffer:
-        """The buffer as it was saved. If that was in mid-episode, see `end_episode`."""
+        """Read a buffer that `save` wrote. If that was in mid-episode, see `end_episode`."""
         buffer = cls.__new__(cls)
         with saved.loading(path, *_FORMAT) as arrays:
             buffer.__setstate__(arrays)
@@ -208,7 +208,7 @@ class Buffer:
         self._columns["is_ready"][slot] = is_ready
 
     def _choose(self, n: int, rng: np.random.Generator) -> Integers:
-        """Nearly all slots are ready as a rule, so guessing is much cheaper than listing them."""
+        """Draw `n` ready slots. Most slots are ready, so guessing is quicker than listing them."""
         is_ready = self._columns["is_ready"]
         guesses = rng.integers(self._filled, size=2 * n + 8)
         slots: Integers = guesses[is_ready[guesses]][:n]

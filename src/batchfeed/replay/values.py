@@ -18,7 +18,7 @@ def _table(name: str, q: Any) -> Any:
 
 
 def _column(name: str, values: Any, q: Any) -> Any:
-    """One value for each row of `q`, and on its device. Other shapes would broadcast silently."""
+    """Check that there is one value for each row of `q`, and put them on its device."""
     values = library_of(q).as_tensor(values, device=q.device) if is_torch(q) else to_numpy(values)
     if tuple(values.shape) not in ((len(q),), (len(q), 1)):
         raise ValueError(f"{name} must be ({len(q)},), not {tuple(values.shape)}")
@@ -56,7 +56,7 @@ def q_taken(q: Any, actions: Any) -> Any:
 
 
 def epsilon_greedy(q: Any, epsilon: float, rng: np.random.Generator) -> Any:
-    """With the chance `epsilon` any action, all equally likely; else the first of the best.
+    """Choose a random action with probability `epsilon`, and else the one with the largest `q`.
 
     `q` (actions,) gives an int, and (B, actions) an int64 array with a draw for each row.
     """

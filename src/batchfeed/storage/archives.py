@@ -34,9 +34,10 @@ def fetch(
     unpack: bool = True,
     options: stores.StorageOptions = None,
 ) -> Fetched:
-    """Of several processes that ask at once, one does the work and the others wait for it.
+    """Download a file or an archive into `folder`, unless an earlier call has done so.
 
-    Nothing enters `folder` before the whole archive has been unpacked beside it and checked.
+    Nothing enters `folder` before the whole archive has been unpacked beside it and checked. Of
+    several processes that ask at once, one does the work and the others wait for it.
     """
     with stores.opening(options or (PUBLIC if urls.is_web(url) else None)) as store:
         url, folder = listing.absolute(url), listing.absolute(folder)
@@ -78,7 +79,7 @@ def _earlier(path: str, folder: str, md5: str | None) -> Fetched | None:
 
 
 def _stage(url: str, name: str, work: str, md5: str | None, unpack: bool) -> tuple[str, str]:
-    """A folder under `work` that holds what the file gives, and the file's MD5 sum."""
+    """Download and unpack a file under `work`. Returns the content's folder and the MD5 sum."""
     os.makedirs(staged := os.path.join(work, "content"))
     if urls.is_url(path := url):
         os.mkdir(os.path.join(work, "copy"))

@@ -74,7 +74,7 @@ class Store(ABC):
         return _native.Blobs(data), causes
 
     def read_files(self, paths: list[str], executor: Executor, size: int, cut: bool) -> Rows:
-        """Whole files. Those over `size` bytes are cut there, or else refused."""
+        """Read whole files. One over `size` bytes is cut there if `cut`, and else refused."""
         return self.read(
             [FileRange(p, 0, size) if cut else FileRange(p, limit=size) for p in paths], executor
         )
@@ -84,7 +84,7 @@ class Store(ABC):
             return file.read()
 
     def identity(self, folder: str) -> Hashable | None:
-        """Equal for all paths that lead to one folder. None if the path runs in a circle."""
+        """A value that is equal for all paths to one folder; None for a circle of links."""
         return folder
 
     def look_into(self, folders: list[str]) -> None:  # noqa: B027
@@ -97,7 +97,7 @@ class Store(ABC):
 
 
 def all_read(rows: Rows) -> _native.Blobs:
-    """The bytes, unless a row failed: then its cause is raised."""
+    """The bytes of a read in which no row failed. Otherwise the first row's error is raised."""
     for cause in rows[1].values():
         raise cause
     return rows[0]

@@ -22,7 +22,7 @@ _KEPT_CALLS = 8  # a copy outlives so many calls that do not expect it, as steps
 
 
 class _Descriptor:
-    """That of an open file, which is closed when nothing refers to this any more."""
+    """A file descriptor that is closed when this object is collected."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -30,7 +30,7 @@ class _Descriptor:
 
 
 class Copy:
-    """A stretch of a remote file, in a file that has no name and so goes with its process.
+    """A local copy of a range of a remote file. It has no name, so it vanishes with the process.
 
     It takes its file from `spares`, and leaves it there. Writing over pages that the system still
     holds takes a fifth of the CPU time of filling new ones.
@@ -48,7 +48,7 @@ class Copy:
 
 
 def _refilled(spares: list[_Descriptor], fill: Callable[[IO[bytes]], None]) -> _Descriptor | None:
-    """None if there is no spare file, or no room for it to grow."""
+    """Fill a spare file and return it; or None if there is none, or no room for it to grow."""
     try:
         descriptor = spares.pop()
     except IndexError:
@@ -64,7 +64,7 @@ def _refilled(spares: list[_Descriptor], fill: Callable[[IO[bytes]], None]) -> _
 
 
 class PendingCopy:
-    """A copy that is there or on its way."""
+    """A copy that is being fetched in the background, or has been."""
 
     def __init__(self, part: FileRange, begin: Callable[[_native.Lane], Future[Copy]]) -> None:
         assert part.stop is not None
@@ -78,7 +78,7 @@ class PendingCopy:
         return (self.start <= starts) & (stops <= self.stop)
 
     def wait(self, lane: _native.Lane) -> Copy:
-        """Raises the error of the transfer."""
+        """Wait for the copy and return it, or raise the transfer's error."""
         while not self._future.done() and wait([self._future], 0.05).not_done:
             if lane.cancelled:
                 raise _native.Cancelled
@@ -109,7 +109,7 @@ class Copies(PerProcess):
         return bool(self._held)
 
     def expect(self, wanted: Iterable[tuple[RemoteStore, FileRange]]) -> None:
-        """Begin to fetch these, and drop the copies that have not been expected of late."""
+        """Start to fetch these ranges, and drop the copies that recent calls have not asked for."""
         self._check_process()
         with self._lock:
             self._calls += 1
@@ -127,12 +127,12 @@ class Copies(PerProcess):
                 pending.expected = self._calls
 
     def whole(self, store: RemoteStore, part: FileRange, lane: _native.Lane) -> Copy:
-        """The copy that was expected, or else a new one."""
+        """A copy of all of `part`: the one that `expect` started, or else a new one."""
         pending = self._holding(part)
         return pending.wait(lane) if pending else Copy(store, part, lane, self._spares)
 
     def of(self, path: str) -> list[PendingCopy]:
-        """The copies of a file. After one has failed, the next attempt is a new one."""
+        """The copies of a file's ranges, less those that failed, which are then fetched anew."""
         self._check_process()
         return [pending for pending in self._held.get(path, ()) if not pending.has_failed]
 

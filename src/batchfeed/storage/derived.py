@@ -31,7 +31,7 @@ def cache_folder() -> str:
 
 @functools.lru_cache(maxsize=1)
 def _usual_folder(*variables: str | None) -> str:
-    """Every step asks, and finding out takes a sixth of the time of planning one."""
+    """The platform's cache folder. It is remembered, as the look-up is slow and each step asks."""
     import platformdirs
 
     return platformdirs.user_cache_dir("batchfeed")
@@ -98,7 +98,7 @@ def derived(
 
 
 def load_derived(kind: str, subject: Any, version: Any) -> dict[str, Array] | None:
-    """With `save_derived`, the halves of `derived`, for arrays that are brought up to date."""
+    """Cached arrays, or None. With `save_derived`, it serves arrays that are updated in place."""
     return _load(_path(kind, subject), _digest(version), bool)
 
 
@@ -116,7 +116,7 @@ def _digest(value: Any) -> str:
 
 
 def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
-    """An `.npz` file. Its first member says whose it is, and lists the stamp and the names."""
+    """Write an `.npz` file whose first member, "batchfeed", has the stamp and the arrays' names."""
     members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
     try:
         with atomic(path) as file:
@@ -126,7 +126,7 @@ def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
 
 
 def _load(path: str, stamp: str, wanted: Callable[[str], bool]) -> dict[str, Array] | None:
-    """None unless the file is there, has this stamp and is intact.
+    """Read what `_save` wrote. Returns None if it is missing, damaged or has another stamp.
 
     The arrays are read, not mapped: a mapped file that someone overwrites ends the process.
     """

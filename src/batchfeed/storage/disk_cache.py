@@ -55,7 +55,7 @@ class DiskCache:
 
     @property
     def folder(self) -> str:
-        """Found anew on each host that the cache is sent to."""
+        """The cache's own folder, looked up anew on each host that the cache is sent to."""
         return os.path.join(self.directory or cache_folder(), _FORMAT)
 
     def _paths(self, keys: Iterable[str]) -> list[str]:
@@ -78,7 +78,7 @@ class DiskCache:
         return blobs, found
 
     def put(self, entries: Sequence[tuple[str, bytes]]) -> None:
-        """Keep those that there is room for."""
+        """Store (key, bytes) entries, as far as there is room for them."""
         if not entries:
             return
         try:

@@ -28,7 +28,7 @@ def download(
     """Make sure that `path` exists. Of several processes that ask at once, one fetches it.
 
     Args:
-        addresses: Of the same file on the web, best first.
+        addresses: The web addresses that have the file, best first.
         path: Where it goes.
         md5: Its published checksum.
         check: Given the path of a copy, raises FormatError if that is not the file.

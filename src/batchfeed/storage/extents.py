@@ -1,4 +1,4 @@
-"""Reading extents: ranges of the content of files, be those plain or compressed, local or remote.
+"""Reading extents: byte ranges of files that are plain or compressed, local or remote.
 
 Every record format gets its bytes here, and nowhere else.
 """
@@ -26,7 +26,7 @@ from batchfeed.storage.stores import LOCAL, read_in_groups, stores_of
 
 
 class Extents(NamedTuple):
-    """Offsets count bytes of the content, which for a compressed file is what it inflates to."""
+    """Byte ranges of numbered files. In a compressed file, they count the unpacked bytes."""
 
     files: Integers
     offsets: Integers
@@ -44,7 +44,7 @@ class Restarts(NamedTuple):
 
 
 def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
-    """Those of all files, as `ShardFiles` takes them."""
+    """Join the `Restarts` of several files into the arrays that `ShardFiles` takes."""
     shifts = offsets_of([len(windows) for _, windows in restarts])
     points = [own.points + np.array([0, 0, shifts[i]]) for i, own in enumerate(restarts)]
     return {
@@ -55,7 +55,7 @@ def restart_arrays(restarts: Sequence[Restarts]) -> dict[str, Array]:
 
 
 def plain_arrays(count: int) -> dict[str, Array]:
-    """As `restart_arrays`, for so many files that are not compressed."""
+    """The arrays that `ShardFiles` takes for `count` files that are not compressed."""
     return {
         "first_points": np.zeros(count + 1, np.int64),
         "points": np.zeros(0, np.int64),
@@ -64,7 +64,7 @@ def plain_arrays(count: int) -> dict[str, Array]:
 
 
 class ShardFiles:
-    """Any number of files, of which a few are open at a time. Any thread may read them.
+    """Reads extents from any number of files, keeping a few open. Any thread may use it.
 
     Args:
         paths: The files.
@@ -132,7 +132,7 @@ class ShardFiles:
         self._copies.expect(wanted)
 
     def copy(self, file: int, size: int, executor: Executor) -> Copy:
-        """A whole remote file."""
+        """A local copy of a whole remote file."""
         store, part = self._stores[self._store_of_file[file]], FileRange(self.paths[file], 0, size)
         assert isinstance(store, RemoteStore)
         return self._copies.whole(store, part, executor.lane)
@@ -205,7 +205,7 @@ class ShardFiles:
         return blobs, causes
 
     def _inflated(self, store: Store, extents: Extents, executor: Executor) -> Rows:
-        """The spans that hold the extents go into a temporary file, as small files of their own."""
+        """Read extents of compressed remote files, through a temporary file of the spans needed."""
         firsts, points, windows = self._arrays.values()
         points = points.reshape(-1, 3)
         spans: dict[tuple[int, int], FileRange] = {}

@@ -15,7 +15,7 @@ _TOGETHER, _SMALL = 256, 1 << 18  # files, and bytes
 
 
 def read_files(paths: list[str], executor: Executor, max_bytes: int) -> _native.Blobs:
-    """Whole files. Unreadable ones, and those over `max_bytes`, raise RowFaults."""
+    """Read whole files. Unreadable ones, and those over `max_bytes`, raise RowFaults."""
     blobs, causes = _read(paths, executor, max_bytes, False)
     if causes:
         raise RowFaults(causes)

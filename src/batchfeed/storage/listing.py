@@ -24,7 +24,7 @@ _ONE_SLASH = re.compile(r"^(https?:/)(?!/)")  # as pathlib leaves an address
 
 
 def absolute(path: Path) -> str:
-    """As `expanded`, and in a form that stays right when the working directory changes."""
+    """A path or address as `expanded` gives it, made absolute and normal."""
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(urls.redacted(f"expected a path, not {path!r}"))
     text = expanded(path)
@@ -32,7 +32,7 @@ def absolute(path: Path) -> str:
 
 
 def expanded(path: Path) -> str:
-    """A user's path or pattern, with `~` expanded. An address leaves its secrets with its store."""
+    """A user's path with `~` expanded, or an address less its secrets, which its store keeps."""
     text = os.path.expanduser(os.fspath(path).removeprefix("file://"))
     if ":/" not in text:
         return text
@@ -61,7 +61,7 @@ def extensions_of(names: list[str]) -> set[str]:
 def with_extension(
     names: list[str], extensions: tuple[str, ...], present: set[str] | None = None
 ) -> list[str]:
-    """`names` itself if all have one of the extensions. `present` are their `extensions_of`."""
+    """The names that have one of the extensions. `present` is `extensions_of(names)`, if known."""
     present = extensions_of(names) if present is None else present
     if all(one.endswith(extensions) for one in present):
         return names
@@ -70,7 +70,7 @@ def with_extension(
     return [name for name in names if name.lower().endswith(extensions)]
 
 
-# The functions of `os.path` that an address would mislead.
+# Versions of the functions of `os.path` that also work on addresses and inside archives.
 
 
 def exists(path: str) -> bool:
@@ -110,7 +110,7 @@ def relpath(path: str, start: str) -> str:
 
 
 def commonpath(paths: Iterable[str]) -> str:
-    """Empty if they lie on different hosts."""
+    """The longest folder that holds all the paths; "" if they lie on different hosts."""
     paths = list(paths)
     if not any(map(is_url, paths)):
         return os.path.commonpath(paths)
@@ -121,13 +121,13 @@ def commonpath(paths: Iterable[str]) -> str:
 
 
 def look_at(paths: Iterable[str]) -> None:
-    """Ask a server about many files at once, ahead of the questions about each."""
+    """Fetch the status of many remote files at once, so that asking about each is quick."""
     if addresses := list(filter(is_remote, paths)):
         remote_store().look_at(addresses)
 
 
 def look_into(folders: Iterable[str]) -> None:
-    """List many of a server's folders at once, ahead of the scans of each."""
+    """List many remote folders at once, so that a later `scan` of each is quick."""
     if addresses := list(filter(is_remote, folders)):
         remote_store().look_into(addresses)
 
@@ -204,7 +204,7 @@ def match(pattern: Path) -> list[str]:
 
 
 def _files_among(paths: list[str]) -> list[str]:
-    """A broken link counts, so that reading it fails and its sample does not vanish."""
+    """The paths that are files. A broken link counts, so that its sample fails and is not lost."""
     look_at(paths)
     return [path for path in paths if isfile(path) or (os.path.lexists(path) and not isdir(path))]
 

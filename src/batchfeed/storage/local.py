@@ -27,7 +27,7 @@ class LocalStore(Store):
         return "folder" if stat.S_ISDIR(mode) else "file" if stat.S_ISREG(mode) else "other"
 
     def contents(self, folder: str) -> Contents:
-        """A link to a folder that contains it, such as `up -> ..`, is left out."""
+        """The names in a folder. A link to a folder above, such as `up -> ..`, is left out."""
         folders, files, others = entries_of(folder)
         found, above = Contents([*folders], [*files] if others else files, set()), list[str]()
         for name in others:
@@ -46,7 +46,7 @@ class LocalStore(Store):
         return status.st_dev, status.st_ino
 
     def version(self, path: str) -> tuple[int, int]:
-        """The time of the last status change counts too, as no program can set that back."""
+        """A file's size, and its mtime plus its ctime, which no program can set back."""
         status = os.stat(path)
         tick = _TICK if status.st_ctime_ns % _SECOND else _SECOND
         # A second write within the same tick would leave the times as they are, so wait it out.

@@ -10,9 +10,10 @@ _resetting = threading.Lock()
 
 
 class PerProcess:
-    """Builds its state anew after a fork or a pickling, once `_check_process` is called.
+    """The base of objects whose locks and threads must be rebuilt after a fork or a pickling.
 
-    A subclass makes that state in `_reset`, and calls this one last.
+    A subclass makes them in `_reset`, which ends by calling the base's, and calls `_check_process`
+    before it uses them.
     """
 
     _kept: tuple[str, ...] = ()  # the attributes that are pickled

@@ -16,7 +16,7 @@ _BLOCK, _KEPT = 1 << 20, 4  # bytes; blocks
 
 
 class RangedFile(io.RawIOBase):
-    """A file of `size` bytes that gets no more than it is asked for, by `fetch(offset, length)`."""
+    """A read-only file of `size` bytes, each of whose reads calls `fetch(offset, length)`."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int, name: str = "") -> None:
         self.name, self._fetch, self._size, self._position = name, fetch, size, 0

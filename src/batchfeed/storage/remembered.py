@@ -1,7 +1,7 @@
-"""The names in local folders, kept from one opening to the next while a folder is unchanged.
+"""A cache of the names in local folders, so that opening a data set again need not list it.
 
-Adding, removing or renaming an entry sets its folder's times, so one look at each folder stands
-for one at each of its files.
+Adding, removing or renaming an entry changes its folder's times. So one `stat` of a folder tells
+whether its cached names are still right.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _SETTLING = {
     **dict.fromkeys(["ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"], 0.03),
     **dict.fromkeys(["nfs", "nfs4", "lustre", "gpfs", "ceph", "beegfs"], 300.0),
 }
-_WHOLE_SECONDS = 2.0  # the same, where times have no fraction
+_WHOLE_SECONDS = 2.0  # those seconds, on a file system whose times have no fraction
 
 
 class FolderEntries(NamedTuple):
@@ -58,7 +58,7 @@ def remembering() -> Iterator[None]:
 
 
 class _Memory:
-    """The folders of one data set, filed under the first that is listed."""
+    """The cached names in one data set's folders, saved under the first folder's path."""
 
     def __init__(self) -> None:
         self._subject: str | None = None
@@ -128,18 +128,18 @@ def _listed(folder: str) -> FolderEntries:
 
 
 def _status(folder: str) -> os.stat_result:
-    """Opening checks the permissions, and makes NFS ask its server."""
+    """`os.stat` of a folder. Opening it first checks the permissions, and refreshes NFS."""
     with os.scandir(folder):  # unlike a bare descriptor, this cannot be lost to Ctrl-C
         return os.stat(folder)
 
 
 def _stamp(status: os.stat_result) -> str:
-    """The time of the last status change counts too, as no program can set that back."""
+    """A text that changes with the folder. It holds the ctime, which no program can set back."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _file_system(folder: str) -> str:
-    """The type of a folder's file system. Only Linux tells."""
+    """The type of a folder's file system, such as "ext4". It is "" except on Linux."""
     path = os.fsencode(os.path.join(os.path.realpath(folder), ""))
     path = re.sub(rb"[ \t\n\\]", lambda sign: b"\\%03o" % sign[0][0], path)
     with suppress(OSError), open("/proc/self/mounts", "rb") as file:

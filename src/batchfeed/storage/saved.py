@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def save(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
-    """An older file at `path` stays until the new one is whole."""
+    """Write arrays, their kind and their version. An older file stays until this one is whole."""
     path = listing.absolute(path)
     if not os.path.isdir(os.path.dirname(path)):
         raise listing.not_found("No such folder", os.path.dirname(path))
@@ -34,7 +34,7 @@ def save(path: Path, kind: str, version: int, arrays: Mapping[str, Any]) -> None
 
 @contextmanager
 def loading(path: Path, kind: str, version: int) -> Iterator[Mapping[str, Array]]:
-    """The saved arrays, with their checksums verified. Errors in the block blame the file."""
+    """Open what `save` wrote, and verify it. Any error in the block becomes a FormatError."""
     path, limit = listing.absolute(path), limits.unpacked()
     with open_binary(path) as file:
         try:
@@ -53,7 +53,7 @@ def loading(path: Path, kind: str, version: int) -> Iterator[Mapping[str, Array]
 
 
 def _check_parts(archive: ZipFile, limit: Limit) -> None:
-    """`save` compresses nothing, so what it wrote passes the limit at any size."""
+    """Refuse a file that is damaged or too large unpacked. What `save` wrote is not packed."""
     parts, npy = archive.infolist(), np.lib.format
     limit.check(sum(p.file_size for p in parts if p.file_size > p.compress_size), "it unpacks to")
     if damaged := archive.testzip():

@@ -21,7 +21,7 @@ _COPIES = 4  # of remote files, which lie on the local disk at one time
 
 @dataclass
 class Entries:
-    """One file's records, with their framing. A damaged stretch is one entry of length 0."""
+    """Where one file's records lie, headers included. Damage is one entry of length 0."""
 
     path: str
     offsets: Integers

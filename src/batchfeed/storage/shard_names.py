@@ -1,4 +1,4 @@
-"""The ways in which people name a set of shards."""
+"""Expanding patterns such as `train-{000..127}.tar` and `train@128` to the paths of shards."""
 
 from __future__ import annotations
 

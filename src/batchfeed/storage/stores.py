@@ -30,7 +30,7 @@ _current: ContextVar[RemoteStore | None] = ContextVar("batchfeed_store", default
 
 
 def store_of(path: str) -> Store:
-    """An archive is opened once in a block, so a source sees it in one version."""
+    """The store that serves a path: local, remote, or a zip, opened once per `opening` block."""
     store: Store = remote_store() if is_url(path) else LOCAL
     for found in ARCHIVE_END.finditer(path):
         archives, archive = remote_store().archives, path[: found.end()]
@@ -48,7 +48,7 @@ def is_remote(path: str) -> bool:
 
 
 def remote_store() -> RemoteStore:
-    """That of the enclosing block, or else a new one without options."""
+    """The remote store of the enclosing block, or else a new one without options."""
     return _current.get() or RemoteStore()
 
 

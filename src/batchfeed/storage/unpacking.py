@@ -36,7 +36,7 @@ _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMA
 
 
 def members_of(path: str) -> Members | None:
-    """None if it is no archive. A name decides where it can: `.npz` files are zip files too."""
+    """An archive's members, or None if it is none. The extension decides: `.npz` is not one."""
     is_nameless = "." not in os.path.basename(path)
     if has_extension(path, (".zip",)):
         return _zip_members(path)

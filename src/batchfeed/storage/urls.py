@@ -39,7 +39,7 @@ def split(url: str) -> tuple[str, str, str]:
 
 
 def normal(url: str) -> str:
-    """Without `.`, `..`, and doubled or final slashes."""
+    """An address without `.`, `..`, and doubled or final slashes."""
     origin, path, query = split(url)
     return origin + posixpath.normpath(path).rstrip("/") + query
 
@@ -52,7 +52,7 @@ def parent(url: str) -> tuple[str, str]:
 
 
 def escaped(name: str) -> str:
-    """A file's name as a part of a web address. Only what would be misread there is changed."""
+    """A file's name as a part of a web address. Only what would be misread is escaped."""
     return _READS_AS_SYNTAX.sub(lambda sign: f"%{ord(sign[0]):02X}", name)
 
 

@@ -1,4 +1,4 @@
-"""Keeps a loader ours when Accelerate, and so the Hugging Face Trainer, rebuilds it.
+"""Keeps our DataLoader class when Accelerate, and so Hugging Face's Trainer, rebuilds a loader.
 
 Accelerate builds PyTorch's own class from a loader's attributes, whatever class it was given, and
 has no hook for another. Training would go on, but slowly and without the exact resume.

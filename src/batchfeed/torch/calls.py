@@ -34,7 +34,7 @@ Allocate = Callable[[tuple[int, ...], "np.dtype[Any]"], tuple[Array, Any]]
 
 
 class Rendering(NamedTuple):
-    """The native back end, and special memory for batches if they need it: shared, or pinned."""
+    """The native renderer, and an allocator of shared or pinned memory if batches need that."""
 
     renderer: render.Renderer
     allocate: Allocate | None
@@ -69,12 +69,12 @@ class NativeSteps:
         return np.dtype(np.int64) if is_long else rendered
 
     def finish(self, pixels: Sample) -> Any:
-        """The result for a lone image."""
+        """The transform's result for a call whose only argument was the image."""
         image = self.conversion.form.wrap(pixels["image"])
         return image if self.is_whole else self.conversion.rest(image)
 
     def run_as_it_is(self, image: Any) -> Any:
-        """The result for what stands for a Pillow image."""
+        """Run the user's own transform on a deferred file or on pixels, as a Pillow image."""
         is_file = type(image) is DeferredPicture
         return self.conversion.transform(image._real() if is_file else Form().wrap(image))
 
@@ -91,15 +91,15 @@ class _Block:
 
 @dataclass(eq=False, slots=True)
 class Pending:
-    """One call of a transform.
+    """One recorded call of a transform, and its result once it has run.
 
     Attributes:
         steps: Its native steps.
-        inputs: What they run on. It is emptied once they have run.
-        call: Its arguments, unless `inputs` holds only what stands for a Pillow image.
-        as_it_is: Makes that call in Python.
+        inputs: The fields that the steps run on. Emptied once they have run.
+        call: Its arguments; None if the only one was a Pillow image's file or pixels.
+        as_it_is: Calls the user's own transform instead, in Python.
         is_small: Whether that is quicker than planning for this image alone.
-        number: Its place among the calls of its batch, which keys its draws.
+        number: Its place among the calls of its batch, which seeds its draws.
     """
 
     steps: NativeSteps
@@ -131,13 +131,13 @@ class Pending:
 
 
 class DeferredResult(Deferred):
-    """A tensor that a transform will return. With no other use, it goes straight into its batch.
+    """A placeholder for a transform's tensor. Left untouched, it is rendered into its batch.
 
     Args:
-        calls: Those of the batch.
-        pending: The call.
+        calls: All recorded calls of the batch.
+        pending: The call that gives this tensor.
         name: The field that it is made of.
-        key: Its place in the call's result, or None if it is all of that.
+        key: Its key or index in the call's result, or None if it is the whole result.
     """
 
     __slots__ = ("_calls", "_key", "_name", "_pending", "_value")
@@ -180,13 +180,13 @@ current = _Thread()
 
 
 class Calls:
-    """A context in which this thread's transforms are deferred.
+    """Records the calls of transforms on this thread, in a `with` block, and runs them together.
 
     Args:
-        seed: Of the batch.
-        rendering: Runs them.
+        seed: The batch's seed.
+        rendering: The renderer and memory to run the calls with.
         size: The rows of the batch, if results are to be rendered into it; else 0.
-        on_thread: Whether users' code must not run.
+        on_thread: Whether this is a worker thread, where users' code must not run.
     """
 
     def __init__(self, seed: int, rendering: Rendering, size: int, on_thread: bool = False) -> None:
@@ -226,7 +226,7 @@ class Calls:
         return pending
 
     def lend(self, pending: Pending, name: str, key: Any = None) -> DeferredResult:
-        """A result for users' code, which may keep it."""
+        """A placeholder to return to users' code, which may keep it beyond this batch."""
         result = DeferredResult(self, pending, name, key)
         self._lent.append(weakref.ref(result))
         return result

@@ -30,7 +30,7 @@ _SEEDING |= {"set_random_seed", "set_random_state"}
 
 
 class _Twin(NamedTuple):
-    """An object and its copy, in which some attributes have stand-ins."""
+    """A user's object and our shallow copy of it, in which some attributes are replaced."""
 
     original: Any
     copy: Any
@@ -38,10 +38,10 @@ class _Twin(NamedTuple):
 
 
 class DatasetCopy:
-    """What the loader reads in a data set's place.
+    """A copy of a data set, which the loader reads in its place so that transforms run natively.
 
     Args:
-        dataset: The user's.
+        dataset: The user's data set.
         few_rows: Whether batches are so small that tiny images are quicker in Python.
 
     Attributes:
@@ -71,9 +71,9 @@ class DatasetCopy:
 
     @contextmanager
     def in_step(self, seed: int) -> Iterator[None]:
-        """For one batch, the copies have the originals' attributes as they are by now.
+        """For one batch, keep the copies' attributes in step with those of the originals.
 
-        What a copy assigns to itself meanwhile, such as a file that it opens, goes to its original.
+        The copies start with the originals' values. What they assign, such as a file, goes back.
         """
         for deferring in self._deferring if self._permit.suspended else ():
             deferring._convert_anew()
@@ -95,7 +95,7 @@ class DatasetCopy:
                         vars(original)[name] = value._transform if is_ours else value
 
     def _read(self, dataset: Any) -> Any:
-        """What to read in place of a data set whose samples go straight to the loader."""
+        """The replacement for the outermost data set, or for one in a Subset or ConcatDataset."""
         kind = type(dataset)
         if kind in (Subset, ConcatDataset):
             parts = [dataset.dataset] if kind is Subset else dataset.datasets

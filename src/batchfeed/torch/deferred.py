@@ -1,4 +1,4 @@
-"""Values that stand in for others, and become real when anything looks at them."""
+"""Placeholders for values that are computed only when something uses them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 
 class Deferred:
-    """Acts as the value that `_real()` makes. Only `type(value)` tells the two apart.
+    """A placeholder for the value that `_real()` makes. Only `type(value)` tells the two apart.
 
     Names here begin with an underscore, so that they hide none of the real value's.
     """
@@ -21,7 +21,7 @@ class Deferred:
 
     @abstractmethod
     def _real(self) -> Any:
-        """The value, which is the same object each time."""
+        """Make the value, or return the one that was made before."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -50,7 +50,7 @@ class Deferred:
 
 
 def real(value: Any) -> Any:
-    """`value` with all that is deferred in it made real."""
+    """Replace every placeholder in `value`, however deeply nested, with its real value."""
     return replaced(value, lambda deferred: deferred._real())
 
 
@@ -58,9 +58,9 @@ _SIMPLE = frozenset({int, float, str, bool, bytes, type(None), np.ndarray})
 
 
 def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """Lists, tuples and dicts with `replace` of each deferred value in them, however deep.
+    """Apply `replace` to every placeholder in nested lists, tuples and dicts.
 
-    Those that hold none are passed on as they are.
+    Containers that hold one are copied, and the others are returned as they are.
     """
     kind = type(value)
     if issubclass(kind, Deferred):

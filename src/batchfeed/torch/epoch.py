@@ -110,11 +110,11 @@ class Epoch:
         return self._ahead.popleft()
 
     def close(self) -> None:
-        """Let go of the iterator, and so of any workers behind it. The place stays."""
+        """Let go of the iterator, and so of any workers behind it. The position is kept."""
         self._items = iter(())
 
     def saved(self, look_ahead: bool) -> dict[str, Any] | None:
-        """What `resumed` needs, or None if the epoch is over.
+        """The epoch's position, as `resumed` takes it, or None if the epoch is over.
 
         Without `look_ahead`, it is over only once a batch past the last has been asked for.
         """

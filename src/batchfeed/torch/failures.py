@@ -14,7 +14,7 @@ from batchfeed.core.errors import SampleError
 
 @dataclass(eq=False)
 class Failure(Exception):
-    """Takes the place of a batch that could not be made, also on the way out of a process."""
+    """A sample's error, passed on in place of its batch. It can be sent from a worker process."""
 
     message: str
     key: str | None
@@ -31,7 +31,7 @@ class Failure(Exception):
         return cls(f"cannot load {name}: {kind.__name__}: {cause}", key, index, kind, cause)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Not every exception can be pickled, and no traceback can; so they travel as text."""
+        """Pickle the cause as text: not every exception can be pickled, and no traceback can."""
         kind = next(k for k in self.kind.__mro__ if "<locals>" not in k.__qualname__)
         cause = RuntimeError("in a worker:\n" + "".join(traceback.format_exception(self.cause)))
         return Failure, (self.message, self.key, self.index, kind, cause)
@@ -67,7 +67,7 @@ def _also(kind: type[Exception]) -> type:
 
 
 def _file_in(error: Exception) -> str | None:
-    """The file that the failed code had at hand, judged by its variables, the innermost first."""
+    """Guess the file that an error is about, from the variables of its traceback's frames."""
     if isinstance(error, OSError) and isinstance(error.filename, (str, os.PathLike)):
         return os.fsdecode(error.filename)
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):

@@ -44,7 +44,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         return "\n".join(running.explain(self))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place of the newest loop, as JSON values."""
+        """The position of the latest loop over this loader, as JSON values."""
         progress = self._progress
         if progress.loaded is not None:
             return dict(progress.loaded)
@@ -60,7 +60,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Make the next loop go on from a saved place.
+        """Make the next loop over this loader resume from a saved position.
 
         Later epochs are shuffled by the global generators, so those of the CPU are set to what
         they were when the state was saved, if this rank saved it.

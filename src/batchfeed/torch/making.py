@@ -20,7 +20,7 @@ _FEW_ROWS = 16  # planning a batch takes about as long as transforming this many
 
 
 class Maker:
-    """Makes a loader's batches, the same wherever it runs. It can be pickled until it is used."""
+    """Makes a loader's batches, alike in any thread or process. It pickles until its first use."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self.dataset, self._collate_fn = loader.dataset, loader.collate_fn
@@ -44,7 +44,7 @@ class Maker:
         return self.copy.python_code or (None if self._stacks else "collate_fn is Python code")
 
     def make(self, job: Job, rendering: Rendering) -> Any:
-        """The batch, or a `Failure` for a bad sample."""
+        """Make one batch. If a sample is bad, return a `Failure` in its place."""
         if self.copy.dataset is not self.dataset:
             with self.copy.in_step(job.seed), suppress(NeedsPython):
                 return self.make_from_copy(job, rendering)
@@ -55,7 +55,7 @@ class Maker:
         return self._collate_fn(samples if self._batched else samples[0])
 
     def make_from_copy(self, job: Job, rendering: Rendering, on_thread: bool = False) -> Any:
-        """The batch, with native transforms.
+        """Make one batch from the copy of the data set, whose transforms are native.
 
         Raises:
             NeedsPython: A sample failed. The user's own data set may have a way to handle that.
@@ -104,7 +104,7 @@ class Maker:
         return samples
 
     def _finished(self, samples: Any, calls: Calls) -> Any:
-        """The samples, ready to collate. A picture that nobody looks at is never decoded."""
+        """Run the deferred transforms, so that the samples are ready to collate."""
         calls.run_waiting()
         if self._stacks or self.copy.dataset is self.dataset:
             return samples

@@ -20,13 +20,13 @@ _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 
 
 class DeferredPicture(Deferred):
-    """The Pillow image that `load(file)` would give.
+    """A placeholder for the Pillow image that `load(file)` would give.
 
     Args:
         file: A path, or a file's content.
         load: The data set's own way to open it.
-        is_rgb: Whether that converts it to RGB.
-        exif: Whether that turns it upright.
+        is_rgb: Whether `load` converts the image to RGB.
+        exif: Whether `load` turns the image upright by its EXIF tag.
     """
 
     __slots__ = ("_exif", "_file", "_image", "_is_rgb", "_load")
@@ -60,7 +60,7 @@ class DeferredPicture(Deferred):
 
 
 def read_pictures(pictures: Sequence[DeferredPicture], executor: Executor) -> Column:
-    """Pictures that agree in `exif` and in the type of `file`, as the engine takes them."""
+    """Read pictures into a column for the engine. All share one `exif` and one type of `file`."""
     decoding, files = Decoding(exif=pictures[0]._exif), [picture._file for picture in pictures]
     is_read = type(files[0]) is bytes
     blobs = _native.Blobs(files) if is_read else read_files(files, executor, decoding.max_bytes)
@@ -75,6 +75,6 @@ def read_pictures(pictures: Sequence[DeferredPicture], executor: Executor) -> Co
 
 
 def _is_plain_png(data: bytes) -> bool:
-    """Whether it is 8-bit and opaque. Pillow drops alpha and clips 16 bits, where we would not."""
+    """Whether it is an opaque 8-bit PNG. Pillow drops alpha and clips 16 bits; we would not."""
     is_plain = data.startswith(_PNG) and data[24:26] in (b"\x08\x00", b"\x08\x02", b"\x08\x03")
     return is_plain and data.find(b"tRNS", 0, data.rfind(b"IDAT")) < 0

@@ -57,12 +57,12 @@ class SeededGlobals:
 
 
 def index_sampler(loader: Any) -> Any:
-    """What gives the indices of each of a loader's batches."""
+    """The sampler whose items are a loader's batches: its `batch_sampler`, or else `sampler`."""
     return loader.sampler if loader.batch_sampler is None else loader.batch_sampler
 
 
 class OrderState:
-    """All that decides a loader's order: global generators, its own, and its samplers' epochs."""
+    """Gets and sets all that decides a loader's order: random generators and samplers' epochs."""
 
     def __init__(self, loader: Any) -> None:
         self._generator = loader.generator
@@ -99,7 +99,7 @@ class OrderState:
 
 
 def split_globals(states: Mapping[str, Any]) -> tuple[States, States]:
-    """The states of the global generators, and the others."""
+    """Split saved states in two: those of the global generators, and all others."""
     shared = {name: state for name, state in states.items() if name in _GLOBAL}
     return shared, {name: state for name, state in states.items() if name not in _GLOBAL}
 

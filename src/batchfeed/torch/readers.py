@@ -47,7 +47,7 @@ def _open_rgb(path: str) -> Any:
 
 
 def image_files_of(dataset: Any) -> Load | None:
-    """For one of torchvision's or timm's folders of labelled images, how to get at a sample."""
+    """If it is torchvision's or timm's folder of images, a function that gets a sample."""
     if _has_code_of(dataset, "torchvision.datasets.folder", "DatasetFolder"):
         is_known = is_pillow_loader(dataset.loader)
         return partial(_from_files, dataset, dataset.loader) if is_known else None
@@ -61,7 +61,7 @@ def image_files_of(dataset: Any) -> Load | None:
 
 
 def tiny_images_of(dataset: Any) -> Load | None:
-    """The same for MNIST, CIFAR and their kin, which hold their pixels in memory."""
+    """If it is MNIST, CIFAR or a subclass, a function that gets a sample from its arrays."""
     if _has_code_of(dataset, "torchvision.datasets.mnist", "MNIST"):
         images, targets = np.asarray(dataset.data)[..., None], np.asarray(dataset.targets)
         if images.dtype == np.uint8 and images.ndim == 4:
@@ -80,7 +80,7 @@ def _from_files(holder: Any, load: Callable[[Any], Any], index: Any) -> tuple[An
 
 @dataclass
 class Labelled:
-    """Gives what a known set of labelled images would, with the image deferred."""
+    """Stands in for a known data set of (image, target) pairs, and defers the transform."""
 
     load: Load
     defer: Callable[[Any], Any]
@@ -106,7 +106,7 @@ def hugging_face_transform(dataset: Any) -> Any:
 
 
 class HuggingFaceRows:
-    """Gives what one of Hugging Face's data sets would, calling `transform` on deferred images."""
+    """Stands in for a Hugging Face data set, and calls `transform` on undecoded images."""
 
     def __init__(self, dataset: Any, transform: Callable[[Any], Any]) -> None:
         image, columns = loaded_class("datasets", "Image"), dataset.format["columns"]

@@ -108,7 +108,7 @@ class _Feed(IterableDataset[Any]):  # type: ignore[misc]
 
 
 def _pinned(loader: DataLoader[Any], made: Iterator[Any]) -> Iterable[Any]:
-    """PyTorch pins what is nested in a batch only in its loaders, so they pass through one."""
+    """Pin the batches if the loader asks for it, by passing them through a PyTorch DataLoader."""
     if not loader.pin_memory:
         return made
     options = {"pin_memory": True, "generator": torch.Generator()}
@@ -213,7 +213,7 @@ os.register_at_fork(after_in_child=lambda: _inherited.extend(_iterators))
 
 
 class WorkerProcesses:
-    """A loader of PyTorch's own, whose samples are our finished batches."""
+    """Makes batches in PyTorch's worker processes, through an inner PyTorch DataLoader."""
 
     def __init__(self) -> None:
         self._idle: DataLoader[Any] | None = None  # with persistent workers
@@ -263,7 +263,7 @@ def _start_worker(worker_init_fn: Any, persists: bool, number: int) -> None:
 
 @dataclass(eq=False)
 class _Work:
-    """What a worker process does."""
+    """The data set of a worker process. Its index is a `Job`, and its item that job's batch."""
 
     maker: Maker
 
@@ -279,7 +279,7 @@ class _Work:
 
 @dataclass(eq=False)
 class _StreamWork(_Work, IterableDataset[Any]):  # type: ignore[misc]
-    """The same for an IterableDataset. It is not seeded, as workers may have to shuffle alike."""
+    """A worker's batches of an IterableDataset. Not seeded: workers may have to shuffle alike."""
 
     passes: int = 0
 

@@ -40,7 +40,7 @@ class OutgoingBatch:
 
 class _BatchPickler(ForkingPickler):
     def reducer_override(self, value: Any) -> Any:
-        """Tensors with more to them than their numbers go PyTorch's way."""
+        """Pickle small plain tensors as arrays. All others go through PyTorch's shared memory."""
         if type(value) is not torch.Tensor or vars(value):
             return NotImplemented
         with suppress(TypeError, RuntimeError):  # sparse, with a gradient, or no dtype of NumPy's
@@ -54,7 +54,7 @@ def _copied_tensor(array: Array) -> torch.Tensor:
 
 
 class SharedBlocks:
-    """Keeps the last `count` blocks. It belongs to one worker."""
+    """One worker's blocks of shared memory. It keeps the last `count`, to use them again."""
 
     def __init__(self, count: int) -> None:
         self._blocks: deque[tuple[torch.Tensor, weakref.ref[Array]]] = deque(maxlen=count)

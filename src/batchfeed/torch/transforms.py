@@ -1,4 +1,4 @@
-"""What takes a transform's place in our copy of a data set."""
+"""The wrapper that replaces a transform in our copy of a data set, to defer its calls."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class Permit:
     """Whether the transforms of one data set may be deferred. They may share steps.
 
     Attributes:
-        given: Whether they may at all.
-        suspended: Whether the data set has reached into one in this batch, perhaps to change it.
+        given: Whether they may ever be deferred.
+        suspended: Whether the data set has used a transform's attributes during this batch.
     """
 
     given: bool = True
@@ -36,7 +36,7 @@ class Permit:
 
 
 class DeferringTransform(Deferred):
-    """Passes for a transform, and leaves its calls to the batch's `Calls` where that is quicker.
+    """Acts as a transform, but records its calls in the batch's `Calls` where that is quicker.
 
     Tensors are deferred. All other results are made at once: nothing can pass for an array, as C
     code asks for its memory, and the number of boxes is not known beforehand.
@@ -72,7 +72,7 @@ class DeferringTransform(Deferred):
         return self._steps[given]
 
     def _likeliest(self) -> NativeSteps:
-        """The steps for the form of image that it seems to be written for."""
+        """The native steps for the type of image that the transform seems to be written for."""
         forms = [Form("array")] if self._by_name else _USUAL_FORMS
         return max(map(self._steps_for, forms), key=lambda steps: steps.conversion.count)
 

@@ -41,7 +41,7 @@ def channels_last(pixels: Array, layout: str | None) -> Array:
 
 
 def as_rgb(images: Sequence[Array], normalize: Normalize | None) -> list[Array]:
-    """One field's images, all on one scale. Of more than three bands, the first three show."""
+    """Convert one field's images to 8-bit RGB, on one scale. Only the first three bands show."""
     if normalize is not None and (normalize.max_value or normalize.in_levels):
         # Undoing it gives levels whose white is not known.
         images = [_undone(i, normalize) if i.dtype.kind == "f" else i for i in images]

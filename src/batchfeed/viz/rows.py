@@ -15,7 +15,7 @@ from batchfeed.detection.inputs import are_dicts, widened
 
 
 def as_array(value: Any) -> Array:
-    """Also from tensors, encoded files and Pillow's images."""
+    """Convert an array, a tensor, an encoded file or a Pillow image to a NumPy array."""
     if getattr(value, "mode", None) in ("P", "CMYK"):
         value = value.convert("RGB")
     return widened(to_numpy(value))

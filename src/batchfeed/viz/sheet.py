@@ -216,7 +216,7 @@ def _add_objects(tile: Tile, shot: _Shot, names: Mapping[int, Any]) -> None:
 
 
 def _class_map(mask: Array) -> Array:
-    """Also from one channel of probabilities, or from a channel for each class."""
+    """An (H, W) map of classes, from classes, from probabilities or from a channel for each."""
     mask = pixels.channels_last(mask, None)
     if mask.shape[2] > 1:
         return np.asarray(mask.argmax(axis=2))

@@ -34,7 +34,7 @@ _PERSON = (
 
 @cache
 def font() -> Font:
-    """Pillow's own font has few letters beyond ASCII, so one of the system's goes first."""
+    """The font for all text. A system font goes first, as Pillow's has little beyond ASCII."""
     for name in ("DejaVuSans.ttf", "Arial Unicode.ttf"):
         with suppress(OSError, ImportError):
             return ImageFont.truetype(name, 11)
@@ -42,7 +42,7 @@ def font() -> Font:
 
 
 def fitted(text: str, width: float) -> str:
-    """One line of at most `width` pixels."""
+    """Shorten a text to one line of at most `width` pixels."""
     text = "".join(c if c.isprintable() else "?" for c in text[:200])
     if font().getlength(text) <= width:
         return text
@@ -52,14 +52,14 @@ def fitted(text: str, width: float) -> str:
 
 
 def colour_of(number: int) -> RGB:
-    """Light enough for black text. Steps of the golden ratio keep near numbers far apart."""
+    """A colour for a class number, light enough for black text. Near numbers differ strongly."""
     hue = (0.13 + number * 0.618034) % 1
     rgb = colorsys.hsv_to_rgb(hue, 0.5 if 0.58 < hue < 0.8 else 0.75, 1)
     return tuple(round(255 * value) for value in rgb)
 
 
 class Tile:
-    """Annotations are drawn after scaling, so lines and text are as thick on any image.
+    """One picture of the sheet. Annotations are drawn after scaling, so all look equally thick.
 
     Attributes:
         caption: The words to go under the picture, each with its colour or None.
@@ -74,7 +74,7 @@ class Tile:
         self._scale = np.divide(size, (width, height))
 
     def _shown(self, values: Array) -> Array:
-        """A map of the original picture's size, at the tile's."""
+        """Resize a map from the original picture's size to the tile's."""
         stored = Image.fromarray(values.astype(np.int32))
         return np.asarray(stored.resize(self.image.size, Image.Resampling.NEAREST))
 
@@ -97,7 +97,7 @@ class Tile:
         self.image = Image.fromarray(pixels)
 
     def add_outlines(self, polygons: Array, numbers: Sequence[int]) -> None:
-        """(N, V, 2) polygons, whose parts end at a NaN."""
+        """Draw (N, V, 2) polygons, whose parts end at a NaN."""
         draw = ImageDraw.Draw(self.image)
         for vertices, number in zip(polygons * self._scale - 0.5, numbers, strict=True):
             for part in np.split(vertices, np.flatnonzero(np.isnan(vertices).any(axis=1))):
@@ -109,7 +109,7 @@ class Tile:
     def add_boxes(
         self, boxes: Array, numbers: Sequence[int], names: Sequence[str], framed: bool = True
     ) -> None:
-        """Names are left out where they would hide a small box or each other; colours remain."""
+        """Draw boxes with their names. A name is left out if it would hide a small box or name."""
         draw, (width, height) = ImageDraw.Draw(self.image), self.image.size
         corners = np.sort(boxes.reshape(-1, 2, 2) * self._scale, axis=1)
         corners = np.rint(corners).clip(0, (width, height)).reshape(-1, 4).astype(np.int64)

@@ -1,8 +1,9 @@
-"""The transforms of torchvision, timm and Albumentations as ops. No module here imports them.
+"""Turns transforms of torchvision, timm and Albumentations into ops, without importing them.
 
-`pipeline` walks a transform's steps and asks `table` for each. The `from_*` modules fill that
-table, with the ops of `bf.ops` and those in `moves`, `recolouring`, `policies` and `imitation`.
-What has no converter runs through `as_is`. `calls` takes the arguments of one call.
+`pipeline` walks a transform's steps and looks each up in `table`. The `from_*` modules fill that
+table, with the ops of `bf.ops` and those in `moves`, `recolouring`, `policies` and `imitation`. A
+step that has no converter runs in Python, through `as_is`. `calls` translates the arguments and the
+result of one call of a transform. A `Form` is the type that the image has between two steps.
 """
 
 from batchfeed.ops.conversion import from_albumentations, from_timm, from_torchvision  # noqa: F401

@@ -1,4 +1,4 @@
-"""Other libraries' transforms, run in Python as they are. None of them takes our dicts."""
+"""Runs other libraries' transforms in Python, translating our sample dicts for them and back."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ class _Foreign(Function):
 
     @abstractmethod
     def _transform(self, image: Array, masks: Sample, boxes: Array | None, kinds: Kinds) -> Any:
-        """The new image, (N, H, W) masks and boxes, and the old row of each box that is left."""
+        """Return the new image, (N, H, W) masks and boxes, and each kept box's old row."""
 
     def _typed(self, pixels: Array) -> Any:
-        """(H, W, C) pixels as what the transform is given. What Pillow cannot hold is a tensor."""
+        """Convert (H, W, C) pixels to the transform's input type, or a tensor if Pillow can't."""
         form = self.given
         if form.type == "array":
             return pixels
@@ -207,6 +207,6 @@ def has_geometry(transform: Any) -> bool:
 
 
 def _sides(image: Any) -> Array:
-    """Width, height, width and height. `ToTensorV2` has put the channels of a tensor first."""
+    """An image's (width, height, width, height). A tensor, from `ToTensorV2`, is (C, H, W)."""
     height, width = image.shape[-2:] if is_torch(image) else image.shape[:2]
     return np.array([width, height, width, height], np.float32)

@@ -1,4 +1,4 @@
-"""One call of another library's transform as a sample, and the result as it would have given it."""
+"""Turns a call of another library's transform into a sample, and the finished sample back."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from batchfeed.ops.conversion.from_albumentations import is_version_1
 from batchfeed.ops.conversion.pipeline import Conversion
 from batchfeed.ops.conversion.table import NotNative, family_of, name_of, require
 
-_ROWS = "object.row"  # each box's place in the call, which tells the ones that are left
+_ROWS = "object.row"  # a field of each box's number in the call, to tell which boxes were kept
 _MASK_DTYPES = ("bool", "uint8", "uint16", "int16", "int32", "int64", "float32", "float64")
 
 
 class Call(ABC):
-    """The arguments of one call.
+    """The arguments of one call of a transform, as a sample that native ops can work on.
 
     Attributes:
         form: What `Conversion.of` is to be given.
@@ -39,7 +39,7 @@ class Call(ABC):
 
     @staticmethod
     def of(transform: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call | None:
-        """None if the call has arguments that ops cannot take."""
+        """Read a call's arguments, or return None if ops cannot take them."""
         try:
             if family_of(transform) == "albumentations":
                 require(not args, "it takes keywords")
@@ -51,7 +51,7 @@ class Call(ABC):
 
     @abstractmethod
     def result(self, conversion: Conversion, sample: Sample) -> Any:
-        """What the call returns, from what `conversion.ops` made. It runs `conversion.rest`."""
+        """Build the call's return value from the finished `sample`, and run `conversion.rest`."""
 
     def _begin(self, image: Any) -> None:
         if (form := Form.of(image)) is None:
@@ -82,7 +82,7 @@ class Call(ABC):
 
 
 class _ByTypes(Call):
-    """torchvision finds the image and its targets by their types, in any nesting."""
+    """A call of torchvision's, which finds the image and its targets by type, in any nesting."""
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self._args, self._leaves = args, list(_leaves(args))
@@ -133,7 +133,7 @@ class _ByTypes(Call):
         return args if len(args) > 1 else args[0]
 
     def _with_labels_of(self, rows: Array, conversion: Conversion) -> list[Any]:
-        """The leaves, with only these rows of the labels.
+        """The call's flattened arguments, keeping only the labels of the boxes in `rows`.
 
         SanitizeBoundingBoxes knows which tensors are labels. So it runs on the arguments once more,
         with stand-ins for the boxes, of which just these rows are large enough.
@@ -184,7 +184,7 @@ def _rebuilt(value: Any, leaves: Iterator[Any]) -> Any:
 
 
 class _ByKeywords(Call):
-    """Albumentations finds them by their names. Its own processors pack boxes and labels."""
+    """A call of Albumentations', with keywords. The library's own processors pack the boxes."""
 
     def __init__(self, transform: Any, kwargs: Mapping[str, Any]) -> None:
         self._data = data = dict(kwargs)

@@ -15,7 +15,7 @@ from batchfeed.ops.boxes import FilterBoxes
 
 @dataclass(frozen=True)
 class Form:
-    """What a step is given. Floats have white at 1, until they are normalised.
+    """The type and dtype of a step's input image. Floats lie in 0..1 until they are normalised.
 
     Attributes:
         type: A Pillow image, an (H, W, C) array, a (C, H, W) tensor, or a `tv_tensors.Image`.
@@ -58,7 +58,7 @@ class Form:
         return self.type in ("tensor", "tv_tensor")
 
     def wrap(self, pixels: Array) -> Any:
-        """Pixels in this form's layout as this form's type. A tensor shares their memory."""
+        """Turn an array that has this form's layout into its type. A tensor shares the memory."""
         if self.type == "array":
             return pixels
         if self.type == "pillow":

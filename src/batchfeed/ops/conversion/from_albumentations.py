@@ -70,7 +70,7 @@ def _converts(names: str, since: str = "1") -> Callable[[Converter], Converter]:
 
 
 def with_processors(compose: Any, form: Form) -> Form:
-    """The form under a `Compose`, whose `bbox_params` and `keypoint_params` say what follows."""
+    """Add to `form` the targets and box filter of a `Compose`'s box and keypoint params."""
     targets, box_filter = form.targets & {"mask"}, None
     processors = getattr(compose, "processors", {})
     for name, processor in processors.items():
@@ -271,7 +271,7 @@ def _gaussian_blur(t: Arguments, form: Form) -> Any:
 def _box_blur(t: Arguments, form: Form) -> Any:
     least, most = t.blur_limit
     require(least % 2 and most % 2, "an even blur_limit has no native op")
-    return Blur((1e6, 1e6), tuple(range(least, most + 1, 2)))  # so wide a bell is flat
+    return Blur((1e6, 1e6), tuple(range(least, most + 1, 2)))  # so large a sigma is a box blur
 
 
 @_converts("CoarseDropout", since="2")

@@ -24,7 +24,7 @@ from batchfeed.ops.crops import CenterCrop, RandomCrop, RandomResizedCrop
 
 
 def _filters(given: Any) -> tuple[str, ...]:
-    """timm takes one filter, or several to draw from."""
+    """Our names for timm's `interpolation`, which is one filter or several to draw from."""
     names = [getattr(f, "value", f) for f in (given if isinstance(given, Sequence) else [given])]
     require(FILTERS.keys() >= set(names), f"interpolation={given} has no native op")
     return tuple(FILTERS[name] for name in names)

@@ -81,7 +81,7 @@ def _class_of(form: Form) -> Any:
 @on_images("v1 v2", "RandomAffine RandomPerspective ColorJitter", rounds=True)
 @on_images("v1 v2", "RandAugment TrivialAugmentWide", rounds=True)
 def _namesake(t: Arguments, form: Form, **options: Any) -> Any:
-    """Our op of the transform's name, whose positional parameters are the transform's own."""
+    """Make the op that has the transform's class name, from the transform's attributes."""
     kind = _OURS[t.class_name]
     names = [field.name for field in fields(kind) if not field.kw_only]
     if "antialias" in names:

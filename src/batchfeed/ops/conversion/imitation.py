@@ -1,4 +1,4 @@
-"""Ops that give other libraries' numbers: their rounding, sampling, boxes, scale and layout."""
+"""Wrappers that make our ops round, sample and move boxes as another library does."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _INSTRUCTIONS = {
     "PyTorch": _FLOORED,
     "OpenCV": {name: _FLOORED[name] for name in ("linear", "contrast")},
 }
-# In these the libraries take a keypoint (0, 0) for the first pixel's centre, and not its corner.
+# In these ops, the libraries put the keypoint (0, 0) at the first pixel's centre, not its corner.
 _BY_PIXEL_NUMBERS = warp.RandomFlip, warp.QuarterTurn, warp.RandomQuarterTurn, Affine
 
 
@@ -47,7 +47,7 @@ def imitated(op: Any, form: Form) -> Any:
 
 
 def _from_corners(resize: Instruction) -> Instruction:
-    """OpenCV's and PyTorch's "nearest" takes the pixel under a corner, like TensorFlow 1's."""
+    """Make a "nearest" resize sample at pixels' top left corners, as OpenCV and PyTorch do."""
     column, parameters = INSTRUCTIONS["resize"].index, resize.parameters.copy()
     is_nearest = parameters[:, column("interpolation")] == INTERPOLATIONS.index("nearest")
     parameters[is_nearest, column("convention")] = CONVENTIONS.index("tf1")
@@ -56,7 +56,7 @@ def _from_corners(resize: Instruction) -> Instruction:
 
 @dataclass(frozen=True)
 class _Imitation(Op):
-    """`op`, rounding bytes and sampling pixels as `library` does."""
+    """Runs `op`, but rounds bytes and samples pixels as `library` does."""
 
     library: str
     op: Op

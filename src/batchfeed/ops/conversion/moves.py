@@ -24,7 +24,7 @@ class Fit(Geometric):
     """Resize, keeping the shape, to fit one of `sizes`; then perhaps zoom and stretch at random.
 
     Args:
-        sizes: To choose from, each (height, width). With none, the image's own size is zoomed.
+        sizes: Each image draws one (height, width). If empty, the image's own size is zoomed.
         inside: 1 fits the image inside the size, and 0 covers the size. Between is a blend.
         zoom, zoom_p, zoom_power: With that probability, a factor from the range, to that power.
         stretch, stretch_p: Likewise a factor on width over height, drawn log-uniformly.

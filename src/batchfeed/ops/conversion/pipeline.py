@@ -1,4 +1,4 @@
-"""A whole pipeline of another library: its steps, each as native ops or as it is."""
+"""Converts a whole pipeline of another library, step by step. Some steps stay in Python."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _RETYPING = re.compile(
 
 
 class Step(NamedTuple):
-    """One step of a pipeline: what it is given, if known, and its ops or why it has none."""
+    """One step of a pipeline: its input's form, if known, and its ops or why it has none."""
 
     transform: Any
     given: Form | None
@@ -109,7 +109,7 @@ class Conversion:
         return self._piece(self.steps[self.count :]) if self.count else self.transform
 
     def all_ops(self, is_last: bool = True) -> list[Any]:
-        """`ops` and `rest` as ops. Unless they are the last, they leave the channels last."""
+        """The whole pipeline as ops, `rest` included. Unless `is_last`, images stay (H, W, C)."""
         if rest := self.steps[self.count :]:
             return [*self._body(), self._as_is(rest, planar=is_last)]
         return self.ops if is_last else self._body()
@@ -183,7 +183,7 @@ def _only_averages(op: Any) -> bool:
 
 
 def _stored(ops: list[Any], form: Form) -> list[Any]:
-    """`ops`, ending in the layout of `form`: by `Normalize`, if only erasing follows it."""
+    """Make `ops` end in the layout of `form`. A last `Rescale` becomes a `Normalize` for that."""
     for place, op in reversed(list(enumerate(ops))):
         if isinstance(op, Rescale):
             layout = "CHW" if form.planar else "HWC"
@@ -196,7 +196,7 @@ def _stored(ops: list[Any], form: Form) -> list[Any]:
 
 
 def convert(transform: Any) -> list[Any]:
-    """A list of ops for a transform of torchvision (v1 or v2), timm or Albumentations.
+    """Convert a transform of torchvision (v1 or v2), timm or Albumentations to a list of ops.
 
     They draw from the same distributions, and give the same dtype and layout. A step that is not
     known exactly runs as it is, in its place and seeded; the loader's `explain()` says why.

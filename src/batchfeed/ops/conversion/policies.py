@@ -72,16 +72,16 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class TimmPolicy(Geometric):
-    """Give each image a few of timm's changes.
+    """Apply a few of timm's changes, such as Rotate or Solarize, drawn for each image.
 
     Args:
-        layers: How many.
-        deviation: Of the normal noise on magnitudes. Infinity draws them uniformly from 0 up.
+        layers: The number of changes for each image.
+        deviation: The standard deviation of magnitudes. Infinity draws them uniformly from 0 up.
         top: The largest magnitude.
         filters: Each warp draws one of these.
-        fill: What warps bring in.
+        fill: The colour of the border that a warp uncovers.
         shifts: The longest shift in pixels, and the longest as a share of a side.
-        candidates: To draw from.
+        candidates: The changes to draw from.
         weights: If given, candidates are drawn by these, and none twice.
         in_groups: Whether `candidates` are groups of `layers`, of which one is drawn whole.
     """
@@ -115,7 +115,7 @@ class TimmPolicy(Geometric):
             return draws.integers(count // self.layers, 1) * self.layers + np.arange(self.layers)
         if self.weights is None:
             return draws.integers(count, self.layers)
-        waits = -np.log1p(-draws.uniform(count=count)) / self.weights  # who is first in a race
+        waits = -np.log1p(-draws.uniform(count=count)) / self.weights  # an exponential race
         return waits.argsort(axis=1)[:, : self.layers]
 
     def _warp(self, scene: Scene, chosen: Any, level: Floats, filters: Integers) -> None:

@@ -32,7 +32,7 @@ class Recolour(Colour):
 
 @dataclass(frozen=True)
 class HsvShifts(Colour):
-    """Shifts in OpenCV's 8-bit units, in the whole steps that Albumentations adds."""
+    """Albumentations' HueSaturationValue: add random whole numbers, in OpenCV's 8-bit units."""
 
     hue: Range
     saturation: Range
@@ -74,7 +74,7 @@ class GreyAsColour(Colour):
 
 @dataclass(frozen=True)
 class Blur(Colour):
-    """A Gaussian blur with one of the numbers of `taps`. With 0 it reaches 3.5 times `sigma`."""
+    """A Gaussian blur whose kernel size is drawn from `taps`. 0 means a radius of 3.5 `sigma`."""
 
     sigma: Range
     taps: tuple[int, ...]
@@ -122,7 +122,7 @@ class Erasings(Colour):
 
 @dataclass(frozen=True)
 class Holes(Colour):
-    """Albumentations' coarse dropout. Sides are in pixels, or shares if they stay under 1."""
+    """Albumentations' CoarseDropout. Sides are in pixels, or are shares of the image if under 1."""
 
     count: tuple[int, int]
     heights: Range

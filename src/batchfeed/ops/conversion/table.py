@@ -18,7 +18,7 @@ _WITHOUT_EFFECT = {"self", "inplace"}  # arguments that change no result
 
 
 class NotNative(Exception):
-    """Why a transform has to run as it is."""
+    """Raised when a transform cannot become native ops. The message says why."""
 
 
 def require(condition: Any, reason: str) -> None:
@@ -58,7 +58,7 @@ class Arguments:
         return next((value for value in values if value is not None), default)
 
     def one_of(self, name: str, options: Mapping[Any, Any]) -> Any:
-        """What `options` has for an attribute's value."""
+        """Look an attribute's value up in `options`. A value that is missing is not native."""
         value = getattr(self, name)
         value = getattr(value, "value", value)
         require(value in options, f"{name}={value!r} has no native op")
@@ -71,7 +71,7 @@ class Arguments:
                 require(value == parameter.default, f"{name}={value!r} has no native op")
 
 
-# It returns a `Native`; or an op or a list of them, if the form stays.
+# A converter returns a `Native`; or just an op or a list of ops, if the image's form is unchanged.
 Converter = Callable[[Arguments, Form], Any]
 C = TypeVar("C", bound=Converter)
 
@@ -90,13 +90,13 @@ def converts(libraries: str, names: str) -> Callable[[C], C]:
 
 
 def library_of(kind: type) -> str | None:
-    """The library that defines this very class."""
+    """Which library defines this class itself: "v1", "v2", "timm", "albumentations" or None."""
     module = str(kind.__module__)
     return next((name for prefix, name in _LIBRARIES.items() if module.startswith(prefix)), None)
 
 
 def family_of(value: Any) -> str | None:
-    """How a transform is called: as "albumentations" or "torchvision" (and timm) do, or None."""
+    """A transform's calling convention: "albumentations", "torchvision" (also timm's) or None."""
     found = {library_of(kind) for kind in type(value).__mro__} - {None}
     if not found or not callable(value):
         return None
@@ -104,12 +104,12 @@ def family_of(value: Any) -> str | None:
 
 
 def has_hooks(module: Any) -> bool:
-    """Whether code runs before or after a PyTorch module's `forward`. No public name tells."""
+    """Whether a PyTorch module has forward hooks. PyTorch has no public way to ask."""
     return bool(vars(module).get("_forward_hooks") or vars(module).get("_forward_pre_hooks"))
 
 
 def is_stock(transform: Any) -> bool:
-    """Whether it is of a library's own class, with no hook and no method replaced."""
+    """Whether a transform is of a library's own class, with no hook and no method replaced."""
     kind = type(transform)
     if library_of(kind) is None or has_hooks(transform):
         return False

@@ -28,7 +28,7 @@ _PIECE = 16 << 20
 
 
 class Transient(Exception):
-    """A fault that another try may not meet.
+    """Raised for a failure that may not happen again, so that the request is repeated.
 
     Args:
         wait: The seconds that the server asked for.
@@ -105,7 +105,7 @@ class Client:
 
     @asynccontextmanager
     async def get(self, url: str, start: int, stop: int | None) -> AsyncIterator[Answer]:
-        """fsspec does not say which version it has read, so each piece is followed by a look."""
+        """Read a range in pieces. The version is checked after each, as fsspec does not tell it."""
         position = start
 
         async def piece() -> tuple[bytes, Status]:
@@ -130,7 +130,7 @@ class Client:
         yield Answer(start, status := pieces[0][1], read)
 
     def judge(self, error: Exception, url: str) -> Exception:
-        """Transient, or a new error for the user, without the secrets that `error` may hold."""
+        """Turn a library's error into a `Transient`, or into a user's error without secrets."""
         if isinstance(error, Transient):
             return error
         is_aiohttp = type(error).__module__.startswith("aiohttp")

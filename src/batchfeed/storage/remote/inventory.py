@@ -1,4 +1,4 @@
-"""What one source has learnt of remote folders and objects. It asks nothing twice."""
+"""A source's cache of remote listings and statuses, so that nothing is asked for twice."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class ListedFolder:
 
 
 class Inventory:
-    """All addresses here come from `address`. An index page tells no sizes or stamps."""
+    """The listings and statuses seen so far, by the addresses that `address` gives."""
 
     def __init__(self) -> None:
         self.folders: dict[str, ListedFolder | OSError] = {}
@@ -87,7 +87,7 @@ class Inventory:
             )
 
     def statuses(self, addresses: Sequence[str], ask: Ask) -> list[Status | OSError]:
-        """Raises ConnectionError, which may pass. Lasting errors are returned."""
+        """Each address's status, or its lasting error. A ConnectionError is raised, not kept."""
         found = {url: self.known(url) for url in addresses}
         if unknown := [url for url, status in found.items() if status is None]:
             folders = [urls.parent(url)[0] for url in unknown if not urls.is_web(url)]
@@ -101,7 +101,7 @@ class Inventory:
         return [found[url] or UNSEEN for url in addresses]
 
     def known(self, url: str) -> Status | OSError | None:
-        """What follows from the answers so far, or None."""
+        """An address's status or error, if the answers so far tell it; otherwise None."""
         if (status := self._statuses.get(url)) is not None:
             return copy.copy(status) if isinstance(status, OSError) else status
         folder, name = urls.parent(url)
@@ -150,7 +150,7 @@ def _as_listed(name: str) -> str:
 
 
 def _kept(error: Exception) -> OSError:
-    """A lasting error, without its traceback and all that this holds on to. Others are raised."""
+    """A copy of a lasting error without its traceback, fit to cache. Other errors are raised."""
     if not isinstance(error, OSError) or isinstance(error, ConnectionError):
         raise error
     return OSError(error.errno, error.strerror, error.filename)

@@ -30,7 +30,7 @@ _PLAIN = {"key", "secret", "token", "anon", "profile", "endpoint_url", "region_n
 
 
 class S3Client(Client):
-    """Reads go to signed addresses where they can, at a fraction of botocore's CPU time.
+    """The client for S3. It reads from presigned addresses, which takes less CPU than botocore.
 
     Whatever the server refuses that way is asked again through botocore, whose answer counts.
     """
@@ -159,7 +159,7 @@ class S3Client(Client):
         return super().judge(error, url)
 
     def _renewed(self, text: str) -> Transient:
-        """A new client looks for credentials anew, so it finds those that were rotated."""
+        """Reconnect, so as to find credentials that were rotated, and ask for another try."""
         if time.monotonic() - self._connected > _RENEWAL_PAUSE:
             self.fs, self._detours = self.connect(), 0
         return Transient(text)

@@ -28,7 +28,7 @@ class _Secret(NamedTuple):
 
 
 class Secrets:
-    """A login holds for its whole host. A query holds for its address and for all below it."""
+    """Keeps addresses' secrets. A login serves its host, and a query its address and all below."""
 
     def __init__(self) -> None:
         self._secrets: dict[str, _Secret] = {}
@@ -37,7 +37,7 @@ class Secrets:
         self._patterned: set[str] = set()  # names of parameters that held a pattern of shards
 
     def take(self, text: str) -> str:
-        """An address, or several between commas, without its secrets. These are kept here."""
+        """Remove and keep the secrets of an address, or of several between commas."""
         parts = _BETWEEN_ADDRESSES.split(text)
         return ",".join(self._take(part) if urls.is_url(part) else part for part in parts)
 
@@ -66,7 +66,7 @@ class Secrets:
         return clean
 
     def restored(self, url: str) -> str:
-        """The address to send for a normal one."""
+        """A normal address with its secrets put back, to be sent to the server."""
         if not self._secrets:
             return url
         origin, path, query = urls.split(url)

@@ -1,4 +1,4 @@
-"""The store behind all addresses."""
+"""`RemoteStore`: the store that serves every address, such as `s3://` and `https://`."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from batchfeed.storage.remote.status import FOLDER, UNKNOWN, UNSEEN, Status, sta
 
 T = TypeVar("T")
 
-# The step on whose behalf a row reads by itself, as a clip does: it has the cache and the lane.
+# The executor of the step in progress, for reads that are not handed one, such as a clip's.
 STEP: ContextVar[Executor | None] = ContextVar("batchfeed_step", default=None)
 
 _GAP, _REQUEST = 32 << 10, 4 << 20  # parts this close share a request, up to this size
@@ -43,7 +43,7 @@ class RemoteStore(Store):
 
     Args:
         options: For fsspec's file systems; or a dict of those for each protocol.
-        secrets: Those to begin with.
+        secrets: The passwords and signatures that are known already.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class RemoteStore(Store):
             for name, value in (options or {}).items()
         }
         self.secrets = secrets or Secrets()
-        self.has_found = False  # anything at all
+        self.has_found = False  # whether any request has succeeded yet
         self.is_hasty = False  # whether to give up at the first fault without a Retry-After
         self.archives: dict[str, Store | None] = {}  # by path; None if that is no file
         self._inventory = Inventory()
@@ -95,7 +95,7 @@ class RemoteStore(Store):
         self._inventory.list_folders(map(self.address, folders), self.ask)
 
     def _status(self, url: str) -> Status:
-        """Asks the server, unless the answer is known."""
+        """An address's status. The server is asked only if it is not known yet."""
         return _checked(self._inventory.statuses([self.address(url)], self.ask)[0])
 
     def kind(self, path: str) -> Literal["folder", "file"] | None:
@@ -125,7 +125,7 @@ class RemoteStore(Store):
         return status.size, self._stamp(self.address(path), status)
 
     def _stamp(self, url: str, status: Status) -> int:
-        """A version that the server does not vouch for is equal to no other store's."""
+        """A number for an object's version; unique to this store if the server gives none."""
         own = self._identity if status.stamp == UNKNOWN or status.is_recent else ""
         more = own + self.secrets.selector(url)
         return stamp_of(f"{status.stamp} {more}") if more else status.stamp
@@ -138,7 +138,7 @@ class RemoteStore(Store):
         return open_in_blocks(self, path, status.size)
 
     def _expected(self, url: str) -> Status:
-        """What a file must still be when it is read."""
+        """The status that a file had when it was first seen, and must still have when read."""
         if (status := _checked(self._inventory.known(url) or UNSEEN)) == FOLDER:
             raise os_error(errno.EISDIR, url)
         return status
@@ -151,7 +151,7 @@ class RemoteStore(Store):
         file.flush()
 
     def copy_range(self, part: FileRange, file: IO[bytes], lane: _native.Lane) -> None:
-        """Make a range that has a `stop` the content of a file, which need not be empty."""
+        """Replace a local file's content with a remote range, which must have a `stop`."""
         assert part.stop is not None
         status = self._expected(url := self.address(part.path))
         count = max((length := part.stop - part.start) // _PIECE, 1)
@@ -166,7 +166,7 @@ class RemoteStore(Store):
         file.truncate(length)
 
     def read_bytes(self, path: str) -> bytes:
-        """Whoever reads the small files of a folder one by one gets the next ones fetched too."""
+        """Read a whole file. The next small files in its folder are fetched along with it."""
         status = self._expected(url := self.address(path))
         if (data := self._ahead.pop(url, None)) is not None:
             self._foreseen += 1
@@ -194,7 +194,7 @@ class RemoteStore(Store):
     def read(
         self, parts: Sequence[FileRange], executor: Executor, check: Check | None = None
     ) -> Rows:
-        """What fails `check` is fetched once more. If it fails again, it is not cached."""
+        """Read ranges through the disk cache. What fails `check` is fetched again, not cached."""
         step = STEP.get() or executor
         cache = step.cache(DiskCache)
         causes: dict[int, BaseException] = {}
@@ -291,7 +291,7 @@ def _joined(first: FileRange, second: FileRange) -> FileRange | None:
 
 
 class _Piece:
-    """What a transfer takes for an empty file: the part of another from some offset on."""
+    """A writer into a file from some offset on, which a transfer can use as an empty file."""
 
     def __init__(self, file: IO[bytes], start: int) -> None:
         self._descriptor, self._start, self.position = file.fileno(), start, start

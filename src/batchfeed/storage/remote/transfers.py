@@ -86,7 +86,7 @@ class _Batch:
 
 
 class Account(Protocol):
-    """On whose behalf requests are made."""
+    """What requests need of the `RemoteStore` that makes them: its options and secrets."""
 
     options: dict[str, Any]
     secrets: Secrets
@@ -97,7 +97,7 @@ class Account(Protocol):
 def run(
     verb: str, calls: Sequence[tuple[Any, ...]], account: Account, lane: _native.Lane | None
 ) -> list[Any]:
-    """For each address and its arguments, the result or the error of that method of `Transfer`."""
+    """Call the method `verb` of `Transfer` for each address. Returns each result or error."""
     patience = _setting("BATCHFEED_RETRY_SECONDS", 120)
     silence = min(max(patience / 2, 1), _LONGEST_SILENCE)
 
@@ -137,11 +137,11 @@ def run(
 
 
 class _Final(Exception):
-    """Carries an error of our own past the client's judgement."""
+    """Wraps an error of our own, so that `Client.judge` does not see it and nothing is retried."""
 
 
 class Transfer:
-    """The work on one address. `target` is that with its secrets, and only the client sees it."""
+    """The requests for one address. `target` is the address with its secrets, for the client."""
 
     _received = _furthest = 0  # bytes of the present copy, and of the longest one
     _progress = 0.0  # the time when the latter last grew
@@ -259,12 +259,12 @@ class Transfer:
                 self._furthest, self._progress = self._received, time.monotonic()
 
     async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """The slot is kept between tries, so that a retry never queues behind new requests."""
+        """Retry `attempt` within one slot of the request limit, so that no retry has to queue."""
         async with self._batch.slots:
             return await self._persist(attempt)
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Patience runs from the first try, and anew from any progress."""
+        """Retry `attempt` with growing pauses, until it has made no progress for too long."""
         batch, tries, pause, began = self._batch, 0, _FIRST_PAUSE, time.monotonic()
         while not batch.gave_up:
             try:

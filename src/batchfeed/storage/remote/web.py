@@ -34,7 +34,7 @@ async def _session(**options: Any) -> aiohttp.ClientSession:
 
 
 class WebClient(Client):
-    """fsspec's session and options, with requests of our own.
+    """The client for HTTP. It uses fsspec's session and options, but makes its own requests.
 
     fsspec's methods would take a whole file for the range that they asked for, and any fault for
     a missing file.
@@ -120,7 +120,7 @@ def _links(page: str) -> list[str]:
 
 
 def _as_it_is(url: str) -> yarl.URL:
-    """Only what no address may hold is escaped, as a signature covers the exact text."""
+    """An address with as little escaping as possible, since a signature covers its exact text."""
     if _PLAIN.fullmatch(url):
         return yarl.URL(url, encoded=True)
     origin, rest = _ADDRESS.findall(url)[0]
