@@ -27,7 +27,7 @@ class BoolReader {
     asm("mov %[value], %[before]\n sub %[bound], %[value]\n cmovae %[rest], %[range]\n"
         "cmovae %[yes], %[no]\n cmovb %[before], %[value]"
         : [before] "=&r"(chance), [value] "+&r"(value_), [range] "+&r"(range_), [no] "+&r"(no)
-        : [bound] "r"(bound), [rest] "r"(rest), [yes] "rm"(yes)
+        : [bound] "r"(bound), [rest] "r"(rest), [yes] "r"(yes)
         : "cc");
     return no;
 #else
@@ -62,7 +62,7 @@ class BoolReader {
     } else {
       for (size_t i = taken_; i < taken_ + 8; ++i) word = word << 8 | (i < size_ ? data_[i] : 0);
     }
-    const int held = spare_ + 8;
+    const int64_t held = spare_ + 8;
     value_ |= word >> held;
     taken_ += (63 - held) >> 3;
     spare_ = (held | 56) - 8;
@@ -77,7 +77,7 @@ class BoolReader {
   const uint8_t* data_ = nullptr;
   size_t size_ = 0, taken_ = 0;
   uint64_t value_ = 0, range_ = 255;
-  int spare_ = -8;  // bits that have been taken, below the value's top byte
+  int64_t spare_ = -8;  // bits that have been taken, below the value's top byte
 };
 
 }  // namespace batchfeed::webp

@@ -155,7 +155,8 @@ void Parser::read_tokens(Parser* self, BoolReader* partition, Side* above, Macro
   BoolReader bits = *partition;
   uint32_t with_tokens = 0;
   // A square of blocks from `number` on, whose neighbours are in the sides from `place` on.
-  const auto read = [&](TokenGraph::Kind kind, int number, int side, int place) {
+  const auto read = [&](TokenGraph::Kind kind, int number, int side,
+                        int place) __attribute__((always_inline)) {
     for (int y = 0; y < side; ++y) {
       uint8_t left = self->left_.had_tokens[place + y];
       for (int x = 0; x < side; ++x, ++number) {

@@ -40,7 +40,7 @@ class TokenGraph::Builder {
 
   void add(int position, bool is_first, const uint8_t (&chances)[3][11]) {
     const auto adding = [&](Edge edge, Edge summand) {
-      return edge | summand << 16 | Edge{kZigzag[position]} << 32;
+      return edge | summand | Edge{kZigzag[position]} << 32;
     };
     const auto sign_before = [&](Edge next) { return fork(128, next, adding(next, 0x8000)); };
     const Edge one = adding(sign_before(entries[1]), 1), sign = sign_before(entries[2]);
@@ -71,15 +71,15 @@ class TokenGraph::Builder {
   Edge fork(uint8_t chance, Edge no, Edge yes) {
     edges_[count_++] = no;
     edges_[count_++] = yes;
-    return Edge{chance} << 48 | (count_ - 2);
+    return Edge{chance} << 48 | (count_ - 2) << 16;
   }
 
   Edge* edges_;
-  Edge count_ = kEnd + 1;
+  Edge count_ = 2;  // past the targets that end a block
 };
 
 void TokenGraph::build(BoolReader& header) {
-  edges_.reset(new Edge[kEnd + 1 + 4 * 16 * 2 * kForksOfPosition]);
+  edges_.reset(new Edge[2 + 4 * 16 * 2 * kForksOfPosition]);
   Builder builder(edges_.get());
   for (int kind = 0, i = 0; kind < 4; ++kind) {
     uint8_t chances[8][3][11];

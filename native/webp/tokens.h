@@ -22,24 +22,24 @@ class TokenGraph {
   BATCHFEED_INLINE bool read(BoolReader& bits, Kind kind, int context, int16_t* block) const {
     const Edge* const edges = edges_.get();
     Edge edge = entries_[kind][context];
-    size_t target = static_cast<uint16_t>(edge);
     bits.fill();
     do {
-      edge = bits.choose(edge, edges[target], edges[target + 1]);
-      target = static_cast<uint16_t>(edge);
-      block[static_cast<uint8_t>(edge >> 32)] += static_cast<int16_t>(edge >> 16);
-    } while (target > kEnd);
-    return target == kEnd;
+      const Edge* fork = edges + target_of(edge);
+      edge = bits.choose(edge, fork[0], fork[1]);
+      block[static_cast<uint8_t>(edge >> 32)] += static_cast<int16_t>(edge);
+    } while (target_of(edge) > target_of(kEnd));
+    return target_of(edge) == target_of(kEnd);
   }
 
  private:
   // An outcome of a decision. From its lowest byte on:
-  //   0, 1  its target: where the next decision's two edges are, or kEmpty or kEnd
-  //   2, 3  what to add to a coefficient
+  //   0, 1  what to add to a coefficient
+  //   2, 3  its target: where the next decision's two edges are
   //   4     that coefficient's place in the block
   //   6     the next decision's chance
   using Edge = uint64_t;
-  static constexpr Edge kEmpty = 0, kEnd = 1;
+  static constexpr Edge kEmpty = 0, kEnd = 1 << 16;  // these end a block
+  static uint32_t target_of(Edge edge) { return static_cast<uint32_t>(edge) >> 16; }
 
   class Builder;
 
