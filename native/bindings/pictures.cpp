@@ -135,7 +135,7 @@ bool any_deep(const Blobs& files) {
 // `as_shown` for the pixels of Python's decoders.
 Faults show(const nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig, nb::device::cpu>& stored,
             const nb::ndarray<uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>& shown,
-            int white, int significant_bits, int bits, int alpha) {
+            int white, int bits, int alpha) {
   require(stored.shape(0) <= INT_MAX && stored.shape(1) <= INT_MAX && stored.shape(2) <= 4 &&
               shown.shape(0) == stored.shape(0) && shown.shape(1) == stored.shape(1) &&
               (shown.shape(2) == 1 || shown.shape(2) == 3),
@@ -155,7 +155,7 @@ Faults show(const nb::ndarray<nb::ro, nb::ndim<3>, nb::c_contig, nb::device::cpu
     for (int y = 0; y < shape.height; ++y, from += shape.row_bytes()) {
       std::memcpy(image.row(y), from, shape.row_bytes());
     }
-    image = as_shown(image, {white, significant_bits, bits, static_cast<Alpha>(alpha)},
+    image = as_shown(image, {white, 0, bits, static_cast<Alpha>(alpha)},
                      static_cast<int>(shown.shape(2)));
     for (int y = 0; y < shape.height; ++y) {
       std::memcpy(shown.data() + y * row_bytes, image.row(y), row_bytes);
@@ -178,7 +178,7 @@ const Registration registration([](nb::module_& module) {
       .def("shapes", shapes);
   module.def("any_deep", any_deep);
   module.def("show", show, nb::arg("stored").noconvert(), nb::arg("shown").noconvert(),
-             nb::arg("white"), nb::arg("significant_bits"), nb::arg("bits"), nb::arg("alpha"));
+             nb::arg("white"), nb::arg("bits"), nb::arg("alpha"));
 });
 
 }  // namespace batchfeed::bindings

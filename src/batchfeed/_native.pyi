@@ -214,9 +214,7 @@ class Pictures:
 def any_deep(files: Blobs, /) -> bool:
     """Whether any file may have 16 bits, by its first bytes."""
 
-def show(
-    stored: NDArray[Any], shown: _Bytes, white: int, significant_bits: int, bits: int, alpha: int
-) -> _Faults:
+def show(stored: NDArray[Any], shown: _Bytes, white: int, bits: int, alpha: int) -> _Faults:
     """Scale (H, W, C) pixels to 8 bits and lay them over a background, into `shown`."""
 
 class PixelCache:

@@ -62,11 +62,11 @@ def random_block(rng):
     """Runs of any length, so that some reach the block's end and some pass it."""
 
     def value(size):
-        return "".join(map(str, rng.integers(0, 2, size)))
+        return f"{int(rng.random() * 2**size):0{size}b}" if size else ""
 
     block, place = [(2, value(2))], 1
     while place < 64:
-        zeros, size = int(rng.choice([0, 0, 0, 1, 2, 7, 15])), int(rng.integers(1, 5))
+        zeros, size = (0, 0, 0, 1, 2, 7, 15)[rng.integers(7)], int(rng.integers(1, 5))
         if rng.random() < 0.03:
             return [*block, (0, "")]
         size *= zeros < 15 or rng.random() < 0.5

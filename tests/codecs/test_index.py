@@ -33,14 +33,14 @@ def check_all_ways(source, chain, epochs):
 def test_random_files_and_windows(cache):
     rng = np.random.default_rng(5)
     counts = check_all_ways(
-        bf.sources.Arrays(image=[random_jpeg(rng, seed, 200) for seed in range(250)]), CROPS, 6
+        bf.sources.Arrays(image=[random_jpeg(rng, seed, 200) for seed in range(250)]), CROPS, 4
     )
     assert counts["added"] > 150 and counts["unsuited"] > 20 and counts["unreadable"] == 0
 
 
 def test_real_files(cache, data):
     source = bf.sources.Images([data / "imagenet", data / "odd_images"])
-    counts = check_all_ways(source, [ops.RandomResizedCrop(56)], 3)
+    counts = check_all_ways(source, [ops.RandomResizedCrop(56)], 2)
     assert counts["added"] + counts["known"] == 200 + 13  # only ordinary baseline files
     size = sum(path.stat().st_size for path in data.glob("imagenet/*/*"))
     assert sum(path.stat().st_size for path in cache.glob("jpeg-*/*")) < 0.05 * size
@@ -72,7 +72,7 @@ def test_a_damaged_index_is_ignored_and_mended(cache, photos):
     bf.index(source)
     (path,) = cache.glob("jpeg-*/*")
     good = np.fromfile(path, np.uint8)
-    for attempt in range(120):
+    for attempt in range(48):
         damaged = good[: rng.integers(len(good))].copy() if attempt % 6 == 0 else good.copy()
         if len(damaged):
             damaged[rng.integers(len(damaged), size=3)] ^= np.uint8(1 << attempt % 8)

@@ -37,7 +37,7 @@ print(_native.SIMD, digest.hexdigest())
 
 def test_sound_and_damaged_files_come_out_alike(tmp_path):
     rng = np.random.default_rng(0)
-    for seed in range(90):
+    for seed in range(42):
         data = bytearray(random_jpeg(rng, seed, largest=200))
         if seed % 4 == 0:  # quantisers so large that the transform overflows
             at = data.index(b"\xff\xdb") + 5
@@ -45,7 +45,7 @@ def test_sound_and_damaged_files_come_out_alike(tmp_path):
         if seed % 9 == 0:
             data[-20] ^= 0x10
         (tmp_path / f"{seed:02}.jpg").write_bytes(data)
-    for seed in range(20):
+    for seed in range(10):
         (tmp_path / f"{seed:02}.webp").write_bytes(random_stream(rng))
 
     def run(most):

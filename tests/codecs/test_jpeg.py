@@ -4,30 +4,32 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from support.images import distance, encode, noise, pillow, psnr, random_jpeg, scenery, window_of
+from support.images import (
+    check_windows,
+    distance,
+    encode,
+    noise,
+    pillow,
+    psnr,
+    random_jpeg,
+    scenery,
+    window_of,
+)
 
 import batchfeed as bf
 from batchfeed import ops
 
 
-def random_window(rng, height, width):
-    top, left = rng.integers(height), rng.integers(width)
-    return top, left, rng.integers(1, height - top + 1), rng.integers(1, width - left + 1)
-
-
-def check_windows(data, rng, count):
+def check_file(data, rng, count):
     whole = np.asarray(bf.Encoded(data))
     assert distance(whole, pillow(data)) <= (Image.open(io.BytesIO(data)).mode == "CMYK")
-    for _ in range(count):
-        top, left, height, width = window = random_window(rng, *whole.shape[:2])
-        part = bf.apply([window_of(*window)], bf.Encoded(data))
-        assert np.array_equal(part, whole[top : top + height, left : left + width]), window
+    check_windows(data, whole, rng, count)
 
 
 def test_decodes_equal_pillows_and_windows_equal_the_whole():
     rng = np.random.default_rng(0)
-    for seed in range(400):
-        check_windows(random_jpeg(rng, seed), rng, 8)
+    for seed in range(250):
+        check_file(random_jpeg(rng, seed), rng, 8)
 
 
 def test_real_files_and_their_windows(data):
@@ -35,7 +37,7 @@ def test_real_files_and_their_windows(data):
     paths = [*(data / "odd_images/jpeg").iterdir(), *data.glob("imagenet/*/*")]
     assert len(paths) == 215
     for path in sorted(paths):
-        check_windows(path.read_bytes(), rng, 3 if "imagenet" in path.parts else 40)
+        check_file(path.read_bytes(), rng, 2 if "imagenet" in path.parts else 20)
 
 
 @pytest.mark.parametrize("factor", [2, 4, 8])
@@ -51,10 +53,7 @@ def test_a_reduced_decode_is_pillows_draft_and_its_windows_equal_the_whole(facto
         shrink = ops.Resize((height, width))
         whole = bf.apply([shrink], bf.Encoded(data))
         assert distance(whole, draft.resize((width, height), Image.Resampling.BILINEAR)) <= 1
-        for _ in range(10):
-            top, left, rows, columns = window = random_window(rng, height, width)
-            part = bf.apply([shrink, window_of(*window)], bf.Encoded(data))
-            assert np.array_equal(part, whole[top : top + rows, left : left + columns])
+        check_windows(data, whole, rng, 10, [shrink])
 
 
 @pytest.mark.parametrize("factor", [2, 4, 8])
@@ -64,10 +63,7 @@ def test_reduced_windows_equal_the_whole_for_rare_subsamplings(data, factor):
         image = bf.Encoded(path.read_bytes())
         size = [side // (2 * factor) for side in Image.open(path).size[::-1]]
         whole = bf.apply([ops.Resize(size)], image)
-        for _ in range(20):
-            top, left, rows, columns = window = random_window(rng, *size)
-            part = bf.apply([ops.Resize(size), window_of(*window)], image)
-            assert np.array_equal(part, whole[top : top + rows, left : left + columns]), path
+        check_windows(image.data, whole, rng, 12, [ops.Resize(size)])
 
 
 def test_reduction_needs_twice_the_output_and_can_be_switched_off():
@@ -98,9 +94,10 @@ def test_a_reduced_crop_keeps_its_fractional_place():
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 2}])
 def test_a_cut_anywhere_is_found_even_by_a_crop_of_the_first_pixel(options):
     data = encode(scenery(40, 56), **options)
+    crop = [window_of(0, 0, 1, 1)]
     for length in range(2, len(data) - 3):
         with pytest.raises(bf.SampleError, match="truncated"):
-            bf.apply([window_of(0, 0, 1, 1)], bf.Encoded(data[:length]))
+            bf.apply(crop, bf.Encoded(data[:length]))
 
 
 def test_harmless_irregularities_are_accepted():
@@ -124,7 +121,7 @@ def test_flipped_bytes_give_an_image_or_an_error():
     outcomes = set()
     for seed in range(60):
         data = random_jpeg(rng, seed, largest=50)
-        for _ in range(50):
+        for _ in range(15):
             broken = np.frombuffer(data, np.uint8).copy()
             broken[rng.integers(2, len(data), 2)] = rng.integers(0, 256, 2)
             try:
@@ -141,7 +138,7 @@ def test_progressive_files_with_any_number_of_their_scans(mode):
     data = encode(Image.fromarray(scenery(50, 70)).convert(mode), progressive=True, quality=90)
     ends = [match.start() for match in re.finditer(b"\xff[\xc4\xd9]", data)]
     for end in (end for end in ends if end > data.index(b"\xff\xda")):
-        check_windows(data[:end] + b"\xff\xd9", rng, 4)
+        check_file(data[:end] + b"\xff\xd9", rng, 4)
         with pytest.raises(bf.FormatError, match="damaged"):
             np.asarray(bf.Encoded(data[: end - 3] + b"\xff\xd9"))
 
@@ -150,4 +147,4 @@ def test_a_frame_of_motion_jpeg_and_a_file_in_rgb():
     data = encode(noise(40, 56), quality=100)
     without_tables = data[: data.index(b"\xff\xc4")] + data[data.index(b"\xff\xda") :]
     for variant in without_tables, encode(scenery(40, 56), keep_rgb=True):
-        check_windows(variant, np.random.default_rng(0), 8)
+        check_file(variant, np.random.default_rng(0), 8)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support.images import decoded, encode, noise, pillow, scenery, window_of
+from support.images import check_windows, decoded, encode, noise, pillow, scenery, window_of
 from support.webp_files import extension, random_stream, riff
 
 import batchfeed as bf
@@ -18,17 +18,11 @@ def is_native(data):
     return EncodedColumn.of(bf.Encoded(data)).native_sizes().all()
 
 
-def check_windows(data, rng, count=6):
+def check_file(data, rng, count=6):
     assert is_native(data)
     expected = pillow(data)
     np.testing.assert_array_equal(bf.Encoded(data), expected)
-    for _ in range(count):
-        (top, bottom), (left, right) = (
-            np.sort(rng.integers(n, size=2)) for n in expected.shape[:2]
-        )
-        window = window_of(top, left, bottom - top + 1, right - left + 1)
-        part = bf.apply([window], bf.Encoded(data))
-        np.testing.assert_array_equal(part, expected[top : bottom + 1, left : right + 1])
+    check_windows(data, expected, rng, count)
 
 
 def test_any_size_and_quality_gives_libwebps_pixels():
@@ -39,13 +33,13 @@ def test_any_size_and_quality_gives_libwebps_pixels():
         if seed % 4 == 1:  # flat areas, and edges as steep as can be
             pixels = pixels // 128 * 255
         quality = (0, 20, 50, 75, 90, 98, 100)[seed % 7]
-        check_windows(encode(pixels, "WEBP", quality=quality, method=seed % 5), rng)
+        check_file(encode(pixels, "WEBP", quality=quality, method=seed % 5), rng)
 
 
 def test_segments_filters_and_partitions_give_libwebps_pixels():
     rng = np.random.default_rng(0)
     for _ in range(60):
-        check_windows(random_stream(rng), rng, count=3)
+        check_file(random_stream(rng), rng, count=3)
 
 
 def test_a_window_may_end_anywhere_in_a_macroblock():

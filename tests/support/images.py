@@ -71,13 +71,16 @@ def on_white(rgba):
 
 
 def decoded(data, mode="rgb", **options):
-    """Our decode. Also checks that the decoders for a build without C libraries agree."""
+    """Our decode. Also checks that Pillow and the other decoders in Python agree."""
     image = bf.Encoded(data, mode, **options)
     pixels = np.asarray(image)
+    assert foreign.size_of(image.data, image.decoding) == pixels.shape[:2]
+    is_deep_png = data[1:4] == b"PNG" and data[24] == 16
+    if is_deep_png and (b"sBIT" in data or b"tRNS" in data) and mode.startswith(("rgb", "gray")):
+        return pixels  # only the core reads those chunks
     fallback = foreign.decode(image.data, image.decoding).reshape(pixels.shape)
     assert fallback.dtype == pixels.dtype
     assert distance(fallback, pixels) <= (data[:2] == b"\xff\xd8")
-    assert foreign.size_of(image.data, image.decoding) == pixels.shape[:2]
     return pixels
 
 
@@ -92,9 +95,11 @@ def write_folder(root, count, classes=("ant", "bee", "cat")):
 
 def distance(a, b):
     """The largest difference between two arrays of one shape."""
-    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    a, b = np.asarray(a), np.asarray(b)
     assert a.shape == b.shape
-    return np.abs(a - b).max(initial=0)
+    if a.dtype == b.dtype == np.uint8:  # which is much quicker
+        return float((np.maximum(a, b) - np.minimum(a, b)).max(initial=0))
+    return np.abs(a.astype(np.float64) - b.astype(np.float64)).max(initial=0)
 
 
 def psnr(a, b):
@@ -110,6 +115,21 @@ def window_of(top, left, height, width):
             scene.crop((top, left), (height, width))
 
     return Window()
+
+
+def random_window(rng, height, width):
+    top, left = rng.integers(height), rng.integers(width)
+    return top, left, rng.integers(1, height - top + 1), rng.integers(1, width - left + 1)
+
+
+def check_windows(data, whole, rng, count, before=()):
+    """Random windows of a file, after the ops `before`, equal those of `whole`."""
+    windows = np.array([random_window(rng, *whole.shape[:2]) for _ in range(count)])
+    chain = [*before, window_of(*windows.T)]
+    loader = bf.Loader([bf.Encoded(data)] * count, chain, batch_size=count, collate=list, workers=0)
+    for (top, left, height, width), part in zip(windows, loader.peek(), strict=True):
+        expected = whole[top : top + height, left : left + width]
+        assert np.array_equal(part["image"], expected), (top, left, height, width)
 
 
 def random_jpeg(rng, seed, largest=120):

@@ -83,12 +83,11 @@ class Alpha(IntEnum):
 
 
 class Stored(NamedTuple):
-    """A file's own values, and what the file says about them. Zeros mean "not stated"."""
+    """A file's own values, and what the file says about them."""
 
     pixels: Array  # (H, W) or (H, W, C)
     alpha: Alpha = Alpha.STRAIGHT
-    white: int = 0  # the value of full brightness
-    significant_bits: int = 0  # PNG's sBIT
+    white: int = 0  # the value of full brightness, or 0 if it is not stated
 
 
 def upright(pixels: Array, orientation: int) -> Array:
@@ -132,7 +131,7 @@ def in_mode(stored: Stored, decoding: Decoding) -> Array:
 
 def _shown(stored: Stored, decoding: Decoding) -> Array:
     """Eight bits and no transparency, by the code that the native decoders use."""
-    pixels, alpha, white, significant_bits = stored
+    pixels, alpha, white = stored
     if pixels.dtype.kind in "fb" and ((pixels >= 0) & (pixels <= 1)).all():
         pixels, white = np.asarray(np.rint(pixels * np.float32(255)), np.uint8), 0
     if pixels.dtype.kind != "u" or pixels.dtype.itemsize > 2:
@@ -144,8 +143,6 @@ def _shown(stored: Stored, decoding: Decoding) -> Array:
     if pixels.dtype == np.uint8 and pixels.shape[2] == channels and not white:
         return pixels
     shown = np.empty((*pixels.shape[:2], channels), np.uint8)
-    for _, cause, _ in _native.show(
-        contiguous(pixels), shown, white, significant_bits, decoding.bits, alpha
-    ):
+    for _, cause, _ in _native.show(contiguous(pixels), shown, white, decoding.bits, alpha):
         raise FormatError(cause)
     return shown

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -101,8 +103,13 @@ class EncodedColumn(Packed):
         image.decoding = self.decoding_of(row)
         return image
 
+    def changed(self, **attributes: Any) -> EncodedColumn:
+        """A column of the same type, with other values for these attributes."""
+        vars(column := copy.copy(self)).update(attributes, _sizes=None)
+        return column
+
     def with_decoding(self, decoding: Decoding) -> EncodedColumn:
-        return EncodedColumn(self.blobs, decoding, self.names, self.unturned)
+        return self.changed(decoding=decoding)
 
     def decoding_of(self, row: int) -> Decoding:
         if self.unturned is not None and self.unturned[row]:
@@ -112,7 +119,7 @@ class EncodedColumn(Packed):
     def take(self, rows: Integers) -> EncodedColumn:
         names = [self.names[row] for row in rows.tolist()] if self.names else ()
         unturned = None if self.unturned is None else self.unturned[rows]
-        return EncodedColumn(self.blobs.take(rows), self.decoding, names, unturned)
+        return self.changed(blobs=self.blobs.take(rows), names=names, unturned=unturned)
 
     def join(self, others: Sequence[EncodedColumn]) -> EncodedColumn | None:
         parts = [self, *others]
@@ -141,12 +148,15 @@ class EncodedColumn(Packed):
             for row in np.flatnonzero(self.unturned)[:, None]:
                 pictures.put_encoded(first + row.item(), self.blobs.take(row), mode, False, *rest)
 
+    def probed(self) -> _native.Pictures:
+        """The files with their headers read. Those that the core cannot read have no size."""
+        self.put_into(pictures := _native.Pictures(len(self)), 0)
+        pictures.probe(None)
+        return pictures
+
     def native_sizes(self) -> Integers:
         """Height and width of each row that the native core can tell, and zeros for the rest."""
-        pictures = _native.Pictures(len(self))
-        self.put_into(pictures, 0)
-        pictures.probe(None)
-        return pictures.shapes()[:, 1:3]
+        return self.probed().shapes()[:, 1:3]
 
     def sizes(self, executor: Executor, strict: bool = True) -> Integers:
         """Height and width of each row as it will be decoded, from its header.
@@ -191,10 +201,7 @@ class EncodedColumn(Packed):
             return self
         if self.unturned is not None:
             unturned |= self.unturned
-        return self.with_unturned(unturned)
-
-    def with_unturned(self, unturned: Flags) -> EncodedColumn:
-        return EncodedColumn(self.blobs, self.decoding, self.names, unturned)
+        return self.changed(unturned=unturned)
 
     def stacked(self, names: Sequence[str] = ()) -> Array:
         """All rows, which must have one shape, decoded on this thread to (N, H, W, C).
@@ -209,7 +216,7 @@ class EncodedColumn(Packed):
             _, height, width, channels, dtype = shapes[row]
             return f"{width}x{height} with {channels} {np.dtype(_native.DTYPES[dtype])} channels"
 
-        try:
+        with first_cause(names):
             open_encoded(pictures, {0: self}, executor)
             shapes = pictures.shapes()
             refuse(
@@ -218,12 +225,19 @@ class EncodedColumn(Packed):
             )
             pixels = np.empty((len(self), *shapes[0, :4].tolist()), _native.DTYPES[shapes[0, 4]])
             raise_faults(_native.render(executor.lane, pictures, [], [pixels]))
-        except RowFaults as faults:
-            row, cause = next(iter(faults.causes.items()))
-            if names and isinstance(cause, FormatError):
-                cause.args = (f"{names[row]}: {cause}",)
-            raise cause from cause.__cause__
         return pixels[:, 0]
+
+
+@contextmanager
+def first_cause(names: Sequence[str] = ()) -> Iterator[None]:
+    """For rows that are no samples, such as frames: raises the first one's fault as it is."""
+    try:
+        yield
+    except RowFaults as faults:
+        row, cause = next(iter(faults.causes.items()))
+        if names and isinstance(cause, FormatError):
+            cause.args = (f"{names[row]}: {cause}",)
+        raise cause from cause.__cause__
 
 
 def open_encoded(

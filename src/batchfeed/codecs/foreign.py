@@ -168,7 +168,7 @@ def _open_pillow(data: bytes, decoding: Decoding) -> _Header:
 
     def load() -> Stored:
         if bits == 16 and image.format == "PNG":
-            return _deep_png(image, data, decoding)
+            return Stored(_deep_png(image, data, decoding))
         if bits > 8 and image.mode == "I;16":  # Pillow moves JPEG 2000's bits to the top
             return Stored(np.asarray(image) >> 16 - bits, white=_white_of(bits))
         # Of several bands it keeps only the top eight.
@@ -200,8 +200,8 @@ def _imagecodecs(purpose: str) -> Any:
     return checks.optional_module("imagecodecs", "tiff", purpose)
 
 
-def _deep_png(image: Image, data: bytes, decoding: Decoding) -> Stored:
-    """A 16-bit PNG. Of several bands, Pillow would keep only the high bytes."""
+def _deep_png(image: Image, data: bytes, decoding: Decoding) -> Array:
+    """The values of a 16-bit PNG. Of several bands, Pillow would keep only the high bytes."""
     bands = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]
     pixels = np.empty((image.height, image.width, bands), np.uint16)
     pictures, mode = _native.Pictures(1), MODES.index("unchanged")
@@ -210,10 +210,7 @@ def _deep_png(image: Image, data: bytes, decoding: Decoding) -> Stored:
     outputs = [pixels[None, None]]
     for _, cause, _ in faults or _native.render(_native.Lane(None, 0), pictures, [], outputs):
         raise FormatError(cause)
-    if decoding.mode in PHOTO_MODES and (key := image.info.get("transparency")) is not None:
-        pixels = np.dstack([pixels, (pixels != key).any(axis=2) * np.uint16(65535)])
-    chunk = data.find(b"sBIT", 0, data.find(b"IDAT"))
-    return Stored(pixels, significant_bits=data[chunk + 4] if chunk > 0 else 0)
+    return pixels
 
 
 def _open_npy(data: bytes) -> _Header:
@@ -265,7 +262,8 @@ def _open_heif(data: bytes) -> _Header:
 def tiff_orientation(page: Any) -> int:
     """That of a tifffile page, from its tag or its XMP."""
     in_xmp = re.search(rb"tiff:Orientation(?:=\"|>)(\d)", page.tags.valueof(700, b""))
-    return int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
+    orientation = int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
+    return orientation if orientation in range(2, 9) else 1
 
 
 def no_data_of(page: Any) -> float | None:
@@ -338,5 +336,4 @@ def _open_tiff(data: bytes, decoding: Decoding) -> _Header:
 
 def _as_stored(pixels: Array, orientation: int) -> Array:
     """Pillow always turns a TIFF upright. This turns it back."""
-    inverse = {6: 8, 8: 6}.get(orientation, orientation)
-    return upright(pixels, inverse) if orientation in range(2, 9) else pixels
+    return upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))

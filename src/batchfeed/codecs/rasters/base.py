@@ -6,7 +6,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,7 +13,6 @@ import numpy as np
 
 from batchfeed.codecs.decoding import Decoding, upright
 from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array
 
@@ -29,16 +27,6 @@ class Rectangle(NamedTuple):
     top: int
     right: int
     bottom: int
-
-
-@contextmanager
-def first_cause() -> Iterator[None]:
-    """For work on rows that are no samples, such as one file's segments."""
-    try:
-        yield
-    except RowFaults as faults:
-        cause = next(iter(faults.causes.values()))
-        raise cause from cause.__cause__
 
 
 class Raster(ABC):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import os
-import re
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -17,14 +15,14 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Decoding
-from batchfeed.codecs.encoded import EncodedColumn
+from batchfeed.codecs.encoded import EncodedColumn, first_cause
 from batchfeed.codecs.rasters import png
-from batchfeed.codecs.rasters.base import KEPT_BYTES, Raster, SegmentCache, WholeRaster, first_cause
+from batchfeed.codecs.rasters.base import KEPT_BYTES, Raster, SegmentCache, WholeRaster
 from batchfeed.codecs.rasters.jpeg import JpegRaster, has_one_scan
 from batchfeed.codecs.rasters.tiff import TiffRaster
 from batchfeed.core.errors import FormatError, RowFaults, as_rows
 from batchfeed.core.executor import Executor
-from batchfeed.core.types import Flags, Integers
+from batchfeed.core.types import Integers
 from batchfeed.storage import stores
 from batchfeed.storage.files import read_files, read_heads, version_of
 
@@ -44,18 +42,13 @@ def open_raster(path: str, decoding: Decoding) -> Raster:
 
 
 def _from_memory(path: str, blobs: _native.Blobs, decoding: Decoding) -> Raster:
-    pictures = _native.Pictures(1)
-    EncodedColumn(blobs, replace(decoding, max_pixels=ANY_SIZE)).put_into(pictures, 0)
-    is_native = not any(pictures.probe(None))
-    if int(pictures.shapes()[0, 1:3].prod()) > min(_LARGE, decoding.max_pixels) or not is_native:
+    pictures = EncodedColumn(blobs, replace(decoding, max_pixels=ANY_SIZE)).probed()
+    limit, pixels = min(_LARGE, decoding.max_pixels), int(pictures.shapes()[0, 1:3].prod())
+    if pixels > limit or not pixels:  # the core leaves some masks to Python
         data = blobs[0]
-        if data.startswith(png.SIGNATURE) and len(data) > 28 and data[28] == 0:
-            pixels = int.from_bytes(data[16:20], "big") * int.from_bytes(data[20:24], "big")
-            tags = rb"eXIf(?:II|MM|Exif)|type exif|tiff:Orientation(?:=\"|>)[2-8]"
-            may_be_turned = decoding.exif and re.search(tags, data[: 1 << 20] + data[-1 << 20 :])
-            if pixels > min(_LARGE, decoding.max_pixels) and not may_be_turned:
-                return png.PngRaster(path, decoding, data)
-        elif is_native and data.startswith(b"\xff\xd8") and has_one_scan(data):
+        if png.is_divisible(data, limit, decoding.exif):
+            return png.PngRaster(path, decoding, data)
+        if pixels and data.startswith(b"\xff\xd8") and has_one_scan(data):
             return JpegRaster(path, decoding, pictures)
     return WholeRaster(path, EncodedColumn(blobs, decoding), _native.any_deep(blobs))
 
@@ -126,19 +119,8 @@ class UnreadColumn(EncodedColumn):
                 self._opened[key] = self._rasters.find(*key) or self._rasters.open(*key)
         return self._opened[key]
 
-    def _with(self, **changes: Any) -> UnreadColumn:
-        vars(changed := copy.copy(self)).update(changes)
-        return changed
-
-    def with_decoding(self, decoding: Decoding) -> UnreadColumn:
-        return self._with(decoding=decoding)
-
-    def with_unturned(self, unturned: Flags) -> UnreadColumn:
-        return self._with(unturned=unturned)
-
-    def take(self, rows: Integers) -> UnreadColumn:
-        taken, paths = super().take(rows), [self._paths[row] for row in rows.tolist()]
-        return self._with(**vars(taken), _paths=paths)
+    def take(self, rows: Integers) -> EncodedColumn:
+        return super().take(rows).changed(_paths=[self._paths[row] for row in rows.tolist()])
 
     def join(self, others: Sequence[EncodedColumn]) -> None:
         return None

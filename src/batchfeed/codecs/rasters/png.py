@@ -6,6 +6,7 @@ of the inflater and the row above, and later ones go on from there.
 
 from __future__ import annotations
 
+import re
 import struct
 import threading
 import zlib
@@ -23,12 +24,23 @@ from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array
 
-SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_TURNED = re.compile(rb"eXIf(?:II|MM|Exif)|type exif|tiff:Orientation(?:=\"|>)[2-8]")
 _SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 # For the bytes of a pixel, a depth and a colour type that decode to just those bytes.
 _VERBATIM = {1: (8, 0), 2: (8, 4), 3: (8, 2), 4: (8, 6), 6: (16, 2), 8: (16, 6)}
 _PIECE = 1 << 16  # bytes for the inflater at a time
 _EXCERPT_BANDS = 64
+
+
+def is_divisible(data: bytes, limit: int, exif: bool) -> bool:
+    """Whether it is a PNG of over `limit` pixels that is neither interlaced nor to be turned."""
+    if not data.startswith(_SIGNATURE) or data[28:29] != b"\0":
+        return False
+    width, height = struct.unpack_from(">II", data, 16)
+    return width * height > limit and not (
+        exif and _TURNED.search(data[: 1 << 20] + data[-1 << 20 :])
+    )
 
 
 class _Start(NamedTuple):
@@ -59,7 +71,7 @@ class PngRaster(Raster):
         self._advancing = threading.Lock()
 
     def _find_chunks(self, data: memoryview) -> None:
-        at, name = len(SIGNATURE), b""
+        at, name = len(_SIGNATURE), b""
         while name != b"IEND" and at < len(data):
             length, name = struct.unpack_from(">I4s", data, at)
             body, end = data[at + 8 : at + 8 + length], at + 12 + length
@@ -130,7 +142,7 @@ def _file(lines: bytes, width: int, height: int, depth: int, kind: int, more: by
 
     header = chunk(b"IHDR", struct.pack(">IIBB3x", width, height, depth, kind))
     pixels = chunk(b"IDAT", zlib.compress(lines, 0))
-    return b"".join([SIGNATURE, *header, more, *pixels, *chunk(b"IEND", b"")])
+    return b"".join([_SIGNATURE, *header, more, *pixels, *chunk(b"IEND", b"")])
 
 
 def _decoded(file: bytes, decoding: Decoding) -> Array:

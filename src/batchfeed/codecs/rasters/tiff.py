@@ -13,8 +13,8 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Alpha, Decoding, Stored, in_mode
-from batchfeed.codecs.encoded import EncodedColumn
-from batchfeed.codecs.rasters.base import EXCERPT_PIXELS, Raster, first_cause
+from batchfeed.codecs.encoded import EncodedColumn, first_cause
+from batchfeed.codecs.rasters.base import EXCERPT_PIXELS, Raster
 from batchfeed.core import checks
 from batchfeed.core.errors import FormatError
 from batchfeed.core.executor import Executor
@@ -72,8 +72,7 @@ class TiffRaster(Raster):
             file = io.BufferedReader(RangedFile(self._fetch, version[0]), _HEADER_BYTES)
             tiff = tifffile.TiffFile(file, name="image")
             self._page = page = tiff.pages[0]
-            orientation = foreign.tiff_orientation(page) if decoding.exif else 1
-            self.orientation = orientation if orientation in range(2, 9) else 1
+            self.orientation = foreign.tiff_orientation(page) if decoding.exif else 1
             self.stored = (page.imagelength, page.imagewidth)
             self._no_data = foreign.no_data_of(page) if decoding.holes else None
             self._wrapping = _tags_of_colours(page)
@@ -181,8 +180,7 @@ class TiffRaster(Raster):
         fits &= widths == segments.shape[2]
         own = segments if fits.all() else segments[fits]
         if own is not segments:
-            column.take(np.flatnonzero(fits)).put_into(pictures := _native.Pictures(len(own)), 0)
-            pictures.probe(None)
+            pictures = column.take(np.flatnonzero(fits)).probed()
         faults = [fault for fault in faults if packed[fault[0]]]  # a sparse file lacks some
         if len(own):
             faults += _native.render(lane, pictures, [], [own[:, None]])
