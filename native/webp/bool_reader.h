@@ -68,8 +68,8 @@ class BoolReader {
     spare_ = (held | 56) - 8;
   }
 
-  // Whether a decision has rested on bits past the end.
-  bool overran() const { return 8 * taken_ > 8 * size_ + spare_ && taken_ > 0; }
+  // Whether a decision has rested on bits past the end, or there are none at all.
+  bool overran() const { return 8 * taken_ - spare_ > 8 * size_; }
 
  private:
   static constexpr uint64_t kOne = uint64_t{1} << 56;  // of the range, on the scale of the value
