@@ -16,12 +16,12 @@ __all__ = ["DETR", "Append", "Pad", "Stack", "Torchvision", "Ultralytics"]
 
 @dataclass(frozen=True)
 class Stack:
-    """One array with a leading batch axis. All samples must have the same shape."""
+    """Stack the samples into one array. All must have the same shape."""
 
 
 @dataclass(frozen=True)
 class Pad:
-    """One array, in which shorter samples are filled up at the end of their axes.
+    """Join the samples into one array, padding shorter ones at the end of their axes.
 
     Args:
         value: What fills. By default 255 for masks; -1 for boxes, labels and relations; else 0.
@@ -49,12 +49,12 @@ class Pad:
 
 @dataclass(frozen=True)
 class Append:
-    """A plain list with one item for each sample."""
+    """Keep the samples as a plain list."""
 
 
 @dataclass(frozen=True)
 class FieldFunction(Append):
-    """The rule that a function stands for. It gets the list, and makes the batch's field."""
+    """The rule for a user's function, which turns a list of values into the batch's field."""
 
     function: Callable[[list[Any]], Any]
 
@@ -82,6 +82,6 @@ def checked_collate(collate: Any) -> Collate:
 
 
 def _is_users_function(value: Any) -> bool:
-    """A class such as `list` is one, but not a class of ours whose brackets were forgotten."""
+    """Whether it is callable, and not one of our rule classes with its brackets forgotten."""
     ours = (__name__, ModelLayout.__module__)
     return callable(value) and getattr(value, "__module__", "") not in ours

@@ -48,7 +48,7 @@ def _column(name: str, array: Array) -> Array:
 
 
 def _digest(name: str, column: Array | Ragged, plain: Order) -> str:
-    """What stands for a column, which must fit the source, in a saved state."""
+    """A checksum of a column for saved states. The column must be as long as the source."""
     if len(column) != plain.length:
         raise ValueError(
             f"the sampler has {len(column)} {name}, but the source has {plain.length} samples"
@@ -96,8 +96,8 @@ class Balanced(Sampler):
 
     Args:
         labels: The class of each sample, as numbers or strings, such as `source.labels`. With
-            multi-hot labels, a sample comes in the turns of each of its classes. Fractions count
-            by ten equally wide ranges.
+            multi-hot labels, a sample counts for each of its classes. Continuous labels are cut
+            into ten equally wide ranges.
         num_samples: Rows in an epoch, over all ranks. By default, the length of the source.
     """
 

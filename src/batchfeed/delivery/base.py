@@ -1,4 +1,4 @@
-"""The interface of an output, and NumPy's, which has nothing to do."""
+"""The interface of an output, which converts batches for a framework. NumPy's does nothing."""
 
 from __future__ import annotations
 

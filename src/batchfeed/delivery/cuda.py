@@ -45,12 +45,12 @@ def _beside_graph_capture() -> Iterator[None]:
 
 @cache
 def side_stream(device: Any) -> Any:
-    """One for all loaders, as the memory that PyTorch caches for a stream serves no other."""
+    """A device's stream for copies. All loaders share it, as PyTorch caches memory by stream."""
     return torch.cuda.Stream(device)
 
 
 class Copier:
-    """Owns the pinned memory.
+    """Copies batches to GPUs, and owns the pinned memory that they are copied from.
 
     A pinned block is reused when nothing refers to it, so `waiting` keeps a reference to the source
     of every copy until the copy has ended.
@@ -72,7 +72,7 @@ class Copier:
 
     @contextmanager
     def waiting(self) -> Iterator[list[Any]]:
-        """On exit the side streams have done their work. Gives a list that lives until then."""
+        """A block whose end waits for the side streams. Its list keeps their sources alive."""
         sources: list[Any] = []
         with _beside_graph_capture():
             try:
@@ -100,7 +100,7 @@ class Copier:
             yield copy
 
     def _in_pinned_memory(self, tensor: Any) -> Any:
-        """The tensor without gaps, but with its order of axes in memory, such as channels-last."""
+        """The tensor, dense and pinned, keeping its order of axes, such as channels-last."""
         if not tensor.is_cpu or tensor.layout != torch.strided or tensor.nbytes < _SMALLEST:
             return tensor
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)

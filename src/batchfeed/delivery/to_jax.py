@@ -32,7 +32,7 @@ class JaxOutput(Output):
 
     @staticmethod
     def work_of(device: Any) -> DeviceWork:
-        """Edits have other shapes in each batch, and JAX would compile them anew each time."""
+        """A GPU only normalises: edits differ in shape, so JAX would recompile for each batch."""
         platforms = {one.platform for one in getattr(device, "device_set", [device])}
         return DeviceWork.SCALING if platforms <= _SCALING_PLATFORMS else DeviceWork.NONE
 
@@ -50,7 +50,7 @@ class JaxOutput(Output):
 
 
 def _finished(value: Any) -> Any:
-    """Each operation is a computation of its own: under `jit` they would fuse, and round once."""
+    """Normalise an `Unfinished` batch. Not under `jit`, which would fuse and round differently."""
     if not isinstance(value, Unfinished):
         return value
     shape = [1] * value.pixels.ndim

@@ -77,7 +77,7 @@ class TorchOutput(Output):
 
     @staticmethod
     def work_of(device: Any) -> DeviceWork:
-        """On the CPU the native renderer is quicker. Other back ends may fuse, and round once."""
+        """Only CUDA finishes images: the CPU would be slower, and others may round differently."""
         return DeviceWork.EDITING if device.type == "cuda" else DeviceWork.NONE
 
     def stage(self, batches: list[Any]) -> list[Any]:

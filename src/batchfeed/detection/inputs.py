@@ -66,7 +66,7 @@ def per_box(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def whole(name: str, array: Array) -> Integers:
-    """Integers, which models often hand over as floats."""
+    """Convert to int64, refusing fractions. Models often hand integers over as floats."""
     if array.dtype.kind == "f" and (broken := finite(name, array) % 1 != 0).any():
         raise ValueError(f"{name} must be whole numbers, but there is a {array[broken][0]}")
     return array.astype(np.int64)
@@ -133,7 +133,7 @@ class BoxLists:
         return values
 
     def column(self, name: str, values: Any) -> Array:
-        """Another number for each remaining box."""
+        """One further number, such as a score, for each remaining box."""
         return finite(name, self._flat(name, values)[self._kept])
 
     def arrays(self, name: str, values: Any) -> list[Array]:

@@ -31,7 +31,7 @@ class Needs(NamedTuple):
 
     Attributes:
         pixels: "bytes", "plain" for 0..1, or "normalized".
-        fields: Those that the samples must have, and that sources are asked for.
+        fields: The fields that the samples must have, and that sources are asked for.
         multiple: What a batch's height and width are rounded up to. None for a list of images.
     """
 
@@ -97,7 +97,7 @@ class ModelLayout(ABC):
         return self.batch(parts)
 
     def __call__(self, samples: list[Sample]) -> Any:
-        """For another loader, whose samples have (C, H, W) images that are ready for the model."""
+        """Collate for another loader, whose samples have (C, H, W) images ready for the model."""
         columns: Columns = {name: [sample[name] for sample in samples] for name in samples[0]}
         images: Any = rows_of(columns.pop("image"))
         sizes = np.array([np.shape(image)[1:] for image in images])
@@ -263,7 +263,7 @@ class Ultralytics(ModelLayout):
 
 
 def _long_side_first(boxes: Array) -> Array:
-    """With the angle of that side in radians, clockwise, from -pi/4 up to 3 pi/4."""
+    """Rotated boxes as Ultralytics has them: long side first, clockwise radians from -pi/4."""
     is_tall = boxes[:, 3] > boxes[:, 2]
     degrees = (90 * is_tall - boxes[:, 4].astype(np.float64) + 45) % 180 - 45
     return np.column_stack([boxes[:, :2], np.sort(boxes[:, 2:4])[:, ::-1], np.radians(degrees)])

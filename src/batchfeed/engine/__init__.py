@@ -1,1 +1,1 @@
-"""One step, from indices to batches: read, draw, lay out, render."""
+"""One step, from indices to batches: read, plan, lay out, render. See docs/architecture.md."""

@@ -1,4 +1,4 @@
-"""Fields to batches: running the stages, and collating into the form that users get."""
+"""From the fields that were read to batches: running the stages, and collating."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _by_function(pipeline: Pipeline, program: Program, rows: Rows, renderer: Ren
 
 
 def mask_aliases(program: Program) -> dict[str, str]:
-    """A `label` that is a mask also goes by the name `mask`, unless that is taken."""
+    """Maps "mask" to "label" if the label is a mask, so that `keys` may use either name."""
     return {
         alias: name
         for name in program.names

@@ -49,7 +49,7 @@ class _Lease:
 
 
 def leased(address: int, size: int, end: Callable[[], object]) -> Array:
-    """The bytes at `address`. `end` keeps them valid, and is called when nothing refers to them."""
+    """An array of `size` bytes at `address`. `end` is called once nothing refers to it."""
     return np.asarray(_Lease(address, size, end))
 
 
@@ -78,7 +78,7 @@ _UNUSED = _holders([_fresh((1,), np.dtype(np.uint8))])[0]
 
 
 class Buffers:
-    """Keeps up to `spare` unused blocks, and more of the small ones that grouped steps need."""
+    """A pool of memory for batches. It keeps up to `spare` unused blocks, and more small ones."""
 
     def __init__(self, spare: int = 0, allocate: Allocate | None = None) -> None:
         self._spare = spare
@@ -115,7 +115,7 @@ class Buffers:
         return [next(arrays) if other == form else self.empty(*other) for other in forms]
 
     def take(self, size: int) -> Array:
-        """`size` aligned bytes of a block, however few."""
+        """`size` aligned bytes from the pool. Unlike `empty`, it pools small sizes too."""
         bits = min(size.bit_length(), _LARGE_BITS)
         block = self._block(self._shelves.setdefault(bits, deque()), size + ALIGNMENT)
         address = address_of(block)
@@ -148,5 +148,5 @@ class Buffers:
                     shelf.popleft()
 
     def release(self) -> None:
-        """Free the spare blocks, and those in use when their time comes."""
+        """Free the spare blocks now, and those in use once nothing refers to them."""
         self._spare, self._shelves, self._small = 0, {}, {}

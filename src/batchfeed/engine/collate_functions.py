@@ -34,7 +34,7 @@ def call_for_batches(
     executor: Executor,
     field: str | None = None,
 ) -> list[Any]:
-    """What `function` makes of each batch's samples, or of their values of one `field`."""
+    """Call `function` on each batch's list of samples, or of their values of one `field`."""
     seeds = rows.draws().of("collate" if field is None else f"collate {field}").keys
 
     def call(number: int) -> Any:

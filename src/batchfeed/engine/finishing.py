@@ -27,14 +27,14 @@ _EDITS = {"erase", "erase_randomly", "paste"}
 
 
 class Patch(NamedTuple):
-    """Values for a part of one row."""
+    """Values to paint over a part of one row, for erasing or padding."""
 
     where: tuple[int, slice, slice, slice]  # the row, and its frames, height and width
     values: Array  # float32, which broadcast over that part
 
 
 class Blend(NamedTuple):
-    """Within a rectangle, each row takes a share of its partner's values."""
+    """A mix of rows: within a rectangle, each takes a share of its partner's values."""
 
     partners: Integers
     down: Flags  # (rows, height)
@@ -44,15 +44,14 @@ class Blend(NamedTuple):
 
 @dataclass(frozen=True)
 class Unfinished:
-    """A batch of images that is to become `pixels * scale + bias`, and then to be edited.
+    """A uint8 batch for a device to finish: `pixels * scale + bias`, and then the `edits`.
 
     Attributes:
         pixels: uint8, with channels last. Rows past `rows` only serve as partners.
-        rows: Of the batch.
+        rows: The number of samples in the batch.
         scale, bias: float32; one value, or one for each channel.
-        edits: In order.
-        dtype: The name of the result's.
-        layout: The result's, as for `Normalize`.
+        edits: The erasing, mixing and padding, in order.
+        dtype, layout: The result's dtype and layout, as for `Normalize`.
     """
 
     pixels: Any
@@ -65,7 +64,7 @@ class Unfinished:
 
     @property
     def nbytes(self) -> int:
-        """Of the result, at most."""
+        """An upper bound on the finished batch's size in bytes."""
         return 4 * int(self.pixels.size)
 
 

@@ -44,7 +44,7 @@ class StepInputs(NamedTuple):
 
 
 def run_stages(stages: Stages, fields: Fields, inputs: StepInputs) -> Program:
-    """The program that makes the final pixels of what was read."""
+    """Take the fields that were read through all stages. Returns the program to render."""
     executor = inputs.renderer.executor
     fields = load_clips(fields, stages, inputs.keys or (), inputs.draws, executor)
     program = plan.with_origin(plan.open_pictures(fields, executor), inputs.measures)
@@ -81,7 +81,7 @@ def _ready_for(stage: Stage, program: Program, renderer: render.Renderer) -> Pro
 
 
 def _after_functions(stage: Stage, before: Program, inputs: StepInputs) -> Program:
-    """A program that goes on from what a stage's functions return."""
+    """Call a stage's functions, and make a new program from the samples that they return."""
     samples = _called(stage, before, inputs)
     fields = Fields(before.rows, as_columns(samples), before.kinds)
     program = plan.open_pictures(fields, inputs.renderer.executor, before)

@@ -18,7 +18,7 @@ _TINY_BYTES = 1 << 16
 
 
 def join(column: Column, layout: FieldLayout, shapes: Shapes, buffers: Buffers) -> list[Any]:
-    """The column's part of each batch."""
+    """Stack, pad or list the rows of a column. Returns its value in each batch."""
     batches, appends = shapes.batches, isinstance(layout.rule, Append)
     if isinstance(column, np.ndarray):
         column = column.astype(layout.kind.batch_dtype(column.dtype), copy=False)

@@ -1,4 +1,4 @@
-"""Program to Shapes: the shape, dtype and padding of every array that will be rendered."""
+"""Laying out: from a `Program` to the shape, dtype and padding of every array of its batches."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PAD, _STACK = Pad(), Stack()
 
 @dataclass(eq=False)
 class Mismatch(Exception):
-    """Two rows differ in a way that the field's rule does not allow."""
+    """Raised when two rows differ in a way that the field's collate rule does not allow."""
 
     field: str
     rows: tuple[int, int]
@@ -99,12 +99,12 @@ class FieldLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class Shapes:
-    """Where a program's rows go.
+    """The arrays that a program's rows are to be rendered or joined into.
 
     Attributes:
         batches: The rows of each batch.
         splits: How many batches make a step.
-        layouts: For each field that is to be joined, how.
+        layouts: How each field's rows are joined.
         blocks: For each picture that is rendered into batches, arrays that hold all its rows in
             order. None reaches across steps, so a batch that is kept holds no other step's memory.
         made: The fields that follow from the shapes, as a value for each batch.
@@ -185,7 +185,7 @@ def _blocks(
 
 
 def _dtype(track: Track, layout: FieldLayout, batch: slice) -> np.dtype[Any]:
-    """The one dtype of a batch. Channels cannot be padded either."""
+    """A batch's dtype. Raises Mismatch if its rows differ in dtype or in channels."""
     rows = np.arange(batch.start, batch.stop)
     if track.kind.framed and track.frames[batch].any():
         rows = rows[track.frames[batch] > 0]

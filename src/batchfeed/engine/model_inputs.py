@@ -1,4 +1,4 @@
-"""Program to batches, under a collate function that gives a model's own layout."""
+"""Batches for `collate.Torchvision()`, `Ultralytics()` and `DETR()`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def model_inputs(
     splits: int,
     renderer: render.Renderer,
 ) -> list[Any]:
-    """Images are rendered straight into their batch, and objects are never padded."""
+    """Make batches in a model's layout. Images are rendered in place; objects are not padded."""
     kinds, lead, multiple = program.kinds, program.lead, layout.needs.multiple
     if lead is None or not kinds[lead].coloured:
         raise ValueError(f"collate.{layout!r} needs an image, but the samples have {program.names}")

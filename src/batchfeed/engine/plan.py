@@ -1,4 +1,4 @@
-"""Fields to Program: pictures' headers are read, and ops draw and say what is to be done."""
+"""Planning: the pictures' headers are read, and the ops turn `Fields` into a `Program`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from batchfeed.order.schedule import Rows
 
 
 def open_pictures(fields: Fields, executor: Executor, before: Program | None = None) -> Program:
-    """A program without instructions, which knows the size of every picture.
+    """Read the pictures' headers, and return a program that has no instructions yet.
 
     Args:
         fields: What a source or a function gave.
@@ -61,7 +61,7 @@ def open_pictures(fields: Fields, executor: Executor, before: Program | None = N
 
 
 def reopen_normalized(program: Program, executor: Executor) -> Program:
-    """After a function, normalised images are plain columns. This makes them pictures again."""
+    """Turn normalised images, which a function leaves as plain columns, back into tracks."""
     tracks, columns = dict(program.tracks), dict(program.columns)
     for name in [name for name in program.normalized if name in columns]:
         column = columns[name]
@@ -74,7 +74,7 @@ def reopen_normalized(program: Program, executor: Executor) -> Program:
 
 
 def plan(program: Program, stage: Stage, rows: Rows, draws: Draws) -> Program:
-    """The program after a stage's ops. Annotations are moved; no pixel is touched."""
+    """Run a stage's ops on the program. Annotations are moved; no pixel is touched."""
     scene = Scene(program, rows.partners)
     for entry in stage.entries:
         name, chosen = entry.op.title, chosen_rows(entry, rows, draws)
@@ -101,7 +101,7 @@ def chosen_rows(entry: Entry, rows: Rows, draws: Draws) -> Flags | None:
 
 
 def with_origin(program: Program, wanted: frozenset[str]) -> Program:
-    """Take the pictures as they are now for the originals, if there are any to measure."""
+    """Note the present sizes as the original ones, if `wanted` has a size or `transform`."""
     if not wanted or (sizes := program.sizes_if_known()) is None:
         return program
     moves = any(program.kinds[name] == TRANSFORM for name in wanted)

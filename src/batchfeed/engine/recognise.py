@@ -124,7 +124,7 @@ def _check_not_painted(name: str, track: Track) -> None:
 def _finding(
     name: str, value: Any, size: tuple[int, ...], is_label: bool = False
 ) -> tuple[str, str | None] | None:
-    """Why a value seems to lie in the image, and its likely kind: None if it has to be unpacked."""
+    """If a value seems tied to the image: why, and its likely kind (None for a dict)."""
     if isinstance(value, (list, tuple)) and value and isinstance(value[0], Mapping):
         value = value[0]
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""Program and Shapes to batches: the one place where a step's pixels are made."""
+"""Rendering a planned `Program` into batches: the one place where a step's pixels are made."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Renderer:
     postpones: Callable[[Track], bool] | None = None  # the tracks that a device will mix
 
     def fill(self, outputs: list[Array], track: Track, planar: bool, padding: float = 0) -> None:
-        """Run a track's instructions. `outputs` hold its rows in order, along their first axes."""
+        """Run a track's instructions, writing its rows along the first axes of `outputs`."""
         if bfloat16 := track.stored == "bfloat16":
             outputs = [output.view(np.uint16) for output in outputs]
         faults = _native.render(
@@ -58,7 +58,7 @@ class Renderer:
 
 
 def render(program: Program, shapes: Shapes, renderer: Renderer) -> dict[str, list[Any]]:
-    """For each field of `shapes`, its value in each batch."""
+    """Make the batches. Returns, for each field of `shapes`, its value in each batch."""
     fields = dict(shapes.made)
     for name, layout in shapes.layouts.items():
         track, planar = program.tracks.get(name), program.planar(name)
@@ -92,7 +92,7 @@ def _cut(outputs: list[Array], batches: Sequence[slice]) -> Iterator[Array]:
 
 
 def samples(program: Program, renderer: Renderer) -> list[Sample]:
-    """The rows as dicts, with arrays that belong to nobody else."""
+    """Render each row as a dict, whose arrays are its own and may be changed."""
     values = {
         name: _rows(program.tracks[name], program.planar(name), renderer)
         if name in program.tracks
@@ -103,7 +103,7 @@ def samples(program: Program, renderer: Renderer) -> list[Sample]:
 
 
 def restarted(program: Program, renderer: Renderer) -> Program:
-    """The same pictures with their instructions carried out, so that rows can share pixels."""
+    """Render the pictures, and return a program that starts from those pixels, as mixing needs."""
     tracks = dict(program.tracks)
     for name, track in program.tracks.items():
         if renderer.postpones and renderer.postpones(track):
@@ -131,7 +131,7 @@ def as_columns(program: Program, kinds: Collection[Kind], renderer: Renderer) ->
 
 
 def _rows(track: Track, planar: bool, renderer: Renderer, for_batch: bool = False) -> list[Array]:
-    """An array of its own for each row."""
+    """Render each row into an array of its own."""
     dtypes = [track.dtype(row) for row in range(len(track.size))]
     if for_batch:
         dtypes = list(map(track.kind.batch_dtype, dtypes))
@@ -141,7 +141,7 @@ def _rows(track: Track, planar: bool, renderer: Renderer, for_batch: bool = Fals
 
 
 def _column(track: Track, planar: bool, renderer: Renderer) -> Column:
-    """All rows: in one array if they are alike, and else in a list."""
+    """Render all rows: into one array if they are alike, and else into a list."""
     if track.as_given is not None and not planar:
         return track.as_given
     shapes = track.shapes(planar)

@@ -20,7 +20,7 @@ from batchfeed.sources.base import FieldNames
 
 
 class Condition(NamedTuple):
-    """That `choice`, whose draws have `tag`, sent a row down `branch`."""
+    """The condition that `choice` sends a row down `branch`. `tag` seeds the choice's draws."""
 
     tag: str
     choice: Choice
@@ -29,17 +29,17 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """An op, a function or Views, with the conditions of the containers that it came in.
+    """An op, a function or Views, with the conditions that containers such as RandomApply set.
 
-    `tag` keys its draws. It is the class's name and which of that class this is, so that adding
-    an op of another class leaves its draws alone.
+    `tag` seeds its draws. It is the class's name and a count within that class, as in
+    "RandomCrop#0", so that adding an op of another class leaves its draws alone.
     """
 
     tag: str
     op: Any
     conditions: tuple[Condition, ...] = ()
     views: Mapping[str, Stages] = field(default_factory=dict)
-    decodes_once: bool = False  # for all views, however few
+    decodes_once: bool = False  # whether all views share one decode, however few they are
 
 
 class Work(Enum):
@@ -77,10 +77,10 @@ def moves(op: Any) -> bool:
 
 @dataclass(frozen=True)
 class Stages:
-    """What a list of ops comes to.
+    """A list of ops, checked and grouped into stages.
 
     Attributes:
-        stages: In order.
+        stages: The stages, in the order in which they run.
         selections: The ops that choose frames, and so run before any picture is opened.
         fields: What to read from the source.
         skipped: The ops that change nothing that `keys` names.
@@ -107,7 +107,7 @@ class Stages:
         return result
 
     def entries(self) -> Iterator[Entry]:
-        """All of them in order, those of views included."""
+        """All entries in order, those inside views included."""
         yield from self.selections
         for stage in self.stages:
             for entry in stage.entries:
@@ -147,7 +147,7 @@ class Stages:
 
 
 def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) -> Iterator[Entry]:
-    """Recipes may be nested in the list, and one op may stand for a list."""
+    """Flatten ops into entries. Lists may be nested, and one op may stand for a list."""
     ops = converted(ops, conditional=bool(conditions))
     if isinstance(ops, type):
         name = ops.__name__
@@ -186,7 +186,7 @@ def _entries(ops: Any, seen: Counter[str], conditions: tuple[Condition, ...]) ->
 
 
 def _check_order(entries: Iterable[Entry], limits: dict[str, str] | None = None) -> None:
-    """`limits` gathers what can no longer be done, and the op that is the reason."""
+    """Refuse an impossible order of ops. `limits` has each barred action, and the op to blame."""
     limits = {} if limits is None else limits
     for entry in entries:
         op, name = entry.op, type(entry.op).__name__

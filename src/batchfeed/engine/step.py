@@ -30,7 +30,7 @@ _SUBSTITUTES = 20  # for one row; with half of the samples bad, all fail once in
 
 @dataclass
 class Result:
-    """What one step gave on this rank."""
+    """One step's batches on this rank, with its counts of padded and replaced rows."""
 
     batches: list[Any]  # one for each split
     rows: int
@@ -41,7 +41,7 @@ class Result:
 
 @dataclass
 class Outcome:
-    """What a group of consecutive steps gave."""
+    """The results of a group of consecutive steps, and the time that they took."""
 
     results: list[Result]
     seconds: dict[str, float]  # of work in each stage

@@ -11,13 +11,13 @@ from batchfeed.core.types import Array
 
 
 class MapBlender:
-    """Takes windows by rising top, and keeps sums only for the rows that one of them spans.
+    """Blends the maps of one image's windows, given from the top down, holding one row of them.
 
     A pixel counts by its distance from its window's sides. Floats are averaged by that weight, and
     other values are those of the window that gives it most.
 
     Args:
-        size: Of the image.
+        size: The image's height and width.
         bands_last: Whether maps of three axes are (H, W, C), and not (C, H, W).
         fill, finish, allocate: As for `stitch`.
     """

@@ -1,4 +1,4 @@
-"""Objects that several windows of one image have found, made one."""
+"""Finding the detections, from different windows of one image, that are the same object."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _EDGE = 3  # pixels; a box that ends so near a window's side is taken to be cut 
 
 
 def are_cut(boxes: Floats, windows: Integers, size: tuple[int, int]) -> Flags:
-    """Which boxes reach a side of their window that is none of the image's."""
+    """Which boxes touch a side of their window that is not a side of the image."""
     is_inner = windows != (0, 0, *size[::-1])
     return np.asarray((((boxes - windows) * (1, 1, -1, -1) < _EDGE) & is_inner).any(axis=1))
 
@@ -31,7 +31,7 @@ def groups_of(
 
     Args:
         outlines: (N, 4, 2), in the image.
-        offsets: Cut them into those of each of `windows`.
+        offsets: Where the detections of each of `windows` begin.
     """
     links = [(np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64))]
     spans, hulls = [np.arange(*ends) for ends in pairwise(offsets)], geometry.hulls_of(outlines)
@@ -71,7 +71,7 @@ def _neighbours(windows: Integers, wanted: Flags) -> Iterator[tuple[int, int, In
 def _within(
     area: Integers, outlines: Floats, hulls: Floats, rows: Integers
 ) -> tuple[Integers, Floats]:
-    """Those of `rows` that reach into the area, and the boxes around their parts there.
+    """The `rows` that reach into the area, and the boxes around their parts there.
 
     Windows that abut share a line. There the parts beside it are compared, along the line alone.
     """

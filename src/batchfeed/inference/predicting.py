@@ -32,7 +32,7 @@ def predict(
     ahead: int = 2,
     progress: bool = True,
 ) -> Generator[tuple[Any, Any], None, None]:
-    """Yields `(sample, output)` for each sample, in the loader's order.
+    """Run a model over a loader, and yield `(sample, output)` for each sample in order.
 
     A sample is a dict of the loader's fields, also if `keys` makes its batches tuples, and always
     has `index`, `original_size`, `image_size` and `transform`. Rows that pad a batch or replace an

@@ -50,7 +50,7 @@ def split_rows(batch: Any, output: Any, field: str, kinds: Kinds) -> list[tuple[
 
 
 def _rows(value: Any, count: int, what: str) -> list[Any]:
-    """Arrays and lists have an item for each row; dicts and tuples hold several of those."""
+    """Split a value into `count` rows. Dicts and tuples are split item by item."""
     if isinstance(value, Mapping):
         parts = {name: _rows(part, count, f"{name!r} of {what}") for name, part in value.items()}
         return [{name: part[row] for name, part in parts.items()} for row in range(count)]
@@ -88,7 +88,7 @@ def _cropped(padded: tuple[int, ...], size: list[int], bands_last: bool, values:
 
 
 def _drop_padded_objects(sample: dict[str, Any], kinds: Kinds) -> None:
-    """Padded boxes and relations are all -1. They tell how long the fields beside them are."""
+    """Cut the padding off a sample's per-box fields. Padded boxes and relations are all -1."""
     for kind in (BOXES, ROTATED_BOXES, RELATIONS):
         if (marker := kinds.main(kind, sample)) and getattr(sample[marker], "ndim", 0) == 2:
             real = np.flatnonzero((to_numpy(sample[marker]) != kind.padding).any(axis=1))

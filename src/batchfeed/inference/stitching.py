@@ -53,7 +53,7 @@ def stitch(
     finish: Callable[[Array], Any] | None = None,
     allocate: Callable[[tuple[int, ...], np.dtype[Any]], Any] = np.empty,
 ) -> Iterator[tuple[dict[str, Any], Any]]:
-    """Yields `(scene, output)` for each image, from the outputs for its windows.
+    """Join the outputs for the windows of `Tiles`, and yield `(scene, output)` for each image.
 
     A map comes in the image's size, blended where windows overlap. A dict with `boxes` or
     `rotated_boxes` comes with each object once, in the image's coordinates. Any other dict or tuple
@@ -131,7 +131,7 @@ def _maps(
 def _has_bands_last(
     shape: tuple[int, ...], piece: _WindowOutput, stride: float, layout: str | None
 ) -> bool:
-    """Also checks that the map is as large as what the model saw."""
+    """Whether a map is (H, W, C). One that is not as large as the model's input is refused."""
     seen = to_numpy(piece.sample.get("image_size", ())) / stride
     if not len(seen):
         seen = np.array([piece.bottom - piece.top, piece.right - piece.left]) / stride

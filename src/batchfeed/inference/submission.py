@@ -73,7 +73,7 @@ def write_submission(
 
 
 def _in_order(table: Table, predictions: Iterable[Any]) -> Array:
-    """(samples, values)."""
+    """The predictions as one (samples, values) array, in the table's order."""
     items = list(to_numpy(predictions) if hasattr(predictions, "__array__") else predictions)
     if items and isinstance(items[0], tuple) and isinstance(items[0][0], Mapping):
         # A key also holds if the loader's source is made of the table, or lists the same files.

@@ -25,7 +25,7 @@ class Augmentation:
 
     Attributes:
         pipeline: Gives each view's fields under names that end in the view's.
-        endings: Those of the views, such as ".1".
+        endings: The suffix of each view's fields, such as ".1".
     """
 
     def __init__(self, plain: Pipeline, field: str, tta: Any) -> None:
@@ -95,7 +95,7 @@ class Augmentation:
 
 
 def _with_views(stages: Stages, views: Mapping[str, Any]) -> Stages:
-    """The views come before Normalize, which no op may follow that moves pixels."""
+    """Insert the views before Normalize, as no op that moves pixels may follow that."""
     head, tail = list(stages.stages), list[Stage]()
     for number, stage in enumerate(stages.stages):
         if any(marks := [isinstance(entry.op, Normalize) for entry in stage.entries]):
@@ -140,7 +140,7 @@ def _map_axes(
 
 
 def _moves(sample: Sample, view: Sample) -> Array:
-    """From the sample's picture to the view's."""
+    """The matrix from the sample's picture to the view's."""
     own, other = (to_numpy(one["transform"]).astype(np.float64) for one in (sample, view))
     if np.isnan([own, other]).any():
         raise ValueError(
@@ -153,7 +153,7 @@ def _moves(sample: Sample, view: Sample) -> Array:
 def _mean_map(
     sample: Sample, views: Sequence[Sample], arrays: list[Array], axis: int, stride: int
 ) -> Array:
-    """Each pixel is the mean of the views that show it."""
+    """Map each view's output back to the sample, and average each pixel over its views."""
     size = arrays[0].shape[axis : axis + 2]
     if (_size(views[0]) != _size(sample)).any():
         size = tuple((-(-_size(sample) // stride)).tolist())

@@ -34,7 +34,7 @@ class Detailed:
             raise ValueError(f"the model takes {field!r}, but the loader's keys are {loader.keys}")
 
     def rows(self) -> int | None:
-        """How many the loop will give, padding aside, where that is simple to tell."""
+        """The number of samples that the loop will give, or None if that is hard to tell."""
         position = self._feed.position
         with position.whole_by_default():
             schedule, start = position.schedule(), position.next_start()
@@ -55,6 +55,6 @@ class Detailed:
 
 
 def _named(batch: Any, keys: tuple[str, ...] | None) -> Any:
-    """`keys` makes a tuple of a collate function's dict. This undoes that."""
+    """Turn a tuple batch back into the dict that `keys` made it from."""
     is_fields = keys is not None and isinstance(batch, tuple) and len(batch) == len(keys)
     return dict(zip(keys or (), batch, strict=True)) if is_fields else batch

@@ -21,7 +21,7 @@ from batchfeed.workers.starting import count_of
 
 
 def explain(feed: Feed, steps: int | None) -> Iterator[str]:
-    """The lines. `steps` are those of an epoch, if they are known."""
+    """The lines of `Loader.explain()`. `steps` is the length of an epoch, if it is known."""
     schedule = feed.position.schedule()
     yield (
         f"order    {schedule.order.name}, seed {schedule.seed}; rank {schedule.rank} of "
@@ -71,7 +71,7 @@ def _decoders(pipeline: Pipeline) -> str:
 
 
 def _entry_points(pipeline: Pipeline) -> Iterator[str]:
-    """Judged by a few samples."""
+    """The line on JPEG entry points, judged by a few samples."""
     source, executor, known, missing = pipeline.source, Executor(), 0, 0
     if source.runs_python:  # explaining should not call a user's code
         yield f"index    entry points of {len(entry_points.stored()):,} JPEGs are at hand"

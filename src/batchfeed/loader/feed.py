@@ -1,4 +1,4 @@
-"""From a position to the batches that the user gets."""
+"""`Feed`: takes a loader's steps from the workers, checks them and delivers them."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Feed:
         return batches if self.as_lists else batches[0]
 
     def _stopping_on_error(self, make: Callable[[Cursor], Result], step: Cursor) -> Result:
-        """A worker's error and its traceback can keep a dropped loader alive, so stop at once."""
+        """Stop the workers on an error, whose traceback could keep a dropped loader alive."""
         try:
             return make(step)
         except (Exception, SystemExit):
@@ -104,7 +104,7 @@ class Feed:
             )
 
     def _check_replaced(self, schedule: Schedule, result: Result) -> None:
-        """In a random order any sample is as good as another. In the source's order it is not."""
+        """Refuse an unmarked substitute in an unshuffled order, and count the others."""
         is_named = {"index", "key"} & set(self.pipeline.named)
         if isinstance(schedule.order, Sequential) and not (is_named or self._shows_valid(result)):
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Telling a loader's data from other data of the same length, wherever either lies.
+"""Fingerprints, by which a saved state recognises its data set wherever that lies.
 
 A fingerprint is a text such as "image=1f0c93aa label=77b2e401": a checksum for each field, over
 evenly spaced samples. Only fields that both of two fingerprints have are compared.
@@ -34,10 +34,10 @@ _Checksums = dict[str, int]
 
 
 def fingerprint_of(source: Source, is_sent: bool) -> str:
-    """It holds no path, and is the same for a copy of the data. What cannot be read is left out.
+    """A source's fingerprint. It holds no path, and leaves out what cannot be read.
 
-    Users' code that `is_sent` to other processes is read through a copy: a file that it opens on
-    first use could not be sent.
+    `is_sent` says that the source will be pickled for workers. A user's data set is then read
+    through a copy, as a file that it opened on first use could not be pickled.
     """
     checksums: _Checksums = {}
     prefix = "first." * (
@@ -89,7 +89,7 @@ def _of_samples(source: Source) -> _Checksums:
 
 
 def _of_listing(source: Source) -> _Checksums:
-    """The fields that take no work to read. A cancelled executor raises if they take any."""
+    """Checksums of the fields held in memory. A cancelled executor raises on any real read."""
     executor = Executor()
     executor.lane.cancel()
     if not source.read(_spaced(source, 1), _LISTED_FIELDS, executor):
@@ -99,9 +99,9 @@ def _of_listing(source: Source) -> _Checksums:
 
 
 def _of_users_samples(source: Source) -> _Checksums:
-    """Users' code may draw at random, so only what two reads with different seeds agree on counts.
+    """Checksums of a user's data set, as far as two differently seeded reads agree.
 
-    Nor do fields of no known kind, which may hold anything, or arrays that a transform shapes.
+    Fields of no known kind are left out too, and so are arrays that a transform has made.
     """
     dataset, kinds = getattr(source, "dataset", None), Kinds.of(source)
     is_list = isinstance(dataset, (list, tuple))

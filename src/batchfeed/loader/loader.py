@@ -1,4 +1,4 @@
-"""`bf.Loader`."""
+"""`bf.Loader`: its options, and its public methods."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from batchfeed.workers.options import Processes, Ray, WorkerChoice, checked_work
 
 
 class Loader:
-    """Batches of a source's samples, after `ops`.
+    """Reads a source, applies `ops` to its samples, and yields batches.
 
     The stream is a pure function of the source, the ops, the seed and the options that shape
     batches. `workers` and `prefetch` never change a byte. Use a loader from one thread at a time.
@@ -48,7 +48,7 @@ class Loader:
         last_batch: What becomes of an epoch's tail: "keep", "discard", "rollover" (it opens the
             next epoch's first batch) or "pad" (filled with repeats that are not `valid`).
         shard: (rank, world); rank r takes rows r::world of each global batch. By default, or with
-            "auto", the job is asked. With (0, 1), every rank reads every sample.
+            "auto", both are detected. With (0, 1), every rank reads every sample.
         splits: If given, each step is a list of that many batches; row i goes to batch i % splits.
         keys: Field names. Batches are then tuples of those, not dicts, and other fields are not
             decoded. They may include "index", "valid", "original_size", "image_size" and
@@ -171,7 +171,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The current epoch. Its last batch moves it on; `next(iter(loader))` uses none up."""
+        """The current epoch, which its last batch advances. `next(iter(loader))` does not."""
         return self._feed.position.read_epoch()
 
     @property
@@ -205,11 +205,11 @@ class Loader:
         return self._feed.peek()
 
     def repeat_batch(self) -> Iterator[Any]:
-        """The next batch, over and over, to time a model without its input. Nothing moves."""
+        """Yield the next batch for ever, to time a model without its input. The cursor stays."""
         return itertools.repeat(self.peek())
 
     def set_epoch(self, n: int) -> None:
-        """Make the next loop run epoch `n`. A state that was loaded within it goes on."""
+        """Make the next loop run epoch `n`. A state loaded within that epoch still resumes."""
         self._feed.position.set_epoch(checks.integer("the epoch", n, 0))
 
     def _data(self) -> str:
@@ -219,7 +219,7 @@ class Loader:
         return self._fingerprint
 
     def state_dict(self) -> dict[str, Any]:
-        """The cursor as a few JSON values, the same on every rank.
+        """The loader's position in its stream, as a few JSON values, the same on every rank.
 
         The first call reads a few samples, by which `load_state_dict` knows the data again.
         """
@@ -227,7 +227,7 @@ class Loader:
         return state.save(self._identity, self._data(), position.bookmark(), position.looks)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continue from a saved cursor, with any number of ranks and workers and any batch size.
+        """Resume from a saved position, with any number of ranks and workers and any batch size.
 
         Raises:
             StateError: The state is of other data, or of another seed, order or sampler.
@@ -259,7 +259,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the same cursor, and finds its own rank and starts its own workers."""
+        """A pickled copy keeps the cursor, but finds its own rank and starts its own workers."""
         feed = replace(self._feed, position=copy.copy(self._feed.position), stats=Stats())
         return vars(self) | {"_feed": feed, "_trainer_epochs": self.sampler.of(feed.position)}
 

@@ -36,8 +36,8 @@ class Position:
 
     Args:
         plain: The schedule of a single rank.
-        shard: Unless it is (rank, world), the job is asked before each loop: it may begin late.
-        epochs: The length of a loop.
+        shard: (rank, world); or else they are detected before each loop, as a job may begin late.
+        epochs: The number of epochs in one loop.
         uses_jax: Whether batches go to JAX.
     """
 
@@ -61,7 +61,7 @@ class Position:
         return self.cursor.epoch - self.looks
 
     def read_epoch(self) -> int:
-        """`epoch`, for users. Reading it between two looks makes them count, so `while` ends."""
+        """`epoch`, read by the user. Two looks with a read between count, so that `while` ends."""
         self._is_awaited = True
         return self.epoch
 
@@ -154,7 +154,7 @@ class Position:
         self._loop.is_complete = self.cursor.epoch >= self._loop.end
 
     def jump(self, bookmark: Bookmark) -> None:
-        """Make the open loop, or else the next, go on from there."""
+        """Move the cursor, so that the open loop, or else the next, goes on from `bookmark`."""
         self._origin, self._schedule = bookmark, None
         self.cursor = self._next_start = Cursor(bookmark.epoch, bookmark.offset)
         if self._loop is not None:

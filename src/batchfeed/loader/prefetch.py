@@ -36,7 +36,7 @@ class _Group:
 
 
 class Prefetcher:
-    """Holds the steps from the cursor on, across epochs, as long as the cursor follows them.
+    """Keeps the workers busy with the steps from the cursor on, also across an epoch's end.
 
     It does not refer to its loader, so a loader that is dropped is collected, and closes this.
     """

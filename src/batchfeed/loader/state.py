@@ -12,7 +12,7 @@ VERSION = 2
 
 
 def save(identity: Mapping[str, Any], data: str, place: Bookmark, looks: int) -> dict[str, Any]:
-    """`identity` and `data` must be the same for the place to mean the same samples."""
+    """Build a state: the position `place`, and the `identity` and `data` that must match it."""
     return {
         "version": VERSION,
         **identity,

@@ -16,7 +16,7 @@ from batchfeed.workers.options import Processes, Ray
 
 
 class Streamed(Order):
-    """Indices count the samples as they arrive: within the epoch or, with `steps`, on this rank."""
+    """A Stream's order. Indices count its samples in the epoch or, with `steps`, on this rank."""
 
     shuffle = True
 
@@ -58,7 +58,7 @@ class Streamed(Order):
         return offset if self.steps is None else (epoch * self.length + offset) // self._world
 
     def substitute(self, epoch: int, offset: int, unit: float, tries: int, count: int) -> int:
-        """A sample of the step before, which the reader still holds; in the first, its own."""
+        """Take a sample that the reader still holds: of the step before, or else of this one."""
         start = max(self.number(epoch, offset % self.length) - self.batch, 0)
         return start + int(unit * min(self.batch, self.length))
 

@@ -64,7 +64,7 @@ class TrainerEpochs:
     _has_state: bool = False  # whether one was loaded since
 
     def of(self, position: Position) -> TrainerEpochs:
-        """The same for a copy of the loader."""
+        """A copy of this object for a copy of the loader, which is at `position`."""
         return replace(self, _position=position)
 
     def note_loaded_state(self) -> None:
@@ -78,7 +78,7 @@ class TrainerEpochs:
         return self._position.steps_in_epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        """The trainer begins this epoch. A loader that it cycles is further on, and stays so."""
+        """Follow the trainer into an epoch. A loader that it cycles is ahead, and stays ahead."""
         epoch = checks.integer("the epoch", epoch, 0)
         position, trainer = self._position, _calling_trainer()
         if trainer is not None:  # under `max_steps`, a resume makes Lightning pass one too many
@@ -105,7 +105,10 @@ class TrainerEpochs:
             self._tell_progress(trainer, epoch, is_alone)
 
     def _load_state(self, trainer: Any, rolls_over: bool) -> None:
-        """Lightning loads none between epochs, nor once `estimated_stepping_batches` was read."""
+        """Load our state from the checkpoint where Lightning does not.
+
+        That is between epochs, and once `estimated_stepping_batches` has been read.
+        """
         if (restarting := trainer.fit_loop.restarting) or rolls_over:
             is_needed = restarting and not _progress(trainer).is_last_batch
             with suppress(*() if is_needed else (StateError,)):  # a new epoch may have new data
@@ -120,7 +123,7 @@ class TrainerEpochs:
         return max(int(-(-steps // own)), 1) if own and steps != float("inf") else 1
 
     def _tell_length(self, trainer: Any) -> None:
-        """Lightning validates and steps its schedulers only at the length that it knows."""
+        """Give Lightning this epoch's length, at which it validates and steps its schedulers."""
         limit, interval = trainer.limit_train_batches, trainer.val_check_interval
         steps = min(self._position.steps_in_epoch(), self.length())
         steps = min(steps, limit) if isinstance(limit, int) else int(steps * limit)

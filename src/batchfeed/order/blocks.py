@@ -27,7 +27,7 @@ def blocks_of(source: Any) -> Integers:
 
 
 def _merged(*ascending: Integers) -> Integers:
-    """As `np.unique` of them all, which would hash them and take many times as long."""
+    """The sorted union of ascending arrays. `np.unique` would take many times as long."""
     values = np.sort(np.concatenate(ascending, dtype=np.int64), kind="stable")
     return values[np.diff(values, prepend=-1) > 0]
 
@@ -45,7 +45,7 @@ class _Runs(NamedTuple):
 
 
 class InBlocks(Order):
-    """The blocks are shuffled and laid end to end, and that row is cut into equal lanes.
+    """Reads a few blocks at a time: the shuffled blocks, end to end, are cut into equal lanes.
 
     Positions take from the lanes in turn, and each lane walks its runs, each in a random order. So
     if the number of ranks divides that of the lanes, no two ranks read the same run.

@@ -44,7 +44,7 @@ class Bucketed(Order):
         return min(-self._head(epoch) % global_batch, epoch * self.length)
 
     def _head(self, epoch: int) -> int:
-        """Under rollover, batches follow each other without a gap from the origin on."""
+        """Where the epoch's first whole batch begins. That is 0, unless tails roll over."""
         first, offset, _ = self._origin
         return ((first - epoch) * self.length + offset) % self._size if self._rolls else 0
 

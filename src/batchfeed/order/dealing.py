@@ -12,7 +12,7 @@ from batchfeed.order.samplers import Shuffled
 
 
 def apportion(shares: Floats, count: int) -> Integers:
-    """Whole numbers that add up to `count`. Those that were rounded down most get the rest."""
+    """Divide `count` into whole numbers by `shares`. The largest remainders are rounded up."""
     exact = shares * (count / shares.sum()) if count else shares * 0
     lengths = exact.astype(np.int64)
     lengths[np.argsort(lengths - exact, kind="stable")[: count - lengths.sum()]] += 1
@@ -20,13 +20,13 @@ def apportion(shares: Floats, count: int) -> Integers:
 
 
 def deal(lengths: Integers, seed: int, classes: Ragged | None, groups: Integers | None) -> Integers:
-    """The part of each sample.
+    """Assign each sample to a part, and return the parts' numbers.
 
     Args:
-        lengths: Those of the parts. With `groups` they are only aimed at.
+        lengths: The number of samples in each part. With `groups` it is only aimed at.
         seed: Decides the deal.
-        classes: Those of each sample, numbered from 0, which are to be spread over the parts.
-        groups: That of each sample, numbered from 0, which is to stay in one part.
+        classes: Each sample's classes, from 0. Each class is spread evenly over the parts.
+        groups: Each sample's group, from 0. A group stays in one part.
     """
     count = int(lengths.sum())
     if groups is not None or (classes is not None and len(classes.values) > count):
@@ -42,7 +42,7 @@ def deal(lengths: Integers, seed: int, classes: Ragged | None, groups: Integers 
 
 
 def _quotas(counts: Integers, lengths: Integers, seed: int) -> Integers:
-    """(classes, parts): each its share to within one, with these sums along both axes.
+    """How many of each class go to each part: its share to within one, with exact sums.
 
     What rounding down leaves of a class goes to the parts with the most room, one to each. By the
     Gale-Ryser theorem, that fills all parts exactly.

@@ -28,7 +28,7 @@ _LOCAL_SIZES = (
 
 
 def job_shard(uses_jax: bool = False) -> tuple[int, int]:
-    """(rank, world size), which is (0, 1) outside a job. `uses_jax` allows starting its backend."""
+    """This process's (rank, world size); (0, 1) outside a job. `uses_jax` may start JAX."""
     return _from_torch() or _from_jax() or _from_environment() or _from_pod(uses_jax) or (0, 1)
 
 
@@ -58,7 +58,7 @@ def _from_jax() -> tuple[int, int] | None:
 
 
 def _from_pod(uses_jax: bool) -> tuple[int, int] | None:
-    """Only JAX's backend knows the hosts of a TPU pod, or of any job before JAX 0.5.1.
+    """Ask JAX's backend, which alone knows a TPU pod's hosts, or any job's before JAX 0.5.1.
 
     Asking starts that backend, which takes devices, so it is not done without such a reason.
     """
@@ -84,7 +84,7 @@ def _from_environment() -> tuple[int, int] | None:
 
 
 def _is_slurms_only_task() -> bool:
-    """A batch script and the shell of `srun --pty` see the job's task count, but run alone."""
+    """Whether this is a batch script or `srun --pty` shell, which runs alone in its job."""
     env = os.environ
     if env.get("SLURM_PROCID") != "0":
         return False

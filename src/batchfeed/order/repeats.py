@@ -12,7 +12,7 @@ from batchfeed.order.samplers import Order, Shuffled
 
 
 class ByWeight(Order):
-    """Independent draws, with replacement."""
+    """Draws each sample independently by its weight, with replacement."""
 
     def __init__(self, name: str, length: int, seed: int, weights: Floats) -> None:
         super().__init__(length)

@@ -50,7 +50,7 @@ class Order(ABC):
         return Bookmark(epoch, offset)
 
     def upcoming(self, epochs: Integers, positions: Integers, world: int) -> Integers | None:
-        """For `Source.expect`: index ranges that the rank with these positions will read whole."""
+        """The index ranges that this rank will soon read whole, for `Source.expect`; or None."""
         return None
 
     def substitute(self, epoch: int, offset: int, unit: float, tries: int, count: int) -> int:

@@ -18,7 +18,7 @@ _ROUND = 64  # positions
 
 
 class InShares(Order):
-    """Each round of positions has the sources in their shares, in a random order.
+    """Takes from several sources, in their shares within each round, in a random order.
 
     A fixed pattern would give a rank the same source again and again. The shares, and each source's
     walk through its samples, run on across epochs.

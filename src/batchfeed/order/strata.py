@@ -13,7 +13,7 @@ _RANGES = 10
 
 
 def numbered(name: str, values: Any) -> Integers:
-    """For each of the numbers or strings, its place among the different ones."""
+    """Replace each number or string with its rank among the distinct values."""
     array = as_column(name, values)
     if array.ndim != 1:
         raise ValueError(f"{name} must have one value for each sample, not the shape {array.shape}")
@@ -32,7 +32,7 @@ def as_column(name: str, values: Any) -> Array:
 
 
 def strata(name: str, labels: Any, equally_full: bool) -> Ragged:
-    """The classes of each sample, which has at least one. All numbers from 0 on are in use.
+    """Turn labels into one or more classes for each sample, numbered from 0 without gaps.
 
     Args:
         name: What errors call the labels.

@@ -21,7 +21,7 @@ def closed_error() -> Error:
 
 
 class Ticket(NamedTuple):
-    """Steps that have been handed to the workers."""
+    """A handle on submitted steps, to wait for them or to cancel them."""
 
     wait: Callable[[], Outcome]
     cancel: Callable[[], object]
@@ -50,7 +50,7 @@ class Workers:
         self._buffers = Buffers(2 * in_flight + 2, allocate)
 
     def submit(self, steps: Sequence[Cursor]) -> Ticket:
-        """Steps that were submitted earlier are served first."""
+        """Queue steps for the workers. Those that were submitted earlier are served first."""
         return Ticket(lambda: run_steps(self._pipeline, steps, Executor(), self._buffers), bool)
 
     def close(self) -> None:

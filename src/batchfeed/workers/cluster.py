@@ -20,7 +20,7 @@ _SETTINGS = {
 
 
 def connect(address: str | None) -> bool:
-    """Whether the cluster is one that batchfeed started. It then lasts until the program ends."""
+    """Join or start a cluster. Returns whether batchfeed started it; it then lasts until exit."""
     if not ray.is_initialized():
         address = address or os.environ.get("RAY_ADDRESS") or None
         if address not in (None, "local"):

@@ -78,7 +78,7 @@ def _packed_error(message: str, cause: Exception) -> Parcel:
 
 
 class Worker(ABC):
-    """The loader's handle on one process with a `Service`, which is never restarted.
+    """The loader's handle on one process that runs a `Service`. A dead one is never restarted.
 
     `start` and `call` block until its `load` and `run` reply, or raise WorkerLost.
     """

@@ -17,7 +17,7 @@ class Processes:
     are sent with cloudpickle, so lambdas work, and the main script is not run again.
 
     Args:
-        n: How many. By default this rank's share of the CPUs.
+        n: The number of processes. By default this rank's share of the CPUs.
     """
 
     n: int | None = None

@@ -28,7 +28,7 @@ class Parcel(NamedTuple):
 
 
 def pack(value: Any) -> Parcel:
-    """Large arrays are not copied, unless they are strided."""
+    """Pickle a value, with its large arrays beside the pickle and not copied unless strided."""
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
 
@@ -42,7 +42,7 @@ def pack(value: Any) -> Parcel:
 
 
 def unpack(pickled: bytes, parts: Sequence[Array]) -> Any:
-    """The large arrays in the result are views of `parts`."""
+    """Unpickle what `pack` made. The large arrays in the result are views of `parts`."""
     return pickle.loads(pickled, buffers=parts)
 
 
@@ -98,7 +98,7 @@ def _tensor(data: Array, dtype: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _reduced_error(error: BaseException) -> tuple[Any, ...]:
-    """Plain pickling drops the cause and the traceback, and fails on many an error class."""
+    """Pickle an error with its cause and traceback, which plain pickling would drop."""
     frames = [
         (frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -146,5 +146,5 @@ def _link(error: BaseException, links: tuple[Any, Any, bool, _Frames]) -> None:
 
 
 def _stub() -> Iterator[None]:
-    """A generator that has not started has a frame, which refers to no caller."""
+    """Supplies frames for rebuilt tracebacks: an unstarted generator's frame has no caller."""
     yield

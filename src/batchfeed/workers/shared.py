@@ -36,7 +36,7 @@ os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
 def create(size: int) -> int:
-    """A descriptor of `size` bytes. On Linux they do not count against /dev/shm."""
+    """Make `size` bytes of shared memory, and return its descriptor. /dev/shm is not used."""
     try:
         descriptor = os.memfd_create("batchfeed")
     except (AttributeError, OSError):  # macOS, or a sandbox that forbids the call
@@ -51,7 +51,7 @@ def create(size: int) -> int:
 
 
 def mapped(descriptor: int, private: bool = False) -> Array:
-    """All its bytes. Writes to `private` ones are copied, and seen by no other process."""
+    """Map all of a descriptor's memory. With `private`, no other process sees what is written."""
     size = os.fstat(descriptor).st_size
     flags = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED
     address = _LIBC.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
@@ -132,7 +132,7 @@ class Lender:
         return Loans(places, added, list(_drained(self._dropped))), descriptors
 
     def take_back(self, returns: Returns) -> None:
-        """A forked child may still read any block that was lent, so none of those is reused."""
+        """Free the returned loans. After a fork, whose child may still read them, reuse none."""
         if returns.forks != self._forks:
             self.buffers.release()
             self.buffers, self._forks = Buffers(_SPARE, self._allocate), returns.forks
@@ -170,6 +170,6 @@ def _end_loan(ended: list[int], loan: int, block: Array) -> None:
 
 
 def _drained(items: list[int]) -> Iterator[int]:
-    """Safe while finalisers append."""
+    """Pop and yield all items, which is safe while finalisers append more."""
     while items:
         yield items.pop()

@@ -22,7 +22,7 @@ def count_of(choice: WorkerChoice) -> int:
 def start_workers(
     choice: WorkerChoice, pipeline: Pipeline, prefetch: int, allocate: Allocate | None
 ) -> Workers:
-    """Batches that are made or received in this process lie in memory from `allocate`."""
+    """Start the workers that `choice` names. This process's batches use memory from `allocate`."""
     count = count_of(choice)
     if not count:
         return Workers(pipeline, 1, allocate)

@@ -39,9 +39,9 @@ class _PooledExecutor(Executor):
         self._turn = turn
 
     def before_allocating(self, size: int) -> None:
-        """Fresh memory can cost more than the pixels in it, so huge batches take turns.
+        """Make a huge batch wait for the one before: fresh memory can cost more than its pixels.
 
-        A loop that gets the batch before this one lets go of an older one, whose memory is reused.
+        The loop, on getting that batch, lets go of an older one, whose memory is then reused.
         """
         if (multiple := size // (_HUGE_BYTES * self._threads.count)) and self._turn.locked():
             with self._turn:
