@@ -18,7 +18,7 @@ _MEMORY, _DISK = "8GB", "200GB"
 
 
 def byte_count(name: str, size: int | str) -> int:
-    """From a number of bytes, or text such as "8GB" or "512 MiB"."""
+    """A size in bytes, from a number or from text such as "8GB" or "512 MiB"."""
     if not isinstance(size, str):
         return int(checks.number(name, size, 0, 2**62))
     if not (match := _SIZE.fullmatch(size)):
@@ -40,7 +40,7 @@ class Cache:
             size, for the same data set, share one copy. Those that come first stay, so a cache
             that holds a third of the data serves a third of the reads.
         disk: For bytes from object stores, shared by all ranks on a host.
-        directory: Where those go; by default in batchfeed's cache folder.
+        directory: Where the disk cache goes; by default in batchfeed's cache folder.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Cache:
         return f"Cache(memory={self.memory}, disk={self.disk}, directory={self.directory!r})"
 
     def open(self, name_data: Callable[[], str]) -> None:
-        """Join or make the memory. The first call decides which data set it is known by."""
+        """Join or create the shared memory. The first call's `name_data()` names the data set."""
         if self.memory and self._pixels is None:
             self._data = self._data or name_data()
             shared = pixel_cache.open_shared(self.memory, self._data) if self._is_shared else None

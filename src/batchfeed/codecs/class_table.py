@@ -53,7 +53,7 @@ class ClassTable:
         return np.array(sorted(colour << 8 | label for colour, label in self.pairs), np.uint32)
 
     def of_levels(self, levels: Array) -> Array:
-        """uint8 classes in the shape of `levels`."""
+        """Look up stored levels or palette indices. Returns uint8 classes of the same shape."""
         if levels.dtype in (np.uint8, np.uint16):
             return self._checked(self.levels.take(levels), levels)
         return self._checked(self._find(levels), levels)
@@ -78,7 +78,7 @@ class ClassTable:
         return self._checked(self._find(colours), colours)
 
     def _find(self, values: Array) -> Array:
-        """Masks are mostly long runs, so only the first value of each run is looked up."""
+        """The class of each value, or -1. Masks are mostly long runs, so each is looked up once."""
         known, classes = np.array(sorted(self.pairs)).T
         flat = values.ravel()
         starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
@@ -106,7 +106,7 @@ def palette_of(image: Image) -> Array:
 
 
 def is_black_and_white(grey: Image) -> bool:
-    """Whether other levels lie only along edges, where compression or resizing leaves them."""
+    """Whether a mask has greys only along edges, where compression or resizing leaves them."""
     used = np.flatnonzero(grey.histogram())
     if used[-1] < 128 and (len(used) > 1 or used[0] > 0):  # dark classes, or a dim foreground
         return False

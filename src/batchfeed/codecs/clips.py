@@ -30,7 +30,7 @@ class Footage(ABC):
 
     @abstractmethod
     def decode(self, numbers: Integers) -> Array:
-        """Those frames, stacked. `numbers` rise. This runs on the calling thread."""
+        """Decode and stack the frames with these ascending numbers, on the calling thread."""
 
 
 class Decoded(Footage):
@@ -143,7 +143,7 @@ class Clips(Packed):
 
 
 def placed(columns: dict[str, Clips], positions: Sequence[float], **changes: int | str) -> Columns:
-    """The clips at `positions`, and the MARKS that say which frames those are.
+    """Choose each clip's frames at `positions`, and add `frame_index` and `frame_valid`.
 
     A row's fields get the same frames, which the shortest of them has. `changes` alter its Span.
     """

@@ -25,7 +25,7 @@ class Decoding:
     """How files become pixels. The first three are the options that `bf.Encoded` describes.
 
     Attributes:
-        bits: Those in use in 16-bit pictures, or 0 if unknown. A mode such as "rgb:12" sets it.
+        bits: How many bits 16-bit pictures use, or 0 if unknown. A mode such as "rgb:12" sets it.
         table: For a class map, the class of each stored value.
         holes: Whether the value that a GeoTIFF declares to mean "no data" becomes a hole.
     """
@@ -130,7 +130,7 @@ def in_mode(stored: Stored, decoding: Decoding) -> Array:
 
 
 def _shown(stored: Stored, decoding: Decoding) -> Array:
-    """Eight bits and no transparency, by the code that the native decoders use."""
+    """Convert to opaque 8-bit pixels, with the code that the native decoders use."""
     pixels, alpha, white = stored
     if pixels.dtype.kind in "fb" and ((pixels >= 0) & (pixels <= 1)).all():
         pixels, white = np.asarray(np.rint(pixels * np.float32(255)), np.uint8), 0

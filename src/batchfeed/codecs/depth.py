@@ -20,7 +20,7 @@ _DEPTHS = (8, 10, 12, 14, 16)
 
 
 class SetDepth:
-    """Decides once for a data set, so that a dark frame is scaled like its neighbours.
+    """Finds the bits in use once for a whole data set, so a dark frame is scaled like the rest.
 
     Nothing is read until a batch holds a file that may have 16 bits.
 
@@ -35,7 +35,7 @@ class SetDepth:
     def applied(
         self, files: EncodedColumn, executor: Executor, is_deep: bool = False
     ) -> EncodedColumn:
-        """`files`, told the set's depth unless their mode names one or needs none.
+        """`files` with the set's bit depth in their decoding, unless that has one or needs none.
 
         `is_deep` says that some may have 16 bits, for files whose bytes are not at hand.
         """

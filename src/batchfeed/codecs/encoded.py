@@ -187,7 +187,7 @@ class EncodedColumn(Packed):
         return sizes
 
     def fitting(self, recorded: Integers, executor: Executor) -> EncodedColumn:
-        """The same files, left as stored where their recorded size fits only the stored pixels.
+        """The files, with EXIF ignored for those whose recorded size fits only the stored pixels.
 
         `recorded` is (N, 2): the height and width that annotations, a mask or a record's header
         give for each row, or zeros. Ask the result for its `sizes` to find those that fit neither
@@ -230,7 +230,7 @@ class EncodedColumn(Packed):
 
 @contextmanager
 def first_cause(names: Sequence[str] = ()) -> Iterator[None]:
-    """For rows that are no samples, such as frames: raises the first one's fault as it is."""
+    """Turn RowFaults into the first row's own error, for rows such as a clip's frames."""
     try:
         yield
     except RowFaults as faults:

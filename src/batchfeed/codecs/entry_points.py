@@ -43,7 +43,7 @@ def folder() -> str:
 
 
 def stored() -> _native.EntryIndex:
-    """Where all entry points lie. This is cheap unless the folder has changed."""
+    """The index of all stored entry points. This is cheap unless the folder has changed."""
     path = folder()
     try:
         return _opened(path, os.stat(path).st_mtime_ns)
@@ -64,7 +64,7 @@ def _opened(path: str, version: int) -> _native.EntryIndex:
 
 
 def survey(files: _native.Blobs, executor: Executor, index: _native.EntryIndex) -> EntrySurvey:
-    """Walk the JPEGs that `index` lacks."""
+    """Find the entry points of those JPEGs among `files` that `index` lacks."""
     found, records, faults = _native.survey_jpegs(executor.lane, files, index)
     return EntrySurvey(found.count(0) - len(faults), found.count(1), records, native_causes(faults))
 

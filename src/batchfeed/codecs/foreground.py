@@ -40,7 +40,7 @@ def _above_ringing(image: Image) -> Array:
 
 
 def _off_background(indices: Array, palette: Array) -> Array:
-    """The background is index 0, unless that has a colour and the picture is drawn on black."""
+    """Mark what is not background: index 0, or black if index 0 has another colour."""
     if palette[:1].any():
         lit = np.zeros(256, np.uint8)
         lit[: len(palette)] = palette.any(axis=1)

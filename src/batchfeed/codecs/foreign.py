@@ -60,7 +60,7 @@ class _Header(NamedTuple):
 
 
 def decode(data: bytes, decoding: Decoding) -> Array:
-    """(H, W, C) pixels. Raises FormatError."""
+    """Decode an image file to (H, W, C) pixels, or raise FormatError."""
     with as_format_error():
         header = _open(data, decoding)
         if decoding.table and decoding.table.by != "level":
@@ -131,7 +131,7 @@ def pillow_image(data: bytes) -> Image:
 
 @contextmanager
 def as_format_error() -> Iterator[None]:
-    """Decoders raise all kinds of exceptions for damaged files."""
+    """Turn whatever a decoder raises for a damaged file into a FormatError."""
     try:
         yield
     except (FormatError, ImportError, MemoryError):
@@ -192,7 +192,7 @@ def _bits_of(image: Image, data: bytes) -> int:
 
 
 def _white_of(bits: int) -> int:
-    """Sixteen bits are as often a container for fewer, so they state nothing."""
+    """The value of white for a depth of 9 to 15 bits, or else 0: 16 bits often hold fewer."""
     return (1 << bits) - 1 if 8 < bits < 16 else 0
 
 
@@ -231,7 +231,7 @@ def _open_npy(data: bytes) -> _Header:
 
 
 def _open_pnm(data: bytes, numbers: re.Match[bytes]) -> _Header:
-    """PGM and PPM. Pillow would rescale their values, and narrow deep colours."""
+    """Open a PGM or PPM file. Pillow would rescale its values, and narrow deep colours."""
     kind, width, height, white = map(int, numbers.groups())
     if not 0 < white < 1 << 16:
         raise FormatError(f"the header claims values up to {white}")
@@ -251,7 +251,7 @@ def _open_pnm(data: bytes, numbers: re.Match[bytes]) -> _Header:
 
 
 def _open_heif(data: bytes) -> _Header:
-    """libheif turns the picture itself, as the format demands."""
+    """Open a HEIC file. libheif turns it upright itself, as the format demands."""
     heif = checks.optional_module("pillow_heif", "heif", "reading HEIC photos")
     file = heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False, hdr_to_16bit=False)
     alpha = Alpha.PREMULTIPLIED if file.premultiplied_alpha else Alpha.STRAIGHT
@@ -260,7 +260,7 @@ def _open_heif(data: bytes) -> _Header:
 
 
 def tiff_orientation(page: Any) -> int:
-    """That of a tifffile page, from its tag or its XMP."""
+    """The EXIF orientation of a tifffile page, from its tag or its XMP."""
     in_xmp = re.search(rb"tiff:Orientation(?:=\"|>)(\d)", page.tags.valueof(700, b""))
     orientation = int(page.tags.valueof(_ORIENTATION, in_xmp[1] if in_xmp else 1))
     return orientation if orientation in range(2, 9) else 1
@@ -273,7 +273,7 @@ def no_data_of(page: Any) -> float | None:
 
 
 def with_holes(pixels: Array, no_data: float | None) -> Array:
-    """With NaN, or among integers 0, in place of `no_data`."""
+    """Replace `no_data` with NaN, or in integer pixels with 0."""
     if no_data is None:
         return pixels
     hole = np.array(np.nan if pixels.dtype.kind == "f" else 0, pixels.dtype)

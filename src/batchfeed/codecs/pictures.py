@@ -24,7 +24,7 @@ _SMALL_BYTES = 1 << 14
 def open_track(
     name: str, column: Column, executor: Executor, kind: Kind | None = None
 ) -> Track | None:
-    """None if the column holds no pictures after all, like a `target` that is a class."""
+    """Make a column of pictures into a track. None if it holds none, as a `target` may not."""
     if isinstance(column, PolygonMasks):
         return None
     kind = kind or default_kind(name)
@@ -50,7 +50,7 @@ def _open(name: str, kind: Kind, column: Column, executor: Executor) -> Track | 
 
 
 def _stacked(column: Column) -> Array | None:
-    """The rows as one array. Small ones that are alike are quicker copied than opened singly."""
+    """The rows as one array, or None. Small ones that are alike are copied, which is quicker."""
     if not isinstance(column, list):
         return column if isinstance(column, np.ndarray) else None
     first = column[0] if column else None
@@ -93,7 +93,7 @@ def _open_rows(
 
 
 def for_kind(column: EncodedColumn, kind: Kind) -> EncodedColumn:
-    """Masks and targets are not photos, whatever mode their files were given."""
+    """The column with the decoding mode of its kind, so that a mask is not read as a photo."""
     if kind.mode is None or column.decoding.mode in MAP_MODES:
         return column
     return column.with_decoding(replace(column.decoding, mode=kind.mode, holes=kind.holes))

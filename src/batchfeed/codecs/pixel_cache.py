@@ -45,7 +45,7 @@ def open_private(budget: int) -> _native.PixelCache:
 
 
 def _usable(budget: int) -> int:
-    """The budget is mapped at once, so it must fit the machine and the address space."""
+    """The budget, cut to fit the machine and the address space, as it is mapped all at once."""
     budget = min(budget, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     return budget if limit == resource.RLIM_INFINITY else min(budget, limit // 4)
@@ -53,7 +53,7 @@ def _usable(budget: int) -> int:
 
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
-    """Locks /proc itself, which needs no file, and is seen by just those who can see each other."""
+    """A lock on /proc, which needs no file and is shared by the processes that see each other."""
     with ExitStack() as stack:
         folder = os.open("/proc", os.O_RDONLY)
         stack.callback(os.close, folder)
@@ -70,7 +70,7 @@ def _one_at_a_time() -> Iterator[None]:
 
 
 def _seals() -> int:
-    """A mapped file that shrank would raise SIGBUS."""
+    """The seals that fix a memory file's size. A mapped file that shrank would raise SIGBUS."""
     return fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 
 
@@ -106,7 +106,7 @@ def _find(name: str, size: int) -> int | None:
 
 
 def _open_files() -> Iterator[str]:
-    """Those of the user's processes, beginning with the likeliest: the parent and the siblings."""
+    """The /proc paths of all the user's open files, those of the parent and siblings first."""
     own, parent = os.getpid(), os.getppid()
     processes = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     for process in sorted(processes, key=lambda other: (other != parent, abs(other - own))):

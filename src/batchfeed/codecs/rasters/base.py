@@ -1,4 +1,4 @@
-"""A picture as a grid of segments, and the segments that were decoded last."""
+"""`Raster`, a picture as a grid of tiles or strips (segments), and a cache of decoded ones."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Raster(ABC):
 
     @abstractmethod
     def decode(self, numbers: Sequence[int], executor: Executor) -> Sequence[Array]:
-        """These segments, as (H, W, C)."""
+        """Decode the segments with these numbers, each to (H, W, C)."""
 
     def finish(self, values: Array) -> Array:
         return values

@@ -54,7 +54,7 @@ def _from_memory(path: str, blobs: _native.Blobs, decoding: Decoding) -> Raster:
 
 
 def long_tiff(path: str, decoding: Decoding) -> TiffRaster | None:
-    """A TIFF that is too long to be read whole for its header's sake, if that can be understood."""
+    """Open a TIFF of over 4 MiB as a raster, to read only its header. None for other files."""
     with suppress(FormatError, FileNotFoundError, NotADirectoryError, PermissionError):
         if path.lower().endswith(_TIFFS) and version_of(path)[0] > _LONG:
             return raster if (raster := TiffRaster(path, decoding)).is_divisible else None
@@ -83,7 +83,7 @@ class Rasters:
         return Rasters, ()
 
     def for_this_process(self) -> Rasters:
-        """A fork copies locks, and segments that are under way, without their threads."""
+        """This object, or after a fork a new one, as a fork copies locks but not their threads."""
         return self if self._pid == os.getpid() else Rasters()
 
     def segments(self, field: str) -> SegmentCache:

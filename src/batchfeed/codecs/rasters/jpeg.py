@@ -27,7 +27,7 @@ def has_one_scan(data: bytes) -> bool:
 
 
 class JpegRaster(Raster):
-    """`pictures` holds the file, probed and known to the core."""
+    """A large JPEG, decoded in bands of rows. `pictures` holds the file, with its header read."""
 
     def __init__(self, path: str, decoding: Decoding, pictures: _native.Pictures) -> None:
         super().__init__(path, decoding)

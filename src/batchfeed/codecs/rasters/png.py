@@ -52,7 +52,7 @@ class _Start(NamedTuple):
 
 
 class PngRaster(Raster):
-    """A file that is not interlaced. Its segments hold the bytes of each pixel."""
+    """A large PNG that is not interlaced, in bands of rows that hold each pixel's raw bytes."""
 
     def __init__(self, path: str, decoding: Decoding, data: bytes) -> None:
         super().__init__(path, decoding)

@@ -43,7 +43,7 @@ def _read(
 
 @contextmanager
 def _parsing() -> Iterator[None]:
-    """What goes wrong in the store says nothing about the file."""
+    """Turn a parser's errors into FormatError, but pass on the store's OSErrors as they are."""
     try:
         with foreign.as_format_error():
             yield
@@ -54,7 +54,7 @@ def _parsing() -> Iterator[None]:
 
 
 class TiffRaster(Raster):
-    """The first picture in a file, which in a pyramid is the largest.
+    """A TIFF's first picture, which in a pyramid is the largest, read by tiles or strips.
 
     Attributes:
         is_divisible: Whether its segments can be decoded one by one.
@@ -168,7 +168,7 @@ class TiffRaster(Raster):
     def _decode_jpegs(
         self, packed: _native.Blobs, rows: Integers, segments: Array, lane: _native.Lane
     ) -> Flags:
-        """Returns which of them the core could decode."""
+        """Decode JPEG tiles into `segments`. Returns which of them the core could decode."""
         colours = bytes([self._page.photometric == _YCBCR])
         head = b"\xff\xd8" + (_ADOBE + colours) * (self._bands == 3) + self._tables
         files = _native.Blobs([head + data[2:] for data in packed.tolist()])
@@ -222,7 +222,7 @@ class TiffRaster(Raster):
         return file.getvalue()
 
     def excerpt(self) -> bytes:
-        """Of segments of all compressed sizes, and most of the largest, which vary most."""
+        """A small TIFF of sample segments, mostly the worst compressed ones, which vary most."""
         height, width, _ = self.segment
         down, across = -(-self.stored[0] // height), -(-self.stored[1] // width)
         order = np.argsort(-self._lengths[: down * across], kind="stable")
