@@ -1,3 +1,6 @@
+import io
+import time
+
 import numpy as np
 import pytest
 from support.images import noise
@@ -124,6 +127,19 @@ def test_a_function_gets_the_finished_samples():
     ]
     with pytest.raises(ZeroDivisionError):
         batch(pictures(), collate=lambda samples: 1 / 0)
+
+
+def test_a_function_may_seek_in_a_shared_file():
+    file = io.BytesIO(bytes(range(32)))
+
+    def look_up(samples):
+        file.seek(samples[0]["label"])
+        time.sleep(0.001)  # which lets any other thread run
+        return list(file.read(len(samples)))
+
+    source = bf.sources.Arrays(image=np.zeros((32, 8, 8, 3), np.uint8), label=np.arange(32))
+    loader = bf.Loader(source, batch_size=4, collate=look_up, workers=4)
+    assert [label for labels in loader for label in labels] == list(range(32))
 
 
 def test_mistakes_in_field_names():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from batchfeed.core.executor import Executor
 from batchfeed.core.seeding import seeded
 from batchfeed.order.schedule import Rows
 
-# A tokenizer changes its own settings in each call, and several loaders may share one.
+# Under PyTorch's DataLoader they never run on two threads at once, so they may keep state, as a
+# tokenizer does. Several loaders may share that state.
 _turn = threading.RLock()
 
 
@@ -39,8 +39,7 @@ def call_for_batches(
 
     def call(number: int) -> Any:
         items = [v[()] if isinstance(v, np.ndarray) else v for v in batches[number]]
-        turn = nullcontext() if field is None else _turn
-        with turn, seeded(lambda: int(seeds()[rows.batches[number].start])):
+        with _turn, seeded(lambda: int(seeds()[rows.batches[number].start])):
             return function(items)
 
     try:

@@ -7,7 +7,6 @@ import os
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
@@ -89,6 +88,11 @@ class PendingCopy:
         return self._future.done() and self._future.exception() is not None
 
 
+def _cancel(threads: ThreadPool, process: int) -> None:
+    if process == os.getpid():  # a fork has none of the threads
+        threads.cancel()
+
+
 class Copies(PerProcess):
     """The copies of one set of files. Any thread may use it; each process has its own."""
 
@@ -97,12 +101,8 @@ class Copies(PerProcess):
         self._held: dict[str, list[PendingCopy]] = {}
         self._spares: list[_Descriptor] = []
         self._threads = ThreadPool("batchfeed-fetcher", _FETCHERS)
+        weakref.finalize(self, _cancel, self._threads, os.getpid()).atexit = False
         super()._reset()
-
-    def __del__(self) -> None:
-        if self._process == os.getpid():
-            with suppress(Exception):  # the interpreter may be shutting down
-                self._threads.cancel()
 
     def __bool__(self) -> bool:
         self._check_process()
