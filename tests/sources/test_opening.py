@@ -81,7 +81,7 @@ def test_split_folders_ask_for_a_choice(tmp_path):
         ("list.txt", "photo0 7\nphoto1 8\nphoto2 9\nphoto3 9"),
         ("ground_truth.txt", "3\n1\n4\n"),
         ("imagelabels.mat", b"MATLAB"),
-        ("ant/photo1_seg.png", MASK),
+        ("annotation_train.odgt", '{"ID": "photo1", "gtboxes": []}'),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
@@ -92,6 +92,15 @@ def test_annotations_that_no_format_reads_stop_it(tmp_path, name, content):
     with pytest.raises(bf.FormatError, match=re.escape(name) + r".*bf\.sources\.ImageFolder"):
         bf.open(tmp_path)
     assert len(bf.sources.ImageFolder(tmp_path)) >= 4
+
+
+def test_the_remedy_for_a_mask_among_images_leaves_it_out(tmp_path):
+    for name in ("ant/photo0.jpg", "bee/photo1.jpg"):
+        picture(tmp_path / name)
+    write(tmp_path / "ant/photo0_seg.png", MASK)
+    with pytest.raises(bf.FormatError, match=r"ant/photo0_seg\.png") as refusal:
+        bf.open(tmp_path)
+    assert len(bf.open(re.search("the glob '(.*?)'", str(refusal.value))[1])) == 2
 
 
 def test_labels_beside_a_split_of_bare_images_stop_it(tmp_path):

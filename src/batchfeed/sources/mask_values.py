@@ -29,7 +29,7 @@ Palette: TypeAlias = "Path | Sequence[Sequence[int]] | Mapping[str, Sequence[int
 ReadMasks: TypeAlias = Callable[[Integers], Iterable[bytes]]
 
 _LEGENDS = (
-    *("labelmap.txt", "label_colors.txt", "_classes.csv"),
+    *("labelmap.txt", "labelmap.csv", "label_colors.txt", "_classes.csv"),
     *("class_dict.csv", "class_dict_seg.csv", "label_class_dict.csv"),
 )
 _NAME_HEADERS = ("name", "class", "class_name", "class_names", "label")

@@ -18,7 +18,7 @@ IMAGE_FOLDER = re.compile(r"(?:(.+)[-_ ])?(?:image|img)s?", re.IGNORECASE)
 # In the folded name of a file that is about a whole set, and not about its samples.
 ABOUT_THE_SET = re.compile(
     r"(?<![a-z])(read_?me|licen[cs]es?|copying|copyright|notice|citation|credits|authors|"
-    r"attributions?|changelog|checksums?|md5(sums?)?|sha\d*(sums?)?)(?![a-z])"
+    r"attributions?|changelog|checksums?|md5(sums?)?|sha\d*(sums?)?|(sample_?)?submission)(?![a-z])"
 )
 
 

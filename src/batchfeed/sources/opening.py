@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from batchfeed.codecs import video
+from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.sources import annotated, columnar, folders, records, small
+from batchfeed.sources.annotated.split_files import FilePerSplit
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
+from batchfeed.sources.companions import companions
+from batchfeed.sources.folders.plain import ClassFolders
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import in_order, split_folders
-from batchfeed.sources.unclaimed import refuse_unclaimed
+from batchfeed.sources.splits import find_split, in_order, sibling_splits, split_folders, word_in
+from batchfeed.sources.unclaimed import may_annotate, refuse_unclaimed
 from batchfeed.storage import stores
-from batchfeed.storage.listing import Path
+from batchfeed.storage.listing import Path, isdir
 
 ENTRY_POINTS = "batchfeed.formats"
+_MOST_BESIDE = 16  # folders beside a split that are looked into
+_NO_CLASS = re.compile(r"data(set)?|(jpeg|png)?(image|img)s?|photos|pictures", re.IGNORECASE)
 
 
 class SplitFolders(Format):
@@ -34,14 +42,26 @@ class SplitFolders(Format):
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         """Those named like splits, and any other data sets beside them, such as `extra`."""
         named = split_folders(listing)
-        others = [name for name in listing.folders if name not in named]
-        return named + [name for name in others if format_of(listing.child(name), options)]
+        known = {*named, *map(os.path.basename, companions(listing))}
+        others = [name for name in listing.folders if name not in known]
+        return named + [name for name in others if self._is_set(listing.child(name), options)]
+
+    def _is_set(self, folder: Listing, options: Options) -> bool:
+        """Neither annotations alone, nor a copy of the whole set, as some downloads hold."""
+        format = format_of(folder, options)
+        is_annotations = isinstance(format, FilePerSplit) and _has_no_images(folder)
+        return format is not None and format is not self and not is_annotations
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         assert split is not None
-        inner = listing.child(split)
-        # Images without class folders may have their labels in a file beside their folder.
-        return open_listing(inner, None, options, () if inner.folders else [listing])
+        # The labels may lie beside the split's folder, or in a folder such as `meta` or `devkit`.
+        others = [name for name in listing.folders[:_MOST_BESIDE] if not word_in(name)]
+        beside = [listing, *(one for one in map(listing.child, others) if _has_no_images(one))]
+        return open_listing(listing.child(split), None, options, beside)
+
+
+def _has_no_images(folder: Listing) -> bool:
+    return not folder.folders and not folder.having(*EXTENSIONS)
 
 
 # Of formats that are equally sure, the first wins.
@@ -91,18 +111,44 @@ def open_listing(
     listing: Listing, split: str | None, options: Options, beside: Sequence[Listing] = ()
 ) -> Source:
     """As `open`. Annotations that no format reads are also looked for in the folders `beside`."""
-    listing = _unwrapped(listing)
-    if (format := format_of(listing, options)) is None:
-        raise FormatError(f"{listing.path} is not a data set that batchfeed knows: found {listing}")
-    if listing.is_folder and not format.reads_annotations and "classes" not in options:
+    inner, format = _unwrapped(listing := _undoubled(listing), options)
+    if format is None:
+        raise FormatError(f"{inner.path} is not a data set that batchfeed knows: found {inner}")
+    if inner.is_folder and not format.reads_annotations and "classes" not in options:
         refuse_unclaimed(listing, beside)
-    return format.open(listing, format.choose_split(listing, split, options), options)
+    is_itself = split is not None and find_split(split, [os.path.basename(inner.path)])
+    if is_itself and inner.is_folder and not format.splits(inner, options):
+        split = None  # as in an archive that holds only `train`
+    return format.open(inner, format.choose_split(inner, split, options), options)
 
 
-def _unwrapped(listing: Listing) -> Listing:
+def _undoubled(listing: Listing) -> Listing:
     """The inner folder of train/train, as unpacking an archive into a folder leaves it."""
-    is_wrapper = listing.folders == [os.path.basename(listing.path)] and not listing.files
-    return listing.child(listing.folders[0]) if is_wrapper else listing
+    is_double = listing.folders == [os.path.basename(listing.path)] and not listing.files
+    return listing.child(listing.folders[0]) if is_double else listing
+
+
+def _unwrapped(listing: Listing, options: Options) -> tuple[Listing, Format | None]:
+    """A listing and its format, or those of the data set that is the only folder in it."""
+    format = format_of(listing := _undoubled(listing), options)
+    if len(listing.folders) != 1 or (format and format.reads_annotations):
+        return listing, format
+    (name,) = listing.folders
+    if listing.having(*EXTENSIONS, *video.EXTENSIONS) or _is_class(listing, name, options):
+        return listing, format
+    inner, own = _unwrapped(only := listing.child(name), options)
+    if own and own.reads_annotations:  # which would not see those that lie further out
+        return (listing, format) if may_annotate(listing) else (inner, own)
+    # The only class of a set may hold folders beside its images, or a folder for each clip.
+    has_classes = only.folders and not only.having(*EXTENSIONS) and isinstance(own, ClassFolders)
+    return (inner, own) if own and (has_classes or _NO_CLASS.fullmatch(name)) else (listing, format)
+
+
+def _is_class(listing: Listing, name: str, options: Options) -> bool:
+    """Whether the user names a lone folder as a class, or another split has it among others."""
+    others = (Listing.of(path).folders for path in sibling_splits(listing.path) if isdir(path))
+    is_named = name in checked_classes(options.get("classes") or ())
+    return is_named or any(name in folders and len(folders) > 1 for folders in others)
 
 
 def splits_of(
@@ -110,7 +156,7 @@ def splits_of(
 ) -> list[str]:
     """The splits that `open` would take with these arguments, the training split first."""
     with stores.opening(storage_options):
-        format = format_of(listing := _unwrapped(Listing.at(path)), options)
+        listing, format = _unwrapped(Listing.at(path), options)
         return in_order(format.splits(listing, options)) if format else []
 
 

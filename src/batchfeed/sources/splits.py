@@ -18,9 +18,9 @@ _WORDS = {
     "test": ("test", "testing", "holdout", "heldout"),
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words}
-_WORD = re.compile(  # as in seg_train, train2017, trainset or SegTrainImages
+_WORD = re.compile(  # as in seg_train, train2017, trainA, trainset or SegTrainImages
     rf"(?:(?<![a-zA-Z])|(?<=[a-z])(?=[A-Z][a-z]))(?i:{'|'.join(_ROLES)})"
-    r"(?=(?i:sets?|data|dataset|images|imgs)?(?:(?![a-zA-Z])|(?<=[a-z])[A-Z][a-z]))"
+    r"(?=(?i:sets?|data|dataset|images|imgs)?(?:(?![a-zA-Z])|(?<=[a-z])[A-Z](?![A-Z])))"
 )
 _LEVELS = 3  # of a path that may name its split, as in val/labels/a.json
 
@@ -79,7 +79,7 @@ def split_folders(folder: Listing) -> list[str]:
     """
     alike: dict[str, list[str]] = {}
     for name in filter(word_in, folder.folders):
-        alike.setdefault(_without_split(name), []).append(name)
+        alike.setdefault(_without_split(name).rstrip("0123456789"), []).append(name)
     found = [n for names in alike.values() if len(set(map(role_in, names))) > 1 for n in names]
     if found or all(map(role_of, folder.folders)):
         return in_order({*found, *filter(role_of, folder.folders)})

@@ -6,25 +6,27 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from batchfeed.codecs import video
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
+from batchfeed.sources.companions import NAMES_SEEN, companions
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import (
-    ABOUT_THE_SET,
-    IMAGE_FOLDER,
-    MASK_FOLDER,
-    MASK_SUFFIX,
-    folded,
-    some,
-    stem,
-)
+from batchfeed.sources.names import ABOUT_THE_SET, folded, some, stem
+from batchfeed.sources.splits import role_in, role_of
+from batchfeed.storage import listing
 
-_TEXTS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".lst")
-_TABLES = (".mat", ".parquet", ".arrow", ".xlsx", ".xls", ".geojson", ".pts", ".cat", ".pbtxt")
+_TEXTS = (
+    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml", ".lst"),
+    *(".odgt", ".caption"),
+)
+_TABLES = (
+    *(".mat", ".parquet", ".arrow", ".xlsx", ".xls", ".geojson", ".pts", ".cat", ".pbtxt"),
+    *(".flo", ".shp"),
+)
 _ARRAYS = (".npy", ".npz", ".pkl", ".h5", ".names")  # these count only by their names
 _ABOUT_SAMPLES = re.compile(r"label|annot|truth|(?<![a-z])(gt|b?box(es)?|targets?)(?![a-z])")
 _WORDS = re.compile(r"[^\s,;|:\"'<>=\[\]{}/\\]+")
-_NAMES_SEEN = 20_000  # of the images in one folder
+_MEDIA = (*EXTENSIONS, *video.EXTENSIONS)
 _FILES_READ = 8  # in one folder
 _HEAD_BYTES = 1 << 16
 
@@ -32,37 +34,73 @@ _HEAD_BYTES = 1 << 16
 def refuse_unclaimed(top: Listing, beside: Sequence[Listing] = ()) -> None:
     """Raise if annotation files, label lists or masks lie among the images under `top`.
 
-    Only a sample of the folders is looked at. `beside` are further folders whose own files may
-    describe those images.
+    Only a sample of the folders is looked at. `beside` are further folders that may hold masks
+    for those images or, unless class folders label them, files that describe them.
     """
-    folders = [*top.survey(each=6), *beside]
-    described = [one for one in folders if one.having(*_TEXTS, *_TABLES, *_ARRAYS)]
+    inside = [*top.survey(each=6)]
+    folders = inside if len(top.folders) > 1 else [*inside, *beside]
+    described = list(filter(may_annotate, folders))
     images = {
         folded(stem(name))
-        for one in (folders if described else ())
-        for name in one.having(*EXTENSIONS)[:_NAMES_SEEN]
+        for one in (inside if described else ())
+        for name in one.having(*_MEDIA)[:NAMES_SEEN]
     }
     found = [path for one in described for path in _annotations(one, images, top)]
-    found += [path for one in folders for path in _masks(one)]
-    if found:
-        reader = "ImageFolder" if top.folders else "Images"
+    pictures = [path for one in [*inside, *beside[:1]] for path in companions(one)]
+    if found := list(dict.fromkeys(found + pictures)):
         cause = "it seems to describe the images, in a layout that batchfeed does not know"
+        are_classes = any(os.path.dirname(path) == top.path for path in pictures) and top.folders
         raise FormatError(
             f"{top.path} holds annotations that batchfeed does not know how to read: "
-            f"{some(found)}. To read the images alone, use bf.sources.{reader}({top.path!r}); to "
+            f"{some(found)}. To read the images alone, {_images_alone(top, inside, pictures)}; to "
             "read the annotations too, give them to a source such as bf.sources.Table, Pairs or "
-            "COCO, or add their format with bf.extend",
+            "COCO, or add their format with bf.extend"
+            + (". If the folders are classes, name them in `classes`" if are_classes else ""),
             faults=[Fault(path, cause) for path in found],
         )
 
 
+def may_annotate(folder: Listing) -> list[str]:
+    """The files of a folder that annotations could be in."""
+    names = folder.having(*_TEXTS, *_TABLES, *_ARRAYS)[:NAMES_SEEN]
+    return [name for name in names if not ABOUT_THE_SET.search(folded(stem(name)))]
+
+
+def _images_alone(top: Listing, inside: list[Listing], pictures: list[str]) -> str:
+    """How to open the images under `top` without the companion `pictures`."""
+    left_out, below = set(pictures), tuple(os.path.join(path, "") for path in pictures)
+    own = {
+        one.path: names
+        for one in inside
+        if not os.path.join(one.path, "").startswith(below)
+        and (names := [n for n in one.having(*_MEDIA)[:64] if one.join(n) not in left_out])
+    }
+    folder = listing.commonpath(own) if own else top.path
+    extension = os.path.splitext(next(iter(own.values()), [""])[0])[1]
+    if extension.lower() in video.EXTENSIONS:
+        return f"use bf.sources.Videos({folder!r}, frames=16)"
+    glob = os.path.join(folder, "**", f"*{extension}")
+    if among := [path for path in pictures if path.startswith(os.path.join(folder, ""))]:
+        is_enough = all(
+            path.endswith(EXTENSIONS) and not path.endswith(extension) for path in among
+        )
+        return f"open the glob {glob!r}" if is_enough else "open a glob that fits only them"
+    remedy = f"use bf.sources.Images({folder!r}) or open the glob {glob!r}"
+    if {*map(os.path.dirname, own)} == {folder} and not any(
+        map(role_of, map(os.path.basename, own))
+    ):
+        remedy += f", or bf.sources.ImageFolder({folder!r}) if its folders are classes"
+    return remedy
+
+
 def _annotations(folder: Listing, images: set[str], top: Listing) -> Iterator[str]:
     read = 0
-    for name in folder.having(*_TEXTS, *_TABLES, *_ARRAYS)[:_NAMES_SEEN]:
+    own_role = "" if top.folders else role_in(os.path.basename(top.path)) or ""  # train.csv, train/
+    while len(top.folders) == 1 and top.child(top.folders[0]).folders:
+        top = top.child(top.folders[0])
+    for name in may_annotate(folder):
         title, extension = os.path.splitext(folded(name))
-        if ABOUT_THE_SET.search(title):
-            continue
-        is_named_so = bool(_ABOUT_SAMPLES.search(title))
+        is_named_so = bool(_ABOUT_SAMPLES.search(title)) or role_of(title) == own_role
         if extension in _TEXTS and not images.isdisjoint((title, stem(title))):
             yield folder.join(name)
         elif extension in _TEXTS and (read := read + 1) <= _FILES_READ:
@@ -76,26 +114,6 @@ def _annotations(folder: Listing, images: set[str], top: Listing) -> Iterator[st
 
 def _name_images(words: set[str], images: set[str]) -> bool:
     """Whether a text names images: one with its extension, or most of those that it could."""
-    if any(word.endswith(EXTENSIONS) and stem(word) in images for word in words):
+    if any(word.endswith(_MEDIA) and stem(word) in images for word in words):
         return True
     return len(words & images) > max(min(len(images) / 2, len(words) / 8, 50), 1)
-
-
-def _masks(folder: Listing) -> Iterator[str]:
-    """Masks beside their images, and folders of masks beside folders of images."""
-    names = folder.having(*EXTENSIONS)[:_NAMES_SEEN]
-    stems = set(own := list(map(stem, names)))
-    for name, suffix in zip(names, map(MASK_SUFFIX.search, own), strict=True):
-        if suffix and name[: suffix.start()] in stems:
-            yield folder.join(name)
-    for name in filter(MASK_FOLDER.fullmatch, folder.folders):
-        others = [other for other in folder.folders[:8] if other != name]
-        # `mask` beside `no_mask` is a class, unless it holds the same pictures in another format.
-        if any(IMAGE_FOLDER.fullmatch(n) or _are_twins(folder, name, n) for n in others):
-            yield folder.join(name)
-
-
-def _are_twins(folder: Listing, masks: str, images: str) -> bool:
-    own, theirs = (set(folder.child(name).having(*EXTENSIONS)) for name in (masks, images))
-    shared = {MASK_SUFFIX.sub("", stem(name)) for name in own - theirs} & set(map(stem, theirs))
-    return 2 * len(shared) > len(own)

@@ -1,12 +1,16 @@
 """Small copies of the layouts of published sets and of labelling tools, opened with `bf.open`."""
 
+import json
 import os
+import re
+import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import batchfeed as bf
+from batchfeed.sources.opening import splits_of
 
 
 def make(root, *names, level=7):
@@ -221,8 +225,149 @@ def test_splits_inside_class_folders(tmp_path):
     assert (seen(tmp_path), seen(tmp_path, split="test")) == ({"a": 0, "c": 1}, {"b": 0, "d": 1})
 
 
-def test_a_folder_around_the_class_folders_is_no_class(tmp_path):
-    make(tmp_path, "photos/cat/a.jpg", "photos/dog/b.jpg")
-    with pytest.raises(bf.FormatError, match=r"open .*/photos, or pass classes=\['photos'\]"):
+def tree(root, names):
+    """Two pictures, 1 and 2, for each name with a place for the number."""
+    make(root, *(name.format(number) for name in names.split() for number in (1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("names", "split", "labels"),
+    [
+        ("Caltech/cat/a{}.jpg Caltech/dog/b{}.jpg", None, [0, 0, 1, 1]),
+        ("images/a{}.jpg", None, [-1, -1]),
+        (
+            "data/train/cat/a{}.jpg data/test/dog/b{}.jpg data/test/cat/c{}.jpg",
+            "test",
+            [1, 1, 0, 0],
+        ),
+        ("train/cat/a{}.jpg train/dog/b{}.jpg", "train", [0, 0, 1, 1]),
+    ],
+)
+def test_a_folder_around_a_set_is_no_class(tmp_path, names, split, labels):
+    tree(root := tmp_path / "set", names)
+    found = seen(root, split=split)
+    assert [found[name] for name in sorted(found)] == labels
+    assert seen(shutil.make_archive(root, "zip", root), split=split) == found
+
+
+def test_a_lone_folder_that_is_a_class(tmp_path):
+    tree(tmp_path, "train/cat/a{}.jpg train/photos/b{}.jpg val/photos/c{}.jpg")
+    assert seen(tmp_path / "val") == {"c1": 1, "c2": 1}
+    tree(tmp_path / "own", "photos/cat/a{}.jpg photos/dog/b{}.jpg")
+    assert set(seen(tmp_path / "own", classes=["photos"]).values()) == {0}
+
+
+@pytest.mark.parametrize(
+    ("images", "others", "named"),
+    [
+        ("HR/{}.png", "LR/{}.png", "LR"),
+        ("RGB/{}.png", "Depth/{}.png SemSeg/{}.png", "Depth"),
+        ("Original/{}.png", "GroundTruth/gt{}.png", "GroundTruth"),
+        ("PNGImages/a{}.png", "PedMasks/a{}_mask.png", "PedMasks"),
+        ("imagesTr/a{}_0000.png", "labelsTr/a{}.png", "labelsTr"),
+        ("input/{}.png", "target/{}.png", "target"),
+        ("high/{}.png", "low/{}.png", "low"),
+        ("images/{}.jpg", "images_4/{}.jpg", "images_4"),
+        ("a{}.jpg", "a{}.png", "a1.png"),
+        ("{}_colors.jpg", "{}_depth.png", "1_depth.png"),
+    ],
+)
+def test_pictures_that_go_with_images_are_no_samples(tmp_path, images, others, named):
+    tree(tmp_path, f"{images} {others}")
+    with pytest.raises(bf.FormatError, match=f"how to read: {tmp_path / named}") as refusal:
         bf.open(tmp_path)
-    assert seen(tmp_path, classes=["photos"]) == {"a": 0, "b": 0}
+    source = bf.open(re.search("the glob '(.*?)'", str(refusal.value))[1])
+    assert [s["key"] for s in source] == [str(tmp_path / images.format(n)) for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "Cat Dog",
+        "label_0 label_1",
+        "non_target target",
+        "high low medium",
+        "cat_images dog_images",
+        "mask_images no_mask_images",
+        "with_mask without_mask",
+        "ford_gt golf",
+        "cat/2023 cat/2024 dog/2023 dog/2024",
+    ],
+)
+def test_classes_whose_files_are_numbered_alike(tmp_path, classes):
+    tree(tmp_path, " ".join(name + "/{}.jpg" for name in classes.split()))
+    assert bf.open(tmp_path).classes == sorted({n.split("/")[0] for n in classes.split()})
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("art/cat art/dog photo/cat photo/dog", r"cat, dog further down; open one such as .*art\."),
+        ("amazon/images/bike amazon/images/mug dslr/images/bike dslr/images/mug", "amazon/images"),
+        ("a/abbey a/alley b/bar", "first letter"),
+        ("cat dog test", "holds test among"),
+    ],
+)
+def test_folders_that_may_not_be_the_classes(tmp_path, folders, message):
+    tree(tmp_path, " ".join(name + "/{}.jpg" for name in folders.split()))
+    with pytest.raises(bf.FormatError, match=message):
+        bf.open(tmp_path)
+    assert len(bf.open(tmp_path, classes=os.listdir(tmp_path))) == 2 * len(folders.split())
+
+
+@pytest.mark.parametrize(("train", "test"), [("trainA", "testA"), ("train", "test1")])
+def test_splits_with_a_letter_or_a_number(tmp_path, train, test):
+    make(tmp_path, f"{train}/a.jpg", f"{test}/b.jpg")
+    texts(tmp_path, {"sampleSubmission.csv": "id,label\nb.jpg,0\n"})
+    assert [[*seen(tmp_path, split=name)] for name in ("train", "test")] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize(
+    ("pictures", "name", "text"),
+    [
+        ("train/a{}.jpg val/b{}.jpg", "meta/train.txt", "a1.jpg 0\na2.jpg 1\n"),
+        ("train/images/x/a{}.jpg train/images/y/b{}.jpg val/c{}.jpg", "gt/all.txt", "x/a1.jpg\n"),
+        ("train/a{}.jpg val/b{}.jpg", "train.json", "[4, 7]"),
+        ("data/images/a{}.jpg", "data/variants_train.txt", "a1 A300\na2 A310\n"),
+    ],
+)
+def test_labels_further_from_their_images_stop_it(tmp_path, pictures, name, text):
+    tree(tmp_path, pictures)
+    texts(tmp_path, {name: text})
+    with pytest.raises(bf.FormatError, match=f"how to read: {tmp_path / name}"):
+        bf.open(tmp_path, split="train" if "train" in pictures else None)
+
+
+def test_masks_are_not_chosen_over_the_truth_nor_taken_across_listed_splits(tmp_path):
+    tree(tmp_path, "images/a{}.jpg mask/a{}.png")
+    texts(tmp_path, {"train.csv": "id\na1\n", "test.csv": "id\na2\n"})
+    with pytest.raises(bf.FormatError, match=r"splits in test\.csv, train\.csv"):
+        bf.open(tmp_path)
+    tree(tmp_path, "1st_manual/a{}.png")
+    with pytest.raises(bf.FormatError, match=r"Pairs\(.*1st_manual"):
+        bf.open(tmp_path)
+
+
+def test_one_file_of_boxes_for_the_folders_of_all_splits(tmp_path):
+    make(tmp_path, "train/a.jpg", "test/b.jpg")
+    rows = "filename,class,xmin,ymin,xmax,ymax\ntrain/a.jpg,ant,1,1,4,4\ntest/b.jpg,bee,1,1,4,4\n"
+    texts(tmp_path, {"boxes.csv": rows})
+    assert (seen(tmp_path), seen(tmp_path, split="test")) == ({"a": 0}, {"b": 1})
+
+
+def test_yolo_splits_with_a_year(tmp_path):
+    make(tmp_path / "images", "train2017/a.jpg", "test2017/b.jpg")
+    texts(tmp_path, {"labels/train2017/a.txt": "0 0.5 0.5 0.5 0.5\n"})
+    assert splits_of(tmp_path) == ["train2017", "test2017"]
+    assert ([*seen(tmp_path)], [*seen(tmp_path, split="test")]) == (["a"], ["b"])
+
+
+def test_labelme_with_any_folder_of_images_and_a_region_to_ignore(tmp_path):
+    make(tmp_path, "export/data/a.jpg")
+    shapes = [
+        {"label": label, "shape_type": "rectangle", "points": [[left, 1], [6, 5]]}
+        for left, label in enumerate(["__ignore__", "owl"])
+    ]
+    texts(tmp_path, {"export/labels/a.json": json.dumps({"shapes": shapes})})
+    source = bf.open(tmp_path)
+    assert (source.classes, source[0]["boxes"].tolist()) == (["owl"], [[1, 1, 6, 5]])

@@ -42,6 +42,7 @@ from batchfeed.storage.remote.store import RemoteStore
 
 _SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _MEMBER = re.compile(rb'"(?:file_name|coco_url|image_id|categories)"')
+_LOOKALIKE = re.compile(rb'\A\s*\{\s*"image"\s*:\s*\{|"categories"\s*:\s*\{')  # SA-1B, Datumaro
 _CATEGORIES = re.compile(r'"categories"\s*:\s*')
 _ANNOTATION_MEMBERS = ("category_id", "caption", "segments_info")
 _END = 1 << 20  # bytes at each end of a file, among which its categories usually lie
@@ -175,7 +176,7 @@ class COCOFormat(FilePerSplit):
     def is_own(self, head: bytes) -> bool:
         # Categories alone are a list of classes, unless they fill the whole head.
         sections = set(_SECTION.findall(head)) - ({b"categories"} if len(head) < 1 << 15 else set())
-        return bool(sections and _MEMBER.search(head))
+        return bool(sections and _MEMBER.search(head)) and not _LOOKALIKE.search(head)
 
     def claim(self, listing: Listing, options: Options) -> float:
         if listing.is_folder:

@@ -104,6 +104,11 @@ class COCOObjects:
             self.owners.append(self._number_of(image))
             return None
         category = values.whole("category_id", member(entry, "category_id"))
+        if "bbox" not in entry and not earlier_objects:
+            raise FormatError(
+                f"it has no 'bbox', only {[*entry]}; if it labels a whole image, open the class "
+                "folders with bf.sources.ImageFolder, or list the labels for bf.sources.Table"
+            )
         x, y, width, height = values.numbers("bbox", member(entry, "bbox"), 4)
         return COCOObject(
             image,

@@ -110,6 +110,8 @@ def parse_annotation(data: bytes, path: str) -> Annotation:
     objects: dict[int, LabelledObject] = {}  # by the place of their first shape
     firsts: dict[tuple[str, str], int] = {}
     for place, one in enumerate(parse_each(path, _JSON.place, enumerate(shapes), _object)):
+        if one.name == "__ignore__":  # labelme's mark for a region that belongs to no class
+            continue
         if (group := shapes[place].get("group_id")) is not None:
             place = firsts.setdefault((one.name, str(group)), place)
         objects[place] = _merged(objects[place], one) if place in objects else one
@@ -141,4 +143,4 @@ def _merged(first: LabelledObject, other: LabelledObject) -> LabelledObject:
 
 
 _MARK = re.compile(rb'"shapes"\s*:\s*\[|"imagePath"\s*:')
-_JSON = FileType(".json", _MARK, parse_annotation, "shapes[{}]", "labelme-4")
+_JSON = FileType(".json", _MARK, parse_annotation, "shapes[{}]", "labelme-5")

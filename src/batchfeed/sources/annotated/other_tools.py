@@ -20,6 +20,7 @@ _FORMATS = (
     ("Label Studio's export", rb'original_width"+:|"from_name"\s*:', _EXPORT),
     ("the VGG Image Annotator's format", rb'shape_attributes|"_via_', _EXPORT),
     ("Create ML's JSON", rb'"label"\s*:[^{}]*"coordinates"\s*:\s*\{', f"{_EXPORT}, or {_TABULATE}"),
+    ("Datumaro's JSON", rb'"categories"\s*:\s*\{\s*"label"', _EXPORT),
     ("Supervisely's JSON", rb'"classTitle"\s*:', _EXPORT),
     ("a list of images and boxes", rb"\A.+\.(?i:jpe?g|png)(?: (?:\d+,){4}\d+)+\s", _TABULATE),
     ("KITTI's labels", rb"\A\W*[A-Za-z]\S*(?:%b){14}" % _NUMBER, _TABULATE),

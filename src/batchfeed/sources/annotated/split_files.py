@@ -12,11 +12,20 @@ from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import warn
 from batchfeed.sources.base import Source
+from batchfeed.sources.combinators import Subset
 from batchfeed.sources.format import Format, Options, SplitNeeded, build
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
-from batchfeed.sources.splits import find_split, in_order, role_of, spellings, word_in
+from batchfeed.sources.splits import (
+    find_split,
+    in_order,
+    no_split,
+    role_of,
+    spellings,
+    split_folders,
+    word_in,
+)
 from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
 
@@ -46,14 +55,36 @@ class FilePerSplit(Format):
 
     def splits(self, listing: Listing, options: Options) -> Sequence[str]:
         names = self.files(listing) if listing.is_folder else ()
-        return in_order(set(filter(None, map(word_in, names))))
+        return in_order(set(filter(None, map(word_in, names))) or self._shared_by(listing))
+
+    def _shared_by(self, listing: Listing) -> dict[str, str]:
+        """The folder of each split, if a set has only one annotation file for all of them."""
+        if not listing.folders or len(names := self.files(listing)) != 1 or word_in(names[0]):
+            return {}
+        # A flat `images` may be huge, so it is listed only if it holds a split.
+        images = listing.folder("images")
+        has_train = images and store.isdir(os.path.join(images, "train"))
+        folder = (has_train and listing.inside("images")) or listing
+        if len(splits := split_folders(folder)) < 2:
+            return {}
+        return {split: os.path.join(folder.join(split), "") for split in splits}
 
     def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
         """Any word in a file's name will do, such as "val2017" or "minival"."""
         return split if listing.is_folder else super().choose_split(listing, split, options)
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(self.source, self._file_of(listing, split), **options)
+        if "split" in options or not (folders := self._shared_by(listing)):
+            return build(self.source, self._file_of(listing, split), **options)
+        source = build(self.source, self._file_of(listing, None), **options)
+        keys = [str(source.key(index)) for index in range(len(source))]
+        rows = {name: [key.startswith(path) for key in keys] for name, path in folders.items()}
+        annotated = [name for name in rows if any(rows[name])]
+        if split is None and len(annotated) < 2:
+            return source
+        if (name := find_split(split or "train", annotated)) is None:
+            raise no_split(split or "train", annotated, listing.path)
+        return source if all(rows[name]) else Subset(source, rows[name])
 
     def _file_of(self, listing: Listing, split: str | None) -> str:
         """The path of a split's file, by default of "train", with instances before other kinds."""

@@ -66,11 +66,20 @@ class Tree(LabelledImages):
     def _beside_images(self, extensions: tuple[str, ...]) -> FileIndex:
         splits = (split.folder(*ANNOTATION_FOLDERS) for split in _split_folders(self.folder))
         if self.folder.folder(*ANNOTATION_FOLDERS) or not any(splits):
-            return files_under(self.folder.folder(*IMAGE_FOLDERS) or self.folder.path, extensions)
+            return files_under(self._image_folder(), extensions)
         files = files_under(self.folder.path, extensions)
         parts = [name.split(os.sep) for name in files.stems]
         stems = [os.sep.join(part[:1] + part[2:] if len(part) > 2 else part) for part in parts]
         return FileIndex(files.root, files.names, stems)
+
+    def _image_folder(self) -> str:
+        """One of the usual name, or else the only one beside the folder of annotations."""
+        top, apart = self.folder, self.folder.folder(*ANNOTATION_FOLDERS)
+        others = [name for name in top.folders if top.join(name) != apart]
+        is_plain = apart and len(others) == 1 and not top.having(*EXTENSIONS)
+        if is_plain and others[0] not in top.child(os.path.basename(str(apart))).folders:
+            return top.join(others[0])
+        return top.folder(*IMAGE_FOLDERS) or top.path
 
     @cached_property
     def images(self) -> FileIndex:

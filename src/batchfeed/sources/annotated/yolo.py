@@ -35,8 +35,8 @@ from batchfeed.sources.files import folder_labels
 from batchfeed.sources.format import LIKELY, NO, Options
 from batchfeed.sources.image_files import ImageFiles
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import ABOUT_THE_SET, folded, some
-from batchfeed.sources.splits import find_split, role_of, sibling_splits
+from batchfeed.sources.names import ABOUT_THE_SET, folded, some, stem
+from batchfeed.sources.splits import find_split, role_in, role_of, sibling_splits
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing as store
 from batchfeed.storage.listing import Path
@@ -134,7 +134,9 @@ class _Split:
 
     def __init__(self, layout: Layout, name: str | None) -> None:
         self.layout, self.name = layout, name
-        self.is_test = role_of(name or os.path.basename(layout.root.path)) == "test"
+        self.is_test = (
+            role_in(name) if name else role_of(os.path.basename(layout.root.path))
+        ) == "test"
         self.images, self.entries = layout.images(name)
         self.label_files, self.folders = label_files(self.images)
 
@@ -311,5 +313,8 @@ def _sureness(folder: Listing) -> float:
             return LIKELY
     labels = images and folder.inside("labels")
     folders = labels.survey(each=3, most=4) if labels else ()
-    heads = [one.head(name, 1024) for one in folders for name in one.having(".txt")[:4]]
-    return LIKELY if any(map(LABEL_LINE.match, heads)) else LIKELY / 2 if heads else NO
+    heads = [(name, one.head(name, 1024)) for one in folders for name in one.having(".txt")[:4]]
+    if any(LABEL_LINE.match(head) for _, head in heads):
+        return LIKELY
+    # Files such as train1.txt list images.
+    return NO if all(role_of(stem(name).rstrip("0123456789")) for name, _ in heads) else LIKELY / 2

@@ -16,7 +16,16 @@ from batchfeed.sources.documents import read_yaml
 from batchfeed.sources.format import SplitNeeded
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import FileIndex, stem
-from batchfeed.sources.splits import find_split, in_order, no_split, role_of, spellings, word_in
+from batchfeed.sources.splits import (
+    find_split,
+    in_order,
+    no_split,
+    role_in,
+    role_of,
+    spellings,
+    split_folders,
+    word_in,
+)
 from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 
@@ -137,6 +146,8 @@ class Layout:
             folders = [n for n in folders if self.root.child(n).folder("images")] + images.folders
         names = [*self.config.paths, *folders, *map(stem, self.root.having(".txt"))]
         roles = {role_of(name): name for name in reversed(names)}
+        for name in split_folders(images) if images and not self.config.paths else ():
+            roles.setdefault(role_in(name), name)  # as train2017
         return in_order(name for role, name in roles.items() if role)
 
     def images(self, split: str | None) -> tuple[list[str], list[str]]:

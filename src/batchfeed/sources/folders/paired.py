@@ -12,11 +12,12 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.folders.lists import listed, split_lists
 from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some
+from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.splits import find_split, in_order, role_of, split_folders
 
 _SURENESS = 0.8 * LIKELY  # formats that read annotation files go first
+_TRUTH = re.compile(r"manual|truth|^gt$", re.IGNORECASE)
 
 # Folders of images and of masks whose names do not show that they belong together.
 _KNOWN: tuple[tuple[str, str, dict[str, Any]], ...] = (
@@ -52,13 +53,28 @@ class PairedFolders(Format):
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         pairs = _pairs(listing)
         first, *others = [pair for pair in pairs if pair.split == split] or pairs
+        paths = first.images.path, first.masks.path
         if others:
             raise FormatError(
                 f"{listing.path} holds several sets of masks "
                 f"({some([pair.masks.path for pair in (first, *others)])}); "
-                f"open one, as in bf.sources.Pairs{first.images.path, first.masks.path}"
+                f"open one, as in bf.sources.Pairs{paths}"
             )
-        source = build(Pairs, first.images.path, first.masks.path, **{**first.options, **options})
+        if first.masks.path == listing.folder("mask", "masks") and (
+            truth := next(filter(_TRUTH.search, listing.folders), None)
+        ):
+            raise FormatError(
+                f"{listing.path} has {truth} beside its masks, which may only mark the field of "
+                f"view; open one, as in bf.sources.Pairs{first.images.path, listing.join(truth)}"
+                ", with `suffix` and `image_suffix` if their names differ"
+            )
+        tables = [name for name in listing.having(".csv", ".tsv") if role_of(stem(name))]
+        if split is None and len(tables) > 1:
+            raise FormatError(
+                f"{listing.path} lists its splits in {some(tables)}; open such a table if it names "
+                f"the masks, or take all images with bf.sources.Pairs{paths}"
+            )
+        source = build(Pairs, *paths, **{**first.options, **options})
         return source if split == first.split else listed(source, split_lists(listing)[str(split)])
 
 

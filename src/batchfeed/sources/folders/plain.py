@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import reprlib
 from collections.abc import Sequence
 
 from batchfeed.codecs import video
@@ -19,6 +20,7 @@ from batchfeed.sources.names import some
 from batchfeed.sources.splits import find_split, split_folders
 
 _FRAMES = 16  # in a clip, unless the options say otherwise
+_NO_CLASS = re.compile(r"test(ing)?|val(idation)?|unlabell?ed", re.IGNORECASE)
 _FLOW_NAME = re.compile(r"(?:flow_([xy])_\d+|([xy])_\d{5})\.\w+")
 
 
@@ -48,11 +50,10 @@ class ClassFolders(Format):
         return first if len(first) > 1 and last else ()
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        only = listing.child(listing.folders[0])
-        if len(listing.folders) == 1 < len(only.folders) and "classes" not in options:
+        if "classes" not in options and (doubt := _doubt(listing, split)):
             raise FormatError(
-                f"{listing.path} holds one folder, which holds {some(only.folders)}; open "
-                f"{only.path}, or pass classes={listing.folders} if all its images are one class"
+                f"{listing.path} {doubt}. If its folders are classes, pass "
+                f"classes={reprlib.repr(listing.folders)}"
             )
         source = build(ImageFolder, listing.path, **options)
         if split is None:
@@ -61,6 +62,34 @@ class ClassFolders(Format):
         folders = [str(source.key(i))[start:].split(os.sep)[1] for i in range(len(source))]
         wanted = {name for name in set(folders) if find_split(split, [name])}
         return Subset(source, [name in wanted for name in folders])
+
+
+def _doubt(top: Listing, split: str | None) -> str | None:
+    """Why the folders of `top` may not be its classes, and what to open if they are not."""
+    if name := next(filter(_NO_CLASS.fullmatch, top.folders), None):
+        return f"holds {name} among its folders; open it alone, or leave it out of `classes`"
+    first, last = (_classes_in(top.child(top.folders[end]), split) for end in (0, -1))
+    names = first.folders
+    is_repeated = names == last.folders and len(names) > 1 and (first is last or _are_words(names))
+    if is_repeated:  # as the domains of one set of classes are, or its folds
+        return f"has the folders {some(names)} further down; open one such as {first.path}"
+    initials = [top.folders[0], top.folders[-1]]
+    below = [{name[0] for name in top.child(initial).folders} for initial in initials]
+    if initials[0].isalpha() and below == [{initial} for initial in initials]:
+        return "sorts folders by their first letter; list images and labels for bf.sources.Table"
+    return None
+
+
+def _classes_in(folder: Listing, split: str | None) -> Listing:
+    """The level below a class folder at which there might be classes again."""
+    if name := split and find_split(split, folder.folders):
+        folder = folder.child(name)
+    return folder.child(folder.folders[0]) if len(folder.folders) == 1 else folder
+
+
+def _are_words(names: list[str]) -> bool:
+    """Unlike 2023 and 2024, or part1 and part2."""
+    return len({re.sub(r"[\W\d]", "", name) for name in names}) > 1
 
 
 class ClipFolders(Format):

@@ -20,7 +20,9 @@ from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing
 
 # Headers, without case, spaces and punctuation.
-_IMAGE = re.compile(r"(?:image|img|file|picture|photo)?(?:id|name|path|file|filename)?|fname")
+_IMAGE = re.compile(
+    r"(?:image|img|file|picture|photo)?(?:id|name|path|file|filename)?|fname|idcode"
+)
 LABEL = re.compile(r"(?:label|class|category|target)(?:s|es|id|name|index)?")
 _MASK = re.compile(
     r"(?:mask)?rle(?:mask)?|mask(?:s|path|file|name|filename)?|encodedpixels|segmentation"
