@@ -121,7 +121,7 @@ def test_members_do_not_inflate_past_the_limit_or_their_size(tmp_path, monkeypat
     with pytest.raises(bf.FormatError, match="inflates past the 99 bytes"):
         files.read_bytes(f"{path}/a")
     other = holding(tmp_path / "other.zip", {"a": b"x"}, zipfile.ZIP_BZIP2)
-    with pytest.raises(bf.FormatError, match="method 12; unpack"):
+    with pytest.raises(bf.FormatError, match="bzip2; unpack"):
         files.read_bytes(f"{other}/a")
 
 
@@ -140,3 +140,12 @@ def test_members_that_barely_compress_inflate_to_their_bytes(tmp_path, spread):
         members[f"{number}.bin"] = data.tobytes()
     path = holding(tmp_path / "noise.zip", members, zipfile.ZIP_DEFLATED)
     assert {name: files.read_bytes(f"{path}/{name}") for name in members} == members
+
+
+def test_members_that_the_directory_has_lost_are_noticed(pets, tmp_path):
+    data = (path := zipped(pets, tmp_path / "set.zip", zipfile.ZIP_STORED)).read_bytes()
+    comment = data.index(b"PK\1\2") + 32  # the length of the first entry's
+    for at, number, cause in ((comment, 9999, "lists 1 of"), (len(data) - 18, 2, "of 3 parts")):
+        path.write_bytes(data[:at] + number.to_bytes(2, "little") + data[at + 2 :])
+        with pytest.raises(bf.FormatError, match=f"set.zip.*{cause}"):
+            bf.open(path)

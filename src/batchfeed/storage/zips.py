@@ -40,6 +40,8 @@ ARCHIVE_END = re.compile(r"\.zip(\?[^/]*)?(?=/|$)", re.IGNORECASE)  # in a path
 _LEAVING = re.compile(r"^/|^[a-zA-Z]:/|(^|/)\.\.(/|$)")
 _HEADER = 30  # bytes of a local header, before its name and extra field
 _STORED, _DEFLATED, _ENCRYPTED = 0, 8, -1
+_OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "zstd", 95: "xz", 98: "PPMd"}
+_END = struct.Struct("<4sH4xH10x")  # of an archive: a mark, the number of this part, the members
 _LARGE = 16 << 20  # a stored member of more bytes is opened without reading it whole
 _AHEAD, _SMALL = 64, 256 << 10  # how many members are read ahead, and of how many bytes at most
 
@@ -219,7 +221,8 @@ class ZipStore(Store):
             if (method := table[place, _METHOD]) == _DEFLATED:
                 causes[place] = limit.excess(f"it inflates to {table[place, _SIZE]} bytes,")
             else:
-                how = "encrypted" if method == _ENCRYPTED else f"packed by method {method}"
+                packing = _OTHER_METHODS.get(method, f"method {method}")
+                how = "encrypted" if method == _ENCRYPTED else f"packed by {packing}"
                 causes[place] = FormatError(f"it is {how}; unpack the archive, and open the folder")
         lengths = table[:, _ROOM].copy()
         lengths[[*causes, *refused]] = 0
@@ -267,6 +270,8 @@ def _listed(path: str, outer: Store) -> dict[str, Array]:
     try:
         with outer.open(path) as file, zipfile.ZipFile(file) as archive:
             infos = archive.infolist()
+            file.seek(size - _END.size - len(archive.comment))
+            _check_end(path, file.read(_END.size), len(infos))
         facts = [
             (
                 info.header_offset,
@@ -296,6 +301,18 @@ def _listed(path: str, outer: Store) -> dict[str, Array]:
     names = sorted(filter(None, rows))
     text = "".join(name + "\0" for name in names).encode()
     return {"names": np.frombuffer(text, np.uint8), "table": table[[rows[n] for n in names]]}
+
+
+def _check_end(path: str, end: bytes, found: int) -> None:
+    """`zipfile` notices neither a split archive nor entries that damage has swallowed."""
+    mark, part, count = _END.unpack(end)
+    if mark != b"PK\5\6":  # something was appended
+        return
+    if 0 < part < 0xFFFF:
+        remedy = "join them with `zip -s 0 set.zip --out whole.zip`"
+        raise FormatError.of(Fault(path, f"it is the last of {part + 1} parts"), remedy=remedy)
+    if count not in (found % 0x10000, 0xFFFF):
+        raise zipfile.BadZipFile(f"it lists {found} of {count} members")
 
 
 def _name_of(info: zipfile.ZipInfo, path: str) -> str:
