@@ -103,3 +103,9 @@ def test_an_error_comes_in_its_turn(steps):
         next(batches)
     with pytest.raises(ValueError, match="gives no sample"):
         list(bf.Loader(counting(0, steps=steps)))
+
+
+def test_an_image_may_come_as_hugging_face_stores_it():
+    sample = {"image": {"bytes": encode(pixels := noise(8, 8), "PNG"), "path": "a.png"}}
+    (batch,) = bf.Loader(Stream(lambda shard, shards: [sample]))
+    assert (batch["image"][0] == pixels).all()

@@ -27,7 +27,10 @@ def is_plain_dataset(value: Any) -> bool:
     if isinstance(value, splits):
         raise TypeError(f"a DatasetDict is not a source; take one of its splits: {list(value)}")
     if isinstance(value, getattr(datasets, "IterableDataset", ())):
-        raise TypeError("a streaming data set has no index; load it without streaming=True")
+        raise TypeError(
+            "a streaming data set has no index; load it without streaming=True, "
+            "or pass bf.sources.Stream(lambda shard, shards: dataset.shard(shards, shard))"
+        )
     return type(value) is getattr(datasets, "Dataset", None) and value.format["type"] is None
 
 

@@ -14,6 +14,7 @@ from batchfeed.core import checks
 from batchfeed.core.columns import Columns
 from batchfeed.core.draws import derive
 from batchfeed.core.executor import Executor
+from batchfeed.core.kinds import Kind
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import FieldNames, Source
 from batchfeed.sources.classes import checked_classes
@@ -177,10 +178,16 @@ class StreamReader(Source):
         return as_columns(
             [
                 {
-                    name: plain(value, kinds[name])
+                    name: _plain(value, kinds[name])
                     for name, value in named(sample).items()
                     if fields is None or name in fields or name == "key"
                 }
                 for sample in values
             ]
         )
+
+
+def _plain(value: Any, kind: Kind) -> Any:
+    """Hugging Face gives an image that it does not decode as its `bytes` and its `path`."""
+    is_undecoded = kind.picture and isinstance(value, dict) and value.get("bytes")
+    return plain(value["bytes"] if is_undecoded else value, kind)
