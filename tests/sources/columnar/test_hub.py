@@ -5,6 +5,8 @@ import json
 from urllib.parse import parse_qs, unquote
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from support import commands
@@ -66,6 +68,11 @@ def test_splits_are_told_by_names(tmp_path, capsys, names):
     assert "bee" in commands.text(capsys, "inspect", tmp_path)
 
 
+def test_shards_beside_those_of_a_split_name_their_own(tmp_path):
+    make(tmp_path, **{f"{name}-00000-of-00001": 1 for name in ("train", "extra", "unlabeled")})
+    assert splits_of(tmp_path) == ["train", "extra", "unlabeled"]
+
+
 def test_the_card_names_configurations_splits_and_classes(tmp_path):
     make(tmp_path, **{"big/train-0": 1, "big/train-1": 2, "big/more": 3, "big/still/a/b": 4})
     write(tmp_path / "little/x.parquet", {"image": FILES[:2], "label": [1, 0]})
@@ -90,6 +97,22 @@ def test_a_missing_shard_is_noticed(tmp_path):
         with pytest.raises(bf.FormatError, match=r"train-00001-of-00002.parquet: .* is missing"):
             bf.open(path)
     assert len(bf.open(tmp_path, split="test")) == 1
+
+
+def test_partitions_are_columns(tmp_path):
+    rows = {
+        "image": FILES,
+        "split": ["train"] * 4 + ["test"] * 2,
+        "label": ["train", "car/van", "bus", "train", "train", "car/van"],
+        "year": [2020, 2021, None, 2021, 2020, 2020],
+    }
+    pq.write_to_dataset(pa.table(rows), tmp_path, partition_cols=["split", "label", "year"])
+    assert splits_of(tmp_path) == ["train", "test"]
+    for split, numbers in (("train", range(4)), ("test", (4, 5))):
+        source = bf.open(tmp_path, split=split)
+        assert source.classes == ["bus", "car/van", "train"]
+        found = {s["image"].data: (source.classes[s["label"]], s["year"]) for s in source}
+        assert found == {FILES[n]: (rows["label"][n], rows["year"][n]) for n in numbers}
 
 
 def test_a_table_beside_images_is_not_the_set(tmp_path):
@@ -127,6 +150,14 @@ def test_metadata_with_boxes_and_captions(tmp_path, ending):
     assert sample["boxes"].tolist() == [[20, 14, 30, 23], [0, 0, 30, 22]]
     assert (source.classes, sample["labels"].tolist()) == (["cat", "dog"], [1, 1])
     assert sample["text"] == "3"
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv"])
+def test_captions_of_any_name_are_not_classes(tmp_path, ending):
+    rows = [{"file_name": f"{n}.jpg", "story": f"A photo of {n} cats"} for n in range(6)]
+    with_metadata(tmp_path / "set", ending, rows)
+    source = bf.open(tmp_path / "set")
+    assert source[4]["story"] == "A photo of 4 cats" and "label" not in source[4]
 
 
 def test_odd_boxes_in_metadata(tmp_path):

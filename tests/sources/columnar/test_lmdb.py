@@ -100,3 +100,11 @@ def test_pickles_and_damage_are_refused(tmp_path):
             bf.open(path.parent)
     with pytest.raises(bf.SampleError, match="changed"):
         source[0]
+
+
+def test_notes_on_the_set_are_not_samples(tmp_path):
+    notes = {"__keys__": pickle.dumps([]), "__len__": pickle.dumps(2), "length": b"2"}
+    source = bf.open(write_lmdb(tmp_path / "a", notes | {"a": FILES[0], "lengthy": FILES[1]}))
+    assert [sample["image"].data for sample in source] == FILES[:2]
+    uncounted = {"image-000000001": FILES[0], "label-000000001": b"a"}
+    assert [sample["text"] for sample in bf.open(write_lmdb(tmp_path / "b", uncounted))] == ["a"]

@@ -30,8 +30,10 @@ def test_samples_come_as_written(tmp_path, compression):
 
 def test_further_encodings(tmp_path):
     grey, vector = noise(4, 5)[..., 0], np.float32([[1, 2, 3]])
+    raw = np.uint32([5, 4, 1]).tobytes() + b"L" + grey.tobytes()
     cells = {
-        "image": ("pil", np.uint32([5, 4, 1]).tobytes() + b"L" + grey.tobytes()),
+        "image": ("pil", raw),
+        "views": ("list[pil]", np.uint32([0, 1, len(raw)]).tobytes() + raw),
         "vector": ("ndarray", bytes([34, 2 << 2, 1, 3]) + vector.tobytes()),
         "fixed": ("ndarray:float32:1,3", vector.tobytes()),
         "objects": ("json", json.dumps({"bbox": [[1, 1, 2, 2]], "category": [7]}).encode()),
@@ -42,6 +44,7 @@ def test_further_encodings(tmp_path):
     source = bf.sources.MDS(folder, box_format="xywh")
     sample = source[0]
     assert sample["image"].shape == (4, 5, 3) and (sample["image"] == grey[..., None]).all()
+    assert np.array_equal(sample["views"], [sample["image"]])
     assert all(sample[name].tolist() == [[1, 2, 3]] for name in ("vector", "fixed", "pickled"))
     assert (sample["boxes"].tolist(), sample["labels"].tolist()) == ([[1, 1, 3, 3]], [7])
     with pytest.raises(bf.SampleError, match=r"would run builtins\.print"):

@@ -124,6 +124,42 @@ def test_arrow_streams_and_files(tmp_path, writer, compression):
         bf.open(path)
 
 
+def test_an_arrow_file_whose_schema_lacks_its_length(tmp_path):
+    """As Polars writes them. pyarrow reads those by their footer."""
+    rows = table(SMALL, kind=pa.array(list("abc" * 4)).dictionary_encode())
+    with pa.ipc.new_file(path := tmp_path / "a.arrow", rows.schema) as file:
+        file.write_table(rows, 5)
+    end = 16 + int.from_bytes((data := path.read_bytes())[12:16], "little")
+    path.write_bytes(data := data[:8] + data[16:end] + bytes(8) + data[end:])
+    assert pa.ipc.open_file(data).read_all() == rows
+    source = bf.open(path)
+    assert files_of(source) == SMALL and (source[7]["label"], source[7]["kind"]) == (1, "b")
+    path.write_bytes(data[:9000])
+    with pytest.raises(bf.FormatError, match=r"a.arrow: it is cut short or damaged at byte \d+"):
+        bf.open(path)
+
+
+def test_a_large_arrow_batch_of_views(tmp_path):
+    rows = pa.table({"image": pa.array(LARGE, pa.binary_view())})
+    with pa.ipc.new_stream(path := tmp_path / "a.arrow", rows.schema) as file:
+        file.write_table(rows)
+    assert files_of(bf.open(path)) == LARGE
+
+
+def test_downloads_that_failed_are_not_samples(tmp_path):
+    """img2dataset keeps a row for each."""
+    kept = [0, 2, 8, 9, 11]
+    rows = {name: list("abcdefghijkl") for name in ("url", "key", "error_message")}
+    rows["status"] = ["success" if n in kept else "failed_to_download" for n in range(12)]
+    rows["jpg"] = [file if n in kept else None for n, file in enumerate(SMALL)]
+    write(tmp_path / "00000.parquet", rows, row_group_size=4)
+    with website(tmp_path) as site:
+        source = bf.open(site.url)
+        assert files_of(source) == [SMALL[n] for n in kept]
+        loader = bf.Loader(source, batch_size=2, sampler=bf.samplers.Blocks(1), keys=("key",))
+        assert sorted(key for (keys,) in loader for key in keys) == list("acijl")
+
+
 def test_batches_equal_those_of_a_folder_and_resume(tmp_path, photos):
     folder = bf.open(photos)
     files = files_of(folder)
@@ -302,6 +338,12 @@ def test_corners_by_name_and_one_label_for_all_boxes(tmp_path):
     path = write(tmp_path / "a.parquet", table(SMALL[:1], [2], bbox=[CORNERS.tolist()]))
     (batch,) = bf.Loader(Parquet(path), batch_size=1)
     assert batch["label"].tolist() == [2] and list(batch["labels"][0]) == [2] * 5
+
+
+def test_the_classes_of_boxes_go_before_that_of_the_image(tmp_path):
+    rows = {"image": SMALL[:1], "label": [7], "bbox": [[[1, 2, 3, 4]] * 2], "category": [[2, 0]]}
+    sample = bf.open(write(tmp_path / "a.parquet", rows), box_format="xywh")[0]
+    assert (sample["label"], sample["labels"].tolist()) == (7, [2, 0])
 
 
 def test_a_large_arrow_batch_is_read_column_by_column(tmp_path, bytes_read):

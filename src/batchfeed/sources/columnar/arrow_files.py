@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -162,7 +162,7 @@ class IpcFiles(ArrowFiles):
     A stream has no footer, so opening steps from header to header, once, and caches the result.
     """
 
-    _BATCH = 3  # the kind of message that holds rows; the others hold the schema and dictionaries
+    _SCHEMA, _BATCH = 1, 3  # kinds of message; the others hold dictionaries
 
     def __init__(self, files: DataFiles) -> None:
         self.files, self.schemas = files, []
@@ -173,14 +173,18 @@ class IpcFiles(ArrowFiles):
             self._messages.append(messages)
             self._batches += [(file, int(n)) for n in np.flatnonzero(messages[:, 0] == self._BATCH)]
             with _blaming(path, "its schema"):
-                head = files.read(file, *messages[0, 1:3])
+                head = _framed(files.read(file, *messages[0, 1:3]))
                 self.schemas.append(pyarrow().ipc.open_stream(head).schema)
         counts = [self._messages[file][number, 3] for file, number in self._batches]
         self.groups = Groups([file for file, _ in self._batches], counts)
 
     def _scan(self, file: int) -> dict[str, Array]:
         size, messages = int(self.files.sizes[file]), []
-        at = len(_ARROW) * self.files.read(file, 0, min(size, 8)).startswith(_ARROW)
+        head = self.files.read(file, 0, min(size, 12))
+        at = len(_ARROW) * (is_file := head.startswith(_ARROW))
+        if is_file and not head.endswith(_NEXT):  # Polars leaves out the length of the schema
+            at = self._first_listed(file)
+            messages.append((self._SCHEMA, len(_ARROW), at - len(_ARROW), 0))
         while (head := self.files.read(file, at, min(size - at, 4096)))[:8] != _NEXT + bytes(4):
             try:
                 mark, length = struct.unpack_from("<4sI", head)
@@ -192,16 +196,28 @@ class IpcFiles(ArrowFiles):
                     raise ValueError
             except (struct.error, ValueError):
                 cause = f"it is cut short or damaged at byte {at}, or is no Arrow file"
-                if at == len(_ARROW) and not head.startswith(_NEXT):
-                    cause = (
-                        "its schema lacks its frame, as from Polars' write_ipc; save it as Parquet"
-                    )
                 raise self._refusal(file, cause) from None
             messages.append((kind, at, 8 + length + body, rows))
             at += 8 + length + body
         if not messages:
             raise self._refusal(file, "it has no schema")
+        if is_file:  # its dictionaries hold for all rows, and may come after them
+            messages.sort(key=lambda message: message[0] == self._BATCH)
         return {"all": np.array(messages, np.int64)}
+
+    def _first_listed(self, file: int) -> int:
+        """Where the dictionaries and record batches begin, going by the footer."""
+        end = int(self.files.sizes[file]) - 10  # before the footer's length and a mark
+        length = int.from_bytes(self.files.read(file, max(end, 0), 4), "little")
+        with suppress(struct.error):
+            if length <= end - 16:
+                limits.unpacked().check(length, f"the footer of {self.files.paths[file]} is")
+                footer = _FlatBuffer(self.files.read(file, end - length, length))
+                lists = filter(None, (footer.inner(footer.root, slot) for slot in (2, 3)))
+                firsts = [footer.number("q", at + 4) for at in lists if footer.number("I", at)]
+                if len(_ARROW) < (first := min(firsts, default=end - length - 8)) < end:
+                    return first
+        raise self._refusal(file, f"it is cut short or damaged at byte {max(end, 0)}")
 
     def _column(self, group: int, name: str, is_whole: bool) -> tuple[Any, int]:
         """A column of a record batch, and what turns its addresses into offsets in the file.
@@ -216,7 +232,7 @@ class IpcFiles(ArrowFiles):
         )
         limits.unpacked().check(length, f"the record batch at byte {offset} is")
         before = earlier[earlier[:, 0] != self._BATCH]
-        prefix = b"".join(self.files.ranges(file, before[:, 1], before[:, 2]).tolist())
+        prefix = b"".join(map(_framed, self.files.ranges(file, *before[:, 1:3].T).tolist()))
         memory = np.zeros(len(prefix) + length, np.uint8)
         memory[: len(prefix)] = np.frombuffer(prefix, np.uint8)
         buffer = pa.py_buffer(memory)
@@ -238,7 +254,8 @@ class IpcFiles(ArrowFiles):
             else:
                 fill(offset, size)
                 column = pa.ipc.open_stream(buffer).read_next_batch().column(name)
-                unread = [] if is_whole else byte_strings(column).buffers()[2:]
+                is_placed = not is_whole and _has_offsets(strings := byte_strings(column))
+                unread = strings.buffers()[2:] if is_placed else []
                 skipped = {part.address for part in filter(None, unread)}
                 for part in filter(None, column.buffers()):
                     if part.address not in skipped and offset <= part.address + shift:
@@ -259,7 +276,7 @@ class IpcFiles(ArrowFiles):
         (values, shift), types = self._column(group, column, False), pyarrow().types
         ((_, offset, length),) = self.stretches(group, [column])
         is_large = types.is_large_binary(values.type)
-        if not (is_large or types.is_binary(values.type)) or not len(values):
+        if not _has_offsets(values) or not len(values):
             return pages.no_places(len(values), pages.UNPLACED)
         _, offsets, data = values.buffers()
         if data is None or not offset <= (start := data.address + shift) <= offset + length:
@@ -281,22 +298,48 @@ def byte_strings(column: Any) -> Any:
     return column.flatten()[column.type.get_field_index("bytes")]
 
 
-def _message(header: bytes) -> tuple[int, int, int, bool]:
-    """A message's kind, body length, rows and compression, which pyarrow tells only with a body."""
+def _has_offsets(strings: Any) -> bool:
+    """Polars stores views instead, which cannot be checked without the bytes."""
+    return strings.type in (pyarrow().binary(), pyarrow().large_binary())
 
-    def number(code: str, at: int | None) -> int:
-        return 0 if at is None else int(struct.unpack_from(f"<{code}", header, at)[0])
 
-    def field(table: int, slot: int) -> int | None:
-        """FlatBuffers lists the offsets of a table's fields at a distance before it."""
-        slots = table - number("i", table)
-        offset = number("H", slots + 4 + 2 * slot) if 4 + 2 * slot < number("H", slots) else 0
+def _framed(message: bytes) -> bytes:
+    """A message as a stream has it: after a mark and its length."""
+    if message.startswith(_NEXT):
+        return message
+    message += bytes(-len(message) % 8)
+    return _NEXT + struct.pack("<I", len(message)) + message
+
+
+class _FlatBuffer:
+    """Arrow's headers and footers. A place of None stands for a field that is left out."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.root = self.number("I", 0)
+
+    def number(self, code: str, at: int | None) -> int:
+        return 0 if at is None else int(struct.unpack_from(f"<{code}", self._data, at)[0])
+
+    def field(self, table: int, slot: int) -> int | None:
+        """The offsets of a table's fields are listed at a distance before it."""
+        slots, entry = table - self.number("i", table), 4 + 2 * slot
+        offset = self.number("H", slots + entry) if entry < self.number("H", slots) else 0
         return table + offset if offset else None
 
-    root = number("I", 0)
-    kind, inner = number("B", field(root, 1)), field(root, 2) or 0
+    def inner(self, table: int, slot: int) -> int:
+        """The place of the table or the list that a field points to, or 0."""
+        if (at := self.field(table, slot)) is None:
+            return 0
+        return at + self.number("I", at)
+
+
+def _message(header: bytes) -> tuple[int, int, int, bool]:
+    """A message's kind, body length, rows and compression, which pyarrow tells only with a body."""
+    flat = _FlatBuffer(header)
+    kind = flat.number("B", flat.field(flat.root, 1))
+    body = flat.number("q", flat.field(flat.root, 3))
     if kind != IpcFiles._BATCH:
-        return kind, number("q", field(root, 3)), 0, False
-    batch = inner + number("I", inner)
-    rows, is_compressed = number("q", field(batch, 0)), field(batch, 3) is not None
-    return kind, number("q", field(root, 3)), rows, is_compressed
+        return kind, body, 0, False
+    batch = flat.inner(flat.root, 2)
+    return kind, body, flat.number("q", flat.field(batch, 0)), flat.field(batch, 3) is not None

@@ -59,11 +59,13 @@ class ColumnSource(PackedSource):
         return [self.files]
 
     def __len__(self) -> int:
-        return int(self._groups.starts[-1])
+        return int(self._groups.starts[-1]) if self._rows is None else len(self._rows)
 
     @property
     def blocks(self) -> Integers | None:
-        return np.unique(self._groups.starts) if np.count_nonzero(self._groups.counts) > 1 else None
+        starts = self._groups.starts
+        starts = np.unique(starts if self._rows is None else np.searchsorted(self._rows, starts))
+        return starts if len(starts) > 2 else None
 
     @cached_property
     def _is_remote(self) -> bool:
@@ -81,7 +83,7 @@ class ColumnSource(PackedSource):
         """A few runs of rows, as neighbours share their row group."""
         length = max(count // _RUNS, _SHORTEST_RUN)
         rows = np.unique(spread(len(self), _RUNS)[:, None] + np.arange(length) - length // 2)
-        return rows[(rows >= 0) & (rows < len(self))]
+        return self._stored_rows(rows[(rows >= 0) & (rows < len(self))])
 
     def _step(self, field: str) -> int:
         return 128 if field == "image" else 1024
@@ -112,7 +114,8 @@ class ColumnSource(PackedSource):
         has_size = all(stored.get(name) == ColumnType("whole") for name in _SIDES)
         self._size_columns = _SIDES if has_size else []
         members = {name: list(column.members) for name, column in stored.items()}
-        self._objects = objects = ObjectColumns.among(self._columns, members)
+        lists = [name for name, column in stored.items() if column.type == "list"]
+        self._objects = objects = ObjectColumns.among(self._columns, members, lists)
         self._made = objects.made if objects else []
         self._class_path = objects and objects.paths.get("labels")
         if not self._class_path and "label" in self._columns.keys() - self._pictures:

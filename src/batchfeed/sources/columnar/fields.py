@@ -12,7 +12,7 @@ from batchfeed.sources.packed import checked_names, kind_by_name
 
 Choice: TypeAlias = "Sequence[str] | Mapping[str, str] | None"
 
-_LABELS = ("label", "labels", "fine_label", "class", "cls", "class_id", "category", "target", "y")
+LABELS = ("label", "labels", "fine_label", "class", "cls", "class_id", "category", "target", "y")
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ def _usual_fields(stored: Mapping[str, ColumnType]) -> dict[str, str]:
     classes = [
         name
         for name, column in stored.items()
-        if (column.type in ("whole", "text") and (column.names or name.lower() in _LABELS))
+        if (column.type in ("whole", "text") and (column.names or name.lower() in LABELS))
         or (column.type == "list" and not has_boxes and (column.names or name == "labels"))
     ]
-    ranks = {name: _LABELS.index(name.lower()) for name in classes if name.lower() in _LABELS}
+    ranks = {name: LABELS.index(name.lower()) for name in classes if name.lower() in LABELS}
     classes = [min(ranks, key=ranks.__getitem__)] if ranks else classes
     if classes and stored[classes[0]].type == "text" and ranks[classes[0]] > 0:
         classes = []  # only `label` says plainly that a text is a class

@@ -7,11 +7,13 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
+from urllib.parse import unquote
 
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
+from batchfeed.sources.columnar.fields import LABELS
 from batchfeed.sources.documents import read_json
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import some
@@ -24,8 +26,9 @@ ARROW = (".arrow", ".feather", ".ipc")
 _TABLES = (".parquet", ".parq", ".pq", *ARROW)
 _SHARDED = re.compile(r"(.+?)-[0-9]{5}-of-[0-9]{5}.*")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---", re.S | re.M)
+_NO_VALUE = ("__HIVE_DEFAULT_PARTITION__", "NULL", "")  # in the folder of a partition
 _FIGURES = ("assets", "docs", "figures")
-_DEPTH = 3  # of the folders in which tables are looked for, as in config/train/0000.parquet
+_DEPTH = 5  # of the folders in which tables are looked for, as in config/train/year=2020/0.parquet
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ def splits_in(top: Listing, config: str | None) -> dict[str, Split]:
     if config is None and (config := names[0] if len(names) == 1 else default) not in configs:
         raise FormatError(
             f"{top.path} holds the configurations {some(names, 20)}; "
-            f"choose one with config={names[0]!r}"
+            f"choose one with config={names[0]!r}, or open a glob of the files"
         )
     if config not in configs:
         raise no_split(str(config), names, top.path, "configuration")
@@ -218,12 +221,14 @@ def _tables_under(folder: str) -> list[str]:
 def _by_name(root: str, names: list[str]) -> _Configs:
     """A file's name or folder tells its split, and its other folders its configuration."""
     configs: _Configs = {}
+    shards = filter(None, map(_SHARDED.fullmatch, map(os.path.basename, names)))
+    begin_with_split = any(map(word_in, {shard[1] for shard in shards}))
     for name in names:
         *folders, base = name.split("/")
-        sharded, named = _SHARDED.fullmatch(base), [one for one in folders if word_in(one)]
+        sharded, named = _SHARDED.fullmatch(base), list(filter(_names_split, folders))
         if named:
             split = named[-1].rpartition("=")[2].removeprefix("partial-")
-        elif sharded and not base.endswith(ARROW) and ("data" in folders or word_in(sharded[1])):
+        elif sharded and not base.endswith(ARROW) and ("data" in folders or begin_with_split):
             split = sharded[1]
         else:
             split = word_in(base) or ""
@@ -234,6 +239,25 @@ def _by_name(root: str, names: list[str]) -> _Configs:
         if "" in splits and len(splits) > 1:
             splits["other"] = splits.pop("")
     return configs
+
+
+def _names_split(folder: str) -> bool:
+    """In label=train, the word is a class."""
+    return bool(word_in(folder)) and folder.partition("=")[0].lower() not in LABELS
+
+
+def partitions(paths: list[str]) -> dict[str, list[Any]]:
+    """The columns that folders such as label=cat hold in place of the files: each file's value."""
+    folders = (reversed(path.split("/")[:-1]) for path in paths)
+    found = [
+        dict(one.split("=", 1) for one in takewhile(lambda one: "=" in one, own)) for own in folders
+    ]
+    columns: dict[str, list[Any]] = {}
+    for name in sorted(set(found[0]).intersection(*found) - {"split"}):
+        cells = [None if own[name] in _NO_VALUE else unquote(own[name]) for own in found]
+        is_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", cell) for cell in cells if cell)
+        columns[unquote(name)] = [int(cell) if is_whole and cell else cell for cell in cells]
+    return columns
 
 
 def _features(entries: list[Any]) -> dict[str, Any]:

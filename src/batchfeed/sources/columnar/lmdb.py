@@ -34,6 +34,8 @@ from batchfeed.storage.listing import Path
 
 _DATA = "data.mdb"
 _BLOCK = 1024  # entries
+# Keys under which writers note the number or the names of the samples.
+_NOTES = (b"__keys__", b"__len__", b"keys", b"length", b"num-samples", b"num_samples")
 _LSUN = re.compile(r"(.+)_(?:train|val)_lmdb")
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _DATUM_TAGS = b"\x08\x10\x18\x22"  # a Datum starts with its channels, height, width or data
@@ -92,9 +94,11 @@ class LMDB(ColumnSource):
         found = derived("lmdb-1", path, version, partial(entries_of, self._files, file))
         keys = Ragged(found["keys"], found["offsets"])
         extents = np.column_stack([found["starts"], found["lengths"]])
-        if len(counter := _starting(keys, b"num-samples")):
-            images, texts = _starting(keys, b"image-"), _starting(keys, b"label-")
-            stated = self._files.read(file, *np.minimum(extents[counter[0]], [1 << 62, 32]))
+        images, texts = _starting(keys, b"image-"), _starting(keys, b"label-")
+        if len(texts):
+            stated = str(len(images)).encode()
+            for counter in _named(keys, b"num-samples"):
+                stated = self._files.read(file, *np.minimum(extents[counter], [1 << 62, 32]))
             numbers = [keys.take(rows).values for rows in (images, texts)]
             is_paired = numbers[0].tobytes().replace(b"image-", b"label-") == numbers[1].tobytes()
             if not is_paired or stated.strip() != str(len(images)).encode():
@@ -104,6 +108,9 @@ class LMDB(ColumnSource):
                 )
                 raise FormatError.of(Fault(path, cause))
             return "text", keys.take(images), np.hstack([extents[images], extents[texts]])
+        if 0 < len(notes := _named(keys, *_NOTES)) < len(keys):
+            rows = np.delete(np.arange(len(keys)), notes)
+            keys, extents = keys.take(rows), extents[rows]
         self._limit.check(extents[0, 1], f"the first value in {path} is")
         first = self._files.read(file, *extents[0])
         if _PICKLE.match(first):
@@ -249,6 +256,12 @@ def _starting(keys: Ragged, prefix: bytes) -> Integers:
         for search in (bisect_left, bisect_right)
     )
     return np.arange(low, high)
+
+
+def _named(keys: Ragged, *names: bytes) -> list[int]:
+    """The rows of those keys that are there."""
+    firsts = ((row, name) for name in names for row in _starting(keys, name)[:1].tolist())
+    return [row for row, name in firsts if len(keys[row]) == len(name)]
 
 
 def _colour_order(key: bytes, datum: _Datum, path: str) -> str:

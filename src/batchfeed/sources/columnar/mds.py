@@ -198,6 +198,8 @@ class MDS(ColumnSource):
                 return load_arrays(data, f"its column {name!r}")
             if encoding == "pil":
                 return self._pixels(data, kind)
+            if encoding == "list[pil]":
+                return [self._pixels(part, PLAIN) for part in _parts(data[4:])]
             if encoding in _FILE_LISTS:
                 return [Encoded(file) for file in _parts(data[_FILE_LISTS[encoding] :])]
         except (ValueError, LookupError, TypeError, struct.error) as error:

@@ -1,4 +1,4 @@
-"""Hugging Face's image folders whose metadata holds boxes or further pictures."""
+"""Hugging Face's image folders whose metadata holds boxes, further pictures or prose."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import sibling_splits, split_folders
 from batchfeed.sources.stored import StorageOptions
+from batchfeed.sources.tables.sheet import CAPTION, LABEL, SAMPLED, rows_in
 from batchfeed.sources.text import read_lines
 from batchfeed.storage import listing as store
 from batchfeed.storage.files import read_files
@@ -185,15 +186,30 @@ class MetadataFormat(Format):
             return 0.95 * any(map(_is_file, ParquetFiles(DataFiles([path])).schemas[0].names))
         head = listing.head(os.path.basename(path) if listing.is_folder else path, 1 << 16)
         is_listed = re.search(rb"(?i)\b(b?box(es)?)\b.*\n(?s:.*)\[\[", head)
-        return 0.95 * bool(
-            re.search(rb"(?i)file[_ ]name", head) and (_BEYOND_TABLE.search(head) or is_listed)
-        )
+        if not re.search(rb"(?i)file[_ ]name", head):
+            return False
+        is_beyond = _BEYOND_TABLE.search(head) or is_listed
+        return 0.95 * bool(is_beyond or _has_prose(path, options.get("encoding")))
 
     def splits(self, listing: Listing, options: Options) -> list[str]:
         return split_folders(listing)
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         return build(ImageMetadata, _file_in(listing), split, **options)
+
+
+def _has_prose(path: str, encoding: str | None) -> bool:
+    """Whether a column holds captions under a name that `Table` does not know for those."""
+    try:
+        rows = [row.cells for row in rows_in(path, encoding, SAMPLED)]
+    except FormatError:
+        return False
+    return any(
+        len(set(cells)) > max(len(cells) / 2, 1)
+        and 2 * sum(cell.count(" ") > 2 for cell in cells) > len(cells)
+        for name, *cells in zip(*rows, strict=False)
+        if not (_is_file(name) or CAPTION.fullmatch(name.lower()) or LABEL.fullmatch(name.lower()))
+    )
 
 
 def _file_in(listing: Listing) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -50,9 +50,15 @@ class ObjectColumns:
 
     @classmethod
     def among(
-        cls, columns: Mapping[str, str], members: Mapping[str, Sequence[str]]
+        cls,
+        columns: Mapping[str, str],
+        members: Mapping[str, Sequence[str]],
+        lists: Collection[str] = (),
     ) -> ObjectColumns | None:
-        """The columns of objects, if any, given each field's column and each struct's members."""
+        """The columns of objects, if any, given each field's column and each struct's members.
+
+        One of the columns `lists` has a value for each object, so it goes before the image's own.
+        """
         choices: list[dict[str, tuple[str, ...]]]
         choices = [{name: (c, name) for name in members.get(c, ())} for c in columns.values()]
         for own in choices:
@@ -62,7 +68,8 @@ class ObjectColumns:
                 own.setdefault("names", own["name"])
         choices.append({name: (column,) for name, column in columns.items()})
         for own in choices:
-            found = {field: pick([*own], names) for field, names in _NAMES.items()}
+            listed = [name for name, path in own.items() if path[0] in lists]
+            found = {f: pick(listed, names) or pick([*own], names) for f, names in _NAMES.items()}
             if found["boxes"]:
                 paths = {field: own[name] for field, name in found.items() if name}
                 return cls(paths, own.get("area"))

@@ -14,6 +14,7 @@ import batchfeed._native as _native
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
 from batchfeed.core.errors import Fault, FormatError, as_rows, raise_faults, refuse
 from batchfeed.core.executor import Executor
+from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.columnar import hub, pages
 from batchfeed.sources.columnar.arrow_files import (
@@ -29,6 +30,7 @@ from batchfeed.sources.columnar.groups import DataFiles, RowArrays, Unpacked
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
+from batchfeed.sources.packed import READERS
 from batchfeed.sources.records.shards import Pattern
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.storage import listing
@@ -36,6 +38,7 @@ from batchfeed.storage.derived import derived
 from batchfeed.storage.files import read_files
 from batchfeed.storage.urls import is_url
 
+_DOWNLOADS = {"url", "key", "status", "error_message"}  # the columns that tell img2dataset's files
 _WORTH_CACHING = 1 << 20  # a group's bytes, from which on its places are cached
 
 
@@ -75,6 +78,20 @@ class Parquet(ColumnSource):
             self._split = pattern if isinstance(pattern, hub.Split) else hub.split_at(pattern)
             self._open(self._split.paths)
             self._adopt(self._stored, columns, decoding, classes, box_format, binary)
+            if self._stored.keys() >= _DOWNLOADS:
+                self._rows = self._cached("downloaded", None, self._downloaded)
+
+    def _downloaded(self) -> Integers:
+        """img2dataset also keeps a row for each download that failed. Those are not samples."""
+
+        def succeeded(group: int) -> Array:
+            batches = self._table.batches(group, ["status"])
+            cells = (cell for batch in batches for cell in batch.column("status").to_pylist())
+            return np.array([not str(cell).startswith("failed_to_") for cell in cells], bool)
+
+        with ThreadPool("batchfeed-downloads", READERS) as pool:
+            groups = pool.map(succeeded, range(len(self._groups.counts)))
+            return np.flatnonzero(np.concatenate([np.zeros(0, bool), *groups]))
 
     def _open(self, paths: list[str]) -> None:
         self.files, files = paths, DataFiles(paths)
@@ -87,6 +104,10 @@ class Parquet(ColumnSource):
             if not schema.equals(self._schema, check_metadata=True):
                 self._check_alike(file)
         self._table.schemas = []
+        self._partitions = {n: c for n, c in hub.partitions(paths).items() if n not in self._stored}
+        self._stored = {**self._stored} | {
+            n: ColumnType.like(c) for n, c in self._partitions.items()
+        }
         types = pyarrow().types
         self._numeric = [
             one.name
@@ -135,14 +156,18 @@ class Parquet(ColumnSource):
 
     def expect(self, runs: Integers, executor: Executor) -> None:
         if self._is_remote:
-            groups, names = self._groups.of(runs[:, 0]).tolist(), list(self._columns.values())
+            groups = self._groups.of(self._stored_rows(runs[:, 0])).tolist()
+            names = list(self._columns.values())
             stretches = (one for group in groups for one in self._table.stretches(group, names))
             self._table.files.expect(stretches, executor)
 
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         values: Values = {}
         for name in names:
-            if self._stored[name].type in ("picture", "bytes"):
+            if name in self._partitions:
+                files = self._groups.in_file(indices)[0].tolist()
+                values[name] = [self._partitions[name][file] for file in files]
+            elif self._stored[name].type in ("picture", "bytes"):
                 values[name] = self._byte_strings(name, indices, executor)
             elif name in self._numeric:
                 found = self._arrays[name].take(indices, partial(self._numbers, name), executor)
