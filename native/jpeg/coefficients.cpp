@@ -86,6 +86,12 @@ class FileReader {
     }
   }
 
+  // Null if there is none. Progressive files never mean the standard's.
+  const uint8_t* code(int is_ac, int number) const {
+    const uint8_t* const own = codes_[is_ac][number];
+    return own || progressive_ || number > 1 ? own : kStandardCodes[2 * is_ac + number].data();
+  }
+
   void segment(uint8_t marker, const uint8_t* body, size_t size) {
     const uint8_t* const end = body + size;
     if (marker >= 0xC0 && marker <= 0xC2) {
@@ -197,8 +203,8 @@ class FileReader {
       part.across = count_ > 1 ? band.across : 1;
       part.down = count_ > 1 ? band.down : 1;
       const int dc = body[2 + 2 * i] >> 4, ac = body[2 + 2 * i] & 15;
-      if (first == 0 && before == 0) part.dc.define(codes_[0][dc], 15);
-      if (last > 0) part.ac.define(codes_[1][ac], 255);
+      if (first == 0 && before == 0) part.dc.define(code(0, dc), 15);
+      if (last > 0) part.ac.define(code(1, ac), 255);
     }
     cpu::with_fast_shifts<read_scan>(this, BlockReader{unstuffed_, 0, 0, false, first, last, shift},
                                      before > 0);
@@ -281,10 +287,7 @@ class FileReader {
   Scratch& memory_;
   uint8_t* unstuffed_ = nullptr;
   Coefficients result_;
-  std::array<std::array<const uint8_t*, 16>, 2> codes_{
-      {// DC, then AC
-       {kStandardCodes[0].data(), kStandardCodes[1].data()},
-       {kStandardCodes[2].data(), kStandardCodes[3].data()}}};
+  std::array<std::array<const uint8_t*, 16>, 2> codes_{};  // DC, then AC
   std::array<const uint8_t*, 4> quantisers_{};
   std::array<Part, 4> parts_{};
   size_t count_ = 0;  // of the parts
