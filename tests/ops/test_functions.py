@@ -1,4 +1,6 @@
 import random
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -101,3 +103,36 @@ def test_apply_equals_the_loaders_first_sample(photos):
     first = bf.Loader(source, recipe, seed=5).peek()["image"][0]
     assert np.array_equal(bf.apply(recipe, source[0], seed=5)["image"], first)
     assert not np.array_equal(bf.apply(recipe, source[0]["image"], seed=6), first)
+
+
+class Doubling:
+    """Keeps its value on itself between two steps, as transforms for PyTorch may."""
+
+    def __call__(self, value):
+        self.value = value
+        time.sleep(0.001)  # which lets any other thread run
+        return 2 * self.value
+
+
+@pytest.mark.parametrize("function", [Doubling(), Doubling().__call__], ids=["object", "method"])
+def test_an_object_may_keep_state_during_a_call(function):
+    source = bf.sources.Arrays(label=np.arange(32))
+    loader = bf.Loader(source, [ops.Apply(function, "label")], batch_size=8, workers=4)
+    assert [n for batch in loader for n in batch["label"]] == list(range(0, 64, 2))
+
+
+def test_plain_functions_and_objects_that_say_so_run_side_by_side():
+    both = threading.Barrier(2, timeout=30)
+
+    def meet(sample):
+        both.wait()
+        return sample
+
+    class Meeting:
+        thread_safe, __call__ = True, staticmethod(meet)
+
+    for function in (meet, Meeting()):
+        loader = bf.Loader(
+            bf.sources.Arrays(label=np.arange(2)), [function], batch_size=2, workers=2
+        )
+        assert [batch["label"].tolist() for batch in loader] == [[0, 1]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import heapq
 import itertools
+import os
 import signal
 import threading
 import time
@@ -16,6 +17,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+_turns = [threading.RLock()]
+os.register_at_fork(after_in_child=lambda: _turns.append(threading.RLock()))
+
+
+def users_turn() -> threading.RLock:
+    """The lock for users' transforms and collate functions that may keep state between calls.
+
+    PyTorch's DataLoader never runs them on two threads at once. Several loaders may share one.
+    """
+    return _turns[-1]
 
 
 @contextmanager

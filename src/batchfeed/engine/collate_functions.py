@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,19 +10,8 @@ import numpy as np
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.seeding import seeded
+from batchfeed.core.threads import users_turn
 from batchfeed.order.schedule import Rows
-
-# Under PyTorch's DataLoader they never run on two threads at once, so they may keep state, as a
-# tokenizer does. Several loaders may share that state.
-_turn = threading.RLock()
-
-
-def _forget_turn() -> None:
-    global _turn
-    _turn = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_forget_turn)
 
 
 def call_for_batches(
@@ -39,7 +26,7 @@ def call_for_batches(
 
     def call(number: int) -> Any:
         items = [v[()] if isinstance(v, np.ndarray) else v for v in batches[number]]
-        with _turn, seeded(lambda: int(seeds()[rows.batches[number].start])):
+        with users_turn(), seeded(lambda: int(seeds()[rows.batches[number].start])):
             return function(items)
 
     try:

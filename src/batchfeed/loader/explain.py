@@ -57,7 +57,7 @@ def _pipeline(pipeline: Pipeline) -> Iterator[str]:
     if pipeline.layout:
         yield f"collate  {pipeline.layout!r}, in NumPy"
     elif callable(pipeline.collate):
-        yield "Python   the collate function, for each batch"
+        yield "Python   the collate function, for one batch at a time"
     for name, rule in pipeline.rules.items():
         if isinstance(rule, FieldFunction):
             yield f"Python   the collate function of {name!r}, for one batch at a time"
@@ -67,7 +67,7 @@ def _decoders(pipeline: Pipeline) -> str:
     jpeg = "JPEG by the core, only the window that the ops keep"
     if pipeline.reduced_decode:
         jpeg += ", at reduced scale if that leaves twice the output's size"
-    return f"{jpeg}\n         PNG by the core; other formats by Pillow"
+    return f"{jpeg}\n         PNG and lossy WebP by the core; other formats by Pillow"
 
 
 def _entry_points(pipeline: Pipeline) -> Iterator[str]:

@@ -1,20 +1,41 @@
-"""Users' own Python functions as ops. They run on one sample at a time, on several threads."""
+"""Users' own Python functions as ops. Each call gets one sample."""
 
 from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, ValuesView
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from batchfeed.core import seeding
 from batchfeed.core.kinds import Kinds
+from batchfeed.core.threads import users_turn
 from batchfeed.core.types import Sample
 
 Generators = Callable[[], "np.random.Generator"]
+
+_SEVERAL = (list, tuple, ValuesView)
+_STATELESS_PACKAGES = ("torchvision.", "timm.", "batchfeed.")
+
+
+def may_keep_state(f: Any, depth: int = 8) -> bool:
+    """Whether `f` is, or calls, an object that may note things on itself during a call."""
+    if hasattr(f, "thread_safe"):
+        return not f.thread_safe
+    if isinstance(f, partial) or inspect.ismethod(f):
+        return may_keep_state(f.func if isinstance(f, partial) else f.__self__, depth)
+    if inspect.isfunction(f) or inspect.isclass(f) or inspect.isbuiltin(f):
+        return False
+    if not (depth and type(f).__module__.startswith(_STATELESS_PACKAGES)):
+        return True
+    held = (v.values() if isinstance(v, dict) else v for v in getattr(f, "__dict__", {}).values())
+    parts = (part for v in held for part in (v if isinstance(v, _SEVERAL) else [v]))
+    return any(may_keep_state(part, depth - 1) for part in parts if callable(part))
 
 
 @dataclass(frozen=True)
@@ -33,9 +54,14 @@ class Function(ABC):
         """Whether it may move pixels without seeing all the fields that should follow them."""
         return False
 
+    @cached_property
+    def takes_turns(self) -> bool:
+        return may_keep_state(self.f)
+
     def run(self, sample: Sample, generator: Generators, kinds: Kinds) -> Sample:
         """The sample after the function. `generator()` makes the sample's own generator."""
-        with seeding.seeded(lambda: int(generator().integers(2**63))):
+        turn = users_turn() if self.takes_turns else nullcontext()
+        with turn, seeding.seeded(lambda: int(generator().integers(2**63))):
             result = self._call(sample, generator, kinds)
         if not isinstance(result, Mapping):
             raise TypeError(
