@@ -22,7 +22,7 @@ _COMPANIONS = re.compile(
     r"lr|image|img)s?(maps?|occ|noc|bicubic)?"
 )
 _NEVER_A_CLASS = re.compile(r"groundtruths?|annotations")
-_OPPOSITES = ({"low", "high"}, {"left", "right"}, {"blur", "sharp"}, {"noisy", "clean"})
+_ORIGINALS = re.compile(r"image|img|rgb|colou?r|photo|frame|input|orig|source|^(hr|x|left|raw)$")
 _MAPS = ("depth", "disp", "disparity", "flow")
 _MAP_SUFFIX = re.compile(rf"[-_. ]({'|'.join(_MAPS)})$", re.IGNORECASE)
 
@@ -42,7 +42,8 @@ def _files(names: list[str]) -> Iterator[str]:
     own = list(map(stem, names))
     stems = set(own)
     maps = {name: _MAP_SUFFIX.search(name) for name in own if name.lower().endswith(_MAPS)}
-    owners = {name.rpartition("_")[0] for name in stems - maps.keys()} if maps else set()
+    are_many = len(maps) > max(1, len(names) / 10)  # unlike a lone lava_flow.jpg
+    owners = {name.rpartition("_")[0] for name in stems - maps.keys()} if are_many else set()
     for name, title in zip(names, own, strict=True):
         if suffix := MASK_SUFFIX.search(title) or maps.get(title):
             owner = title[: suffix.start()]
@@ -55,7 +56,7 @@ def _files(names: list[str]) -> Iterator[str]:
 def _accompanies(folder: Listing, name: str, other: str) -> bool:
     """Whether the folder `name` goes with the folder `other`, by their names and their files'."""
     words, their_words = _words(name), _words(other)
-    if MASK_FOLDER.fullmatch(name):
+    if MASK_FOLDER.fullmatch(name) and not MASK_FOLDER.fullmatch(other):
         # `mask` beside `no_mask` is a class, unless it holds the same pictures in another format.
         own, theirs = _names(folder, name), _names(folder, other)
         if IMAGE_FOLDER.fullmatch(other) or _are_twins(own - theirs, theirs, len(own)):
@@ -66,16 +67,15 @@ def _accompanies(folder: Listing, name: str, other: str) -> bool:
         return bool(_names(folder, name))
     if _MASKS & {*words} and _IMAGES & {*their_words} and not _IMAGES & {*words}:
         return not _MASKS & {*their_words} and bool(_names(folder, name))
-    # The files of classes are often numbered alike, so equal names alone prove nothing.
-    if {name.lower(), other.lower()} in _OPPOSITES and len(folder.folders) == 2:
-        return name > other and _names(folder, name) == _names(folder, other) != set()
     core = "".join(word for word in words if word not in ("left", "right"))
-    if _COMPANIONS.fullmatch(core) or (core == "y" and role_in(name)):
-        is_numbered_class = core in ("label", "target", "output") and words == their_words
-        is_original = core in _IMAGES and not re.search(r"\d", name)
-        own = set() if is_numbered_class or is_original else _names(folder, name)
-        return bool(own) and _are_twins(own, _names(folder, other), len(own))
-    return False
+    is_original = core in _IMAGES and not re.search(r"\d", name)
+    if is_original or not (_COMPANIONS.fullmatch(core) or (core == "y" and role_in(name))):
+        return False
+    # `depth` or `target` may be a class, and the files of classes are often numbered alike. So the
+    # other folder must be named like the images, or hold them in another format.
+    own, theirs = _names(folder, name), _names(folder, other)
+    is_clear = core == "gt" or _ORIGINALS.search("".join(their_words))
+    return _are_twins(own if is_clear else own - theirs, theirs, len(own))
 
 
 def _words(name: str) -> list[str]:

@@ -33,6 +33,7 @@ class Listing:
     is_folder: bool = True
     _children: dict[str, Listing] = field(default_factory=dict, repr=False)
     _having: dict[tuple[str, ...], list[str]] = field(default_factory=dict, repr=False)
+    _heads: dict[tuple[str, int], bytes] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, folder: str) -> Listing:
@@ -101,8 +102,10 @@ class Listing:
 
     def head(self, name: str, size: int) -> bytes:
         """The start of one of `files`, with zeros left out so that UTF-16 shows its ASCII too."""
-        with open_binary(self.join(name)) as file:
-            return file.read(size).replace(b"\0", b"")
+        if (name, size) not in self._heads:
+            with open_binary(self.join(name)) as file:
+                self._heads[name, size] = file.read(size).replace(b"\0", b"")
+        return self._heads[name, size]
 
     def survey(self, each: int = 4, most: int = 32) -> Iterator[Listing]:
         """This listing and a sample of those below: up to `each` in a folder, and `most` in all."""

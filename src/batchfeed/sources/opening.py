@@ -19,13 +19,12 @@ from batchfeed.sources.companions import companions
 from batchfeed.sources.folders.plain import ClassFolders
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import find_split, in_order, sibling_splits, split_folders, word_in
-from batchfeed.sources.unclaimed import may_annotate, refuse_unclaimed
+from batchfeed.sources.splits import find_split, in_order, role_of, sibling_splits, split_folders
+from batchfeed.sources.unclaimed import annotations_in, refuse_unclaimed
 from batchfeed.storage import stores
-from batchfeed.storage.listing import Path, isdir
+from batchfeed.storage.listing import Path, absolute, isdir
 
 ENTRY_POINTS = "batchfeed.formats"
-_MOST_BESIDE = 16  # folders beside a split that are looked into
 _NO_CLASS = re.compile(r"data(set)?|(jpeg|png)?(image|img)s?|photos|pictures", re.IGNORECASE)
 
 
@@ -54,10 +53,7 @@ class SplitFolders(Format):
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
         assert split is not None
-        # The labels may lie beside the split's folder, or in a folder such as `meta` or `devkit`.
-        others = [name for name in listing.folders[:_MOST_BESIDE] if not word_in(name)]
-        beside = [listing, *(one for one in map(listing.child, others) if _has_no_images(one))]
-        return open_listing(listing.child(split), None, options, beside)
+        return open_listing(listing.child(split), None, options, listing)
 
 
 def _has_no_images(folder: Listing) -> bool:
@@ -108,14 +104,14 @@ def format_of(listing: Listing, options: Options) -> Format | None:
 
 
 def open_listing(
-    listing: Listing, split: str | None, options: Options, beside: Sequence[Listing] = ()
+    listing: Listing, split: str | None, options: Options, parent: Listing | None = None
 ) -> Source:
-    """As `open`. Annotations that no format reads are also looked for in the folders `beside`."""
+    """As `open`. Annotations that no format reads are also looked for in a split's `parent`."""
     inner, format = _unwrapped(listing := _undoubled(listing), options)
     if format is None:
         raise FormatError(f"{inner.path} is not a data set that batchfeed knows: found {inner}")
     if inner.is_folder and not format.reads_annotations and "classes" not in options:
-        refuse_unclaimed(listing, beside)
+        refuse_unclaimed(listing, parent)
     is_itself = split is not None and find_split(split, [os.path.basename(inner.path)])
     if is_itself and inner.is_folder and not format.splits(inner, options):
         split = None  # as in an archive that holds only `train`
@@ -138,7 +134,7 @@ def _unwrapped(listing: Listing, options: Options) -> tuple[Listing, Format | No
         return listing, format
     inner, own = _unwrapped(only := listing.child(name), options)
     if own and own.reads_annotations:  # which would not see those that lie further out
-        return (listing, format) if may_annotate(listing) else (inner, own)
+        return (listing, format) if annotations_in([listing], only) else (inner, own)
     # The only class of a set may hold folders beside its images, or a folder for each clip.
     has_classes = only.folders and not only.having(*EXTENSIONS) and isinstance(own, ClassFolders)
     return (inner, own) if own and (has_classes or _NO_CLASS.fullmatch(name)) else (listing, format)
@@ -157,7 +153,13 @@ def splits_of(
     """The splits that `open` would take with these arguments, the training split first."""
     with stores.opening(storage_options):
         listing, format = _unwrapped(Listing.at(path), options)
-        return in_order(format.splits(listing, options)) if format else []
+        splits, name = (
+            format.splits(listing, options) if format else (),
+            os.path.basename(listing.path),
+        )
+        if format and not splits and role_of(name) and name != os.path.basename(absolute(path)):
+            return [name] if listing.is_folder else []  # an archive that holds only `train`
+        return in_order(splits)
 
 
 def open(

@@ -266,7 +266,8 @@ def test_a_lone_folder_that_is_a_class(tmp_path):
         ("PNGImages/a{}.png", "PedMasks/a{}_mask.png", "PedMasks"),
         ("imagesTr/a{}_0000.png", "labelsTr/a{}.png", "labelsTr"),
         ("input/{}.png", "target/{}.png", "target"),
-        ("high/{}.png", "low/{}.png", "low"),
+        ("hazy/{}.png", "GT/{}.png", "GT"),
+        ("scans/{}.jpg", "depth/{}.png", "depth"),
         ("images/{}.jpg", "images_4/{}.jpg", "images_4"),
         ("a{}.jpg", "a{}.png", "a1.png"),
         ("{}_colors.jpg", "{}_depth.png", "1_depth.png"),
@@ -286,7 +287,14 @@ def test_pictures_that_go_with_images_are_no_samples(tmp_path, images, others, n
         "Cat Dog",
         "label_0 label_1",
         "non_target target",
-        "high low medium",
+        "high low",
+        "left right",
+        "depth width",
+        "background target",
+        "barcode label",
+        "flow_1 flow_2",
+        "cat/indoor cat/outdoor dog/indoor dog/outdoor",
+        "A/A1 A/A2 B/B1",
         "cat_images dog_images",
         "mask_images no_mask_images",
         "with_mask without_mask",
@@ -299,11 +307,22 @@ def test_classes_whose_files_are_numbered_alike(tmp_path, classes):
     assert bf.open(tmp_path).classes == sorted({n.split("/")[0] for n in classes.split()})
 
 
+def test_classes_with_names_or_files_like_those_of_maps(tmp_path):
+    tree(tmp_path, "with_mask/{}.png without_mask/{}.jpg without_mask/air_{}.jpg")
+    make(tmp_path, "without_mask/air_flow.jpg")
+    assert bf.open(tmp_path).labels.tolist() == [0, 0, 1, 1, 1, 1, 1]
+
+
+def in_each(domains):
+    classes = ["ant", "bee", "cat", "dog", "eel"]
+    return " ".join(f"{domain}/{name}" for domain in domains.split() for name in classes)
+
+
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        ("art/cat art/dog photo/cat photo/dog", r"cat, dog further down; open one such as .*art\."),
-        ("amazon/images/bike amazon/images/mug dslr/images/bike dslr/images/mug", "amazon/images"),
+        (in_each("art photo"), r"ant, bee, cat, \.\.\. further down; open one such as .*art\."),
+        (in_each("amazon/images dslr/images"), "amazon/images"),
         ("a/abbey a/alley b/bar", "first letter"),
         ("cat dog test", "holds test among"),
     ],
@@ -336,6 +355,42 @@ def test_labels_further_from_their_images_stop_it(tmp_path, pictures, name, text
     texts(tmp_path, {name: text})
     with pytest.raises(bf.FormatError, match=f"how to read: {tmp_path / name}"):
         bf.open(tmp_path, split="train" if "train" in pictures else None)
+
+
+CLASSES = "train/cat/{}.jpg train/dog/{}.jpg val/cat/{}.jpg val/dog/1.jpg"
+MASKS = "images/train/{0}.jpg masks/train/{0}.png images/val/{0}.jpg masks/val/{0}.png"
+
+
+@pytest.mark.parametrize("pictures", [CLASSES, MASKS])
+@pytest.mark.parametrize("name", ["bboxes.json", "annotations/all.json"])
+def test_annotations_beyond_classes_and_masks_stop_it(tmp_path, pictures, name):
+    tree(tmp_path, pictures)
+    texts(tmp_path, {name: '{"1.jpg": [1, 1, 4, 4]}'})
+    with pytest.raises(bf.FormatError, match=f"read: {tmp_path / name}.*(ImageFolder|Pairs)\\("):
+        bf.open(tmp_path, split="train")
+
+
+@pytest.mark.parametrize(
+    ("pictures", "files"),
+    [
+        (CLASSES, {"meta/val.txt": "cat/1.jpg 0", "labels.json": '{"1": "cat", "2": "dog"}'}),
+        (MASKS, {"metadata.csv": "image,site\n1.jpg,x\n", "manual/use.txt": "Unpack it."}),
+        ("train/{}.jpg val/{}.jpg", {"val.yaml": "lr: 0.1", "logs/val.txt": "", "doc/a.xlsx": ""}),
+        ("train/cat/{}.jpg train/dog/{}.jpg val/{}.jpg", {"labels.txt": "cat\ndog"}),
+        ("data/train/cat/{}.jpg data/val/cat/{}.jpg", {"labels.txt": "cat"}),
+        (" ".join(f"data/{name}" for name in MASKS.split()), {"requirements.txt": "numpy"}),
+    ],
+)
+def test_files_that_add_no_annotations_stop_nothing(tmp_path, pictures, files):
+    tree(tmp_path, pictures)
+    texts(tmp_path, files)
+    assert len(bf.open(tmp_path, split="val")) == 2 + (pictures == CLASSES)
+
+
+def test_an_archive_of_one_split_lists_it(tmp_path):
+    tree(root := tmp_path / "set", "train/cat/{}.jpg train/dog/{}.jpg")
+    assert splits_of(shutil.make_archive(root, "zip", root)) == splits_of(root) == ["train"]
+    assert splits_of(root / "train") == []
 
 
 def test_masks_are_not_chosen_over_the_truth_nor_taken_across_listed_splits(tmp_path):

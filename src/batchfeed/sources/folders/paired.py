@@ -15,6 +15,7 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.splits import find_split, in_order, role_of, split_folders
+from batchfeed.sources.unclaimed import refuse_further
 
 _SURENESS = 0.8 * LIKELY  # formats that read annotation files go first
 _TRUTH = re.compile(r"manual|truth|^gt$", re.IGNORECASE)
@@ -60,9 +61,10 @@ class PairedFolders(Format):
                 f"({some([pair.masks.path for pair in (first, *others)])}); "
                 f"open one, as in bf.sources.Pairs{paths}"
             )
-        if first.masks.path == listing.folder("mask", "masks") and (
-            truth := next(filter(_TRUTH.search, listing.folders), None)
-        ):
+        truths = (
+            n for n in filter(_TRUTH.search, listing.folders) if _has_pictures(listing.child(n))
+        )
+        if first.masks.path == listing.folder("mask", "masks") and (truth := next(truths, None)):
             raise FormatError(
                 f"{listing.path} has {truth} beside its masks, which may only mark the field of "
                 f"view; open one, as in bf.sources.Pairs{first.images.path, listing.join(truth)}"
@@ -74,6 +76,7 @@ class PairedFolders(Format):
                 f"{listing.path} lists its splits in {some(tables)}; open such a table if it names "
                 f"the masks, or take all images with bf.sources.Pairs{paths}"
             )
+        refuse_further(listing, first.images, f"bf.sources.Pairs{paths}")
         source = build(Pairs, *paths, **{**first.options, **options})
         return source if split == first.split else listed(source, split_lists(listing)[str(split)])
 
@@ -92,7 +95,7 @@ def _pairs(top: Listing) -> list[FolderPair]:
                 for images in top.folders
                 if _holds_images_of(images, role[1], role[0])
             ]
-    pairs = [one for one in pairs if any(f.having(*EXTENSIONS) for f in one.masks.survey(most=12))]
+    pairs = [one for one in pairs if _has_pictures(one.masks)]
     if len(pairs) != 1 or pairs[0].split:
         return pairs
     photos, maps, _, options = pairs[0]
@@ -102,6 +105,10 @@ def _pairs(top: Listing) -> list[FolderPair]:
         for split, name in names.items()
         if name
     ] or pairs
+
+
+def _has_pictures(folder: Listing) -> bool:
+    return any(one.having(*EXTENSIONS) for one in folder.survey(most=12))
 
 
 def _holds_images_of(folder: str, prefix: str | None, masks: str) -> bool:

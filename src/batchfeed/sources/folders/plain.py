@@ -20,6 +20,7 @@ from batchfeed.sources.names import some
 from batchfeed.sources.splits import find_split, split_folders
 
 _FRAMES = 16  # in a clip, unless the options say otherwise
+_PARTS_OF_A_CLASS = 4
 _NO_CLASS = re.compile(r"test(ing)?|val(idation)?|unlabell?ed", re.IGNORECASE)
 _FLOW_NAME = re.compile(r"(?:flow_([xy])_\d+|([xy])_\d{5})\.\w+")
 
@@ -70,11 +71,12 @@ def _doubt(top: Listing, split: str | None) -> str | None:
         return f"holds {name} among its folders; open it alone, or leave it out of `classes`"
     first, last = (_classes_in(top.child(top.folders[end]), split) for end in (0, -1))
     names = first.folders
-    is_repeated = names == last.folders and len(names) > 1 and (first is last or _are_words(names))
-    if is_repeated:  # as the domains of one set of classes are, or its folds
+    # Domains repeat a set's many classes. A few folders, as indoor and outdoor, divide a class.
+    are_many = len(names) > max(len(top.folders), _PARTS_OF_A_CLASS) and _are_words(names)
+    if names == last.folders and (are_many or (first is last and len(names) > 1)):
         return f"has the folders {some(names)} further down; open one such as {first.path}"
     initials = [top.folders[0], top.folders[-1]]
-    below = [{name[0] for name in top.child(initial).folders} for initial in initials]
+    below = [{n[0] for n in top.child(one).folders if n[1:2].isalpha()} for one in initials]
     if initials[0].isalpha() and below == [{initial} for initial in initials]:
         return "sorts folders by their first letter; list images and labels for bf.sources.Table"
     return None
