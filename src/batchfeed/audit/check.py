@@ -40,12 +40,15 @@ def check(
     for number, part in enumerate(parts):
         own: list[Finding] = []
         met: set[Fault] = set()
-        work = partial(examine, part.source)
+        work, unlabelled = partial(examine, part.source), 0
         with diverted(said.append):
             for examined in in_parallel(work, part.indices, workers, part.name or "samples"):
                 own += examined.findings
+                unlabelled += len(examined.unlabelled)
                 met.update(examined.faults)
                 prints.append(np.insert(examined.prints, 0, number, axis=1))
+        if unlabelled == len(part.indices):  # as in the test splits of Hugging Face
+            own = [one for one in own if one.kind != "label"]
         own[:0] = _on_opening(part, met)
         # Where there are findings, the source's warnings only sum them up.
         own = own or [Finding("warning", text) for text in part.warnings]

@@ -25,6 +25,7 @@ class Examined:
     findings: list[Finding]
     prints: Integers
     faults: list[Fault]  # those that the errors among the findings stand for
+    unlabelled: list[int]  # the samples with the label -1
 
 
 def name_of(source: Source, index: int) -> str:
@@ -36,11 +37,14 @@ def examine(source: Source, indices: Integers) -> Examined:
     kinds, classes = Kinds.of(source), len(getattr(source, "classes", ()))
     findings: list[Finding] = []
     prints: list[list[int]] = []
+    unlabelled: list[int] = []
 
     def visit(index: int, sample: Sample) -> None:
         pictures = dict(_decoded(sample, kinds))
         lead = kinds.lead(name for name in pictures if kinds[name].coloured)
         found = list(_in_labels(sample, kinds, classes))
+        if np.array_equal(sample.get(kinds.main(LABEL, sample) or "", 0), -1):
+            unlabelled.append(index)
         if lead is not None:
             found += _in_pictures(pictures, kinds, lead)
             boxes = sample.get(kinds.main(BOXES, sample) or "", ())
@@ -57,7 +61,7 @@ def examine(source: Source, indices: Integers) -> Examined:
         findings.append(Finding(kind_of(error.__cause__), str(error), keys, error.index))
     findings.sort(key=lambda finding: finding.index or 0)
     faults = [fault for error in errors for fault in getattr(error.__cause__, "faults", ())]
-    return Examined(findings, np.array(prints, np.int64).reshape(-1, 4), faults)
+    return Examined(findings, np.array(prints, np.int64).reshape(-1, 4), faults, unlabelled)
 
 
 def _decoded(sample: Sample, kinds: Kinds) -> Iterator[tuple[str, Array]]:

@@ -160,6 +160,26 @@ def test_captions_of_any_name_are_not_classes(tmp_path, ending):
     assert source[4]["story"] == "A photo of 4 cats" and "label" not in source[4]
 
 
+def test_lists_of_captions(tmp_path):
+    rows = [{"file_name": f"{n}.jpg", "captions": ["a cat", str(n)]} for n in range(6)]
+    with_metadata(tmp_path / "set", "jsonl", rows)
+    assert bf.open(tmp_path / "set")[4]["captions"] == ["a cat", "4"]
+
+
+def test_a_split_whose_first_image_has_no_boxes(tmp_path):
+    rows = [{"file_name": f"{n}.jpg", "objects": {"bbox": [[1, 2, 3, 4]] * n}} for n in range(2)]
+    with_metadata(tmp_path / "train", "csv", rows)
+    source = bf.open(tmp_path, box_format="xywh")
+    assert [sample["boxes"].tolist() for sample in source] == [[], [[1, 2, 4, 6]]]
+
+
+def test_a_split_without_labels_is_no_fault(tmp_path, capsys):
+    write(tmp_path / "test.parquet", table(FILES[:2], [-1, -1]))
+    assert "0 faults" in commands.text(capsys, "check", tmp_path)
+    write(tmp_path / "train.parquet", table(FILES[2:4], [0, -1]))
+    assert len(commands.report(capsys, "check", tmp_path, status=1)["findings"]) == 1
+
+
 def test_odd_boxes_in_metadata(tmp_path):
     boxes = [["1", "2", "3", "4"], [1, 2, float("nan"), 4]]
     rows = [{"file_name": f"{n}.jpg", "bbox": box} for n, box in enumerate(boxes)]

@@ -190,9 +190,9 @@ class _BoxColumns:
 
 
 def _headers(head: bytes) -> list[_BoxColumns]:
-    """What each line at the start of a file would mean as a header."""
+    """What each line at the start of a file would mean as a header. JSON in a cell is none."""
     lines = head.decode("latin-1").splitlines()[:_TOP]
-    return [_BoxColumns(re.split(r"[,;\t|]", line)) for line in lines]
+    return [_BoxColumns(re.split(r"[,;\t|]", line.partition("{")[0])) for line in lines]
 
 
 def _parsed(path: str, *reading: Any) -> dict[str, Array]:

@@ -30,6 +30,7 @@ from batchfeed.sources.tables.lookup import ImageLookup
 from batchfeed.sources.tables.runs import RunMasks
 from batchfeed.sources.tables.sheet import (
     CAPTION,
+    LIST_MARK,
     Choice,
     Sheet,
     cells_under,
@@ -176,7 +177,12 @@ class Table(FileSource):
 
     def annotations(self, indices: Integers, fields: FieldNames, executor: Executor) -> Columns:
         columns: Columns = {
-            n: self._columns[n].take(indices) for n in self._captions if wants(fields, n)
+            name: [
+                cell.split(LIST_MARK)[:-1] if cell.endswith(LIST_MARK) else cell
+                for cell in self._columns[name].take(indices)
+            ]
+            for name in self._captions
+            if wants(fields, name)
         }
         if hasattr(self, "labels") and wants(fields, "label"):
             columns["label"] = self.labels[indices]
