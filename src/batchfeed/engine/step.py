@@ -79,7 +79,7 @@ def _run(pipeline: Pipeline, steps: Sequence[Cursor], renderer: Renderer) -> lis
     names: Any = None  # the samples' `key` column, once it has been read
 
     def key(row: int, index: int) -> str | None:
-        return pipeline.source.key(index) if names is None else str(names[row])
+        return pipeline.source.key(index) or (None if names is None else str(names[row]))
 
     def work(indices: Integers) -> list[Any]:
         nonlocal names

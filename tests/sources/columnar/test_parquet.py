@@ -139,6 +139,12 @@ def test_an_arrow_file_whose_schema_lacks_its_length(tmp_path):
         bf.open(path)
 
 
+def test_errors_name_the_file_whatever_the_column_key_holds(tmp_path):
+    path = write(tmp_path / "a.parquet", {"key": ["k"], "image": [b"junk"]})
+    with pytest.raises(bf.SampleError, match=r"a\.parquet#0"):
+        list(bf.Loader(bf.open(path)))
+
+
 def test_a_large_arrow_batch_of_views(tmp_path):
     rows = pa.table({"image": pa.array(LARGE, pa.binary_view())})
     with pa.ipc.new_stream(path := tmp_path / "a.arrow", rows.schema) as file:
