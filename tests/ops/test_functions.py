@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.images import noise, pillow
-from support.streams import frozen, numbers
+from support.streams import frozen, numbers, python
 
 import batchfeed as bf
 from batchfeed import ops
@@ -136,3 +136,32 @@ def test_plain_functions_and_objects_that_say_so_run_side_by_side():
             bf.sources.Arrays(label=np.arange(2)), [function], batch_size=2, workers=2
         )
         assert [batch["label"].tolist() for batch in loader] == [[0, 1]]
+
+
+def test_objects_may_call_the_data_set_and_run_loaders_of_their_own():
+    program = """
+    import time
+    import batchfeed as bf
+
+    class Same:
+        def __call__(self, sample):
+            return sample
+
+    class Numbers:
+        def __len__(self):
+            return 16
+
+        def __getitem__(self, index):
+            time.sleep(0.001)
+            return bf.apply([Same()], {"label": index})
+
+    class Adding:
+        def __call__(self, value):
+            (inner,) = bf.Loader([{"label": 100}], [Same()], workers=1)
+            return value + numbers[10]["label"] + inner["label"][0]
+
+    numbers = Numbers()
+    loader = bf.Loader(numbers, [bf.ops.Apply(Adding(), "label")], batch_size=2, workers=3)
+    print([int(n) for batch in loader for n in batch["label"]])
+    """
+    assert python(program) == f"{list(range(110, 126))}\n"

@@ -19,16 +19,24 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-_turns = [threading.RLock()]
-os.register_at_fork(after_in_child=lambda: _turns.append(threading.RLock()))
+_depth = contextvars.ContextVar("depth", default=0)  # of calls to `call_in_turn`
+_turns: dict[int, threading.RLock] = {}
+os.register_at_fork(after_in_child=_turns.clear)
 
 
-def users_turn() -> threading.RLock:
-    """The lock for users' transforms and collate functions that may keep state between calls.
+def call_in_turn(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a user's transform or collate function while no other thread is in one.
 
-    PyTorch's DataLoader never runs them on two threads at once. Several loaders may share one.
+    They may keep state, as PyTorch's DataLoader never runs them on two threads at once, and several
+    loaders may share one. A loader that runs inside the call takes turns under a lock of its own.
     """
-    return _turns[-1]
+    depth = _depth.get()
+    with _turns.setdefault(depth, threading.RLock()):
+        token = _depth.set(depth + 1)
+        try:
+            return function(*arguments)
+        finally:
+            _depth.reset(token)
 
 
 @contextmanager

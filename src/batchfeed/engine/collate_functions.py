@@ -10,7 +10,7 @@ import numpy as np
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.executor import Executor
 from batchfeed.core.seeding import seeded
-from batchfeed.core.threads import users_turn
+from batchfeed.core.threads import call_in_turn
 from batchfeed.order.schedule import Rows
 
 
@@ -26,8 +26,8 @@ def call_for_batches(
 
     def call(number: int) -> Any:
         items = [v[()] if isinstance(v, np.ndarray) else v for v in batches[number]]
-        with users_turn(), seeded(lambda: int(seeds()[rows.batches[number].start])):
-            return function(items)
+        with seeded(lambda: int(seeds()[rows.batches[number].start])):
+            return call_in_turn(function, items)
 
     try:
         return executor.map(call, len(batches))

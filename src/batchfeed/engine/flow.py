@@ -13,6 +13,7 @@ from batchfeed.core.draws import Draws
 from batchfeed.core.errors import RowFaults
 from batchfeed.core.kinds import COLOURED, SPATIAL
 from batchfeed.core.program import Program
+from batchfeed.core.threads import call_in_turn
 from batchfeed.core.types import Sample
 from batchfeed.engine import plan, render
 from batchfeed.engine.read import Fields, load_clips
@@ -34,6 +35,7 @@ class StepInputs(NamedTuple):
         renderer: For the stages that need pixels.
         keys: The fields that will be delivered, or None for all.
         measures: The sizes and transforms to record, by their fields' names.
+        in_turns: Whether functions that may keep state wait for other threads' calls.
     """
 
     rows: Rows
@@ -41,6 +43,7 @@ class StepInputs(NamedTuple):
     renderer: render.Renderer
     keys: Collection[str] | None = None
     measures: frozenset[str] = frozenset()
+    in_turns: bool = True
 
 
 def run_stages(stages: Stages, fields: Fields, inputs: StepInputs) -> Program:
@@ -107,7 +110,8 @@ def _called(stage: Stage, program: Program, inputs: StepInputs) -> list[Sample]:
         for function, own, chosen in calls:
             if chosen is None or chosen[row]:
                 running[row] = function
-                result = function.run(sample, partial(own.generator, row), program.kinds)
+                call = partial(function.run, sample, partial(own.generator, row), program.kinds)
+                result = call_in_turn(call) if inputs.in_turns and function.takes_turns else call()
                 sample = as_sample(result, program.kinds)
         return sample
 

@@ -40,7 +40,9 @@ def apply(
     sample = as_sample(sample_or_image, stages.kinds)
     try:
         fields = Fields(1, as_columns([sample]), stages.kinds)
-        program = run_stages(stages, fields, StepInputs(rows, rows.draws(), renderer))
+        # A data set that calls this has its own turn, for which an op may be waiting.
+        inputs = StepInputs(rows, rows.draws(), renderer, in_turns=False)
+        program = run_stages(stages, fields, inputs)
         (result,) = render.samples(program.with_deferred(), renderer)
     except RowFaults as faults:
         error = faults.error(0, sample.get("key"), None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, ValuesView
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +13,6 @@ import numpy as np
 
 from batchfeed.core import seeding
 from batchfeed.core.kinds import Kinds
-from batchfeed.core.threads import users_turn
 from batchfeed.core.types import Sample
 
 Generators = Callable[[], "np.random.Generator"]
@@ -60,8 +58,7 @@ class Function(ABC):
 
     def run(self, sample: Sample, generator: Generators, kinds: Kinds) -> Sample:
         """The sample after the function. `generator()` makes the sample's own generator."""
-        turn = users_turn() if self.takes_turns else nullcontext()
-        with turn, seeding.seeded(lambda: int(generator().integers(2**63))):
+        with seeding.seeded(lambda: int(generator().integers(2**63))):
             result = self._call(sample, generator, kinds)
         if not isinstance(result, Mapping):
             raise TypeError(
