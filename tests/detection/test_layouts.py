@@ -217,3 +217,17 @@ def test_torchvisions_mask_rcnn_takes_the_batch(tmp_path):
     losses = model(*batch)
     assert all(0 <= loss.item() < math.inf for loss in losses.values())
     assert losses["loss_mask"] > 0
+
+
+def test_a_subclass_is_called_with_the_samples():
+    class Counting(Torchvision):
+        def __call__(self, samples):
+            return [len(target["boxes"]) for target in super().__call__(samples)[1]]
+
+    assert batch_of([boxed([1, 2, 9, 9]), boxed()], Counting()) == [1, 0]
+
+
+def test_another_loaders_notes_reach_torchvision_as_they_are():
+    given = {"image": np.zeros((3, 8, 8)), "boxes": [], "image_id": 7, "relations": []}
+    _, (target,) = Torchvision()([given])
+    assert target.keys() == {"boxes", "labels", "image_id"} and type(target["image_id"]) is int

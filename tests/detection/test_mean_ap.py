@@ -136,3 +136,10 @@ def test_only_other_metrics_with_equal_settings_merge():
         metric.merge(VOCMeanAP(0.75))
     with pytest.raises(ValueError, match="twice"):
         metric.merge(metric)
+
+
+def test_targets_scored_against_themselves_may_differ_in_their_other_fields():
+    plain = {"boxes": np.float32([[0, 0, 9, 9]]), "labels": np.array([1])}
+    targets = [plain | {"crowd_boxes": plain["boxes"]}, plain]
+    (metric := VOCMeanAP()).update(targets, targets)
+    assert metric.compute().mean == 1

@@ -100,3 +100,7 @@ def test_a_batch_of_boxes_comes_back_with_its_padding():
 def test_mistakes_are_explained(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         restore_map(*arguments, **options)
+
+
+def test_a_batch_without_images_has_no_boxes_to_restore():
+    assert restore_boxes(np.zeros((0, 5, 4)), np.zeros((0, 3, 3))).shape == (0, 5, 4)

@@ -336,6 +336,12 @@ class Scene:
         pairs = self.kinds.keypoint_pairs if pairs is None else pairs
         objects.swap_keypoints(self.columns, rows, pairs, self.kinds)
 
+    @property
+    def visibility(self) -> Floats:
+        """The share of each box's area that this stage's geometry has left."""
+        boxes = self.boxes
+        return np.ones(0) if boxes is None else objects.visibility(boxes)
+
     def keep(self, marks: Flags) -> None:
         """Drop the objects of the active rows whose boxes are not marked."""
         if self.active is not None and (boxes := self.boxes) is not None:

@@ -105,7 +105,9 @@ class ModelLayout(ABC):
             size = -(-sizes.max(axis=0) // multiple) * multiple
             images = np.stack([_padded(np.asarray(image), size) for image in images])
         per_box = {name: c for name, c in columns.items() if default_kind(name).per_box}
-        others = {name: _stacked(c) for name, c in columns.items() if name not in per_box}
+        others = {name: c for name, c in columns.items() if not default_kind(name).ragged}
+        if multiple:
+            others = {name: _stacked(column) for name, column in others.items()}
         return self.assemble(images, sizes, others, per_box)
 
 

@@ -34,6 +34,8 @@ def restore_boxes(boxes: Any, transform: Any, original_size: Any = None) -> Arra
         raise ValueError(f"boxes must be (N, 4), not {given.shape}")
     if inverse.ndim == 3 and (result.ndim < 2 or len(result) != len(inverse)):
         raise ValueError(f"{len(inverse)} transforms need boxes of (B, N, 4), not {given.shape}")
+    if not result.size:
+        return result
     rows, inverse = result.shape[:-1], inverse.reshape(-1, 3, 3)
     corners = result[..., [0, 1, 2, 1, 0, 3, 2, 3]].reshape(len(inverse), -1, 2)
     corners = geometry.move_points(corners, inverse)

@@ -204,7 +204,9 @@ def output_fields(boxes: Any, labels: Any, scores: Any, **others: Any) -> dict[s
     """A detector's output by field. It comes as arrays, or in `boxes` as a dict for each image."""
     if not are_dicts(boxes):
         return {"boxes": boxes, "labels": labels, "scores": scores, **others}
-    return {"scores": [np.ones(len(one["labels"])) for one in boxes], **_by_field(boxes)}
+    names = boxes[0].keys() & {"labels", "scores", *FIELD_OF_KIND.values()}
+    fields = {name: [one[name] for one in boxes] for name in names}
+    return {"scores": [np.ones(len(one["labels"])) for one in boxes], **fields}
 
 
 def detections(

@@ -12,6 +12,7 @@ from batchfeed.core.errors import SampleError
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import EXTRAS, LABEL, MASK, default_kind
 from batchfeed.core.program import Program
+from batchfeed.detection.layouts import ModelLayout
 from batchfeed.engine import render
 from batchfeed.engine.collate_functions import call_for_batches
 from batchfeed.engine.finishing import postpones_mixing, render_for_delivery
@@ -38,7 +39,8 @@ def make_batches(pipeline: Pipeline, fields: Fields, rows: Rows, renderer: Rende
             raise SampleError(f"cannot give {name!r}: {pipeline.source.withheld[name]}")
         if default_kind(name).measure and program.lead is None:
             raise ValueError(f"{name!r} is asked for, but there is no image among {program.names}")
-    if (layout := pipeline.layout) is not None:
+    # A subclass with its own __call__ expects that to be called.
+    if (layout := pipeline.layout) is not None and type(layout).__call__ is ModelLayout.__call__:
         return model_inputs(layout, program, rows.batches, pipeline.schedule.splits, renderer)
     collated = _by_function if callable(pipeline.collate) else _by_rules
     return collated(pipeline, program, rows, renderer)

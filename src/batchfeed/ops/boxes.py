@@ -57,7 +57,7 @@ def _fit_to_masks(scene: Scene) -> None:
     is_outlined = np.diff(masks.polygons.spans)[:, 0] > 0
     hulls = hulls.clip(0, np.tile(masks.sizes[masks.owners, ::-1], 2)) * (shares > 0)[:, None]
     values = np.where(is_outlined[:, None], hulls, boxes.values).astype(np.float32)
-    visible = np.where(is_outlined, shares, objects.visibility(boxes))
+    visible = np.where(is_outlined, shares, scene.visibility)
     scene.columns[name] = objects.MovedBoxes(values, boxes.offsets, None, visible)
 
 
