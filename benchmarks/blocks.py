@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--shards", type=int, default=12, help="default: %(default)s")
     parser.add_argument("--samples", type=int, default=700, help="in each; default: %(default)s")
     parser.add_argument("--window", type=int, default=2, help="default: %(default)s")
-    parser.set_defaults(seconds=12)  # the first shards also pay for the pages that later ones reuse
+    parser.set_defaults(seconds=10)
     settings = parser.parse_args()
     local, url = shards_of(settings.folder, settings.shards, settings.samples), "s3://data/shards"
     (stored := local.with_name(f"{local.name}-s3")).mkdir(exist_ok=True)

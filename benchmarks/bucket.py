@@ -61,7 +61,7 @@ def bucket_options(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("folder")
     parser.add_argument("--delay", type=int, default=30, help="in ms; default: %(default)s")
     parser.add_argument("--batch-size", type=int, default=64, help="default: %(default)s")
-    parser.set_defaults(threads=1)
+    parser.set_defaults(threads=1, turn=1)  # a server goes on while its client is paused
     return parser
 
 

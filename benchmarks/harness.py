@@ -1,8 +1,8 @@
 """Measures batchfeed beside its peers: each in its own environment and process, taking turns.
 
 A benchmark has two sides. The driver lists `Contender`s and calls `compare`. Each contender is a
-script that builds an endless iterator of batches and hands it to `serve`. This file imports only
-the standard library, as every peer's environment loads it.
+script that builds an endless iterator of batches and hands it to `serve`. This file and `runner`
+import only the standard library, as every peer's environment loads them.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import math
+import operator
 import os
 import platform
 import resource
@@ -23,6 +25,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runner import MARK, Runner
+
 HERE = Path(__file__).resolve().parent
 PEERS = HERE.parent / "build" / "peers"
 
@@ -33,6 +37,7 @@ REQUIREMENTS = {
     "grain": ["grain", "opencv-python-headless"],
     "dali": ["nvidia-dali-cuda120", "numpy"],
 }
+_WARM_UP = 3  # seconds, which fill caches and drain what was prefetched
 _QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "NO_GCE_CHECK": "true",
@@ -71,7 +76,8 @@ def options(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--seconds", type=float, default=5, help="of each turn; default: 5")
+    parser.add_argument("--seconds", type=float, default=5, help="of each round; default: 5")
+    parser.add_argument("--turn", type=float, default=0.25, help="seconds; default: %(default)s")
     parser.add_argument(
         "--only", nargs="+", metavar="NAME", help="contenders, by a part of the name"
     )
@@ -79,32 +85,28 @@ def options(description: str | None) -> argparse.ArgumentParser:
 
 
 def compare(contenders: Sequence[Contender], settings: argparse.Namespace) -> dict[str, float]:
-    """Print the table, and return each contender's median rate. Ratios are to the first."""
+    """Print the table, and return each contender's rate. Ratios are to the first."""
     chosen = [c for c in contenders if any(part in c.name for part in settings.only or [""])]
-    turns: dict[str, list[dict[str, Any]]] = {contender.name: [] for contender in chosen}
-    for _ in range(settings.rounds):
-        for contender in chosen:
-            turns[contender.name].append(_turn(contender, settings))
-            print(f"{contender.name}: {turns[contender.name][-1]['rate']:,.0f}/s", file=sys.stderr)
-    rates = {name: statistics.median(t["rate"] for t in runs) for name, runs in turns.items()}
+    results = _race(chosen, settings)
+    rates = [statistics.mean(result["rates"]) for result in results]
 
-    print(f"\n{machine()}; {settings.threads} threads; median of {settings.rounds} turns\n")
-    print(f"| Loader | Samples/s | Range | {chosen[0].name} is | CPU ms each | Peak MB | Note |")
+    rounds = f"{settings.rounds} rounds of {settings.seconds:g} s"
+    print(f"\n{machine()}; {settings.threads} threads; {rounds}\n")
+    print(f"| Loader | Samples/s | {chosen[0].name} is | By round | CPU ms each | Peak MB | Note |")
     print("|---|--:|--:|--:|--:|--:|---|")
-    for contender in chosen:
-        runs, rate = turns[contender.name], rates[contender.name]
-        spread = sorted(run["rate"] for run in runs)
+    for contender, result, rate in zip(chosen, results, rates, strict=True):
+        ratios = sorted(map(operator.truediv, results[0]["rates"], result["rates"]))
         cells = [
-            f"{contender.name} {runs[0]['version']}".strip(),
-            f"{rate:,.0f}",
-            f"{spread[0]:,.0f} to {spread[-1]:,.0f}",
-            f"{rates[chosen[0].name] / rate:.2f}x",
-            f"{statistics.median(run['cpu_ms'] for run in runs):.3g}",
-            f"{max(run['megabytes'] for run in runs):,.0f}",
+            f"{contender.name} {result['version']}".strip(),
+            f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}",
+            f"{rates[0] / rate:.2f}x",
+            f"{ratios[0]:.2f} to {ratios[-1]:.2f}",
+            f"{result['cpu_ms']:.3g}",
+            f"{result['megabytes']:,.0f}",
             contender.note,
         ]
         print(f"| {' | '.join(cells)} |")
-    return rates
+    return {contender.name: rates[number] for number, contender in enumerate(chosen)}
 
 
 def machine() -> str:
@@ -116,40 +118,40 @@ def machine() -> str:
     return f"{processor}, {os.cpu_count()} cores"
 
 
-def _turn(contender: Contender, settings: argparse.Namespace) -> dict[str, Any]:
-    order = {"seconds": settings.seconds, "threads": settings.threads, "with": contender.arguments}
-    command = [contender.python, str(HERE / contender.script), json.dumps(order)]
-    variables = {**os.environ, **_QUIET, "PYTHONPATH": str(HERE)}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    for _ in range(3):  # GluonCV's workers sometimes deadlock
-        with subprocess.Popen(command, env=variables, preexec_fn=os.setpgrp, **pipes) as process:
-            try:
-                output, errors = process.communicate(timeout=60 + 2 * settings.seconds)
-            except subprocess.TimeoutExpired:
-                print(f"{contender.name} hung, and starts again", file=sys.stderr)
-                continue
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode:
-            raise SystemExit(f"{contender.name} failed:\n{errors[-3000:]}")
-        return json.loads(output.splitlines()[-1])
-    raise SystemExit(f"{contender.name} hangs")
+def _race(contenders: Sequence[Contender], settings: argparse.Namespace) -> list[dict[str, Any]]:
+    """Turns are short, as a shared machine's speed changes from one second to the next."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that nothing is left paused
+    with contextlib.ExitStack() as cleanup:
+        runners, variables = [], {**_QUIET, "PYTHONPATH": str(HERE)}
+        for one in contenders:
+            order = json.dumps({"threads": settings.threads, "with": one.arguments})
+            command = [one.python, str(HERE / one.script), order]
+            runners.append(Runner(one.name, command, variables, cleanup))
+        for _ in range(settings.rounds * math.ceil(settings.seconds / settings.turn)):
+            for runner in runners:
+                runner.run(settings.turn)
+        return [runner.finish(settings.rounds) for runner in runners]
 
 
 def serve(start: Callable[..., Iterator[int]], version: str = "") -> None:
-    """Time `start(threads=..., **arguments)`, which yields each batch's sample count for ever."""
+    """Run `start(threads=..., **arguments)`, which yields each batch's sample count for ever."""
     order = json.loads(sys.argv[1])
     if hasattr(os, "sched_setaffinity"):  # hidden helper threads must not get CPUs of their own
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: order["threads"]])
     counts = start(threads=order["threads"], **order["with"])
     next(counts)
-    rate_of(counts, min(1.0, order["seconds"]))  # warms caches, and drains what was prefetched
-    cpu, began = _usage()[0], time.perf_counter()
-    rate = rate_of(counts, order["seconds"])
-    elapsed, (total, megabytes) = time.perf_counter() - began, _usage()
-    cpu_ms = 1000 * (total - cpu) / (rate * elapsed)
-    print(json.dumps({"rate": rate, "cpu_ms": cpu_ms, "megabytes": megabytes, "version": version}))
+    rate_of(counts, _WARM_UP)
+    asked_to_end = []
+    signal.signal(signal.SIGUSR1, lambda *_: asked_to_end.append(time.monotonic()))
+    cpu, times, totals = _usage()[0], [time.monotonic()], [0]
+    print(f"\n{MARK}null", flush=True)
+    while not asked_to_end or times[-1] < asked_to_end[0]:
+        totals.append(totals[-1] + next(counts))
+        times.append(time.monotonic())
+    seconds, megabytes = _usage()
+    costs = {"cpu_ms": 1000 * (seconds - cpu) / totals[-1], "megabytes": megabytes}
+    report = json.dumps({"times": times, "totals": totals, "version": version, **costs})
+    print(f"\n{MARK}{report}", flush=True)
 
 
 def rate_of(counts: Iterator[int], seconds: float) -> float:

@@ -27,7 +27,7 @@ def main() -> None:
     )
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--batch-size", type=int, default=256, help="default: %(default)s")
-    parser.set_defaults(threads=min(len(os.sched_getaffinity(0)), 8), seconds=15)
+    parser.set_defaults(threads=min(len(os.sched_getaffinity(0)), 8), seconds=15, turn=5)
     settings = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if not settings.folder:
