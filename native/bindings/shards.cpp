@@ -140,16 +140,26 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
     blobs.items[row] = {memory.owner, next, static_cast<size_t>(lengths(row))};
     next += lengths(row);
   }
+  constexpr size_t kCached = 1 << 20;
   const auto read = [&](const Group& own) {
     Shards::Latest latest;
     own.each_row([&](size_t row) {
       Bytes& bytes = blobs.items[row];
-      const auto destination = [&bytes, length = lengths(row)] {
-        return bytes.data != nullptr ? const_cast<uint8_t*>(bytes.data) : bytes.allocate(length);
+      const auto read_into = [&](Bytes& to) {
+        const auto destination = [&to, length = lengths(row)] {
+          return to.data != nullptr ? const_cast<uint8_t*>(to.data) : to.allocate(length);
+        };
+        self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
       };
-      self.shards.read(files(row), offsets(row), lengths(row), destination, latest);
-      // At once, while the packed bytes are in this core's cache.
-      if (zipped.is_valid()) bytes = zip::content(bytes, zip::Member(zipped.data() + 4 * row));
+      if (!zipped.is_valid()) return read_into(bytes);
+      // Packed bytes are inflated at once, from memory that stays in this core's cache.
+      const zip::Member member(zipped.data() + 4 * row);
+      thread_local Scratch reused;
+      const auto size = static_cast<size_t>(lengths(row));
+      const bool passes = member.is_deflated() && size <= kCached;
+      Bytes stored = passes ? Bytes{nullptr, reused.reserve(kCached), size} : bytes;
+      read_into(stored);
+      bytes = zip::content(stored, member);
     });
   };
   Faults changed;

@@ -35,17 +35,29 @@ __attribute__((target("pclmul"))) uint32_t crc_of_lines(const uint8_t* data, siz
   return crc_by_tables<kCrc32>(reinterpret_cast<const uint8_t*>(sums), kLine, 0xFFFFFFFF);
 }
 
-// The same with a whole line in one register. Every CPU with our AVX-512 has the instruction.
+// The same with a whole line in one register, for four lines at a time: the factors are x^2080 and
+// x^2016. Every CPU with our AVX-512 has the instruction.
 __attribute__((target("avx512f,vpclmulqdq"))) uint32_t wide_crc_of_lines(const uint8_t* data,
                                                                          size_t lines,
                                                                          uint32_t sum) {
-  const __m512i factors = _mm512_set4_epi64(0x1c6e41596, 0x154442bd4, 0x1c6e41596, 0x154442bd4);
-  __m512i sums = _mm512_loadu_si512(data) ^ __m512i { ~sum };
-  for (size_t line = 1; line < lines; ++line) {
-    sums = _mm512_clmulepi64_epi128(sums, factors, 0x00) ^
-           _mm512_clmulepi64_epi128(sums, factors, 0x11) ^ _mm512_loadu_si512(data + line * kLine);
+  constexpr size_t kAtOnce = 4;
+  if (lines < 2 * kAtOnce) return crc_of_lines(data, lines, sum);
+  const __m512i factors = _mm512_set4_epi64(0x1322d1430, 0x11542778a, 0x1322d1430, 0x11542778a);
+  __m512i sums[kAtOnce];
+  std::memcpy(sums, data, sizeof sums);
+  sums[0] ^= __m512i{~sum};
+  size_t line = kAtOnce;
+  for (; line + kAtOnce <= lines; line += kAtOnce) {
+    for (size_t i = 0; i < kAtOnce; ++i) {
+      sums[i] = _mm512_clmulepi64_epi128(sums[i], factors, 0x00) ^
+                _mm512_clmulepi64_epi128(sums[i], factors, 0x11) ^
+                _mm512_loadu_si512(data + (line + i) * kLine);
+    }
   }
-  return crc_by_tables<kCrc32>(reinterpret_cast<const uint8_t*>(&sums), kLine, 0xFFFFFFFF);
+  uint8_t folded[sizeof sums];
+  std::memcpy(folded, sums, sizeof sums);
+  sum = crc_of_lines(folded, kAtOnce, 0xFFFFFFFF);
+  return line < lines ? crc_of_lines(data + line * kLine, lines - line, sum) : sum;
 }
 #endif
 

@@ -10,7 +10,6 @@ namespace batchfeed::zip {
 namespace {
 
 constexpr size_t kHeader = 30;
-constexpr int64_t kStored = 0;
 
 Bytes inflated(const Bytes& packed, size_t size) {
   Bytes result;
@@ -38,7 +37,7 @@ Bytes content(const Bytes& stored, const Member& member) {
     throw BadSample("it is cut off, or overlaps the next member");
   }
   Bytes bytes{stored.owner, stored.data + start, static_cast<size_t>(member.packed_size)};
-  if (member.method != kStored) bytes = inflated(bytes, member.size);
+  if (member.is_deflated()) bytes = inflated(bytes, member.size);
   if (crc32(bytes.data, bytes.size) != member.crc) throw BadSample("its checksum is wrong");
   return bytes;
 }

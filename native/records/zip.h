@@ -9,6 +9,7 @@ namespace batchfeed::zip {
 struct Member {
   explicit Member(const int64_t* facts)
       : method(facts[0]), packed_size(facts[1]), size(facts[2]), crc(facts[3]) {}
+  bool is_deflated() const { return method != 0; }
   int64_t method, packed_size, size, crc;
 };
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -84,11 +85,15 @@ def read_in_groups(groups: Array, read: Callable[[Any, Integers], Rows]) -> Rows
 
 def stores_of(paths: list[str]) -> tuple[list[Store], Integers]:
     """The distinct stores of some paths, and for each path the place of its own among them."""
-    if ".zip" not in (text := "".join(paths)).lower():
+    if ".zip" not in (text := "\0".join(paths).lower()):
         if "://" not in text:
             return [LOCAL], np.zeros(len(paths), np.int64)
         if all(map(is_url, paths)):
             return [remote_store()], np.zeros(len(paths), np.int64)
+    elif isinstance(store := store_of(paths[0]), ZipStore):
+        has_others = text.count(".zip") > len(paths) * store.path.lower().count(".zip")
+        if not has_others and all(map(methodcaller("startswith", store.path + "/"), paths)):
+            return [store], np.zeros(len(paths), np.int64)
     places: dict[Store, int] = {}
     with opening():
         numbers = [places.setdefault(store_of(path), len(places)) for path in paths]
