@@ -69,14 +69,14 @@ bool Inflater::Code<kBits>::assign(const uint8_t* lengths, int symbols, Alphabet
 }
 
 // The next 57 bits or more. Past the end of the input they are zeros.
-uint64_t Inflater::peek() const {
+inline uint64_t Inflater::peek() const {
   if (bit / 8 + 8 <= input_size) return little_endian64(input + bit / 8) >> bit % 8;
   uint64_t word = 0;
   for (size_t at = input_size; at > bit / 8; --at) word = word << 8 | input[at - 1];
   return word >> bit % 8;
 }
 
-uint32_t Inflater::take(int count) {
+inline uint32_t Inflater::take(int count) {
   const uint32_t value = peek() & ((1U << count) - 1);
   bit += count;
   return value;

@@ -29,7 +29,7 @@ class Inflater {
  private:
   enum class Block : uint8_t { none, stored, coded };
   enum class Alphabet : uint8_t { literals, distances, lengths };
-  static constexpr int kLongestCode = 15, kMostSymbols = 288, kLiteralBits = 11;
+  static constexpr int kLongestCode = 15, kMostSymbols = 288;
 
   // A canonical Huffman code. It gives entries, which deflate_symbols.h describes.
   template <int kBits>
@@ -59,7 +59,7 @@ class Inflater {
   Block block_ = Block::none;
   bool is_last_ = false;
   size_t left_ = 0, distance_ = 0;  // of a stored block, or of a match that found no room
-  Code<kLiteralBits> literals_;
+  Code<11> literals_;
   Code<9> distances_;
 };
 

@@ -26,7 +26,7 @@ class Inflater::Lanes {
     for (int length = 1; length <= kLongestCode; ++length) {
       for (const uint32_t* const end = entry + code.counts[length]; entry < end; ++entry) {
         bits += length << (kLongestCode - length);
-        literals += (*entry & kLiteral) >> length;
+        literals += length <= kBits ? (*entry & kLiteral) >> length : 0;
       }
     }
     if (literals < kLeastLiterals) return;
@@ -35,9 +35,11 @@ class Inflater::Lanes {
   }
 
  private:
-  static constexpr size_t kCount = 6, kRound = 5;  // lanes; the symbols that one load serves
+  static constexpr size_t kCount = 6, kRound = 6;  // lanes; the symbols that one load serves
+  static constexpr int kBits = 9;                  // of the longest code that does not end a round
   // In rounds: the most that a lane reads, and how many of them lie in the next one's part.
-  static constexpr size_t kRounds = 220, kOverlap = 36;
+  // One pass then covers the 16,384 symbols that zlib puts into a block.
+  static constexpr size_t kRounds = 484, kOverlap = 24;
   static constexpr size_t kLeastLiterals = (1 << kLongestCode) / 100 * 96;
   static constexpr size_t kMargin = 32;  // bytes that a round may load
 
@@ -54,7 +56,8 @@ class Inflater::Lanes {
   explicit Lanes(Inflater& inflater) : inflater_(inflater) {
     for (size_t i = 0; i < table_.size(); ++i) {
       const uint32_t entry = inflater.literals_.table[i];
-      table_[i] = (entry & kLiteral) != 0 ? (entry >> 16 << 8 | bits_of(entry)) : 0;
+      const bool fits = (entry & kLiteral) != 0 && bits_of(entry) <= kBits;
+      table_[i] = fits ? (entry >> 16 << 8 | bits_of(entry)) : 0;
     }
   }
 
@@ -170,7 +173,7 @@ class Inflater::Lanes {
   }
 
   Inflater& inflater_;
-  std::array<uint16_t, 1 << kLiteralBits> table_;  // a literal and its code's length; else 0
+  std::array<uint16_t, 1 << kBits> table_;  // a literal and its code's length; else 0
   // Positions are in bits from `input_`. The first is the true one; no round starts past the last.
   const uint8_t* input_ = nullptr;
   uint32_t position_ = 0, last_ = 0;
