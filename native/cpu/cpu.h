@@ -16,7 +16,8 @@ const Features& features();
 
 #ifdef __x86_64__
 template <auto kFunction, class... Arguments>
-__attribute__((target("avx2"), flatten)) auto compiled_for_avx2(Arguments... arguments) {
+__attribute__((target("avx2,bmi,bmi2,lzcnt,movbe"),
+               flatten)) auto compiled_for_avx2(Arguments... arguments) {
   return kFunction(arguments...);
 }
 
@@ -28,12 +29,6 @@ __attribute__((target("avx2"), flatten)) auto compiled_for_avx2(Arguments... arg
 template <auto kFunction, class... Arguments>
 __attribute__((target("avx512bw,avx512dq,avx512vl,avx512vbmi" BATCHFEED_WIDE_VECTORS),
                flatten)) auto compiled_for_avx512(Arguments... arguments) {
-  return kFunction(arguments...);
-}
-
-template <auto kFunction, class... Arguments>
-__attribute__((target("bmi,bmi2,lzcnt,movbe"), flatten)) auto compiled_for_bmi2(
-    Arguments... arguments) {
   return kFunction(arguments...);
 }
 #endif
@@ -54,8 +49,8 @@ auto vectorised(Arguments... arguments) {
 template <auto kFunction, class... Arguments>
 auto with_fast_shifts(Arguments... arguments) {
 #ifdef __x86_64__
-  static const bool bmi2 = features().avx2;
-  if (bmi2) return compiled_for_bmi2<kFunction>(arguments...);
+  static const bool avx2 = features().avx2;
+  if (avx2) return compiled_for_avx2<kFunction>(arguments...);
 #endif
   return kFunction(arguments...);
 }

@@ -42,6 +42,7 @@ class Inflater::Lanes {
   static constexpr size_t kRounds = 484, kOverlap = 24;
   static constexpr size_t kLeastLiterals = (1 << kLongestCode) / 100 * 96;
   static constexpr size_t kMargin = 32;  // bytes that a round may load
+  static constexpr size_t kCopied = 64;  // literals at a time, which may be more than are left
 
   struct Symbol {
     uint32_t entry, bits;       // the latter with those of its distance
@@ -143,6 +144,12 @@ class Inflater::Lanes {
     return true;
   }
 
+  static void copy_literals(const uint16_t* entries, size_t count, uint8_t* __restrict to) {
+    for (size_t done = 0; done < count; done += kCopied) {
+      for (size_t i = 0; i < kCopied; ++i) to[done + i] = entries[done + i] >> 8;
+    }
+  }
+
   // Writes a lane's rounds, and single symbols until it is in step. False if the pass ends there.
   bool adopt(size_t lane) {
     size_t round = 0, rounds = rounds_;
@@ -160,10 +167,10 @@ class Inflater::Lanes {
     for (;; round = stop++->round + 1) {
       const size_t count =
           stop == end ? kRound * (rounds - round) : kRound * (stop->round - round) + stop->literals;
-      if (count > static_cast<size_t>(inflater_.end - inflater_.next)) return false;
+      if (count + kCopied > static_cast<size_t>(inflater_.end - inflater_.next)) return false;
       const uint16_t* const entries = &entries_[lane][kRound * round];
-      inflater_.next = std::transform(entries, entries + count, inflater_.next,
-                                      [](uint16_t entry) { return entry >> 8; });
+      copy_literals(entries, count, inflater_.next);
+      inflater_.next += count;
       if (stop == end) break;
       position_ = starts_[stop->round + 1][lane] - stop->symbol.bits;
       if (!write(stop->symbol)) return false;
@@ -179,7 +186,7 @@ class Inflater::Lanes {
   uint32_t position_ = 0, last_ = 0;
   size_t rounds_ = 0;
   std::array<std::array<uint32_t, kCount>, kRounds + 1> starts_;
-  std::array<std::array<uint16_t, kRound * kRounds + 1>, kCount> entries_;
+  std::array<std::array<uint16_t, kRound * kRounds + kCopied>, kCount> entries_;
   std::array<std::array<Break, kRounds>, kCount> breaks_;
   std::array<size_t, kCount> break_counts_;
 };
