@@ -33,6 +33,7 @@ class Listing:
     is_folder: bool = True
     _children: dict[str, Listing] = field(default_factory=dict, repr=False)
     _having: dict[tuple[str, ...], list[str]] = field(default_factory=dict, repr=False)
+    _lacking: dict[tuple[str, ...], list[str]] = field(default_factory=dict, repr=False)
     _heads: dict[tuple[str, int], bytes] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -66,10 +67,17 @@ class Listing:
         return os.path.join(self.path, name) if self.is_folder else name
 
     def having(self, *extensions: str) -> list[str]:
-        """Those of `files` that have one of the extensions, given as in ".xml"."""
+        """The `files` that have one of the extensions, given as in ".xml"."""
         if extensions not in self._having:
             self._having[extensions] = listing.with_extension(self.files, extensions, self._present)
         return self._having[extensions]
+
+    def lacking(self, *extensions: str) -> list[str]:
+        """The `files` that have none of the extensions. Among a million images, those are few."""
+        if extensions not in self._lacking:
+            names = [] if self.having(*extensions) is self.files else self.files
+            self._lacking[extensions] = [n for n in names if not n.lower().endswith(extensions)]
+        return self._lacking[extensions]
 
     @cached_property
     def _present(self) -> set[str]:

@@ -93,7 +93,8 @@ def _shards_in(listing: Listing) -> dict[type[Source], ShardList]:
     # Beside folders or images, an archive is probably what those were unpacked from.
     is_mixed = any(name[0] != "_" for name in listing.folders) or listing.having(*EXTENSIONS)
     if is_mixed:
-        names = [n for n in names if listing.is_folder and "-of-" in n and COUNTED.fullmatch(n)]
+        names = listing.lacking(*EXTENSIONS) if listing.is_folder else []
+        names = [name for name in names if "-of-" in name and COUNTED.fullmatch(name)]
     folder = listing.join("")
     paths = [folder + name for name in names]
     patterns = _patterns(names)

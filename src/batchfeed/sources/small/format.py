@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.format import Format, Options, build
@@ -51,6 +52,10 @@ def _root(listing: Listing) -> str:
 def _sets_in(listing: Listing, *kinds: type[SmallSet]) -> dict[type[SmallSet], list[Found]]:
     if not listing.is_folder and len(listing.files) != 1:
         return {}
-    names = {os.path.basename(root := _root(listing)), *listing.folders, *listing.files}
+    names = {
+        os.path.basename(root := _root(listing)),
+        *listing.folders,
+        *listing.lacking(*EXTENSIONS),
+    }
     likely = [kind for kind in kinds if kind.catalogue.may_be_among(names)]
     return {kind: found for kind in likely if (found := kind.catalogue.find(root))}
