@@ -31,10 +31,10 @@ class Listing:
     files: list[str]
     folders: list[str] = field(default_factory=list)
     is_folder: bool = True
-    _children: dict[str, Listing] = field(default_factory=dict, repr=False)
-    _having: dict[tuple[str, ...], list[str]] = field(default_factory=dict, repr=False)
-    _lacking: dict[tuple[str, ...], list[str]] = field(default_factory=dict, repr=False)
-    _heads: dict[tuple[str, int], bytes] = field(default_factory=dict, repr=False)
+    _children: dict[str, Listing] = field(default_factory=dict, init=False, repr=False)
+    _having: dict[tuple[str, ...], list[str]] = field(default_factory=dict, init=False, repr=False)
+    _lacking: dict[tuple[str, ...], list[str]] = field(default_factory=dict, init=False, repr=False)
+    _heads: dict[tuple[str, int], bytes] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, folder: str) -> Listing:
