@@ -123,7 +123,8 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
                                       const In<int64_t>& zipped) {
   require(offsets.size() == files.size() && lengths.size() == files.size(),
           "extents differ in length");
-  require(!zipped.is_valid() || zipped.size() == 4 * files.size(), "each member needs four facts");
+  require(!zipped.is_valid() || zipped.size() == zip::Member::kFacts * files.size(),
+          "each member needs its facts");
   Blobs blobs{std::vector<Bytes>(files.size())};
   const size_t rows = files.size();
   const size_t group =
@@ -153,7 +154,7 @@ std::pair<Blobs, Faults> read_extents(BoundShards& self, Lane& lane, const In<in
       };
       if (!zipped.is_valid()) return read_into(bytes);
       // Packed bytes are inflated at once, from memory that stays in this core's cache.
-      const zip::Member member(zipped.data() + 4 * row);
+      const zip::Member member(zipped.data() + zip::Member::kFacts * row);
       thread_local Scratch reused;
       const auto size = static_cast<size_t>(lengths(row));
       const bool passes = member.is_deflated() && size <= kCached;

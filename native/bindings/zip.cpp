@@ -7,10 +7,11 @@ namespace {
 
 std::pair<Blobs, Faults> unzip(Lane& lane, const Blobs& members, const In<int64_t>& facts) {
   const size_t rows = members.items.size();
-  require(facts.size() == 4 * rows, "each member needs four facts");
+  require(facts.size() == zip::Member::kFacts * rows, "each member needs its facts");
   Blobs contents{std::vector<Bytes>(rows)};
   Faults faults = run_rows(lane, Phase::read, rows, [&](size_t row) {
-    contents.items[row] = zip::content(members.items[row], zip::Member(facts.data() + 4 * row));
+    contents.items[row] =
+        zip::content(members.items[row], zip::Member(facts.data() + zip::Member::kFacts * row));
   });
   return {std::move(contents), std::move(faults)};
 }

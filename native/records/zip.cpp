@@ -24,6 +24,17 @@ Bytes inflated(const Bytes& packed, size_t size) {
   throw BadSample("it inflates past the " + std::to_string(size) + " bytes that it states");
 }
 
+// Some writers give the header's copy of a name other slashes, or another encoding.
+bool is_named(const uint8_t* name, size_t size, int64_t name_crc) {
+  uint32_t sum = 0;
+  for (size_t i = 0; i < size; ++i) {
+    if (name[i] >= 0x80) return true;
+    const uint8_t letter = name[i] == '\\' ? '/' : name[i];
+    sum = crc32(&letter, 1, sum);
+  }
+  return sum == name_crc;
+}
+
 }  // namespace
 
 Bytes content(const Bytes& stored, const Member& member) {
@@ -35,6 +46,10 @@ Bytes content(const Bytes& stored, const Member& member) {
   const size_t start = kHeader + (lengths & 0xffff) + (lengths >> 16);
   if (start + member.packed_size > stored.size) {
     throw BadSample("it is cut off, or overlaps the next member");
+  }
+  // No checksum covers the directory, where a changed name could give a sample another class.
+  if (!is_named(stored.data + kHeader, lengths & 0xffff, member.name_crc)) {
+    throw BadSample("its header and the archive's directory give it different names");
   }
   Bytes bytes{stored.owner, stored.data + start, static_cast<size_t>(member.packed_size)};
   if (member.is_deflated()) bytes = inflated(bytes, member.size);

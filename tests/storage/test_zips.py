@@ -149,3 +149,20 @@ def test_members_that_the_directory_has_lost_are_noticed(pets, tmp_path):
         path.write_bytes(data[:at] + number.to_bytes(2, "little") + data[at + 2 :])
         with pytest.raises(bf.FormatError, match=f"set.zip.*{cause}"):
             bf.open(path)
+
+
+@METHODS
+def test_a_damaged_name_does_not_change_a_class(pets, tmp_path, method):
+    before, _, after = (
+        zipped(pets, tmp_path / "a.zip", method).read_bytes().rpartition(b"cat/1.jpg")
+    )
+    (path := tmp_path / "set.zip").write_bytes(before + b"dog/9.jpg" + after)
+    with pytest.raises(bf.SampleError, match=r"set.zip, dog/9.jpg at byte \d+: .*different names"):
+        list(bf.Loader(bf.open(path)))
+
+
+@pytest.mark.parametrize("copy", [b"cat\\1.jpg", b"cat/\x84.jpg"])
+def test_a_header_may_spell_a_name_in_the_way_of_windows(pets, tmp_path, copy):
+    path = zipped(pets, tmp_path / "set.zip")
+    path.write_bytes(path.read_bytes().replace(b"cat/1.jpg", copy, 1))
+    assert_same(bf.open(path), bf.open(pets))

@@ -46,7 +46,7 @@ _LARGE = 16 << 20  # a stored member of more bytes is opened without reading it 
 _AHEAD, _SMALL = 64, 256 << 10  # how many members are read ahead, and of how many bytes at most
 
 # The columns of a directory's table. A member's room reaches to the next one.
-_OFFSET, _ROOM, _METHOD, _PACKED, _SIZE, _CRC = range(6)
+_OFFSET, _ROOM, _METHOD, _PACKED, _SIZE, _CRC, _NAME_CRC = range(7)
 
 
 class _Directory(NamedTuple):
@@ -76,7 +76,7 @@ class ZipStore(Store):
     @cached_property
     def _directory(self) -> _Directory:
         version = self._outer.version(self.path)
-        arrays = derived("zip-1", self.path, version, lambda: _listed(self.path, self._outer))
+        arrays = derived("zip-2", self.path, version, lambda: _listed(self.path, self._outer))
         if self._checksum not in (None, checksum := zlib.crc32(arrays["table"].tobytes())):
             raise OSError(errno.ESTALE, "It has changed since the source was opened", self.path)
         self._checksum = checksum
@@ -280,10 +280,11 @@ def _listed(path: str, outer: Store) -> dict[str, Array]:
                 info.compress_size,
                 info.file_size,
                 info.CRC,
+                zlib.crc32(info.orig_filename.replace("\\", "/").encode()),
             )
             for info in infos
         ]
-        table = np.array(facts, np.int64).reshape(-1, 6)
+        table = np.array(facts, np.int64).reshape(-1, _NAME_CRC + 1)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError) as error:
         cause = f"no sound directory ends at byte {size} ({error})"
         message = f"{path} is cut short, damaged or no zip archive: {cause}"
