@@ -280,3 +280,21 @@ def test_the_hub_is_read_through_its_own_file_system(tmp_path):
         source = bf.open("hf://datasets/owner/pets", split="test", storage_options=options)
         assert [sample["image"].data for sample in source] == FILES[:2]
         assert source.classes == NAMES
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet"])
+def test_metadata_in_each_folder(tmp_path, ending):
+    for part, labels in (("train/a", "xz"), ("train/b", "yx"), ("test/a", "z"), ("test/b", "y")):
+        (tmp_path / part).parent.mkdir(exist_ok=True)
+        rows = [{"file_name": f"{n}.jpg", "label": one} for n, one in enumerate(labels)]
+        with_metadata(tmp_path / part, ending, rows)
+    for split, expected in (
+        ("train", {"a/0.jpg": 0, "a/1.jpg": 2, "b/0.jpg": 1, "b/1.jpg": 0}),
+        ("test", {"a/0.jpg": 2, "b/0.jpg": 1}),
+    ):
+        source = bf.open(tmp_path, split=split)
+        assert source.classes == ["x", "y", "z"]
+        assert {
+            s["key"].removeprefix(f"{tmp_path / split}/"): s["label"] for s in source
+        } == expected
+        assert source[-1]["image"].data == FILES[split == "train"]

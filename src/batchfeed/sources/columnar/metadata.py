@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from batchfeed.codecs.decoding import MAX_PIXELS, Decoding
+from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
@@ -25,7 +26,7 @@ from batchfeed.sources.delimited import read_rows
 from batchfeed.sources.documents import parse_json
 from batchfeed.sources.format import Format, Options, build
 from batchfeed.sources.listing import Listing
-from batchfeed.sources.splits import sibling_splits, split_folders
+from batchfeed.sources.splits import role_in, sibling_splits, split_folders
 from batchfeed.sources.stored import StorageOptions
 from batchfeed.sources.tables.sheet import CAPTION, LABEL, SAMPLED, rows_in
 from batchfeed.sources.text import read_lines
@@ -43,7 +44,8 @@ class ImageMetadata(ColumnSource):
     """The images that a metadata file lists under `file_name`, with its other columns as fields.
 
     Args:
-        path: `metadata.jsonl`, `metadata.csv` or `metadata.parquet`.
+        path: `metadata.jsonl`, `metadata.csv` or `metadata.parquet`, or a folder whose folders
+            each have one.
         folder: Keeps the images in this one of the folders beside it.
         encoding: As for `Table`.
         columns, box_format, classes, binary, mode, exif, max_pixels: As for `Parquet`.
@@ -77,58 +79,70 @@ class ImageMetadata(ColumnSource):
         for row, name in enumerate(self._cells[self._first]):
             first, cells = firsts.setdefault(name, row), self._cells[column]
             if name and cells[first] != cells[row]:
-                cause = f"{name} has other boxes in line {self._lines[first]}"
-                fault = Fault(self.files[0], cause, f"line {self._lines[row]}")
+                path, line = self._lines[row]
+                cause = f"{name} has other boxes in line {self._lines[first][1]}"
+                fault = Fault(path, cause, f"line {line}")
                 raise FormatError.of(fault, remedy="list all of an image's boxes in one row")
 
     def _open(self, path: str, folder: str | None = None) -> None:
-        rows = _rows_in(path, self._encoding)
+        self._path, is_folder = path, store.isdir(path)
+        self._root = path if is_folder else os.path.dirname(path)
+        self.files = _files_of(Listing.of(path)) if is_folder else [path]
+        rows = {
+            (file, line): row
+            for file in self.files
+            for line, row in _rows_in(file, self._encoding).items()
+        }
         names = dict.fromkeys(name for row in rows.values() for name in row)
         pictures = {name: found[1] or "image" for name in names if (found := _FILE.fullmatch(name))}
         if not pictures:
             raise FormatError.of(Fault(path, "it has no column file_name"))
         first = "file_name" if "file_name" in pictures else next(iter(pictures))
+        for (file, _), row in rows.items():
+            below = os.path.dirname(file)[len(self._root) :].lstrip("/")
+            row |= {name: _inside(below, row.get(name)) for name in pictures}
         if folder is not None:
-            rows = {n: r for n, r in rows.items() if _inside(r.get(first)).startswith(f"{folder}/")}
-        self.files, self._lines, self._first = [path], list(rows), pictures[first]
+            rows = {n: row for n, row in rows.items() if row[first].startswith(f"{folder}/")}
+        self._lines, self._first = list(rows), pictures[first]
         self._groups = Groups([0], [len(rows)])
         self._cells: dict[str, list[Any]] = {}
         self._stored = stored = dict[str, ColumnType]()
         for name in (name for name in names if name not in pictures.values()):
-            cells = [row.get(name) for row in rows.values()]
             own = pictures.get(name, name)
-            self._cells[own] = list(map(_inside, cells)) if name in pictures else cells
+            self._cells[own] = cells = [row.get(name) for row in rows.values()]
             stored[own] = ColumnType("picture") if name in pictures else ColumnType.like(cells)
 
     def _places(self, indices: Integers) -> list[tuple[str, int]]:
-        return [(self.files[0], self._lines[index]) for index in indices.tolist()]
+        return [self._lines[index] for index in indices.tolist()]
 
     def _keys(self, indices: Integers) -> list[str]:
         return self._paths(self._first, indices)
 
     def _paths(self, name: str, indices: Integers) -> list[str]:
-        root = os.path.dirname(self.files[0])
-        return [os.path.join(root, self._cells[name][index]) for index in indices.tolist()]
+        return [os.path.join(self._root, self._cells[name][index]) for index in indices.tolist()]
 
     def _split_places(self) -> list[str]:
-        return sibling_splits(self.files[0])
+        places = sibling_splits(self._path)
+        return [one for one in places if not store.isdir(one) or _files_of(Listing.of(one))]
 
     def _values(self, indices: Integers, names: list[str], executor: Executor) -> Values:
         values: Values = {}
         for name in names:
             values[name] = cells = copy.deepcopy([self._cells[name][i] for i in indices.tolist()])
             if self._stored[name].type == "picture":
-                cause = f"{self.files[0]} names no file in its folder as the {name}"
+                cause = f"its metadata names no file in its folder as the {name}"
                 refuse(np.array([not cell for cell in cells]), lambda _: FormatError(cause))  # noqa: B023
                 paths = self._paths(name, indices)
                 values[name] = read_files(paths, executor, self._decoding.max_bytes)
         return values
 
 
-def _inside(name: Any) -> str:
-    """A relative path, or nothing if it leads out of the folder."""
+def _inside(folder: str, name: Any) -> str:
+    """A name joined to its folder, or nothing if it leads out of that."""
     path = os.path.normpath(name.strip().replace("\\", "/")) if isinstance(name, str) else "."
-    return "" if path.startswith(("/", "../")) or path in (".", "..") else path
+    return (
+        "" if path.startswith(("/", "../")) or path in (".", "..") else os.path.join(folder, path)
+    )
 
 
 def _rows_in(path: str, encoding: str | None) -> dict[int, dict[str, Any]]:
@@ -180,8 +194,11 @@ class MetadataFormat(Format):
     """A folder with such a file. `Table` reads those that hold only labels and captions."""
 
     def claim(self, listing: Listing, options: Options) -> float:
-        if not (path := _file_in(listing)) or options.keys() & {"root", "image", "label", "mask"}:
+        if options.keys() & {"root", "image", "label", "mask"}:
             return False
+        if not (path := _file_in(listing)):
+            files = _files_of(listing)
+            return 0.25 * bool(files and any(map(_is_file, _first_row(files[0], options))))
         if path.lower().endswith(".parquet"):
             return 0.95 * any(map(_is_file, ParquetFiles(DataFiles([path])).schemas[0].names))
         head = listing.head(os.path.basename(path) if listing.is_folder else path, 1 << 16)
@@ -195,7 +212,7 @@ class MetadataFormat(Format):
         return split_folders(listing)
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(ImageMetadata, _file_in(listing), split, **options)
+        return build(ImageMetadata, _file_in(listing) or listing.path, split, **options)
 
 
 def _has_prose(path: str, encoding: str | None) -> bool:
@@ -210,6 +227,24 @@ def _has_prose(path: str, encoding: str | None) -> bool:
         for name, *cells in zip(*rows, strict=False)
         if not (_is_file(name) or CAPTION.fullmatch(name.lower()) or LABEL.fullmatch(name.lower()))
     )
+
+
+def _first_row(path: str, options: Options) -> dict[str, Any]:
+    with suppress(FormatError):
+        return next(iter(_rows_in(path, options.get("encoding")).values()), {})
+    return {}
+
+
+def _files_of(folder: Listing) -> list[str]:
+    """A folder's metadata file, or else that of each of its folders, if those are no splits."""
+    if own := _file_in(folder):
+        return [own]
+    files = []
+    for name in folder.folders:
+        if role_in(name) or not (file := _file_in(folder.child(name))):
+            return []
+        files.append(file)
+    return files if len(files) > 1 and not folder.having(*EXTENSIONS) else []
 
 
 def _file_in(listing: Listing) -> str | None:
