@@ -38,7 +38,7 @@ def companions(folder: Listing) -> Iterator[str]:
 
 
 def _files(names: list[str]) -> Iterator[str]:
-    """a_mask.png beside a.jpg, a_depth.png beside a_rgb.png, and a PNG beside every JPEG."""
+    """a_mask.png beside a.jpg, a_depth.png beside a_rgb.png, and PNGs named after most JPEGs."""
     own = list(map(stem, names))
     stems = set(own)
     maps = {name: _MAP_SUFFIX.search(name) for name in own if name.lower().endswith(_MAPS)}
@@ -49,8 +49,13 @@ def _files(names: list[str]) -> Iterator[str]:
             owner = title[: suffix.start()]
             if owner in stems or (title in maps and owner in owners):
                 yield name
+    pngs = [name for name in names if name.lower().endswith(".png")]
     if len(stems) > 1 and len(names) > 1.9 * len(stems):
-        yield from (name for name in names if name.lower().endswith(".png"))
+        yield from pngs
+    elif pngs and (others := set(map(stem, {*names}.difference(pngs)))):
+        longer = {name: owner for name in pngs if (owner := name.rpartition("_")[0]) in others}
+        if len({*longer.values()}) > max(1, len(others) / 2):
+            yield from longer
 
 
 def _accompanies(folder: Listing, name: str, other: str) -> bool:

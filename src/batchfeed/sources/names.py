@@ -12,7 +12,7 @@ from batchfeed.core.errors import FormatError
 
 # How data sets name masks and their folders. Group 1 is the rest of a name such as train_masks.
 _MASK = r"(?:mask|seg|segmentation|label|annotation|gt|ground_?truth|matte|trimap)s?"
-MASK_SUFFIX = re.compile(rf"[-_. ]{_MASK}$", re.IGNORECASE)
+MASK_SUFFIX = re.compile(rf"[-_. ](?:{_MASK}|annot?)$", re.IGNORECASE)
 MASK_FOLDER = re.compile(rf"(?:(.+)[-_ ])?{_MASK}", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(r"(?:(.+)[-_ ])?(?:image|img)s?", re.IGNORECASE)
 # In the folded name of a file that is about a whole set, and not about its samples.

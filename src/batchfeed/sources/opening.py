@@ -16,6 +16,7 @@ from batchfeed.sources.annotated.split_files import FilePerSplit
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.companions import companions
+from batchfeed.sources.folders.named import with_named_splits
 from batchfeed.sources.folders.plain import ClassFolders
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
@@ -112,6 +113,7 @@ def open_listing(
         raise FormatError(f"{inner.path} is not a data set that batchfeed knows: found {inner}")
     if inner.is_folder and not format.reads_annotations and "classes" not in options:
         refuse_unclaimed(listing, parent)
+    format = with_named_splits(format, inner, options)
     is_itself = split is not None and find_split(split, [os.path.basename(inner.path)])
     if is_itself and inner.is_folder and not format.splits(inner, options):
         split = None  # as in an archive that holds only `train`
@@ -153,11 +155,11 @@ def splits_of(
     """The splits that `open` would take with these arguments, the training split first."""
     with stores.opening(storage_options):
         listing, format = _unwrapped(Listing.at(path), options)
-        splits, name = (
-            format.splits(listing, options) if format else (),
-            os.path.basename(listing.path),
-        )
-        if format and not splits and role_of(name) and name != os.path.basename(absolute(path)):
+        if format is None:
+            return []
+        splits = with_named_splits(format, listing, options).splits(listing, options)
+        name = os.path.basename(listing.path)
+        if not splits and role_of(name) and name != os.path.basename(absolute(path)):
             return [name] if listing.is_folder else []  # an archive that holds only `train`
         return in_order(splits)
 

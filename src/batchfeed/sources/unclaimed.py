@@ -5,14 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from batchfeed.codecs import video
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError
 from batchfeed.sources.companions import NAMES_SEEN, companions
+from batchfeed.sources.delimited import Row
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import ABOUT_THE_SET, IMAGE_FOLDER, folded, some, stem
 from batchfeed.sources.splits import role_in, role_of
+from batchfeed.sources.tables.sheet import CAPTION, LABEL, SAMPLED, TABLES, cells_under, rows_in
 from batchfeed.storage import listing
 
 _TEXTS = (
@@ -54,8 +57,26 @@ def refuse_unclaimed(top: Listing, parent: Listing | None = None) -> None:
 
 def refuse_further(top: Listing, images: Listing, alone: str) -> None:
     """Raise if `top` has annotations for `images` besides their masks, which `alone` reads."""
-    if found := _further_annotations(top, images):
+    labelling = [
+        top.join(name)
+        for name, rows in tables_in(top)
+        if _has_labels(rows) and _name_images(_words_in(top, name), _image_names(images))
+    ]
+    if found := _further_annotations(top, images) + labelling:
         raise _refusal(top, found, f"the images and masks alone, use {alone}")
+
+
+def tables_in(folder: Listing) -> Iterator[tuple[str, list[Row]]]:
+    """The name and the first rows of a few of a folder's tables that may be about its samples."""
+    for name in [n for n in _may_annotate(folder) if n.lower().endswith(TABLES)][:_FILES_READ]:
+        with suppress(FormatError):
+            yield name, rows_in(folder.join(name), limit=SAMPLED)
+
+
+def _has_labels(rows: list[Row]) -> bool:
+    """Whether a column holds labels or captions. One called `label` often names the masks."""
+    cells = [*cells_under(rows, LABEL), *cells_under(rows, CAPTION)]
+    return len({cell for cell in cells if not cell.lower().endswith(EXTENSIONS)} - {""}) > 1
 
 
 def annotations_in(

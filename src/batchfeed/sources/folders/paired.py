@@ -15,7 +15,8 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.splits import find_split, in_order, role_of, split_folders
-from batchfeed.sources.unclaimed import refuse_further
+from batchfeed.sources.tables.sheet import SPLIT, TABLES, cells_under
+from batchfeed.sources.unclaimed import refuse_further, tables_in
 
 _SURENESS = 0.8 * LIKELY  # formats that read annotation files go first
 _TRUTH = re.compile(r"manual|truth|^gt$", re.IGNORECASE)
@@ -70,8 +71,7 @@ class PairedFolders(Format):
                 f"view; open one, as in bf.sources.Pairs{first.images.path, listing.join(truth)}"
                 ", with `suffix` and `image_suffix` if their names differ"
             )
-        tables = [name for name in listing.having(".csv", ".tsv") if role_of(stem(name))]
-        if split is None and len(tables) > 1:
+        if split is None and (tables := _tables_of_splits(listing)):
             raise FormatError(
                 f"{listing.path} lists its splits in {some(tables)}; open such a table if it names "
                 f"the masks, or take all images with bf.sources.Pairs{paths}"
@@ -105,6 +105,14 @@ def _pairs(top: Listing) -> list[FolderPair]:
         for split, name in names.items()
         if name
     ] or pairs
+
+
+def _tables_of_splits(top: Listing) -> list[str]:
+    """Tables such as train.csv and val.csv, or one with a column of splits."""
+    named = [name for name in top.having(*TABLES) if role_of(stem(name))]
+    if len(named) > 1:
+        return named
+    return [name for name, rows in tables_in(top) if any(map(role_of, cells_under(rows, SPLIT)))]
 
 
 def _has_pictures(folder: Listing) -> bool:

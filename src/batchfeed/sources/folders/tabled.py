@@ -14,10 +14,9 @@ from batchfeed.sources.format import LIKELY, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, stem
 from batchfeed.sources.splits import find_split, in_order, split_folders, word_in
-from batchfeed.sources.tables.sheet import SAMPLED, lists_images, rows_in, splits_in
+from batchfeed.sources.tables.sheet import SAMPLED, TABLES, lists_images, rows_in, splits_in
 from batchfeed.sources.tables.table import Table, folder_beside
 
-_TABLES = (".csv", ".tsv", ".jsonl")
 _BOXES = re.compile(r"(?i)(bbox[ _]?)?(x[ _]?min|min[ _]?x|x1|x[ _]?center)|b?box(es)?|objects")
 _NO_SAMPLES = re.compile(r"(?i)submission|class_dict")
 
@@ -74,7 +73,7 @@ class TableFiles(Format):
 
 def _tables(listing: Listing) -> dict[str | None, str]:
     """The table of each split, or under None the only one. Class folders go before any table."""
-    names = listing.having(*_TABLES)
+    names = listing.having(*TABLES)
     if not listing.is_folder:
         return {None: names[0]} if len(names) == len(listing.files) == 1 else {}
     if names and (metadata := listing.file("metadata.jsonl", "metadata.csv")):

@@ -32,6 +32,7 @@ CAPTION = re.compile(r"(?:text|caption|prompt)s?")
 SPLIT = re.compile(r"split|(?:sub|data)?set|usage|phase|partition")
 
 _RUNS = re.compile(r"[0-9]+ +[0-9]+(?: +[0-9]+ +[0-9]+)*")
+TABLES = (".csv", ".tsv", ".jsonl")
 SAMPLED = 200  # rows that a guess looks at
 NOTHING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 
