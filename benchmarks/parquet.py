@@ -2,7 +2,8 @@
 
 The photos are repeated, each copy with other bytes, until the set has the size asked for. It is
 written as most of the hub's sets are: row groups of 100, with Snappy and a dictionary page. It is
-kept under build/. `--epoch` times a whole first epoch instead, with an empty cache.
+kept under build/. `--epoch` times a whole first epoch instead, with an empty cache, and as
+many samples from files.
 """
 
 from __future__ import annotations
@@ -49,8 +50,8 @@ def write_set(photos: bf.sources.ImageFolder, folder: Path, size: float, codec: 
                 writer.write_table(pa.table({"image": images, "label": labels}, schema))
 
 
-def first_epoch(path: str, threads: int) -> str:
-    began, count = time.perf_counter(), len(bf.open(path))
+def first_epoch(path: str, count: int, threads: int) -> str:
+    began = time.perf_counter()
     batches, seen = start(threads, path), 0
     while seen < count:
         seen += next(batches)
@@ -75,10 +76,13 @@ def main() -> None:
         write_set(photos, kept / "partial" / "data", settings.gigabytes * 1e9, settings.codec)
         (kept / "partial").rename(tables)
     if settings.epoch:
-        with tempfile.TemporaryDirectory(dir=kept) as cache:
-            os.environ["BATCHFEED_CACHE"] = cache
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(f"{machine()}; {pool.apply(first_epoch, (str(tables), settings.threads))}")
+        print(machine())
+        count, paths = len(bf.open(tables)), {"Parquet": str(tables), "files": settings.folder}
+        for name, path in [*paths.items()] * settings.rounds:
+            with tempfile.TemporaryDirectory(dir=kept) as cache:
+                os.environ["BATCHFEED_CACHE"] = cache
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    print(f"{name}: {pool.apply(first_epoch, (path, count, settings.threads))}")
         return
     began, source = time.perf_counter(), bf.open(tables)
     for index in source.blocks[:-1]:

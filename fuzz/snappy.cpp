@@ -2,6 +2,7 @@
 #include "records/snappy.h"
 
 #include "fuzz.h"
+#include "records/prefixed.h"
 
 void batchfeed::fuzz::run(Input& input) {
   const Bytes& packed = input.file;
@@ -12,6 +13,10 @@ void batchfeed::fuzz::run(Input& input) {
         "only sound data of the stated size is unpacked");
   if (!points) return;
   const Bytes content = unsnap(packed, points->back());
+  const size_t start = input.between(0, 64), count = input.between(0, 4);
+  check(unless_refused([&] { return value_ends(packed, *points, start, count); }) ==
+            unless_refused([&] { return value_ends(content, {}, start, count); }),
+        "values end at the same places, packed or not");
   const int last = static_cast<int>(points->size() / 2) - 1;
   check(static_cast<size_t>((*points)[2 * last]) == packed.size, "the last point is the end");
   for (int reads = 0; reads < 3 && last > 0; ++reads) {

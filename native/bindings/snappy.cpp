@@ -1,6 +1,7 @@
 #include "records/snappy.h"
 
 #include "bindings/bindings.h"
+#include "records/prefixed.h"
 
 namespace batchfeed::bindings {
 namespace {
@@ -22,8 +23,19 @@ std::pair<Blobs, Faults> unsnap_rows(Lane& lane, const Blobs& packed, const In<i
   return {std::move(result), std::move(faults)};
 }
 
+std::pair<Out<int64_t>, Faults> ends_of(Lane& lane, const Blobs& page, const In<int64_t>& points,
+                                        size_t start, size_t count) {
+  require(page.items.size() == 1 && points.size() % 2 == 0, "expected one row, and pairs");
+  const std::vector<int64_t> pairs(points.data(), points.data() + points.size());
+  std::vector<int64_t> ends;
+  Faults faults = run_rows(lane, Phase::read, 1,
+                           [&](size_t) { ends = value_ends(page.items[0], pairs, start, count); });
+  return {as_array(std::move(ends)), std::move(faults)};
+}
+
 void bind(nb::module_& module) {
   module.def("snappy_points", points_of);
+  module.def("value_ends", ends_of);
   module.def("unsnap", unsnap_rows, nb::arg("lane"), nb::arg("packed"),
              nb::arg("sizes").noconvert());
 }

@@ -149,6 +149,11 @@ _Values: TypeAlias = tuple[
 def snappy_points(lane: Lane, packed: Blobs, /) -> tuple[_Integers, _Faults]:
     """Pairs of offsets, in one row of Snappy elements and in its content, to unpack from."""
 
+def value_ends(
+    lane: Lane, page: Blobs, points: _Integers, start: int, count: int, /
+) -> tuple[_Integers, _Faults]:
+    """`start`, and the ends of values that follow their lengths. Only a packed page has points."""
+
 def unsnap(lane: Lane, packed: Blobs, sizes: _Integers) -> tuple[Blobs, _Faults]:
     """Unpack each row of Snappy elements to its size. A row whose size is 0 stays as it is."""
 

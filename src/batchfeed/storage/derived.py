@@ -38,15 +38,19 @@ def _usual_folder(*variables: str | None) -> str:
 
 
 @contextmanager
-def atomic(path: str) -> Iterator[BinaryIO]:
-    """A file that appears under `path` only once it is whole. Until then its name is hidden."""
+def atomic(path: str, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that appears under `path` only once it is whole. Until then its name is hidden.
+
+    Unless it is `durable`, nothing waits for the disk, and a power cut may leave it damaged.
+    """
     folder, name = os.path.split(path)
     partial = os.path.join(folder, f".{name[:100]}.{uuid.uuid4().hex}.partial")
     try:
         with open(partial, "xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
         with suppress(OSError):
@@ -119,7 +123,7 @@ def _save(path: str, stamp: str, arrays: Mapping[str, Array]) -> None:
     """Write an `.npz` file whose first member, "batchfeed", has the stamp and the arrays' names."""
     members: dict[str, Any] = {f"arr_{n}": array for n, array in enumerate(arrays.values())}
     try:
-        with atomic(path) as file:
+        with atomic(path, durable=False) as file:  # its checksums show any damage
             np.savez(file, batchfeed=np.array([stamp, *arrays]), **members)
     except OSError as error:
         _LOG.warning("cannot write %s, so it will be built again next time: %s", path, error)

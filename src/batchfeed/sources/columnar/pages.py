@@ -110,7 +110,7 @@ class _Page:
             head = _Reader(_slice(self._body, skipped, min(5, self._header[3] - skipped))[0])
             head.varint()
             skipped += head.at
-        body = _slice(self._body, skipped, self._header[3] - skipped)
+        self._body = body = _slice(self._body, skipped, self._header[3] - skipped)
         self._offset += skipped
         if is_snappy and size:
             points, faults = _native.snappy_points(Executor().lane, body)
@@ -145,12 +145,13 @@ class _Page:
 
     def plain(self, count: int) -> Integers:
         """The places of the next values, each of which follows its length."""
-        data, ends = self._values.data, [self._values.at]
-        for _ in range(count):
-            ends.append(ends[-1] + 4 + _LENGTH.unpack(data[ends[-1] : ends[-1] + 4])[0])
-        if ends[-1] > len(data):
+        points = np.zeros(0, np.int64) if self._points is None else self._points.ravel()
+        ends, faults = _native.value_ends(
+            Executor().lane, self._body, points, self._values.at, count
+        )
+        if faults:
             raise ValueError("a value is longer than it")
-        starts, stops = np.array(ends[:-1], np.int64) + 4, np.array(ends[1:], np.int64)
+        starts, stops = ends[:-1] + 4, ends[1:]
         sizes, zeros = stops - starts, np.zeros_like(starts)
         if self._points is None:
             return np.column_stack([self._offset + starts, sizes, zeros, zeros, sizes])
