@@ -108,7 +108,9 @@ Image decode_png(const Picture& picture, const Rect& window, Scratch& scratch) {
 
 Image decode_webp(const Picture& picture, const Rect& window, Scratch& scratch) {
   const Bytes file = content_of(picture.bytes);
-  Image image = webp::decode(webp::read_header(file).value(), window, scratch);
+  const std::optional<webp::Header> header = webp::read_header(file);
+  if (!header) throw BadSample("it has changed since its header was read");
+  Image image = webp::decode(*header, window, scratch);
   if (picture.shape.channels == 1) rgb_to_grey(image);
   return image;
 }

@@ -180,13 +180,15 @@ def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
 
 @contextmanager
 def naming_field(name: str, files: Sequence[str] = ()) -> Iterator[None]:
-    """Add the field's name to the FormatErrors in a block. Those of `image` need none."""
+    """Make the faults in a block name their field and each row's file. `image` needs neither."""
     try:
         yield
     except RowFaults as faults:
-        for row, cause in faults.causes.items():
-            if name != "image" and isinstance(cause, FormatError):
+        for row, cause in faults.causes.items() if name != "image" else ():
+            if isinstance(cause, FormatError):
                 cause.args = (
                     f"its {name} {files[row]}: {cause}" if files else f"its {name!r}: {cause}",
                 )
+            elif files and isinstance(cause, OSError) and cause.strerror:
+                faults.causes[row] = OSError(cause.errno, cause.strerror, files[row])
         raise

@@ -10,7 +10,7 @@ import numpy as np
 
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Columns
-from batchfeed.core.errors import FormatError, RowFaults, refuse
+from batchfeed.core.errors import FormatError, naming_field, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Flags, Integers
 from batchfeed.sources.image_files import ImageFiles
@@ -65,17 +65,10 @@ class MapFiles(Maps):
 
     def add_to(self, columns: Columns, indices: Integers, executor: Executor) -> None:
         paths = self.files.paths(indices)
-        try:
+        with naming_field(self.field, paths):
             masks = self.files.read(paths, executor)
             masks.names = paths
             sizes = masks.sizes(executor)
-        except RowFaults as faults:
-            for row, fault in faults.causes.items():
-                if isinstance(fault, FormatError):
-                    faults.causes[row] = FormatError(f"its {self.field} {paths[row]}: {fault}")
-                elif isinstance(fault, OSError):
-                    faults.causes[row] = OSError(fault.errno, fault.strerror, paths[row])
-            raise
         columns[self.field] = masks
         images = columns.get("image")
         if not isinstance(images, EncodedColumn) or (sizes == images.sizes(executor)).all():
