@@ -34,7 +34,7 @@ class TokenGraph::Builder {
   explicit Builder(Edge* edges) : edges_(edges) {}
 
   // Ways into the position that was added last: by context, and after a zero.
-  Edge entries[3], after_zero;
+  Edge entries[3] = {}, after_zero = kEmpty;
 
   void begin_kind() { entries[0] = entries[1] = entries[2] = after_zero = kEnd; }
 

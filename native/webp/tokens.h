@@ -12,7 +12,7 @@ namespace batchfeed::webp {
 
 class TokenGraph {
  public:
-  enum Kind { kLumaWithoutMean, kMeans, kChroma, kLuma };
+  enum Kind : uint8_t { kLumaWithoutMean, kMeans, kChroma, kLuma };
 
   // Reads the frame's changes to the chances.
   void build(BoolReader& header);
