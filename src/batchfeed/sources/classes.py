@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -38,6 +39,19 @@ def labels_of(names: Iterable[str], classes: Sequence[str]) -> Integers:
 def distinct(names: Iterable[str]) -> list[str]:
     """Class names, sorted, with one spelling of those that differ only in case."""
     return sorted({folded(name): name for name in sorted(names, reverse=True) if name}.values())
+
+
+def near_twin(names: Iterable[str]) -> tuple[str, str] | None:
+    """A name that may be another one misspelt, as "cat." may be "Cat", and what to say of it."""
+    spellings: dict[str, str] = {}
+    for name in sorted(names):
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(plain, name)) != name and len(name) > 1:
+            return name, (
+                f"is almost {other!r}; correct it, or list in `classes` both for two "
+                "classes, or one for labels that differ only in their case"
+            )
+    return None
 
 
 def joined(lists: Iterable[Sequence[str]]) -> list[str]:

@@ -298,3 +298,16 @@ def test_metadata_in_each_folder(tmp_path, ending):
             s["key"].removeprefix(f"{tmp_path / split}/"): s["label"] for s in source
         } == expected
         assert source[-1]["image"].data == FILES[split == "train"]
+
+
+def test_spellings_of_a_label(tmp_path):
+    def opened(name, labels, **options):
+        write(path := tmp_path / f"{name}.parquet", table(FILES[: len(labels)], labels))
+        return bf.open(path, **options)
+
+    source = opened("a", ["caf\u00e9", "bar", "cafe\u0301"])
+    assert (source.classes, source.labels.tolist()) == (["bar", "caf\u00e9"], [1, 0, 1])
+    with pytest.raises(bf.FormatError, match=r"b\.parquet: its label 'cat' is almost 'Cat'"):
+        opened("b", ["Cat", "cat"])
+    assert opened("c", ["Cat", "cat"], classes=["cat"]).labels.tolist() == [0, 0]
+    assert opened("d", ["Cat", "cat"], classes=["cat", "Cat"]).labels.tolist() == [1, 0]

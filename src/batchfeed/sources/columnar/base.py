@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,14 +18,14 @@ from batchfeed.codecs.decoding import Decoding
 from batchfeed.codecs.depth import spread
 from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.core.columns import Column, Columns, numeric
-from batchfeed.core.errors import FormatError
+from batchfeed.core.errors import Fault, FormatError
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import default_kind
 from batchfeed.core.progress import progress
 from batchfeed.core.threads import ThreadPool
 from batchfeed.core.types import Array, Integers
 from batchfeed.sources.alignment import align, picture_sizes
-from batchfeed.sources.classes import checked_classes, joined, labels_of
+from batchfeed.sources.classes import checked_classes, joined, labels_of, near_twin
 from batchfeed.sources.columnar.fields import Choice, ColumnType, fields_of, is_picture
 from batchfeed.sources.columnar.groups import Groups
 from batchfeed.sources.columnar.objects import ObjectColumns
@@ -171,7 +172,13 @@ class ColumnSource(PackedSource):
             texts = takewhile(lambda item: item is None or isinstance(item, str), items())
             return np.array(sorted({*texts} - {None}), str)
 
-        return list(map(str, self._cached("classes", path, build)))
+        texts = self._cached("classes", path, build).tolist()
+        names = sorted({unicodedata.normalize("NFC", text) for text in texts})
+        if doubt := near_twin(names):
+            remedy = "a column that holds no classes can be renamed with `columns`"
+            cause = f"its label {doubt[0]!r} {doubt[1]}"
+            raise FormatError.of(Fault(self.files[0], cause, kind="label"), remedy=remedy)
+        return names
 
     def _readable_values(self, rows: Integers, names: list[str]) -> tuple[Integers, dict[str, Any]]:
         return self._readable(lambda left: self._values(left, names, Executor()), rows)

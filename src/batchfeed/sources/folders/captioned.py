@@ -93,5 +93,5 @@ def _ending(top: Listing) -> str:
         return ""
     # Boxes and points, in any tool's text format, are mostly numbers.
     heads = b"".join(folder.head(name, 1024) for name in texts[:: len(texts) // _SAMPLED + 1])
-    is_prose = 8 * sum(map(heads.count, b"0123456789")) < len(b"".join(heads.split()))
+    is_prose = 4 * sum(map(heads.count, b"0123456789")) < len(b"".join(heads.split()))
     return os.path.splitext(texts[0])[1] if is_prose else ""

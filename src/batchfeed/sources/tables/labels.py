@@ -11,7 +11,7 @@ import numpy as np
 from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import FormatError
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.classes import across_splits, checked_classes, labels_of
+from batchfeed.sources.classes import across_splits, checked_classes, labels_of, near_twin
 from batchfeed.sources.delimited import whole_number
 from batchfeed.sources.names import some
 from batchfeed.sources.tables.sheet import LIST_MARK, NOTHING, Sheet
@@ -128,15 +128,8 @@ def _numbered(
         raise refuse(words[0], "is a file; give a column of masks as `mask`, or pass label=False")
     if words and (2 * len(words) < len(own) or (is_numbered and lists[0])):
         raise refuse(words[0], "is no number, as most are; correct it, or list all in `classes`")
-    spellings: dict[str, str] = {}
-    for name in sorted(own):
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
-        if (other := spellings.setdefault(plain, name)) != name and len(name) > 1:
-            raise refuse(
-                name,
-                f"is almost {other!r}; correct it, or list in `classes` both for two "
-                "classes, or one for labels that differ only in their case",
-            )
+    if doubt := near_twin(own):
+        raise refuse(*doubt)
     return labels_of(own, names), names
 
 
