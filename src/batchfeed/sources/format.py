@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from batchfeed.core.errors import FormatError
 from batchfeed.sources.base import Source
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import find_split, no_split
 
+S = TypeVar("S", bound=Source)
 Options: TypeAlias = Mapping[str, Any]  # the keyword arguments of `bf.open`, without `split`
 
 # How sure a format is that a listing is its own. The surest one opens it.
@@ -45,20 +46,25 @@ class Format(ABC):
 
     def choose_split(self, listing: Listing, split: str | None, options: Options) -> str | None:
         """What `open` is given when the user asks for `split`."""
-        splits = self.splits(listing, options)
-        if split is not None:
-            if (found := find_split(split, splits)) is None:
-                raise no_split(split, splits, listing.path)
+        return choose_among(self.splits(listing, options), split, self.default_splits, listing.path)
+
+
+def choose_among(
+    splits: Sequence[str], split: str | None, defaults: Sequence[str], path: str
+) -> str | None:
+    """The one of a set's `splits` that the user means, or None if it has none."""
+    if split is not None:
+        if (found := find_split(split, splits)) is None:
+            raise no_split(split, splits, path)
+        return found
+    if len(splits) < 2:
+        return next(iter(splits), None)
+    for name in defaults:
+        if found := find_split(name, splits):
             return found
-        if len(splits) < 2:
-            return next(iter(splits), None)
-        for name in self.default_splits:
-            if found := find_split(name, splits):
-                return found
-        raise SplitNeeded(
-            f"{listing.path} holds the splits {', '.join(splits)}; "
-            f"choose one with split={splits[0]!r}"
-        )
+    raise SplitNeeded(
+        f"{path} holds the splits {', '.join(splits)}; choose one with split={splits[0]!r}"
+    )
 
 
 class SplitNeeded(FormatError):
@@ -73,7 +79,7 @@ class UnknownOption(TypeError):
         self.option = option
 
 
-def build(source: Callable[..., Source], *arguments: Any, **options: Any) -> Source:
+def build(source: Callable[..., S], *arguments: Any, **options: Any) -> S:
     """Call a source's constructor, with a plain error for an option that it does not take."""
     signature = inspect.signature(source)
     for name in options:

@@ -311,3 +311,25 @@ def test_spellings_of_a_label(tmp_path):
         opened("b", ["Cat", "cat"])
     assert opened("c", ["Cat", "cat"], classes=["cat"]).labels.tolist() == [0, 0]
     assert opened("d", ["Cat", "cat"], classes=["cat", "Cat"]).labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["all.parquet", "data/train-00000-of-00001.parquet", "metadata"])
+def test_splits_in_a_column(tmp_path, name):
+    cells, root = ["train", "Test", "val", "train"], tmp_path / "set"
+    if name == "metadata":
+        rows = [{"file_name": f"{n}.jpg", "split": cell} for n, cell in enumerate(cells)]
+        with_metadata(root, "parquet", rows)
+    else:
+        (root / name).parent.mkdir(parents=True)
+        write(root / name, table(FILES[:4], split=cells))
+    assert splits_of(root) == ["train", "val", "test"]
+    for split, rows in ((None, [0, 3]), ("validation", [2]), ("test", [1])):
+        assert [s["image"].data for s in bf.open(root, split=split)] == [FILES[n] for n in rows]
+    with pytest.raises(FileNotFoundError, match="it has train, val, test"):
+        bf.open(root, split="extra")
+
+
+def test_files_that_are_divided_outrank_a_column(tmp_path):
+    for name in ("train", "test"):
+        write(tmp_path / f"{name}.parquet", table(FILES[:2], split=["train", "val"]))
+    assert len(bf.open(tmp_path)) == len(bf.open(tmp_path / "test.parquet")) == 2

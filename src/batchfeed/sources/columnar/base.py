@@ -31,6 +31,8 @@ from batchfeed.sources.columnar.groups import Groups
 from batchfeed.sources.columnar.objects import ObjectColumns
 from batchfeed.sources.names import some
 from batchfeed.sources.packed import READERS, Decodings, PackedSource, kind_by_name
+from batchfeed.sources.splits import role_of
+from batchfeed.sources.tables.sheet import SPLIT
 from batchfeed.storage.urls import is_url
 
 Values: TypeAlias = "dict[str, _native.Blobs | Column]"
@@ -179,6 +181,25 @@ class ColumnSource(PackedSource):
             cause = f"its label {doubt[0]!r} {doubt[1]}"
             raise FormatError.of(Fault(self.files[0], cause, kind="label"), remedy=remedy)
         return names
+
+    def row_splits(self) -> Array:
+        """Each sample's split in lower case, if a column such as `split` tells it; else nothing."""
+
+        def cells(name: str, indices: Integers) -> list[str]:
+            with self.reading(), self.naming_faults(indices):
+                values: Any = self._values(self._stored_rows(indices), [name], Executor())[name]
+            words = dict(enumerate(self._stored[name].names))
+            return [str(words.get(cell, cell) or "").strip().lower() for cell in values]
+
+        def tells_splits(name: str) -> bool:
+            column = self._stored[name]
+            is_text = column.type == "text" or (column.type == "whole" and bool(column.names))
+            return is_text and any(map(role_of, cells(name, spread(len(self), 16))))
+
+        named = (name for name in self._stored if SPLIT.fullmatch(name.lower()))
+        if (name := next(filter(tells_splits, named), None)) is None:
+            return np.zeros(0, str)
+        return self._cached("splits", name, lambda: np.array(cells(name, np.arange(len(self)))))
 
     def _readable_values(self, rows: Integers, names: list[str]) -> tuple[Integers, dict[str, Any]]:
         return self._readable(lambda left: self._values(left, names, Executor()), rows)

@@ -26,12 +26,12 @@ from batchfeed.core.errors import Fault, FormatError, RowFaults, as_rows, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.kinds import PLAIN, Kind, Kinds
 from batchfeed.core.types import Array, Integers
-from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.base import ColumnSource, Values
 from batchfeed.sources.columnar.fields import Choice, ColumnType
+from batchfeed.sources.columnar.format import ColumnFormat
 from batchfeed.sources.columnar.groups import DataFiles, Groups, RowArrays, Unpacked
 from batchfeed.sources.documents import parse_json, read_json
-from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.format import Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.small.pickles import load_arrays
 from batchfeed.sources.splits import sibling_splits
@@ -313,11 +313,11 @@ def _parts(data: bytes) -> list[bytes]:
     return [data[start:stop] for start, stop in pairwise(ends)]
 
 
-class MDSFormat(Format):
+class MDSFormat(ColumnFormat):
     def claim(self, listing: Listing, options: Options) -> float:
         names = listing.having(".json") if listing.is_folder or len(listing.files) == 1 else []
         indexes = [name for name in names if os.path.basename(name) == _INDEX]
         return any(b'"column_encodings"' in listing.head(name, 4096) for name in indexes)
 
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+    def open_stored(self, listing: Listing, split: str | None, options: Options) -> MDS:
         return build(MDS, listing.path if listing.is_folder else listing.files[0], **options)

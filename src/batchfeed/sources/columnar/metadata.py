@@ -17,14 +17,14 @@ from batchfeed.codecs.foreign import EXTENSIONS
 from batchfeed.core.errors import Fault, FormatError, refuse
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
-from batchfeed.sources.base import Source
 from batchfeed.sources.columnar.arrow_files import ParquetFiles
 from batchfeed.sources.columnar.base import ColumnSource, Values
 from batchfeed.sources.columnar.fields import Choice, ColumnType
+from batchfeed.sources.columnar.format import ColumnFormat
 from batchfeed.sources.columnar.groups import DataFiles, Groups
 from batchfeed.sources.delimited import read_rows
 from batchfeed.sources.documents import parse_json
-from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.format import Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import role_in, sibling_splits, split_folders
 from batchfeed.sources.stored import StorageOptions
@@ -190,7 +190,7 @@ def _parsed(name: str, cell: str) -> Any:
     return cell or None
 
 
-class MetadataFormat(Format):
+class MetadataFormat(ColumnFormat):
     """A folder with such a file. `Table` reads those that hold only labels and captions."""
 
     def claim(self, listing: Listing, options: Options) -> float:
@@ -208,10 +208,10 @@ class MetadataFormat(Format):
         is_beyond = _BEYOND_TABLE.search(head) or is_listed
         return 0.95 * bool(is_beyond or _has_prose(path, options.get("encoding")))
 
-    def splits(self, listing: Listing, options: Options) -> list[str]:
+    def stored_splits(self, listing: Listing, options: Options) -> list[str]:
         return split_folders(listing)
 
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
+    def open_stored(self, listing: Listing, split: str | None, options: Options) -> ImageMetadata:
         return build(ImageMetadata, _file_in(listing) or listing.path, split, **options)
 
 

@@ -26,9 +26,10 @@ from batchfeed.sources.columnar.arrow_files import (
 )
 from batchfeed.sources.columnar.base import ColumnSource, Values
 from batchfeed.sources.columnar.fields import Choice, ColumnType
+from batchfeed.sources.columnar.format import ColumnFormat
 from batchfeed.sources.columnar.groups import DataFiles, RowArrays, Unpacked
 from batchfeed.sources.documents import parse_json
-from batchfeed.sources.format import Format, Options, build
+from batchfeed.sources.format import Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.packed import READERS
 from batchfeed.sources.records.shards import Pattern
@@ -313,19 +314,17 @@ def _stored(kind: Any, feature: Any) -> ColumnType:
     return ColumnType("bytes" if is_bytes else "text" if is_text else "other")
 
 
-class ParquetFormat(Format):
+class ParquetFormat(ColumnFormat):
     """Parquet or Arrow files, in a repository of the hub or as `save_to_disk` leaves them."""
 
     def claim(self, listing: Listing, options: Options) -> float:
         # Shards of other formats, which are certain, may have a table of their samples beside them.
         return 0.9 * hub.holds_tables(listing)
 
-    def splits(self, listing: Listing, options: Options) -> list[str]:
+    def stored_splits(self, listing: Listing, options: Options) -> list[str]:
         return [name for name in hub.splits_in(listing, options.get("config")) if name]
 
-    def open(self, listing: Listing, split: str | None, options: Options) -> Parquet:
+    def open_stored(self, listing: Listing, split: str | None, options: Options) -> Parquet:
         splits = hub.splits_in(listing, options.get("config"))
         own = {name: value for name, value in options.items() if name != "config"}
-        source = build(Parquet, splits[split or ""].checked(), **own)
-        assert isinstance(source, Parquet)
-        return source
+        return build(Parquet, splits[split or ""].checked(), **own)
