@@ -16,8 +16,9 @@ from batchfeed.sources.annotated.split_files import FilePerSplit
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.companions import companions
+from batchfeed.sources.folders.captioned import is_read_with_captions
 from batchfeed.sources.folders.named import with_named_splits
-from batchfeed.sources.folders.plain import ClassFolders
+from batchfeed.sources.folders.plain import ClassFolders, LooseImages
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.splits import find_split, in_order, role_of, sibling_splits, split_folders
@@ -112,7 +113,9 @@ def open_listing(
     if format is None:
         raise FormatError(f"{inner.path} is not a data set that batchfeed knows: found {inner}")
     if inner.is_folder and not format.reads_annotations and "classes" not in options:
-        refuse_unclaimed(listing, parent)
+        has_captions = isinstance(format, (LooseImages, ClassFolders))
+        is_read = is_read_with_captions(inner) if has_captions else lambda path: False
+        refuse_unclaimed(listing, parent, is_read)
     format = with_named_splits(format, inner, options)
     is_itself = split is not None and find_split(split, [os.path.basename(inner.path)])
     if is_itself and inner.is_folder and not format.splits(inner, options):

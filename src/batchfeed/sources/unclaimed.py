@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from batchfeed.codecs import video
@@ -36,13 +36,14 @@ _FILES_READ = 8  # in one folder
 _HEAD_BYTES = 1 << 16
 
 
-def refuse_unclaimed(top: Listing, parent: Listing | None = None) -> None:
+def refuse_unclaimed(top: Listing, parent: Listing | None, is_read: Callable[[str], bool]) -> None:
     """Raise if annotation files, label lists or masks lie among the images under `top`.
 
     Only a sample of the folders is looked at. If `top` is a split, they may also lie in `parent`.
+    The paths for which `is_read` holds are claimed.
     """
     inside = [*top.survey(each=6)]
-    found = annotations_in(inside, top)
+    found = [path for path in annotations_in(inside, top) if not is_read(path)]
     if parent and len(top.folders) > 1:
         found += _further_annotations(parent, top)
     elif parent:

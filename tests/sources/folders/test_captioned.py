@@ -59,6 +59,17 @@ def test_other_annotations_are_no_captions(tmp_path):
     make(tmp_path / "boxes", texts=["Pedestrian 0.00 0 -0.20 712.40 143.00 810.73 307.92"] * 3)
     make(tmp_path / "more")
     make(tmp_path / "more", ".json", ['{"points": [1, 2]}'] * 3)
-    for folder in ("boxes", "more"):
+    make(tmp_path / "markup", texts=["<object><name>dog</name></object>"] * 3)
+    for folder in ("boxes", "more", "markup"):
         with pytest.raises(bf.FormatError, match=folder):
             bf.open(tmp_path / folder)
+
+
+def test_captions_do_not_hide_splits(tmp_path):
+    for folder in ("cat/train", "cat/test", "dog/train", "dog/test"):
+        make(tmp_path / "inner" / folder)
+    assert {"/train/" in sample["key"] for sample in bf.open(tmp_path / "inner")} == {True}
+    make(tmp_path / "listed")
+    (tmp_path / "listed/test.txt").write_text("0.jpg\n1.jpg\n")
+    with pytest.raises(bf.FormatError, match=r"read: \S+/test\.txt\. To"):
+        bf.open(tmp_path / "listed")

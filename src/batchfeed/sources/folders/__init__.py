@@ -1,6 +1,5 @@
 """The formats that consist of folders of pictures, with masks, tables or lists beside them."""
 
-from batchfeed.sources.folders.captioned import CaptionFiles
 from batchfeed.sources.folders.paired import PairedFiles, PairedFolders
 from batchfeed.sources.folders.plain import ClassFolders, ClipFolders, LooseImages
 from batchfeed.sources.folders.published import PUBLISHED
@@ -11,7 +10,6 @@ FORMATS = (
     PairedFolders(),
     PairedFiles(),
     TableFiles(),
-    CaptionFiles(),
     ClipFolders(),
     ClassFolders(),
     LooseImages(),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
+from collections.abc import Callable
 from typing import Any
 
 from batchfeed.codecs.foreign import EXTENSIONS
@@ -11,14 +14,12 @@ from batchfeed.core.errors import FormatError, RowFaults, naming_field
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.sources.base import FieldNames, Source, wants
-from batchfeed.sources.companions import NAMES_SEEN, companions
+from batchfeed.sources.companions import NAMES_SEEN
 from batchfeed.sources.files import FileSource, ImageFolder, Images
-from batchfeed.sources.format import LIKELY, NO, Format, Options
+from batchfeed.sources.format import Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import stem
-from batchfeed.sources.splits import split_folders
 from batchfeed.sources.text import decode_text
-from batchfeed.sources.unclaimed import annotations_in
 from batchfeed.storage.files import read_files
 
 _ENDINGS = (".txt", ".caption")
@@ -59,22 +60,29 @@ class CaptionedClasses(_Captions, ImageFolder):
     """Class folders of images with captions."""
 
 
-class CaptionFiles(Format):
-    """As img2dataset writes by default, and as sets for tuning diffusion models are kept."""
+def with_captions(top: Listing, plain: type[Images | ImageFolder], options: Options) -> Source:
+    """The images under `top` as `plain` gives them, with their captions if they have any."""
+    if not (ending := _ending(top)):
+        return build(plain, top.path, **options)
+    has_classes = plain is ImageFolder and not _is_downloaded(top)
+    return (CaptionedClasses if has_classes else CaptionedImages)(top.path, ending, **options)
 
-    def claim(self, listing: Listing, options: Options) -> float:
-        if not listing.is_folder or not (ending := _ending(listing)) or split_folders(listing):
-            return NO
-        folders = [*listing.survey(each=6)]
-        own = (ending, ".json", ".parquet") if _is_downloaded(listing) else (ending,)
-        others = (path for path in annotations_in(folders, listing) if not path.endswith(own))
-        has_more = any(others) or any(any(companions(one)) for one in folders)
-        return NO if has_more else 0.5 * LIKELY
 
-    def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        has_classes = len(listing.folders) > 1 and not _is_downloaded(listing)
-        source = CaptionedClasses if has_classes or "classes" in options else CaptionedImages
-        return source(listing.path, _ending(listing), **options)
+def is_read_with_captions(top: Listing) -> Callable[[str], bool]:
+    """A test for the paths of the captions under `top`, and of img2dataset's notes beside them."""
+    ending = _ending(top)
+    notes = (".json", ".parquet") if ending and _is_downloaded(top) else ()
+
+    @functools.cache
+    def images_in(folder: str) -> set[str]:
+        return set(map(stem, Listing.of(folder).having(*EXTENSIONS)))
+
+    def is_read(path: str) -> bool:
+        folder, name = os.path.split(path)
+        is_caption = bool(ending) and name.endswith(ending) and stem(name) in images_in(folder)
+        return is_caption or name.endswith(notes)
+
+    return is_read
 
 
 def _is_downloaded(top: Listing) -> bool:
@@ -93,5 +101,7 @@ def _ending(top: Listing) -> str:
         return ""
     # Boxes and points, in any tool's text format, are mostly numbers.
     heads = b"".join(folder.head(name, 1024) for name in texts[:: len(texts) // _SAMPLED + 1])
+    if re.search(rb'</\w+>|"\s*:', heads):  # XML or JSON
+        return ""
     is_prose = 4 * sum(map(heads.count, b"0123456789")) < len(b"".join(heads.split()))
     return os.path.splitext(texts[0])[1] if is_prose else ""

@@ -14,6 +14,7 @@ from batchfeed.sources.base import Source
 from batchfeed.sources.clips import Frames, Videos
 from batchfeed.sources.combinators import Subset
 from batchfeed.sources.files import ImageFolder, Images, holds
+from batchfeed.sources.folders.captioned import with_captions
 from batchfeed.sources.format import FALLBACK, NO, Format, Options, build
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import some
@@ -34,7 +35,7 @@ class LooseImages(Format):
         return FALLBACK if listing.having(*EXTENSIONS, *UNREADABLE) else NO
 
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        return build(Images, listing.path, **options)
+        return with_captions(listing, Images, options)
 
 
 class ClassFolders(Format):
@@ -56,7 +57,7 @@ class ClassFolders(Format):
                 f"{listing.path} {doubt}. If its folders are classes, pass "
                 f"classes={reprlib.repr(listing.folders)}"
             )
-        source = build(ImageFolder, listing.path, **options)
+        source = with_captions(listing, ImageFolder, options)
         if split is None:
             return source
         start = len(os.path.join(listing.path, ""))
