@@ -15,7 +15,16 @@ from batchfeed.sources.delimited import Row
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import ABOUT_THE_SET, IMAGE_FOLDER, folded, some, stem
 from batchfeed.sources.splits import role_in, role_of
-from batchfeed.sources.tables.sheet import CAPTION, LABEL, SAMPLED, TABLES, cells_under, rows_in
+from batchfeed.sources.tables.sheet import (
+    CAPTION,
+    LABEL,
+    SAMPLED,
+    SPLIT,
+    TABLES,
+    cells_under,
+    rows_in,
+    splits_in,
+)
 from batchfeed.storage import listing
 
 _TEXTS = (
@@ -60,14 +69,24 @@ def refuse_further(top: Listing, images: Listing, alone: str) -> None:
     """Raise if `top` has annotations for `images` besides their masks, which `alone` reads."""
     labelling = [
         top.join(name)
-        for name, rows in tables_in(top)
+        for name, rows in _tables_in(top)
         if _has_labels(rows) and _name_images(_words_in(top, name), _image_names(images))
     ]
     if found := _further_annotations(top, images) + labelling:
         raise _refusal(top, found, f"the images and masks alone, use {alone}")
 
 
-def tables_in(folder: Listing) -> Iterator[tuple[str, list[Row]]]:
+def split_table(top: Listing) -> str | None:
+    """The name of a table in `top` with a column that divides its images into splits."""
+    for name, rows in _tables_in(top) if top.is_folder else ():
+        has_splits = any(map(role_of, cells_under(rows, SPLIT)))
+        is_own = has_splits and _name_images(_words_in(top, name), _image_names(top))
+        if is_own and len(splits_in(top.join(name), None)) > 1:
+            return name
+    return None
+
+
+def _tables_in(folder: Listing) -> Iterator[tuple[str, list[Row]]]:
     """The name and the first rows of a few of a folder's tables that may be about its samples."""
     for name in [n for n in _may_annotate(folder) if n.lower().endswith(TABLES)][:_FILES_READ]:
         with suppress(FormatError):

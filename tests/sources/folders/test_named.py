@@ -22,18 +22,18 @@ def stems(source):
 
 
 @pytest.mark.parametrize(
-    ("patterns", "whole", "field"),
+    ("patterns", "field"),
     [
-        (["{}.png"], "Images", "image"),
-        (["cat/{}.png", "dog/{}.png"], "ImageFolder", "label"),
-        (["images/{}.png", "masks/{}.png"], "Pairs", "mask"),
-        (["{}.png", "{}_anno.png"], "Pairs", "mask"),  # as in GlaS
+        (["{}.png"], "image"),
+        (["cat/{}.png", "dog/{}.png"], "label"),
+        (["images/{}.png", "masks/{}.png"], "mask"),
+        (["{}.png", "{}_anno.png"], "mask"),  # as in GlaS
     ],
 )
-def test_splits_in_the_names_of_files(tmp_path, patterns, whole, field):
+def test_splits_in_the_names_of_files(tmp_path, patterns, field):
     make(tmp_path, patterns)
     assert splits_of(tmp_path) == ["train", "test"]
-    with pytest.raises(bf.FormatError, match=rf"split='train'.*bf\.sources\.{whole}$"):
+    with pytest.raises(bf.FormatError, match=r"splits train, test; .*split='train'"):
         bf.open(tmp_path)
     assert stems(train := bf.open(tmp_path, split="training")) == STEMS[:2]
     assert stems(bf.open(tmp_path, split="test")) == STEMS[2:]
@@ -73,7 +73,7 @@ def test_a_table_beside_masks(tmp_path, table, cause):
     if cause is None:
         assert stems(bf.open(tmp_path)) == ["a1", "a2"]
         return
-    with pytest.raises(bf.FormatError, match=rf"{cause}.*bf\.sources\.Pairs\("):
+    with pytest.raises(bf.FormatError, match=rf"{cause}.*bf\.sources\.Pairs"):
         bf.open(tmp_path)
 
 
@@ -84,3 +84,32 @@ def test_pictures_named_after_the_photos_are_no_samples(tmp_path):
     make(tmp_path / "mixed", ["{}.jpg"], ["cat", "dog", "fox"])
     make(tmp_path / "mixed", ["{}.png"], ["cat_2"])
     assert len(bf.open(tmp_path / "mixed")) == 4
+
+
+def test_names_divide_annotated_sets_too(tmp_path):
+    make(tmp_path, ["images/{}.png"])
+    (tmp_path / "labels.csv").write_text("image,label\nTrain_1.png,a\nTrain_2.png,b\n")
+    assert splits_of(tmp_path) == ["train"] and stems(bf.open(tmp_path)) == STEMS[:2]
+    with (tmp_path / "labels.csv").open("a") as file:
+        file.write("testA_1.png,a\n")
+    assert stems(bf.open(tmp_path, split="test")) == ["testA_1"]
+    with pytest.raises(bf.FormatError, match="splits train, test"):
+        bf.open(tmp_path)
+
+
+def test_train_and_val_may_be_pooled(tmp_path):
+    make(tmp_path, ["{}.png"], ["COCO_train2014_1", "COCO_val2014_1"])
+    assert len(bf.open(tmp_path)) == 2
+    assert stems(bf.open(tmp_path, split="val")) == ["COCO_val2014_1"]
+
+
+def test_lists_and_annotations_among_images_and_their_masks(tmp_path):
+    make(tmp_path, ["{}.jpg", "{}_mask.png"], ["a1", "a2", "a3"])
+    (tmp_path / "train.txt").write_text("a1\na3\n")
+    (tmp_path / "test.txt").write_text("a2\n")
+    assert stems(bf.open(tmp_path, split="train")) == ["a1", "a3"]
+    with pytest.raises(bf.FormatError, match="splits train, test"):
+        bf.open(tmp_path)
+    (tmp_path / "boxes.json").write_text('{"a1.jpg": [1, 2, 3, 4]}')
+    with pytest.raises(bf.FormatError, match=r"annotations.*boxes\.json"):
+        bf.open(tmp_path, split="train")

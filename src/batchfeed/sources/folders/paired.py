@@ -15,8 +15,7 @@ from batchfeed.sources.listing import Listing
 from batchfeed.sources.names import IMAGE_FOLDER, MASK_FOLDER, MASK_SUFFIX, some, stem
 from batchfeed.sources.segmentation.pairs import Pairs
 from batchfeed.sources.splits import find_split, in_order, role_of, split_folders
-from batchfeed.sources.tables.sheet import SPLIT, TABLES, cells_under
-from batchfeed.sources.unclaimed import refuse_further, tables_in
+from batchfeed.sources.unclaimed import refuse_further
 
 _SURENESS = 0.8 * LIKELY  # formats that read annotation files go first
 _TRUTH = re.compile(r"manual|truth|^gt$", re.IGNORECASE)
@@ -71,14 +70,21 @@ class PairedFolders(Format):
                 f"view; open one, as in bf.sources.Pairs{first.images.path, listing.join(truth)}"
                 ", with `suffix` and `image_suffix` if their names differ"
             )
-        if split is None and (tables := _tables_of_splits(listing)):
-            raise FormatError(
-                f"{listing.path} lists its splits in {some(tables)}; open such a table if it names "
-                f"the masks, or take all images with bf.sources.Pairs{paths}"
-            )
-        refuse_further(listing, first.images, f"bf.sources.Pairs{paths}")
-        source = build(Pairs, *paths, **{**first.options, **options})
-        return source if split == first.split else listed(source, split_lists(listing)[str(split)])
+        return _open_pairs(listing, first, split, options)
+
+
+def _open_pairs(top: Listing, pair: FolderPair, split: str | None, options: Options) -> Source:
+    """The pair's samples, or those that the list of `split` names."""
+    paths = pair.images.path, pair.masks.path
+    tables = [name for name in top.having(".csv", ".tsv") if role_of(stem(name))]
+    if split is None and len(tables) > 1:
+        raise FormatError(
+            f"{top.path} lists its splits in {some(tables)}; open such a table if it names "
+            f"the masks, or take all images with bf.sources.Pairs{paths}"
+        )
+    refuse_further(top, pair.images, f"bf.sources.Pairs{paths}")
+    source = build(Pairs, *paths, **{**pair.options, **options})
+    return source if split == pair.split else listed(source, split_lists(top)[str(split)])
 
 
 def _pairs(top: Listing) -> list[FolderPair]:
@@ -107,14 +113,6 @@ def _pairs(top: Listing) -> list[FolderPair]:
     ] or pairs
 
 
-def _tables_of_splits(top: Listing) -> list[str]:
-    """Tables such as train.csv and val.csv, or one with a column of splits."""
-    named = [name for name in top.having(*TABLES) if role_of(stem(name))]
-    if len(named) > 1:
-        return named
-    return [name for name, rows in tables_in(top) if any(map(role_of, cells_under(rows, SPLIT)))]
-
-
 def _has_pictures(folder: Listing) -> bool:
     return any(one.having(*EXTENSIONS) for one in folder.survey(most=12))
 
@@ -129,12 +127,17 @@ def _holds_images_of(folder: str, prefix: str | None, masks: str) -> bool:
 class PairedFiles(Format):
     """A folder in which most images have a mask beside them, as a.jpg has a_mask.png."""
 
+    default_splits = ()
+
     def claim(self, listing: Listing, options: Options) -> float:
         return NO if self._image_suffix(listing) is None else _SURENESS
 
+    def splits(self, listing: Listing, options: Options) -> Sequence[str]:
+        return list(split_lists(listing))
+
     def open(self, listing: Listing, split: str | None, options: Options) -> Source:
-        options = {"image_suffix": self._image_suffix(listing), **options}
-        return build(Pairs, listing.path, listing.path, **options)
+        pair = FolderPair(listing, listing, None, {"image_suffix": self._image_suffix(listing)})
+        return _open_pairs(listing, pair, split, options)
 
     def _image_suffix(self, listing: Listing) -> str | None:
         if not listing.is_folder or listing.folders:
