@@ -46,6 +46,7 @@ def test_what_img2dataset_writes(tmp_path):
         (tmp_path / f"{shard}_stats.json").write_text('{"count": 3}')
     source = bf.open(tmp_path)
     assert [sample["caption"] for sample in source] == CAPTIONS * 2 and "label" not in source[0]
+    assert bf.open(tmp_path, classes=["00001", "00000"]).labels.tolist() == [1, 1, 1, 0, 0, 0]
 
 
 def test_a_missing_caption_is_a_bad_sample(tmp_path):

@@ -64,7 +64,7 @@ def with_captions(top: Listing, plain: type[Images | ImageFolder], options: Opti
     """The images under `top` as `plain` gives them, with their captions if they have any."""
     if not (ending := _ending(top)):
         return build(plain, top.path, **options)
-    has_classes = plain is ImageFolder and not _is_downloaded(top)
+    has_classes = plain is ImageFolder and ("classes" in options or not _is_downloaded(top))
     return (CaptionedClasses if has_classes else CaptionedImages)(top.path, ending, **options)
 
 
