@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from batchfeed.core.errors import (
     FormatError,
     RowFaults,
     as_rows,
+    first_cause,
     native_causes,
     raise_faults,
     refuse,
@@ -226,18 +226,6 @@ class EncodedColumn(Packed):
             pixels = np.empty((len(self), *shapes[0, :4].tolist()), _native.DTYPES[shapes[0, 4]])
             raise_faults(_native.render(executor.lane, pictures, [], [pixels]))
         return pixels[:, 0]
-
-
-@contextmanager
-def first_cause(names: Sequence[str] = ()) -> Iterator[None]:
-    """Turn RowFaults into the first row's own error, for rows such as a clip's frames."""
-    try:
-        yield
-    except RowFaults as faults:
-        row, cause = next(iter(faults.causes.items()))
-        if names and isinstance(cause, FormatError):
-            cause.args = (f"{names[row]}: {cause}",)
-        raise cause from cause.__cause__
 
 
 def open_encoded(

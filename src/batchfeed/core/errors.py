@@ -179,6 +179,18 @@ def as_rows(rows: Integers | list[int]) -> Iterator[Any]:
 
 
 @contextmanager
+def first_cause(names: Sequence[str] = ()) -> Iterator[None]:
+    """Turn RowFaults into the first row's own error, for rows such as a clip's frames."""
+    try:
+        yield
+    except RowFaults as faults:
+        row, cause = next(iter(faults.causes.items()))
+        if names and isinstance(cause, FormatError):
+            cause.args = (f"{names[row]}: {cause}",)
+        raise cause from cause.__cause__
+
+
+@contextmanager
 def naming_field(name: str, files: Sequence[str] = ()) -> Iterator[None]:
     """Make the faults in a block name their field and each row's file. `image` needs neither."""
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchfeed.core.errors import RowFaults
+from batchfeed.core.errors import first_cause
 from batchfeed.core.executor import Executor
 from batchfeed.core.seeding import seeded
 from batchfeed.core.threads import call_in_turn
@@ -29,8 +29,5 @@ def call_for_batches(
         with seeded(lambda: int(seeds()[rows.batches[number].start])):
             return call_in_turn(function, items)
 
-    try:
+    with first_cause():  # no sample is to blame
         return executor.map(call, len(batches))
-    except RowFaults as faults:  # no sample is to blame
-        cause = next(iter(faults.causes.values()))
-        raise cause from cause.__cause__

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from batchfeed.core.types import Integers
-from batchfeed.sources.names import folded
+from batchfeed.sources.names import folded, refuse_repeats
 
 UNKNOWN = -1  # the label of a name that is no class
 
@@ -18,9 +18,7 @@ def checked_classes(classes: Sequence[str]) -> list[str]:
     names = list(classes) if isinstance(classes, Iterable) else [classes]
     if isinstance(classes, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"classes must be a list of names, not {classes!r}")
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"classes names {repeated!r} more than once")
+    refuse_repeats("classes", names)
     return names
 
 

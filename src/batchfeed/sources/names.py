@@ -44,6 +44,13 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + ", ..." * (len(names) > most)
 
 
+def refuse_repeats(option: str, names: list[str]) -> None:
+    """Raise if the list that was given as `option` has a name twice."""
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{option} names {repeated!r} more than once")
+
+
 def pick(names: Sequence[str], wanted: Iterable[str]) -> str | None:
     """The first of `wanted` that is among `names`, spelled as it is there."""
     for one in wanted:

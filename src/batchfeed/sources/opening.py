@@ -16,13 +16,18 @@ from batchfeed.sources.annotated.split_files import FilePerSplit
 from batchfeed.sources.base import Source
 from batchfeed.sources.classes import checked_classes
 from batchfeed.sources.companions import companions
-from batchfeed.sources.folders.captioned import is_read_with_captions
+from batchfeed.sources.folders.captioned import caption_files
 from batchfeed.sources.folders.plain import ClassFolders, LooseImages
 from batchfeed.sources.format import CERTAIN, FALLBACK, NO, Format, Options
 from batchfeed.sources.listing import Listing
 from batchfeed.sources.named_splits import with_named_splits
 from batchfeed.sources.splits import find_split, in_order, role_of, sibling_splits, split_folders
-from batchfeed.sources.unclaimed import annotations_in, refuse_unclaimed, split_table
+from batchfeed.sources.unclaimed import (
+    annotations_in,
+    refuse_split_tables,
+    refuse_unclaimed,
+    split_tables,
+)
 from batchfeed.storage import stores
 from batchfeed.storage.listing import Path, absolute, isdir
 
@@ -114,14 +119,10 @@ def open_listing(
         raise FormatError(f"{inner.path} is not a data set that batchfeed knows: found {inner}")
     if inner.is_folder and not format.reads_annotations and "classes" not in options:
         has_captions = isinstance(format, (LooseImages, ClassFolders))
-        is_read = is_read_with_captions(inner) if has_captions else lambda path: False
-        refuse_unclaimed(listing, parent, is_read)
+        refuse_unclaimed(listing, parent, caption_files(inner) if has_captions else ())
     format = with_named_splits(format, inner, options)
-    if not parent and (table := split_table(inner)) and not format.splits(inner, options):
-        raise FormatError(
-            f"{inner.path} lists its splits in {table}, which its format does not read; make its "
-            "source yourself, as with bf.sources.Pairs or YOLO, and take a Subset of it"
-        )
+    if not parent and (tables := split_tables(inner)) and not format.splits(inner, options):
+        refuse_split_tables(inner, tables)
     is_itself = split is not None and find_split(split, [os.path.basename(inner.path)])
     if is_itself and inner.is_folder and not format.splits(inner, options):
         split = None  # as in an archive that holds only `train`

@@ -27,6 +27,7 @@ from batchfeed.core.types import Array, Integers
 from batchfeed.sources.alignment import picture_sizes
 from batchfeed.sources.base import FieldNames
 from batchfeed.sources.mask_values import mask_decoding
+from batchfeed.sources.names import refuse_repeats
 from batchfeed.sources.stored import StoredSource
 from batchfeed.storage.derived import derived
 
@@ -278,7 +279,5 @@ def checked_names(option: str, names: Any) -> list[str]:
     values = list(names) if isinstance(names, (list, tuple)) else None
     if not values or not all(isinstance(name, str) for name in values):
         raise TypeError(f"{option} must be a list of names, not {names!r}")
-    if len(set(values)) < len(values):
-        repeated = next(name for name in values if values.count(name) > 1)
-        raise ValueError(f"{option} names {repeated!r} more than once")
+    refuse_repeats(option, values)
     return values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 
 from batchfeed.codecs import video
@@ -45,14 +45,14 @@ _FILES_READ = 8  # in one folder
 _HEAD_BYTES = 1 << 16
 
 
-def refuse_unclaimed(top: Listing, parent: Listing | None, is_read: Callable[[str], bool]) -> None:
+def refuse_unclaimed(top: Listing, parent: Listing | None, claimed: Container[str]) -> None:
     """Raise if annotation files, label lists or masks lie among the images under `top`.
 
     Only a sample of the folders is looked at. If `top` is a split, they may also lie in `parent`.
-    The paths for which `is_read` holds are claimed.
+    The `claimed` paths stop nothing.
     """
     inside = [*top.survey(each=6)]
-    found = [path for path in annotations_in(inside, top) if not is_read(path)]
+    found = [path for path in annotations_in(inside, top) if path not in claimed]
     if parent and len(top.folders) > 1:
         found += _further_annotations(parent, top)
     elif parent:
@@ -76,14 +76,24 @@ def refuse_further(top: Listing, images: Listing, alone: str) -> None:
         raise _refusal(top, found, f"the images and masks alone, use {alone}")
 
 
-def split_table(top: Listing) -> str | None:
-    """The name of a table in `top` with a column that divides its images into splits."""
-    for name, rows in _tables_in(top) if top.is_folder else ():
-        has_splits = any(map(role_of, cells_under(rows, SPLIT)))
-        is_own = has_splits and _name_images(_words_in(top, name), _image_names(top))
-        if is_own and len(splits_in(top.join(name), None)) > 1:
-            return name
-    return None
+def split_tables(top: Listing) -> list[str]:
+    """The tables in `top` whose first rows give its images a split."""
+    return [
+        name
+        for name, rows in (_tables_in(top) if top.is_folder else ())
+        if any(map(role_of, cells_under(rows, SPLIT)))
+        and _name_images(_words_in(top, name), _image_names(top))
+    ]
+
+
+def refuse_split_tables(top: Listing, tables: list[str]) -> None:
+    """Raise if one of those tables, read whole, has several splits."""
+    for name in tables:
+        if len(splits_in(top.join(name), None)) > 1:
+            raise FormatError(
+                f"{top.path} lists its splits in {name}, which its format does not read; make its "
+                "source yourself, as with bf.sources.Pairs or YOLO, and take a Subset of it"
+            )
 
 
 def _tables_in(folder: Listing) -> Iterator[tuple[str, list[Row]]]:

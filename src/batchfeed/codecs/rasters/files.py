@@ -15,12 +15,12 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Decoding
-from batchfeed.codecs.encoded import EncodedColumn, first_cause
+from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.rasters import png
 from batchfeed.codecs.rasters.base import KEPT_BYTES, Raster, SegmentCache, WholeRaster
 from batchfeed.codecs.rasters.jpeg import JpegRaster, has_one_scan
 from batchfeed.codecs.rasters.tiff import TiffRaster
-from batchfeed.core.errors import FormatError, RowFaults, as_rows
+from batchfeed.core.errors import FormatError, RowFaults, as_rows, first_cause
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Integers
 from batchfeed.storage import stores

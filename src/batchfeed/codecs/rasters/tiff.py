@@ -13,10 +13,10 @@ import numpy as np
 import batchfeed._native as _native
 from batchfeed.codecs import foreign
 from batchfeed.codecs.decoding import Alpha, Decoding, Stored, in_mode
-from batchfeed.codecs.encoded import EncodedColumn, first_cause
+from batchfeed.codecs.encoded import EncodedColumn
 from batchfeed.codecs.rasters.base import EXCERPT_PIXELS, Raster
 from batchfeed.core import checks
-from batchfeed.core.errors import FormatError
+from batchfeed.core.errors import FormatError, first_cause
 from batchfeed.core.executor import Executor
 from batchfeed.core.types import Array, Flags, Integers
 from batchfeed.storage.extents import Extents, ShardFiles, plain_arrays

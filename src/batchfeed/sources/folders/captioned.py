@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 from batchfeed.codecs.foreign import EXTENSIONS
@@ -68,21 +66,17 @@ def with_captions(top: Listing, plain: type[Images | ImageFolder], options: Opti
     return (CaptionedClasses if has_classes else CaptionedImages)(top.path, ending, **options)
 
 
-def is_read_with_captions(top: Listing) -> Callable[[str], bool]:
-    """A test for the paths of the captions under `top`, and of img2dataset's notes beside them."""
-    ending = _ending(top)
-    notes = (".json", ".parquet") if ending and _is_downloaded(top) else ()
-
-    @functools.cache
-    def images_in(folder: str) -> set[str]:
-        return set(map(stem, Listing.of(folder).having(*EXTENSIONS)))
-
-    def is_read(path: str) -> bool:
-        folder, name = os.path.split(path)
-        is_caption = bool(ending) and name.endswith(ending) and stem(name) in images_in(folder)
-        return is_caption or name.endswith(notes)
-
-    return is_read
+def caption_files(top: Listing) -> set[str]:
+    """The captions in a sample of the folders under `top`, and img2dataset's notes beside them."""
+    if not (ending := _ending(top)):
+        return set()
+    paths, notes = set[str](), (".json", ".parquet") if _is_downloaded(top) else ()
+    for folder in top.survey(each=6):
+        images = set(map(stem, folder.having(*EXTENSIONS)))
+        for name in folder.having(*_ENDINGS, *notes)[:NAMES_SEEN]:
+            if name.endswith(notes) or (name.endswith(ending) and stem(name) in images):
+                paths.add(folder.join(name))
+    return paths
 
 
 def _is_downloaded(top: Listing) -> bool:
